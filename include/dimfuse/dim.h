@@ -1,0 +1,82 @@
+/* Dim expressions, the facts that hold about them, and proofs.
+ *
+ * A dim is an interned polynomial. The same handle means equal; different handles prove nothing, so ask. A dim lives
+ * as long as the scope that made it, and may be used there and in that scope's descendants. Each function that makes
+ * a dim or a condition returns NULL on failure, as context.h describes. */
+#ifndef DIMFUSE_DIM_H
+#define DIMFUSE_DIM_H
+
+#include <dimfuse/context.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Symbols and facts. An analysis (shape.h) owns the outermost scope of a program. */
+typedef struct df_scope df_scope;
+typedef const struct df_dim_node *df_dim;
+typedef const struct df_condition_node *df_condition;
+
+typedef enum df_comparison { DF_EQ, DF_NE, DF_LT, DF_LE, DF_GT, DF_GE } df_comparison;
+typedef enum df_truth { DF_UNKNOWN, DF_ALWAYS, DF_NEVER, DF_SOMETIMES } df_truth;
+
+/* A scope that sees its parent's symbols and facts, and keeps its own to itself. */
+DF_API df_scope *df_scope_new(df_scope *parent);
+DF_API void df_scope_free(df_scope *scope);
+
+DF_API df_dim df_dim_constant(df_scope *scope, int64_t value);
+
+/* The symbol of that name, made if it is new. It stands for any integer from 0 up. The name is an identifier. */
+DF_API df_dim df_dim_symbol(df_scope *scope, const char *name);
+
+/* A symbol that no other is. Its name is `hint`, made an identifier and unique. */
+DF_API df_dim df_dim_fresh(df_scope *scope, const char *hint);
+
+DF_API df_dim df_dim_add(df_scope *scope, df_dim a, df_dim b);
+DF_API df_dim df_dim_sub(df_scope *scope, df_dim a, df_dim b);
+DF_API df_dim df_dim_mul(df_scope *scope, df_dim a, df_dim b);
+
+/* These round as Python does. They are undefined where b is 0, and are simplified as if it were not. */
+DF_API df_dim df_dim_floordiv(df_scope *scope, df_dim a, df_dim b);
+DF_API df_dim df_dim_ceildiv(df_scope *scope, df_dim a, df_dim b);
+DF_API df_dim df_dim_mod(df_scope *scope, df_dim a, df_dim b);
+
+DF_API df_dim df_dim_min(df_scope *scope, df_dim a, df_dim b);
+DF_API df_dim df_dim_max(df_scope *scope, df_dim a, df_dim b);
+
+/* Defined where the two are equal or one is 1. */
+DF_API df_dim df_dim_broadcast(df_scope *scope, df_dim a, df_dim b);
+
+/* 1 for a count of 0. */
+DF_API df_dim df_dim_product(df_scope *scope, int count, const df_dim *dims);
+
+/* The simplest form under the facts that hold now, which may be more than held when the dim was made. */
+DF_API df_dim df_dim_simplify(df_scope *scope, df_dim dim);
+
+/* Whether the dim is a number; if so, and `value` is not NULL, sets it. */
+DF_API bool df_dim_is_constant(df_dim dim, int64_t *value);
+
+DF_API df_dim df_dim_parse(df_scope *scope, const char *text);
+
+/* Text that reads back to the same dim, owned by the scope. */
+DF_API const char *df_dim_text(df_scope *scope, df_dim dim);
+
+DF_API df_condition df_condition_compare(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
+DF_API df_condition df_condition_and(df_scope *scope, df_condition a, df_condition b);
+DF_API df_condition df_condition_or(df_scope *scope, df_condition a, df_condition b);
+DF_API df_condition df_condition_parse(df_scope *scope, const char *text);
+DF_API const char *df_condition_text(df_scope *scope, df_condition condition);
+
+/* Makes a condition a fact. Fails with DF_ERROR_SHAPE where it is found to contradict the others. */
+DF_API df_status df_assume(df_scope *scope, df_condition condition);
+
+/* Judges a condition over the values where the facts hold and every part is defined. DF_UNKNOWN on failure. */
+DF_API df_truth df_prove(df_scope *scope, df_condition condition);
+
+/* Whether a comparison is proved always to hold. Cheaper than df_prove, since it looks for no witnesses. */
+DF_API bool df_proves(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

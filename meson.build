@@ -1,0 +1,25 @@
+project('dimfuse', 'c', version: '0.1.0', meson_version: '>= 0.61',
+        default_options: ['c_std=c11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-DDF_VERSION="@0@"'.format(meson.project_version()), '-ffp-contract=off',
+                      '-Wshadow', '-Wvla', '-Wstrict-prototypes', '-Wmissing-prototypes', language: 'c')
+
+public_headers = include_directories('include')
+private_headers = include_directories('include', 'src')
+
+# Each stage adds to these.
+library_sources = []
+library_dependencies = [cc.find_library('m'), dependency('threads'), dependency('dl')]
+foreach stage : ['base', 'shape', 'graph', 'fusion', 'kernels', 'runtime', 'formats']
+  subdir('src' / stage)
+endforeach
+
+static_dimfuse = static_library('dimfuse', library_sources, include_directories: private_headers,
+                                dependencies: library_dependencies, gnu_symbol_visibility: 'hidden', install: true)
+dimfuse_dep = declare_dependency(link_with: static_dimfuse, include_directories: public_headers,
+                                 dependencies: library_dependencies)
+
+subdir('src/cli')
+subdir('python')
+subdir('tests')

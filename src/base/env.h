@@ -1,0 +1,31 @@
+/* Where a piece of work gets its memory and leaves its first failure. A context has one environment, and so has
+ * everything that runs beside it on another thread. Failure is sticky, so a pass can run on and check once. */
+#pragma once
+
+#include <dimfuse/context.h>
+
+#define DF_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+#define DF_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+enum { DF_MESSAGE_BYTES = 1024 };
+
+typedef struct df_env {
+  df_allocator allocator;
+  df_status status;
+  char message[DF_MESSAGE_BYTES];
+} df_env;
+
+/* `allocator` may be NULL, for malloc. */
+void df_env_init(df_env *env, const df_allocator *allocator);
+void df_env_clear(df_env *env);
+static inline bool df_failed(const df_env *env) { return env->status != DF_OK; }
+
+/* Records a failure unless there is one already. Returns the status that is kept. */
+df_status df_fail(df_env *env, df_status status, const char *format, ...) DF_PRINTF(3);
+
+/* Puts a place, such as "model.onnx: ", before the message of a failure. Does nothing without one. */
+df_status df_fail_within(df_env *env, const char *format, ...) DF_PRINTF(2);
+
+/* Zeroed memory for `count` items, or NULL with the failure recorded. Never NULL for a count of 0. */
+void *df_allocate(df_env *env, size_t count, size_t size);
+void df_release(const df_env *env, void *memory);

@@ -1,0 +1,1 @@
+library_sources += files('arena.c', 'context.c', 'dtype.c', 'env.c', 'table.c', 'text.c')

@@ -1,0 +1,112 @@
+/* A plan from the inside: the steps in order, and the buffers between them. It never changes once it is made. */
+#pragma once
+
+#include "graph/ir.h"
+
+typedef struct df_plan df_plan;
+
+/* ---- Storage */
+
+typedef enum df_buffer_kind {
+  DF_BUFFER_INPUT,
+  DF_BUFFER_OUTPUT,
+  DF_BUFFER_CONSTANT,  /* the data of a constant node */
+  DF_BUFFER_FOLDED,    /* written once, by a set-up step; its length is a number */
+  DF_BUFFER_TEMPORARY, /* in the workspace */
+} df_buffer_kind;
+
+/* No two buffers overlap while both are in use, except inputs, and no step reads a buffer that it writes. */
+typedef struct df_buffer {
+  df_buffer_kind kind;
+  int index;      /* of the graph's input or output */
+  df_value value; /* the value that fills it, which gives its type */
+  df_dim length;  /* elements from its first to just past its last; anything where the value is empty */
+  int first_step, last_step;
+} df_buffer;
+
+/* Where a value's elements lie. A view has a place in another value's buffer. */
+typedef struct df_place {
+  int buffer;
+  df_dim offset;         /* in elements, as are the strides */
+  const df_dim *strides; /* one for each axis of the value */
+} df_place;
+
+/* ---- Fused groups
+ *
+ * A group is a loop over rows and columns: the rows are its kept axes, flattened, and the columns its reduced axes.
+ * Its roots say what to compute there. Everything else follows from them through the index maps of the group's nodes.
+ */
+
+/* One axis of a root's view. */
+typedef struct df_loop_axis {
+  df_dim extent;
+  bool kept; /* part of the row index; otherwise part of the column index */
+  int order; /* among the view's axes of the same sort: 0 is the outermost digit of that index */
+  /* For a kept axis that a slice has narrowed: the digit runs over `span`, and element i of the axis belongs to the
+   * digit start + i * step. `span` is NULL where the digit is the element. */
+  df_dim span, start;
+  int64_t step;
+} df_loop_axis;
+
+typedef enum df_root_kind {
+  DF_ROOT_STORE,  /* stores the value, which is a copy if it is not among the group's nodes */
+  DF_ROOT_REDUCE, /* reduces over the columns; any use of its value in the group means this row's result */
+  DF_ROOT_CLOSE,  /* reduces over the rows, and stores one result for each column; the group does not use it */
+  DF_ROOT_SCAN,   /* stores the running sum over the columns */
+} df_root_kind;
+
+/* The view is a row-major reshape: of the value for a store or a scan, and of its operand for a reduction.
+ *
+ * The product of the kept axes' spans is the group's `rows`. The product of the other axes is the root's own count of
+ * columns, and may differ between roots. A root with no such axis has one element in a row. Only a store's view has
+ * spans. For a closing reduction the column index is the result's row-major index, and it is no argmax or argmin. */
+typedef struct df_root {
+  df_root_kind kind;
+  df_value value;
+  df_place place; /* where the value goes; unused by DF_ROOT_REDUCE, whose result is stored by a root of its own */
+  int rank;       /* up to DF_MOST_LOOP_AXES */
+  const df_loop_axis *axes;
+} df_root;
+
+/* What one group may hold, so that its kernel's parameters fit and it compiles quickly. Counts are of uses at distinct
+ * indices, as lowering makes them. */
+enum {
+  DF_MOST_LOOP_AXES = 2 * DF_MAX_RANK,
+  DF_GROUP_MOST_NODES = 400,
+  DF_GROUP_MOST_ACCESSES = 48,   /* loads and stores */
+  DF_GROUP_MOST_REDUCTIONS = 12, /* closing ones included */
+  DF_GROUP_MOST_SIZES = 400, /* one for each dim node, host scalar and axis of an access; two for each axis of a root
+                              * or a reshape, and for each slice, pad, gather and operand of a concat */
+};
+
+/* ---- Steps */
+
+typedef enum df_step_kind {
+  DF_STEP_MAP,    /* stores alone, with one row: each view is the value's shape, and no axis is kept */
+  DF_STEP_REDUCE, /* at least one DF_ROOT_REDUCE, with stores and closing reductions */
+  DF_STEP_SCAN,   /* one root, a DF_ROOT_SCAN */
+  DF_STEP_MATMUL, /* one node. Its operands' places suit cuBLAS at every size, and its own is dense. */
+  DF_STEP_OPAQUE, /* the opaque node, then its results. The places of operands and results are dense. */
+} df_step_kind;
+
+typedef struct df_step {
+  df_step_kind kind;
+  /* What the step computes, in the graph's order. It loads any other operand from its place. Dims, iotas, host scalars
+   * and constants of one element are computed wherever they are used, listed here or not. */
+  int node_count;
+  const df_value *nodes;
+  df_dim rows;
+  int root_count;
+  const df_root *roots;
+} df_step;
+
+struct df_plan {
+  df_graph *graph;       /* that the nodes belong to */
+  const df_scope *scope; /* frozen */
+  int buffer_count;
+  const df_buffer *buffers;
+  const df_place *const *places; /* by node id: where later steps find a value; NULL if it is never in memory */
+  /* The first `setup_count` steps depend on constants alone. They run once, and are not shown as steps. */
+  int step_count, setup_count;
+  const df_step *steps;
+};

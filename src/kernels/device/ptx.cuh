@@ -1,0 +1,197 @@
+// The machine: every line of inline PTX, and every access to global memory, is in this file.
+#ifndef DF_PTX_CUH
+#define DF_PTX_CUH
+
+#define DEV __device__ __forceinline__
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+
+// ---- Global memory. BYTES is 1, 2, 4, 8 or 16, and the address is a multiple of it; fewer than 4 lie in the low bits
+// of one word. Accesses are predicated, so that no branch separates them. A load that is off leaves `to` as it was.
+
+// For memory that the kernel does not write.
+template <int BYTES> DEV void load_if(bool on, const void *from, u32 *to) {
+#define DF_LOAD(rest) "{ .reg .pred p; setp.ne.u32 p, " rest "; }"
+  if constexpr (BYTES == 16)
+    asm volatile(DF_LOAD("%4, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%5]")
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
+                 : "r"((u32)on), "l"(from));
+  else if constexpr (BYTES == 8)
+    asm volatile(DF_LOAD("%2, 0; @p ld.global.nc.v2.u32 {%0, %1}, [%3]")
+                 : "+r"(to[0]), "+r"(to[1])
+                 : "r"((u32)on), "l"(from));
+  else if constexpr (BYTES == 4)
+    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u32 %0, [%2]") : "+r"(to[0]) : "r"((u32)on), "l"(from));
+  else if constexpr (BYTES == 2)
+    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u16 %0, [%2]") : "+r"(to[0]) : "r"((u32)on), "l"(from));
+  else
+    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u8 %0, [%2]") : "+r"(to[0]) : "r"((u32)on), "l"(from));
+}
+
+template <int BYTES> DEV void store_if(bool on, void *to, const u32 *from) {
+#define DF_STORE(rest) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." rest "; }"
+  if constexpr (BYTES == 16)
+    asm volatile(DF_STORE("v4.u32 [%1], {%2, %3, %4, %5}")::"r"((u32)on), "l"(to), "r"(from[0]), "r"(from[1]),
+                 "r"(from[2]), "r"(from[3]));
+  else if constexpr (BYTES == 8)
+    asm volatile(DF_STORE("v2.u32 [%1], {%2, %3}")::"r"((u32)on), "l"(to), "r"(from[0]), "r"(from[1]));
+  else if constexpr (BYTES == 4)
+    asm volatile(DF_STORE("u32 [%1], %2")::"r"((u32)on), "l"(to), "r"(from[0]));
+  else if constexpr (BYTES == 2)
+    asm volatile(DF_STORE("u16 [%1], %2")::"r"((u32)on), "l"(to), "r"(from[0]));
+  else
+    asm volatile(DF_STORE("u8 [%1], %2")::"r"((u32)on), "l"(to), "r"(from[0]));
+}
+
+// ---- Shared memory
+
+// The block's dynamic shared memory, aligned to 128 bytes.
+DEV char *dynamic_shared() {
+  extern __shared__ __align__(128) char df_dynamic[];
+  return df_dynamic;
+}
+
+DEV u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+// Starts to copy 4, 8 or 16 bytes from global to shared memory. They are there, for this thread, after await_copies.
+template <int BYTES> DEV void copy_async(void *to, const void *from) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (BYTES == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES)
+                 : "memory");
+#else
+  u32 words[BYTES / 4] = {};
+  load_if<BYTES>(true, from, words);
+  for (int i = 0; i < BYTES / 4; i++) ((u32 *)to)[i] = words[i];
+#endif
+}
+
+DEV void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// ---- Warps. Every lane of the warp takes part.
+
+DEV u32 shuffle_xor(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
+DEV u32 shuffle_from(u32 word, int lane) { return __shfl_sync(~0u, word, lane); }
+
+// ---- Clusters, from sm_90. A mailbox is an mbarrier in shared memory that counts the bytes which peers send.
+
+#if __CUDA_ARCH__ >= 900
+DEV void mailbox_open(u64 *box) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(box)) : "memory");
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// A barrier in two halves, for all the cluster's threads. Nothing is sent before it has been passed.
+DEV void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEV void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// One thread says how many bytes complete the mailbox's current round. They may have come already.
+DEV void mailbox_expect(u64 *box, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(box)), "r"(bytes)
+               : "memory");
+}
+
+DEV u32 peer_address(const void *pointer, u32 peer) {
+  u32 address;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(peer));
+  return address;
+}
+
+// Writes a word to the peer's copy of `to`, and counts it in the peer's copy of `box`.
+DEV void mailbox_send(u64 *box, u32 peer, u32 *to, u32 word) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(peer_address(to, peer)),
+      "r"(word), "r"(peer_address(box, peer))
+      : "memory");
+}
+
+// Waits until the round of that parity is complete. The first round is even.
+DEV void mailbox_wait(u64 *box, u32 parity) {
+  for (u32 done = 0; !done;)
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done)
+                 : "r"(shared_address(box)), "r"(parity)
+                 : "memory");
+}
+#else // declared for the templates that name them; no variant for such a device uses clusters
+__device__ void mailbox_open(u64 *box), cluster_arrive(), cluster_wait(), mailbox_expect(u64 *box, u32 bytes),
+    mailbox_send(u64 *box, u32 peer, u32 *to, u32 word), mailbox_wait(u64 *box, u32 parity);
+#endif
+
+// ---- Arithmetic
+
+// Within 2 units in the last place. Both flush subnormals to zero.
+DEV float exp2_approx(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEV float reciprocal_approx(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// NaN if either is. 0 is larger than -0.
+DEV float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || b != b ? a + b : fmaxf(a, b);
+#endif
+}
+
+DEV float min_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || b != b ? a + b : fminf(a, b);
+#endif
+}
+
+DEV float widen_f16(u16 bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+
+// Two floats, rounded to nearest even, in the halves of a word.
+DEV u32 narrow_f16(float low, float high) {
+  u32 word;
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+#else
+  asm("{ .reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+      : "=r"(word)
+      : "f"(low), "f"(high));
+#endif
+  return word;
+}
+
+DEV u32 narrow_bf16(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 word;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+  return word;
+#else
+  u32 a = __float_as_uint(low), b = __float_as_uint(high);
+  return (low != low ? 0x7fff : (a + 0x7fff + (a >> 16 & 1)) >> 16) |
+         (high != high ? 0x7fff : (b + 0x7fff + (b >> 16 & 1)) >> 16) << 16;
+#endif
+}
+
+#endif

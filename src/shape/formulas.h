@@ -1,0 +1,21 @@
+/* Dims and conditions compiled to a flat program, which gives their values from the symbols' with no allocation.
+ * A finished program does not refer to its scope, and any number of threads may evaluate it. */
+#pragma once
+
+#include "base/table.h"
+#include "shape/dim.h"
+
+/* Start one as `df_formulas formulas = {.arena = arena}`. */
+typedef struct df_formulas {
+  df_arena *arena;
+  DF_LIST(struct df_formula_step) steps; /* step i fills slot i */
+  df_table slots;
+} df_formulas;
+
+/* The slot that will hold the value: for a condition, 1 or 0. Equal parts are computed once. -1 on failure. */
+int df_formulas_add(df_formulas *formulas, df_dim dim);
+int df_formulas_add_condition(df_formulas *formulas, df_condition condition);
+
+/* Fills `slots`, one for each step, from `symbols`, indexed by symbol number. A division by 0 gives 0, and
+ * `broadcast(a, b)` is b where a is 1, else a. False if a value overflows 64 bits. */
+bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, int64_t *slots);

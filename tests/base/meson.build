@@ -1,0 +1,1 @@
+check_programs += {'base': files('memory.c', 'text.c')}

@@ -1,0 +1,28 @@
+#include "support/test.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SECONDS_FOR_A_TEST = 120 };
+
+static Suite *suite;
+
+void test_register(const char *file, const TTest *test, int count) {
+  static const char *current_file;
+  static TCase *current;
+  if (!suite) suite = suite_create("dimfuse");
+  if (!current_file || strcmp(file, current_file) != 0) {
+    const char *name = strrchr(file, '/') + 1;
+    current_file = file;
+    current = tcase_create(strndup(name, strcspn(name, ".")));
+    tcase_set_timeout(current, SECONDS_FOR_A_TEST);
+    suite_add_tcase(suite, current);
+  }
+  tcase_add_loop_test(current, test, 0, count);
+}
+
+int main(void) {
+  SRunner *runner = srunner_create(suite);
+  srunner_run_all(runner, CK_ENV);
+  return srunner_ntests_failed(runner) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
