@@ -1,0 +1,48 @@
+/* Graphs from files and text, and reports on them. Failure, threads and ownership are as context.h describes.
+ * Each string that is returned is the caller's, for df_string_free, and is NULL on failure. */
+#ifndef DIMFUSE_FORMATS_H
+#define DIMFUSE_FORMATS_H
+
+#include <dimfuse/graph.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Wherever these are taken, NULL means that every field is zero. */
+typedef struct df_load_options {
+  size_t size;
+  /* Conditions on the inputs' sizes, in the language of df_condition_parse. They hold from the first node on, so they
+   * can decide a shape or an ONNX `If`. One that names a symbol which the graph lacks is an error. */
+  const char *const *assumptions;
+  int assumption_count;
+} df_load_options;
+
+/* Reads an ONNX model, or .df text if the path ends in ".df" or the content is text. The graph is the caller's, for
+ * df_graph_free. A model's external data is mapped when it is first needed, and must not change while the graph lives.
+ * A failure's message starts with the path. */
+DF_API df_graph *df_graph_load(df_context *context, const char *path, const df_load_options *options);
+
+/* The same for .df text. */
+DF_API df_graph *df_graph_parse(df_context *context, const char *text, const df_load_options *options);
+
+/* The same for the bytes of an ONNX model, which are copied. Its external data is looked for in `folder`; where that
+ * is NULL, it cannot be read. */
+DF_API df_graph *df_graph_from_onnx(df_context *context, const void *bytes, size_t length, const char *folder,
+                                    const df_load_options *options);
+
+/* The graph as .df text. */
+DF_API char *df_graph_text(df_graph *graph);
+
+/* The type and shape of each named value, and the constraints on the inputs' sizes: for a person, and as JSON. */
+DF_API char *df_shapes_text(df_graph *graph);
+DF_API char *df_shapes_json(df_graph *graph);
+
+/* The bytes of the ONNX model that the graph was read from, with each shape that is known annotated and all else kept.
+ * Sets `length`. Fails with DF_ERROR_ARGUMENT for a graph that did not come from ONNX. */
+DF_API char *df_shapes_onnx(df_graph *graph, size_t *length);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
