@@ -3,7 +3,7 @@
 
 #include "graph/ir.h"
 
-typedef struct df_plan df_plan;
+#include <dimfuse/fusion.h>
 
 /* ---- Storage */
 
@@ -81,14 +81,12 @@ enum {
 
 /* ---- Steps */
 
-typedef enum df_step_kind {
-  DF_STEP_MAP,    /* stores alone, with one row: each view is the value's shape, and no axis is kept */
-  DF_STEP_REDUCE, /* at least one DF_ROOT_REDUCE, with stores and closing reductions */
-  DF_STEP_SCAN,   /* one root, a DF_ROOT_SCAN */
-  DF_STEP_MATMUL, /* one node. Its operands' places suit cuBLAS at every size, and its own is dense. */
-  DF_STEP_OPAQUE, /* the opaque node, then its results. The places of operands and results are dense. */
-} df_step_kind;
-
+/* By kind:
+ * - DF_STEP_MAP: stores alone, with one row: each view is the value's shape, and no axis is kept.
+ * - DF_STEP_REDUCE: at least one DF_ROOT_REDUCE, with stores and closing reductions.
+ * - DF_STEP_SCAN: one root, a DF_ROOT_SCAN.
+ * - DF_STEP_MATMUL: one node. Its operands' places suit cuBLAS at every size, and its own is dense.
+ * - DF_STEP_OPAQUE: the opaque node, then its results. The places of operands and results are dense. */
 typedef struct df_step {
   df_step_kind kind;
   /* What the step computes, in the graph's order. It loads any other operand from its place. Dims, iotas, host scalars
@@ -110,3 +108,6 @@ struct df_plan {
   int step_count, setup_count;
   const df_step *steps;
 };
+
+/* Undone by df_plan_free. */
+df_plan *df_plan_retain(const df_plan *plan);
