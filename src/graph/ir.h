@@ -1,7 +1,7 @@
 /* The IR: an array of nodes in SSA form, operands before their users. A node is its value. */
 #pragma once
 
-#include "base/arena.h"
+#include "base/table.h"
 #include "graph/ops.h"
 #include "shape/dim.h"
 
@@ -34,7 +34,30 @@ typedef enum df_node_kind {
  * A reduction has its operand's type, except that argmax and argmin, which reduce one axis, give i64: the first
  * position of the extreme, or 0 where there is none. `any` and `all` take bools, and `mean` reals. */
 
-enum { DF_UNKNOWN_RANK = -1, DF_MOST_CONCAT_OPERANDS = 16 }; /* a longer concat is built as a tree */
+enum {
+  DF_MOST_CONCAT_OPERANDS = 16, /* a longer concat is built as a tree */
+  DF_MOST_CONTENTS = 64,        /* elements of a value whose contents are followed */
+  DF_MOST_NODES = 1 << 24,
+};
+
+/* A node of the file or of the host. */
+typedef struct df_source {
+  const char *name; /* or NULL */
+  int64_t id;
+  int index; /* in the order of making, below the graph's `source_count` */
+} df_source;
+
+/* A node's sources, latest first and none twice in a row. There are several where equal work was merged. */
+typedef struct df_origin {
+  const df_source *source;
+  const struct df_origin *next;
+} df_origin;
+
+/* Data that stays in a file until it is needed. Its maker embeds this in a struct of its own. */
+typedef struct df_external {
+  /* The whole data, valid while the graph lives, or NULL with a failure in `env`. May be called again. */
+  const void *(*open)(struct df_external *external, df_env *env);
+} df_external;
 
 struct df_node {
   df_graph *graph;
@@ -45,16 +68,20 @@ struct df_node {
   const df_dim *shape;
   int operand_count;
   const df_value *operands;
-  const struct df_origin *origin; /* the source nodes that it came from */
+  const df_origin *origin; /* the source nodes that it came from, or NULL */
+  /* For a small integer or bool value of constant shape: its elements as dims, row-major. NULL where they are not
+   * known, and so is any one that is not. The node computes the same numbers, so only builders need look. */
+  const df_dim *contents;
   union {
     struct {
       int index;
       bool by_value;         /* a host scalar, of rank 0 */
       const df_dim *strides; /* in elements; NULL for dense row-major */
+      df_dim dim;            /* what a host scalar equals, or NULL */
     } input;
     struct {
-      const void *data;             /* dense and perhaps unaligned; never NULL for a single element */
-      struct df_external *external; /* where to find the data when it is NULL */
+      const void *data;      /* dense and perhaps unaligned; never NULL for a single element */
+      df_external *external; /* where to find the data when it is NULL */
     } constant;
     df_dim dim;
     df_op op;
@@ -78,7 +105,52 @@ struct df_node {
       df_reduction kind;
       uint32_t axes; /* bit i is for the operand's axis i; not 0 */
     } reduce;
-    const struct df_opaque *opaque;
+    const df_opaque_op *opaque; /* `types` is never NULL; its results are the nodes right after it, in order */
     int result_index;
   } as;
 };
+
+struct df_graph {
+  df_context *context;
+  df_env *env; /* the context's */
+  struct df_analysis *analysis;
+  df_scope *scope;
+  df_arena arena;
+  _Atomic int references;
+  df_graph *original; /* that this one was cleaned from, or NULL */
+
+  DF_LIST(df_value) nodes;
+  DF_LIST(const df_named_value *) inputs, outputs, names;
+  df_table by_name;  /* df_named_value */
+  df_table interned; /* nodes, by what they compute */
+  DF_LIST(struct df_owned) owned;
+
+  const df_origin *origin; /* of the nodes being built */
+  int source_count;
+  bool loading; /* a file's reader adds the place to each failure, so builders do not name the source node */
+};
+
+/* Undone by df_graph_free. */
+df_graph *df_graph_retain(df_graph *graph);
+
+/* Calls `release` when the graph goes, or at once if this fails. */
+bool df_graph_own(df_graph *graph, void *object, void (*release)(df_env *env, void *object));
+
+/* The clean-up pass, which the planner starts with: a new graph, the caller's, with the same inputs and outputs in the
+ * same order. It has only the nodes that they need, rebuilt under the facts that hold now, so dims are simplified and
+ * broadcasts decided. Nodes keep their origins, and those that survive their names. It keeps `graph` alive, and makes
+ * its dims in `scope`: the graph's own, or a child of it that the caller frees afterwards. */
+df_graph *df_graph_clean(df_graph *graph, df_scope *scope);
+
+/* Appends a node as it is described, with no check or folding, unless there is an equal one. Arrays are copied. */
+df_value df_node_add(df_graph *graph, const struct df_node *node);
+
+/* A constant's elements, opening their file if need be. NULL on failure. */
+const void *df_constant_data(df_env *env, df_value constant);
+
+/* The count of elements where every size is a number, else -1. */
+int64_t df_constant_count(df_value value);
+
+/* "add", "sum", "reshape": what .df calls the node. For an opaque node, the op's name. */
+const char *df_node_op_name(df_value node);
+extern const char *const df_reduction_names[DF_ARGMIN + 1];
