@@ -1,4 +1,4 @@
-project('dimfuse', 'c', version: '0.1.0', meson_version: '>= 0.61',
+project('dimfuse', 'c', version: '0.1.0', meson_version: '>= 0.63',
         default_options: ['c_std=c11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized'])
 
 cc = meson.get_compiler('c')
@@ -21,5 +21,7 @@ dimfuse_dep = declare_dependency(link_with: static_dimfuse, include_directories:
                                  dependencies: library_dependencies)
 
 subdir('src/cli')
+dimfuse_command = executable('dimfuse', cli_sources, dependencies: [dimfuse_dep, cli_dependencies], install: true)
+
 subdir('python')
 subdir('tests')

@@ -1,0 +1,1 @@
+alias_target('emulator', static_dimfuse)

@@ -1,0 +1,121 @@
+/* Whole files in, and outputs that appear complete or not at all. */
+#include "cli.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MOST_TEXT_BYTES = 1 << 30, FIRST_CAPACITY = 1 << 16 };
+
+/* A file or a new folder. The list has the latest first, so a folder comes after what it holds. */
+struct cli_output {
+  struct cli_output *next;
+  const char *path;
+  const char *temporary; /* NULL for a folder, and for a device or pipe, which is written in place */
+  FILE *stream;          /* NULL once it is closed */
+  bool is_folder;
+};
+
+char *cli_read_file(cli_call *cli, const char *path, size_t *length) {
+  FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
+  if (!stream) {
+    cli_fail(cli, "%s: cannot read: %s", path, strerror(errno));
+    return NULL;
+  }
+  char *bytes = NULL;
+  *length = 0;
+  for (size_t capacity = FIRST_CAPACITY; !feof(stream) && !cli_failed(cli); capacity *= 2) {
+    char *larger = cli_allocate(cli, capacity + 1, 1);
+    if (!larger) break;
+    bytes = bytes ? memcpy(larger, bytes, *length) : larger;
+    *length += fread(bytes + *length, 1, capacity - *length, stream);
+    if (ferror(stream)) cli_fail(cli, "%s: cannot read: %s", path, strerror(errno));
+    if (*length >= MOST_TEXT_BYTES) cli_fail(cli, "%s: the file is past the limit of 1 GiB", path);
+  }
+  if (stream != stdin) fclose(stream);
+  return cli_failed(cli) ? NULL : bytes;
+}
+
+static bool fail_to_write(cli_call *cli, const char *path) {
+  cli_fail(cli, "%s: cannot write: %s", path, strerror(errno));
+  return false;
+}
+
+static struct cli_output *add_output(cli_call *cli, const char *path) {
+  struct cli_output *output = cli_allocate(cli, 1, sizeof *output);
+  if (!output || !(output->path = cli_format(cli, "%s", path))) return NULL;
+  output->next = cli->outputs;
+  return cli->outputs = output;
+}
+
+/* Opens a temporary file beside the one that the path leads to, with the mode that a plain write would leave. */
+static FILE *open_temporary(cli_call *cli, struct cli_output *output, const struct stat *existing) {
+  char *target = existing ? realpath(output->path, NULL) : NULL;
+  const char *path = target ? cli_format(cli, "%s", target) : output->path;
+  free(target);
+  if (!path) return NULL;
+  const char *slash = strrchr(path, '/');
+  char *temporary = cli_format(cli, "%.*s.dimfuse-XXXXXX", slash ? (int)(slash + 1 - path) : 0, path);
+  int descriptor = temporary ? mkstemp(temporary) : -1;
+  if (descriptor < 0) return NULL;
+  output->path = path;
+  output->temporary = temporary;
+  mode_t mask = umask(0);
+  umask(mask);
+  fchmod(descriptor, existing ? existing->st_mode & 0777 : 0666 & ~mask);
+  return fdopen(descriptor, "w+b");
+}
+
+FILE *cli_create_file(cli_call *cli, const char *path) {
+  struct cli_output *output = cli_failed(cli) ? NULL : add_output(cli, path);
+  if (!output) return NULL;
+  struct stat existing;
+  bool exists = stat(path, &existing) == 0;
+  bool in_place = exists && !S_ISREG(existing.st_mode);
+  output->stream = in_place ? fopen(path, "wb") : open_temporary(cli, output, exists ? &existing : NULL);
+  if (!output->stream) fail_to_write(cli, path);
+  return output->stream;
+}
+
+static bool close_output(cli_call *cli, struct cli_output *output) {
+  FILE *stream = output->stream;
+  output->stream = NULL;
+  if (!stream) return true;
+  bool written = !ferror(stream);
+  return (fclose(stream) == 0 && written) || fail_to_write(cli, output->path);
+}
+
+bool cli_write_file(cli_call *cli, const char *path, const void *bytes, size_t length) {
+  FILE *stream = cli_create_file(cli, path);
+  if (!stream) return false;
+  fwrite(bytes, 1, length, stream);
+  return close_output(cli, cli->outputs);
+}
+
+bool cli_create_folder(cli_call *cli, const char *path) {
+  for (const char *end = path; *end && !cli_failed(cli);) {
+    end = strchrnul(end + 1, '/');
+    const char *prefix = cli_format(cli, "%.*s", (int)(end - path), path);
+    struct cli_output *output = prefix ? add_output(cli, prefix) : NULL;
+    if (!output) return false;
+    output->is_folder = mkdir(prefix, 0777) == 0;
+    if (!output->is_folder && errno != EEXIST) cli_fail(cli, "%s: cannot make the folder: %s", prefix, strerror(errno));
+  }
+  struct stat status;
+  if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode)) cli_fail(cli, "%s is not a folder", cli_quote(cli, path));
+  return !cli_failed(cli);
+}
+
+void cli_settle_outputs(cli_call *cli) {
+  for (struct cli_output *output = cli->outputs; output; output = output->next) close_output(cli, output);
+  for (const struct cli_output *output = cli->outputs; output; output = output->next) {
+    if (output->temporary && !cli_failed(cli) && rename(output->temporary, output->path) != 0)
+      fail_to_write(cli, output->path);
+    if (!cli_failed(cli)) continue;
+    if (output->temporary) unlink(output->temporary);
+    if (output->is_folder) rmdir(output->path);
+  }
+  cli->outputs = NULL;
+}

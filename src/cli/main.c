@@ -1,0 +1,51 @@
+/* The dimfuse command: finds the subcommand and runs it. */
+#include "cli.h"
+
+#include <string.h>
+
+/* In the order of the help. */
+static const cli_command *const commands[] = {
+    // prove
+
+    // shapes
+
+    // fuse
+
+    // run, bench, doctor
+
+    NULL,
+};
+
+static void print_help(void) {
+  puts("usage: dimfuse COMMAND [ARGUMENTS]\n\n"
+       "Infers symbolic shapes, fuses tensor graphs, and runs them as CUDA kernels.\n\n"
+       "commands:");
+  for (const cli_command *const *command = commands; *command; command++)
+    printf("  %-8s%s\n", (*command)->name, (*command)->summary);
+  puts("\nA GRAPH is an ONNX model or a .df text file. 'dimfuse COMMAND --help' gives a\n"
+       "command's options, and 'dimfuse --version' the version. The exit status is 0 for\n"
+       "success, 1 when the answer is no, and 2 for an error.");
+}
+
+static cli_exit dispatch(cli_call *cli, int argc, char **argv) {
+  if (argc < 2) return cli_fail(cli, "no command is given; see 'dimfuse --help'");
+  const char *name = argv[1];
+  if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
+    print_help();
+    return CLI_YES;
+  }
+  if (strcmp(name, "--version") == 0) {
+    printf("dimfuse %s\n", df_version());
+    return CLI_YES;
+  }
+  for (const cli_command *const *command = commands; *command; command++)
+    if (strcmp(name, (*command)->name) == 0) cli->command = *command;
+  if (!cli->command) return cli_fail(cli, "there is no command %s; see 'dimfuse --help'", cli_quote(cli, name));
+  return cli_parse(cli, argc - 1, argv + 1) ? cli->command->run(cli) : CLI_YES;
+}
+
+int main(int argc, char **argv) {
+  cli_call cli = {.context = df_context_new(NULL)};
+  cli_exit status = cli.context ? dispatch(&cli, argc, argv) : CLI_ERROR;
+  return (int)cli_finish(&cli, status);
+}
