@@ -92,6 +92,7 @@ typedef struct df_tensor {
   int device; /* DF_CPU for a host scalar */
   df_dtype dtype;
   int rank;
+  /* NULL vouches that the sizes and strides are those that the graph declares, and so gives no symbol. */
   const int64_t *shape;
   /* In elements; NULL for dense row-major. Those of an axis of size 1, and of an empty tensor, do not matter. */
   const int64_t *strides;
