@@ -20,9 +20,23 @@ typedef const struct df_condition_node *df_condition;
 typedef enum df_comparison { DF_EQ, DF_NE, DF_LT, DF_LE, DF_GT, DF_GE } df_comparison;
 typedef enum df_truth { DF_UNKNOWN, DF_ALWAYS, DF_NEVER, DF_SOMETIMES } df_truth;
 
-/* A scope that sees its parent's symbols and facts, and keeps its own to itself. */
+/* A scope that sees its parent's symbols and facts, and keeps its own to itself. Once an ancestor gains a symbol or a
+ * fact, calls on this scope fail with DF_ERROR_EXPIRED; its dims live on until it is freed. */
 DF_API df_scope *df_scope_new(df_scope *parent);
 DF_API void df_scope_free(df_scope *scope);
+
+/* The symbols that the scope sees, numbered from 0 in order of making, its ancestors' first. df_dim_text gives a
+ * symbol's name. */
+DF_API int df_scope_symbol_count(const df_scope *scope);
+DF_API df_dim df_scope_symbol(df_scope *scope, int number);
+
+/* The number of the symbol of that name, or -1, which is not a failure. */
+DF_API int df_scope_find_symbol(const df_scope *scope, const char *name);
+
+/* The conditions that sizes must meet, its ancestors' first: what was given to df_assume, as it was given, less what
+ * was found to follow from earlier ones. */
+DF_API int df_scope_constraint_count(const df_scope *scope);
+DF_API df_condition df_scope_constraint(df_scope *scope, int index);
 
 DF_API df_dim df_dim_constant(df_scope *scope, int64_t value);
 
@@ -36,7 +50,8 @@ DF_API df_dim df_dim_add(df_scope *scope, df_dim a, df_dim b);
 DF_API df_dim df_dim_sub(df_scope *scope, df_dim a, df_dim b);
 DF_API df_dim df_dim_mul(df_scope *scope, df_dim a, df_dim b);
 
-/* These round as Python does. They are undefined where b is 0, and are simplified as if it were not. */
+/* These round as Python does. They are undefined where b is 0, and are simplified as if it were not; a quotient by the
+ * number 0 is 0. */
 DF_API df_dim df_dim_floordiv(df_scope *scope, df_dim a, df_dim b);
 DF_API df_dim df_dim_ceildiv(df_scope *scope, df_dim a, df_dim b);
 DF_API df_dim df_dim_mod(df_scope *scope, df_dim a, df_dim b);
@@ -44,7 +59,7 @@ DF_API df_dim df_dim_mod(df_scope *scope, df_dim a, df_dim b);
 DF_API df_dim df_dim_min(df_scope *scope, df_dim a, df_dim b);
 DF_API df_dim df_dim_max(df_scope *scope, df_dim a, df_dim b);
 
-/* Defined where the two are equal or one is 1. */
+/* Defined where the two are equal or one is 1. Fails with DF_ERROR_SHAPE for two numbers that are neither. */
 DF_API df_dim df_dim_broadcast(df_scope *scope, df_dim a, df_dim b);
 
 /* 1 for a count of 0. */
@@ -56,6 +71,11 @@ DF_API df_dim df_dim_simplify(df_scope *scope, df_dim dim);
 /* Whether the dim is a number; if so, and `value` is not NULL, sets it. */
 DF_API bool df_dim_is_constant(df_dim dim, int64_t *value);
 
+/* The value at `symbols`, which holds `count` values by symbol number. Fails with DF_ERROR_SHAPE where a part is not
+ * defined, and with DF_ERROR_LIMIT on overflow. Does not check the constraints. */
+DF_API df_status df_dim_evaluate(df_scope *scope, df_dim dim, int count, const int64_t *symbols, int64_t *value);
+
+/* Reads the language of docs/dims.md, making the symbols that are new. The message of a failure gives the column. */
 DF_API df_dim df_dim_parse(df_scope *scope, const char *text);
 
 /* Text that reads back to the same dim, owned by the scope. */
@@ -64,10 +84,19 @@ DF_API const char *df_dim_text(df_scope *scope, df_dim dim);
 DF_API df_condition df_condition_compare(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
 DF_API df_condition df_condition_and(df_scope *scope, df_condition a, df_condition b);
 DF_API df_condition df_condition_or(df_scope *scope, df_condition a, df_condition b);
+
+/* `a == b or a == 1 or b == 1`, less the cases that cannot be. */
+DF_API df_condition df_condition_broadcastable(df_scope *scope, df_dim a, df_dim b);
+
+/* Each is as its counterpart for dims. */
+DF_API df_status df_condition_evaluate(df_scope *scope, df_condition condition, int count, const int64_t *symbols,
+                                       bool *holds);
 DF_API df_condition df_condition_parse(df_scope *scope, const char *text);
 DF_API const char *df_condition_text(df_scope *scope, df_condition condition);
 
-/* Makes a condition a fact. Fails with DF_ERROR_SHAPE where it is found to contradict the others. */
+/* Makes a condition a fact, and with it that its parts are defined: `E % H == 0` also says that H is not 0. Fails with
+ * DF_ERROR_SHAPE where it is found to contradict the others. Planning freezes a scope: from then on a new fact or a new
+ * symbol fails with DF_ERROR_ARGUMENT, while dims, proofs and child scopes work as before. */
 DF_API df_status df_assume(df_scope *scope, df_condition condition);
 
 /* Judges a condition over the values where the facts hold and every part is defined. DF_UNKNOWN on failure. */
@@ -75,6 +104,26 @@ DF_API df_truth df_prove(df_scope *scope, df_condition condition);
 
 /* Whether a comparison is proved always to hold. Cheaper than df_prove, since it looks for no witnesses. */
 DF_API bool df_proves(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
+
+/* Finds a value's shape for `dim(name, axis)` and `numel(name)` in a claim. Fills `shape`, which has room for
+ * DF_MAX_RANK dims, and returns the rank; or returns -1 where no value of that name has a known rank. */
+typedef int df_shape_lookup(void *user, const char *name, df_dim *shape);
+
+/* What came of a claim. The library makes these, and may add fields at the end. */
+typedef struct df_answer {
+  df_truth truth;
+  const char *text; /* one line, such as "always" or "sometimes: true at S=0; false at S=1" */
+  int symbol_count; /* of the witnesses; 0 unless the truth is DF_SOMETIMES */
+  const char *const *symbols;
+  const int64_t *true_at, *false_at;
+} df_answer;
+
+/* Judges a claim such as "(S // 8) * 8 == S given S % 8 == 0" under the scope's facts, and leaves the scope as it was.
+ * `lookup` may be NULL. The answer is the caller's, for df_answer_free. NULL on failure: DF_ERROR_FORMAT for text that
+ * does not parse and DF_ERROR_SHAPE for conditions that contradict each other, with a message that starts "column N: ".
+ */
+DF_API df_answer *df_prove_claim(df_scope *scope, const char *claim, df_shape_lookup *lookup, void *user);
+DF_API void df_answer_free(df_answer *answer);
 
 #ifdef __cplusplus
 }

@@ -31,22 +31,65 @@ typedef struct df_term {
 
 struct df_dim_node {
   const df_scope *scope;
-  int term_count; /* 0 for the number 0 */
-  const df_term *terms;
+  int term_count;       /* 0 for the number 0 */
+  const df_term *terms; /* highest degree first, so a constant term is last */
+  int depth;            /* of atoms within atoms: 0 for a number, 1 for a polynomial in symbols */
+  int size;             /* atoms and terms when written out in full; saturates */
 };
 
-/* A child scope that takes memory from `env` and reports there. It never writes to its ancestors, so children of a
- * frozen scope may be used on different threads. */
+typedef enum df_condition_kind { DF_CONDITION_COMPARE, DF_CONDITION_AND, DF_CONDITION_OR } df_condition_kind;
+
+/* Interned, and kept as it was written. */
+struct df_condition_node {
+  const df_scope *scope;
+  df_condition_kind kind;
+  df_comparison comparison;
+  df_dim a, b;              /* of a comparison */
+  df_condition left, right; /* of the others */
+  int depth, size;          /* as a dim's */
+};
+
+/* A child scope that takes memory from `env` and reports there. Children of a frozen scope may be made, used and freed
+ * on any thread, while the frozen scope's owner goes on using it. */
 df_scope *df_scope_new_in(const df_scope *parent, df_env *env);
 df_env *df_scope_env(const df_scope *scope);
 
-/* The symbols that the scope sees, its ancestors' included. */
-int df_scope_symbol_count(const df_scope *scope);
+/* For good, and its ancestors too: no new symbol, and no new fact. Assuming what is already known still succeeds. */
+void df_scope_freeze(df_scope *scope);
+
+/* Whether the dim is not NULL, and was made by this scope or an ancestor. */
+bool df_scope_sees(const df_scope *scope, df_dim dim);
+
+/* What the quick tier knows of a dim's values, ends included. INT64_MIN and INT64_MAX stand for no bound. */
+typedef struct df_range {
+  int64_t low, high;
+} df_range;
+df_range df_dim_range(df_scope *scope, df_dim dim);
+
+/* `dim` with `value` in place of `symbol`, at any depth. */
+df_dim df_dim_substitute(df_scope *scope, df_dim dim, df_dim symbol, df_dim value);
+
+/* As df_dim_simplify, with the quick tier alone. Sums and products do not apply equalities; this does. */
+df_dim df_dim_simplify_quickly(df_scope *scope, df_dim dim);
 
 /* As df_proves, with the quick tier alone. */
 bool df_proves_quickly(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
 
+/* Reading from the middle of a NUL-terminated text. A read skips spaces and tabs, takes as much as can belong to a dim
+ * or a condition, and leaves `at` on what follows. After a failure `at` is the place, which the message lacks. */
+typedef struct df_dim_reader {
+  const char *at;
+  df_shape_lookup *lookup; /* may be NULL */
+  void *user;
+} df_dim_reader;
+df_dim df_dim_read(df_scope *scope, df_dim_reader *reader);
+df_condition df_condition_read(df_scope *scope, df_dim_reader *reader);
+
+/* As df_dim_parse, but text that is not a dim gives NULL with no failure and no new symbol. */
+df_dim df_dim_try_parse(df_scope *scope, const char *text);
+
 void df_dim_print(df_text *text, df_dim dim);
+void df_condition_print(df_text *text, df_condition condition);
 
 /* "[B, S, 64]" */
 void df_shape_print(df_text *text, int rank, const df_dim *shape);
