@@ -51,7 +51,8 @@ typedef struct df_product {
 
 typedef struct df_command {
   df_command_kind kind;
-  int step; /* of the plan; the first, for merged products; -1 for set-up, which runs once and fills the constants */
+  int step;   /* of the plan; the first one, where sibling products are merged */
+  bool setup; /* it runs once, before the first call, and writes to the constants; these commands come first */
   int operand_count;
   const df_operand *operands;
 
@@ -62,7 +63,7 @@ typedef struct df_command {
   uint32_t blocks, threads, cluster_blocks, shared_bytes;
 
   const df_product *product;
-  const df_opaque_call *opaque; /* with `data` and `stream` NULL */
+  const df_opaque_call *opaque; /* but for its addresses and stream */
 } df_command;
 
 /* Chooses kernels for a bound call, and returns the number of commands, or -1 on failure. The CPU has none. The choice

@@ -105,8 +105,8 @@ typedef struct df_executable df_executable;
 /* An opaque op for the host to run. Its tensors are dense and on the device. All of it lasts until the callback ends.
  */
 typedef struct df_opaque_call {
-  df_value node; /* as the graph's builder returned it */
-  const char *op;
+  const df_opaque_op *op; /* with the name, attributes and `user` that df_opaque was given */
+  int64_t id;             /* of the host's node, from df_graph_origin; -1 without one */
   int input_count, output_count;
   const df_tensor *inputs, *outputs;
   void *stream; /* on which to queue the work */
@@ -116,6 +116,8 @@ typedef struct df_executable_options {
   size_t size;
   bool allow_tf32; /* in f32 matrix products */
   bool no_replay;  /* never turn a call that recurs into a CUDA graph */
+  /* A gather index out of range stops the kernel, and with it the CUDA context, in place of setting a flag. */
+  bool trap_bad_index;
   /* Both are called on the thread that runs or prepares a call, with `user`. If `run_opaque` returns anything but
    * DF_OK, the run ends with DF_ERROR_HOST. `progress` is called as kernels compile, from done == 0 to done == total.
    */
