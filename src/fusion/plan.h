@@ -59,7 +59,8 @@ typedef enum df_root_kind {
  *
  * The product of the kept axes' spans is the group's `rows`. The product of the other axes is the root's own count of
  * columns, and may differ between roots. A root with no such axis has one element in a row. Only a store's view has
- * spans. For a closing reduction the column index is the result's row-major index, and it is no argmax or argmin. */
+ * spans. For a closing reduction the column index is the result's row-major index, and it is no argmax or argmin; where
+ * its buffer has another real type than its own, the result is cast to that as it is stored. */
 typedef struct df_root {
   df_root_kind kind;
   df_value value;
@@ -85,7 +86,10 @@ enum {
  * - DF_STEP_MAP: stores alone, with one row: each view is the value's shape, and no axis is kept.
  * - DF_STEP_REDUCE: at least one DF_ROOT_REDUCE, with stores and closing reductions.
  * - DF_STEP_SCAN: one root, a DF_ROOT_SCAN.
- * - DF_STEP_MATMUL: one node. Its operands' places suit cuBLAS at every size, and its own is dense.
+ * - DF_STEP_MATMUL: one node, whose own place is dense. Its operands' places suit cuBLAS at every size. That is,
+ * leaving out axes of size 1 and empty operands: the batch axes merge into one stride, which may be 0; one matrix axis
+ * has stride 1; and the other's stride is at least the size of that one. Where the right operand has rank 2, the left's
+ *   batch axes usually merge with its rows too.
  * - DF_STEP_OPAQUE: the opaque node, then its results. The places of operands and results are dense. */
 typedef struct df_step {
   df_step_kind kind;
@@ -96,10 +100,21 @@ typedef struct df_step {
   df_dim rows;
   int root_count;
   const df_root *roots;
+  /* Of a matrix product or an opaque op: where it finds each operand. This may be a view or a copy made for it, and
+   * so differ from the plan's `places`. */
+  const df_place *operand_places;
+  int load_count; /* what a fused group loads, each value once */
+  const df_value *loads;
+  df_step_info info;
 } df_step;
 
+typedef struct df_kept_verdict {
+  df_verdict verdict;
+  df_value upstream, downstream;
+} df_kept_verdict;
+
 struct df_plan {
-  df_graph *graph;       /* that the nodes belong to */
+  df_graph *graph;       /* that the nodes belong to: the cleaned copy of the caller's */
   const df_scope *scope; /* frozen */
   int buffer_count;
   const df_buffer *buffers;
@@ -107,6 +122,10 @@ struct df_plan {
   /* The first `setup_count` steps depend on constants alone. They run once, and are not shown as steps. */
   int step_count, setup_count;
   const df_step *steps;
+  int verdict_count;
+  const df_kept_verdict *verdicts;
+  df_arena arena;
+  _Atomic int references;
 };
 
 /* Undone by df_plan_free. */
