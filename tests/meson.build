@@ -1,14 +1,22 @@
 # One Check program for each module. A folder adds its programs to `check_programs`, as name: sources.
 check = dependency('check')
 check_programs = {}
+source_root_argument = '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root())
+
 subdir('emulator')
+subdir('support')
+
+# Under this, whatever asks for CUDA gets the emulator.
+emulator_env = environment({'DIMFUSE_CACHE': meson.current_build_dir() / 'cache',
+                            'EMULATED_RECORD': meson.current_build_dir() / 'recorded',
+                            'CK_TAP_LOG_FILE_NAME': '-', 'CK_VERBOSITY': 'silent'})
+emulator_env.prepend('LD_LIBRARY_PATH', emulator_folder)
+
 foreach module : ['base', 'shape', 'graph', 'formats', 'fusion', 'kernels', 'runtime', 'cli']
   subdir(module)
 endforeach
 
 foreach name, sources : check_programs
-  program = executable('test_' + name, sources, 'support/test.c', dependencies: [dimfuse_dep, check],
-                       include_directories: [private_headers, include_directories('.')],
-                       c_args: '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()))
-  test(name, program, timeout: 600)
+  program = executable('test_' + name, sources, dependencies: test_support)
+  test(name, program, env: emulator_env, depends: emulator_libraries, protocol: 'tap', timeout: 600)
 endforeach

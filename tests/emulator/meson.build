@@ -1,1 +1,18 @@
-alias_target('emulator', static_dimfuse)
+# Stand-ins for libcuda, libnvrtc and libcublas, never installed. No sanitizer is compiled in, as fibers would confuse it.
+emulator_folder = meson.current_build_dir()
+stand_in = {
+  'include_directories': private_headers,
+  'c_args': source_root_argument,
+  'override_options': ['b_sanitize=none', 'b_coverage=false', 'optimization=2'],
+}
+emulated_cuda = shared_library('cuda', 'calls.c', 'compiler.c', 'devices.c', 'fiber.c', 'grid.c', 'instructions.c',
+                               'memory.c', 'modules.c', 'streams.c', soversion: '1',
+                               dependencies: [dependency('threads'), dependency('dl')], kwargs: stand_in)
+emulator_libraries = [
+  emulated_cuda,
+  shared_library('nvrtc', 'nvrtc.c', soversion: '13', link_with: emulated_cuda, kwargs: stand_in),
+  shared_library('cublas', 'cublas.c', soversion: '13', link_with: emulated_cuda, kwargs: stand_in),
+]
+alias_target('emulator', emulator_libraries)
+
+check_programs += {'emulator': files('test.c')}

@@ -22,6 +22,7 @@ void test_register(const char *file, const TTest *test, int count) {
 }
 
 int main(void) {
+  setenv("DIMFUSE_CACHE", BUILD_ROOT "/tests/cache", 0); /* never the user's own */
   SRunner *runner = srunner_create(suite);
   srunner_run_all(runner, CK_ENV);
   return srunner_ntests_failed(runner) ? EXIT_FAILURE : EXIT_SUCCESS;

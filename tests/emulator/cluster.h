@@ -1,0 +1,65 @@
+/* The launch that is running. grid.c decides which of its threads runs next, and instructions.c does what they ask. */
+#pragma once
+
+#include "fiber.h"
+#include "internal.h"
+
+enum { WARP_LANES = 32, MOST_THREADS = 1024, MOST_CLUSTER_BLOCKS = 16 };
+
+typedef enum thread_state { READY, AT_SHUFFLE, AT_BARRIER, AT_CLUSTER_BARRIER, AT_MAILBOX, EXITED } thread_state;
+
+/* An mbarrier. A round is complete when its one arrival has come, and the bytes that were expected. */
+typedef struct mailbox {
+  int32_t bytes_owed;
+  uint16_t open_mark;
+  uint8_t has_arrival, round;
+} mailbox;
+
+typedef struct pending_copy {
+  void *to;
+  const void *from;
+  int bytes;
+} pending_copy;
+
+typedef struct gpu_thread {
+  fiber fiber;
+  char *stack; /* NULL before it starts and after it exits */
+  thread_state state;
+  int line; /* of the shuffle or barrier that it waits at */
+  unsigned shuffled_word, shuffled_lane;
+  const mailbox *awaited_box;
+  unsigned awaited_parity;
+  unsigned cluster_arrivals, cluster_waits;
+  int copy_count, copy_capacity;
+  pending_copy *copies;
+} gpu_thread;
+
+typedef struct gpu_block {
+  gpu_thread threads[MOST_THREADS];
+  unsigned exited_count;
+  char *dynamic_shared;
+  char *static_shared; /* kept here while another block runs */
+} gpu_block;
+
+typedef struct gpu_cluster {
+  const emulated_launch *launch;
+  void **arguments;
+  gpu_block blocks[MOST_CLUSTER_BLOCKS];
+  unsigned first_block;
+  uint64_t arrivals; /* at the cluster's barrier, by all threads in all rounds */
+  gpu_block *block;  /* those that are running */
+  gpu_thread *thread;
+  fiber scheduler;
+  bool has_failed;
+} gpu_cluster;
+
+#pragma GCC visibility push(hidden)
+
+extern gpu_cluster cluster;
+extern emulated_machine machine;
+
+/* Both are called by a running thread, and hand over to the scheduler. A fault ends the launch. */
+void thread_wait(thread_state state);
+_Noreturn void thread_fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#pragma GCC visibility pop

@@ -1,0 +1,45 @@
+/* What a test can ask of the emulated GPUs. The stand-ins for libcuda, libnvrtc and libcublas compile generated CUDA
+ * text with the host's C++ compiler and run it at once, in the calling thread. A kernel that breaks a rule of the real
+ * machine gets a line on stderr, and its launch fails.
+ *
+ * The environment, which only the emulator reads:
+ *   EMULATED_GPUS         the GPUs by ordinal, from the table in devices.c: "h100,small,sm75,small75" unless it is set,
+ *                         and "" for none
+ *   EMULATED_FAULT        as emulator_fail does, such as "cuMemAlloc_v2:3"
+ *   EMULATED_HOST_MEMORY  if set, kernels may also use memory that cuMemAlloc did not give, unchecked
+ *   EMULATED_RECORD       a folder that gets the text of every module that is loaded
+ *   EMULATED_FLAGS        more flags for the C++ compiler, such as "-g -O0" for gdb */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The ordinal of the GPU of that name, or -1. */
+int emulator_ordinal(const char *name);
+
+/* How often an entry point, such as "cuLaunchKernel", has been called; for NULL, all of them together. */
+int emulator_calls(const char *function);
+
+/* How many kernels have run, alone or in a graph. */
+int emulator_kernels_run(void);
+
+/* Allocations, modules, streams, events, graphs, programs, handles and context references that are not yet freed. */
+int emulator_live_objects(void);
+
+/* Makes the nth call from now of an entry point fail, counting from 1; 0 takes that back. NULL stands for any entry
+ * point but those that free. */
+void emulator_fail(const char *function, int nth);
+
+/* Whether that call has come. */
+bool emulator_failed(void);
+
+/* Narrows the allocation around `start`, so that an access outside these bytes is a fault. */
+void emulator_confine(const void *start, size_t bytes);
+
+/* What kernels have done to one allocation. An access is one thread's load or store, of any width. */
+typedef struct emulator_traffic {
+  int64_t loads, loaded_bytes, stores, stored_bytes;
+} emulator_traffic;
+
+emulator_traffic emulator_traffic_at(const void *address);

@@ -1,0 +1,192 @@
+/* Modules and launches: loads what compiler.c made, and holds each launch against the GPU's limits. */
+#include "internal.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST_ARGUMENT_BYTES = 4096, PLAIN_SHARED_BYTES = 48 << 10, PORTABLE_CLUSTER_BLOCKS = 8 };
+
+struct CUfunc_st {
+  df_cu_function next;
+  df_cu_context context;
+  const emulated_kernel *kernel;
+  int most_dynamic_bytes;
+  bool allows_large_clusters;
+};
+
+struct CUmod_st {
+  df_cu_context context;
+  void *object;
+  df_cu_function functions;
+};
+
+/* A launch with a copy of its arguments, packed. */
+typedef struct packed_launch {
+  emulated_launch launch;
+  char arguments[MOST_ARGUMENT_BYTES];
+} packed_launch;
+
+int cuModuleLoadData(df_cu_module *module, const void *image) {
+  ENTER(OUT_OF_MEMORY);
+  NEED_CONTEXT();
+  if (emulator_breaks_capture(__func__, false)) return CAPTURE_UNSUPPORTED;
+  if (strncmp(image, IMAGE_HEADING, strlen(IMAGE_HEADING)) != 0) return INVALID_IMAGE;
+  char *source, *log = NULL;
+  int architecture = (int)strtol((const char *)image + strlen(IMAGE_HEADING), &source, 10);
+  if (*source++ != '\n') return INVALID_IMAGE;
+  if (architecture != context->gpu->architecture)
+    return emulator_complain(NO_BINARY_FOR_GPU, "a cubin for sm_%d is loaded on %s", architecture, context->gpu->name);
+  char *path = emulator_compile(source, &log);
+  void *object = path ? dlopen(path, RTLD_NOW) : NULL;
+  if (!object) emulator_complain(0, "%s", path ? dlerror() : log);
+  free(path);
+  free(log);
+  if (!object) return INVALID_IMAGE;
+  emulator_record(source, architecture);
+  *module = emulator_object_new(sizeof **module);
+  **module = (struct CUmod_st){context, object, NULL};
+  return 0;
+}
+
+int cuModuleUnload(df_cu_module module) {
+  ENTER_TO_FREE();
+  NEED_CONTEXT();
+  if (!module) return emulator_complain(INVALID_HANDLE, "a null module is unloaded");
+  for (df_cu_function function = module->functions, next; function; function = next) {
+    next = function->next;
+    emulator_object_free(function);
+  }
+  dlclose(module->object);
+  emulator_object_free(module);
+  return 0;
+}
+
+/* That of the whole module, so never less than the kernel's own. */
+static int static_shared_bytes(const emulated_kernel *kernel) {
+  return (int)(kernel->shared_end - kernel->shared_start);
+}
+
+int cuModuleGetFunction(df_cu_function *function, df_cu_module module, const char *name) {
+  ENTER(OUT_OF_MEMORY);
+  char symbol[256];
+  snprintf(symbol, sizeof symbol, "emulated_%s", name);
+  const emulated_kernel *kernel = dlsym(module->object, symbol);
+  if (!kernel) return NOT_FOUND;
+  for (*function = module->functions; *function; *function = (*function)->next)
+    if ((*function)->kernel == kernel) return 0;
+  *function = emulator_object_new(sizeof **function);
+  **function = (struct CUfunc_st){module->functions, module->context, kernel,
+                                  PLAIN_SHARED_BYTES - static_shared_bytes(kernel), false};
+  module->functions = *function;
+  return 0;
+}
+
+int cuFuncGetAttribute(int *value, int attribute, df_cu_function function) {
+  ENTER(UNKNOWN_ERROR);
+  switch (attribute) {
+  case DF_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: *value = static_shared_bytes(function->kernel); return 0;
+  case DF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: *value = function->most_dynamic_bytes; return 0;
+  default: return emulator_complain(INVALID_VALUE, "function attribute %d is not emulated", attribute);
+  }
+}
+
+int cuFuncSetAttribute(df_cu_function function, int attribute, int value) {
+  ENTER(UNKNOWN_ERROR);
+  const emulated_gpu *gpu = function->context->gpu;
+  int fixed = static_shared_bytes(function->kernel);
+  switch (attribute) {
+  case DF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
+    if (value < 0 || value > gpu->block_shared_bytes - fixed)
+      return emulator_complain(INVALID_VALUE, "%s asks for %d + %d bytes of shared memory, and %s has %d",
+                               function->kernel->name, fixed, value, gpu->name, gpu->block_shared_bytes);
+    function->most_dynamic_bytes = value;
+    return 0;
+  case DF_CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: return value >= -1 && value <= 100 ? 0 : INVALID_VALUE;
+  case DF_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED:
+    function->allows_large_clusters = value;
+    return gpu->cluster_blocks > 1 ? 0 : emulator_complain(INVALID_VALUE, "%s has no clusters", gpu->name);
+  default: return emulator_complain(INVALID_VALUE, "function attribute %d is not emulated", attribute);
+  }
+}
+
+static unsigned largest_cluster(df_cu_function function) {
+  unsigned blocks = (unsigned)function->context->gpu->cluster_blocks;
+  return blocks > PORTABLE_CLUSTER_BLOCKS && !function->allows_large_clusters ? PORTABLE_CLUSTER_BLOCKS : blocks;
+}
+
+/* The limit that a launch is past, or NULL. */
+static const char *broken_limit(df_cu_function function, const emulated_launch *launch) {
+  const emulated_gpu *gpu = function->context->gpu;
+  int64_t shared_bytes = (int64_t)launch->shared_bytes + static_shared_bytes(function->kernel);
+  if (launch->blocks < 1 || launch->blocks > (unsigned)gpu->grid_blocks) return "the size of a grid";
+  if (launch->threads < 1 || launch->threads > (unsigned)gpu->block_threads) return "the size of a block";
+  if (launch->threads > (unsigned)function->kernel->most_threads) return "its launch bounds";
+  if (shared_bytes > gpu->block_shared_bytes) return "the shared memory of a block";
+  if ((int)launch->shared_bytes > function->most_dynamic_bytes) return "the shared memory that was asked for";
+  if (launch->cluster_blocks < 1 || launch->cluster_blocks > largest_cluster(function)) return "the size of a cluster";
+  if (launch->blocks % launch->cluster_blocks) return "a whole number of clusters";
+  return NULL;
+}
+
+static int run_packed(void *work) {
+  static void *arguments[MOST_ARGUMENT_BYTES];
+  packed_launch *packed = work;
+  const int *bytes = packed->launch.kernel->argument_bytes;
+  for (int i = 0, offset = 0; bytes[i]; offset += bytes[i++]) arguments[i] = packed->arguments + offset;
+  emulator_kernels++;
+  return emulator_run_grid(&packed->launch, arguments);
+}
+
+static int launch_kernel(const df_cu_launch_config *config, df_cu_function function, void **arguments, void **extra) {
+  NEED_CONTEXT();
+  const char *name = function->kernel->name;
+  if (function->context != context) return emulator_complain(INVALID_HANDLE, "%s is of another context", name);
+  if (extra || config->grid[1] != 1 || config->grid[2] != 1 || config->block[1] != 1 || config->block[2] != 1)
+    return emulator_complain(INVALID_VALUE, "only an array of arguments and a grid along x are emulated");
+  packed_launch packed;
+  packed.launch = (emulated_launch){function->kernel, config->grid[0], config->block[0], 1, config->shared_bytes};
+  for (unsigned i = 0; i < config->attribute_count; i++) {
+    const unsigned *cluster = config->attributes[i].value.cluster;
+    if (config->attributes[i].id != DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) continue;
+    if (context->gpu->cluster_blocks == 1 || cluster[1] != 1 || cluster[2] != 1)
+      return emulator_complain(INVALID_CLUSTER_SIZE, "%s has no such clusters", context->gpu->name);
+    packed.launch.cluster_blocks = cluster[0];
+  }
+  const char *limit = broken_limit(function, &packed.launch);
+  if (limit)
+    return emulator_complain(INVALID_VALUE, "%s<<<%u, %u, %d + %u bytes>>> in clusters of %u on %s breaks %s", name,
+                             config->grid[0], config->block[0], static_shared_bytes(function->kernel),
+                             config->shared_bytes, packed.launch.cluster_blocks, context->gpu->name, limit);
+  size_t packed_bytes = 0, aligned_bytes = 0;
+  for (int i = 0; function->kernel->argument_bytes[i]; i++) {
+    size_t bytes = (size_t)function->kernel->argument_bytes[i], alignment = bytes % 8 ? bytes & -bytes : 8;
+    aligned_bytes = (aligned_bytes + alignment - 1) / alignment * alignment + bytes;
+    if (aligned_bytes > MOST_ARGUMENT_BYTES) return emulator_complain(INVALID_VALUE, "%s has too many arguments", name);
+    memcpy(packed.arguments + packed_bytes, arguments[i], bytes);
+    packed_bytes += bytes;
+  }
+  return emulator_submit(config->stream, run_packed, &packed, offsetof(packed_launch, arguments) + packed_bytes);
+}
+
+int cuLaunchKernelEx(const df_cu_launch_config *config, df_cu_function function, void **arguments, void **extra) {
+  ENTER(LAUNCH_FAILED);
+  return launch_kernel(config, function, arguments, extra);
+}
+
+int cuLaunchKernel(df_cu_function function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared_bytes, df_cu_stream stream, void **arguments,
+                   void **extra) {
+  ENTER(LAUNCH_FAILED);
+  df_cu_launch_config config = {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, NULL, 0};
+  return launch_kernel(&config, function, arguments, extra);
+}
+
+int cuOccupancyMaxPotentialClusterSize(int *blocks, df_cu_function function, const df_cu_launch_config *config);
+int cuOccupancyMaxPotentialClusterSize(int *blocks, df_cu_function function, const df_cu_launch_config *config) {
+  (void)config;
+  ENTER(UNKNOWN_ERROR);
+  *blocks = (int)largest_cluster(function);
+  return 0;
+}

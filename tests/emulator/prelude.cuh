@@ -1,0 +1,147 @@
+// Read before each generated source, to make it host C++. It stands in for the CUDA language and for ptx.cuh.
+// It includes no standard header and leaves the work to the emulator, since compiling is what the tests wait for.
+#define DF_PTX_CUH
+
+#include "machine.h"
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define DEV inline
+
+// Shared variables are all that lies in the module's .bss, which the emulator swaps as it moves between blocks.
+#define __shared__ static
+extern "C" __attribute__((visibility("hidden"))) char __bss_start[], _end[];
+static const emulated_machine *emulator __attribute__((section(".data")));
+
+#define threadIdx (emulator->thread)
+#define blockIdx (emulator->block)
+#define blockDim (emulator->block_size)
+#define gridDim (emulator->grid_size)
+#define __syncthreads() emulator->barrier(__LINE__)
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+
+// ---- CUDA's intrinsics and mathematics
+
+#define memcpy __builtin_memcpy
+#define __float_as_uint(x) __builtin_bit_cast(u32, (float)(x))
+#define __uint_as_float(x) __builtin_bit_cast(float, (u32)(x))
+#define __double_as_longlong(x) __builtin_bit_cast(i64, (double)(x))
+#define __longlong_as_double(x) __builtin_bit_cast(double, (i64)(x))
+
+DEV u32 __umulhi(u32 a, u32 b) { return (u64)a * b >> 32; }
+DEV u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
+DEV float __fmul_rn(float a, float b) { return a * b; }
+DEV double __dmul_rn(double a, double b) { return a * b; }
+
+// clang-format off
+namespace emulated_math {
+#define UNARY(name) \
+  DEV float name(float x) { return __builtin_##name##f(x); } \
+  DEV double name(double x) { return __builtin_##name(x); }
+#define BINARY(name) \
+  DEV float name(float a, float b) { return __builtin_##name##f(a, b); } \
+  DEV double name(double a, double b) { return __builtin_##name(a, b); }
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log)
+UNARY(log2) UNARY(log1p) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf) UNARY(erfc)
+BINARY(fmod) BINARY(pow) BINARY(copysign) BINARY(fmin) BINARY(fmax)
+#undef UNARY
+#undef BINARY
+    // clang-format on
+    DEV float rsqrt(float x) {
+  return (float)(1 / sqrt((double)x));
+}
+DEV double rsqrt(double x) { return 1 / sqrt(x); }
+DEV float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+DEV double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+DEV float fmaxf(float a, float b) { return fmax(a, b); }
+DEV float fminf(float a, float b) { return fmin(a, b); }
+} // namespace emulated_math
+using namespace emulated_math;
+
+// ---- ptx.cuh
+
+template <int BYTES> DEV void load_if(bool on, const void *from, u32 *to) {
+  static_assert(BYTES == 1 || BYTES == 2 || BYTES == 4 || BYTES == 8 || BYTES == 16);
+  if (on) emulator->load(BYTES, from, to);
+}
+
+template <int BYTES> DEV void store_if(bool on, void *to, const u32 *from) {
+  static_assert(BYTES == 1 || BYTES == 2 || BYTES == 4 || BYTES == 8 || BYTES == 16);
+  if (on) emulator->store(BYTES, to, from);
+}
+
+template <int BYTES> DEV void copy_async(void *to, const void *from) {
+  static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
+  emulator->copy_async(BYTES, to, from);
+}
+
+DEV char *dynamic_shared() { return emulator->dynamic_shared; }
+DEV void await_copies() { emulator->await_copies(); }
+
+DEV u32 shuffle_from(u32 word, int lane, int line = __builtin_LINE()) { return emulator->shuffle(word, lane, line); }
+DEV u32 shuffle_xor(u32 word, int mask, int line = __builtin_LINE()) {
+  return emulator->shuffle(word, threadIdx.x ^ mask, line);
+}
+
+DEV void cluster_arrive() { emulator->cluster_arrive(); }
+DEV void cluster_wait() { emulator->cluster_wait(); }
+DEV void mailbox_open(u64 *box) { emulator->mailbox_open(box); }
+DEV void mailbox_expect(u64 *box, u32 bytes) { emulator->mailbox_expect(box, bytes); }
+DEV void mailbox_send(u64 *box, u32 peer, u32 *to, u32 word) { emulator->mailbox_send(box, peer, to, word); }
+DEV void mailbox_wait(u64 *box, u32 parity) { emulator->mailbox_wait(box, parity); }
+
+DEV float emulated_flush(float x) { return fabs(x) < __FLT_MIN__ ? copysign(0.f, x) : x; }
+DEV float exp2_approx(float x) { return emulated_flush(exp2(emulated_flush(x))); }
+DEV float reciprocal_approx(float x) { return emulated_flush(1 / emulated_flush(x)); }
+
+DEV float max_or_nan(float a, float b) {
+  return a != a || b != b ? a + b : a > b || (a == b && __builtin_signbit(b)) ? a : b;
+}
+DEV float min_or_nan(float a, float b) { return -max_or_nan(-a, -b); }
+
+DEV float widen_f16(u16 bits) { return emulator->widen_f16(bits); }
+DEV u32 narrow_f16(float low, float high) { return emulator->narrow_f16(low, high); }
+
+DEV u32 emulated_bf16(float x) {
+  u32 bits = __float_as_uint(x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+DEV u32 narrow_bf16(float low, float high) { return emulated_bf16(low) | emulated_bf16(high) << 16; }
+
+// ---- The emulator ends a source with EMULATE(name, launch bounds) for each of its kernels.
+
+template <class T> struct emulated_argument {
+  char bytes[sizeof(T)]; // at any alignment, as the driver allows
+};
+
+template <auto KERNEL> struct emulated_call;
+template <class... T, void (*KERNEL)(T...)> struct emulated_call<KERNEL> {
+  static constexpr int bytes[] = {sizeof(T)..., 0};
+  template <int... I> static void unpack(void **arguments) {
+    KERNEL(__builtin_bit_cast(T, *(const emulated_argument<T> *)arguments[I])...);
+  }
+  static void run(void **arguments) { unpack<__integer_pack(sizeof...(T))...>(arguments); }
+};
+
+constexpr int emulated_most_threads(int threads = 1024, int = 1) { return threads; }
+
+#define EMULATE(name, bounds)                                                                                          \
+  extern "C" __attribute__((visibility("default")))                                                                    \
+  const emulated_kernel emulated_##name = {#name,                                                                      \
+                                           emulated_call<name>::run,                                                   \
+                                           emulated_call<name>::bytes,                                                 \
+                                           emulated_most_threads bounds,                                               \
+                                           &emulator,                                                                  \
+                                           __bss_start,                                                                \
+                                           _end};

@@ -1,0 +1,186 @@
+/* Streams, events and graphs. Work runs as it is submitted, unless its stream is being captured. */
+#include "internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+typedef struct graph_node {
+  struct graph_node *next;
+  int (*run)(void *work);
+  size_t bytes;
+  max_align_t work[];
+} graph_node;
+
+/* An executable graph is a copy of one. */
+struct CUgraph_st {
+  graph_node *first, *last;
+};
+
+struct CUstream_st {
+  df_cu_context context;
+  df_cu_graph capture;
+  bool is_relaxed, is_broken; /* the capture */
+};
+
+struct CUevent_st {
+  bool is_recorded;
+  struct timespec time;
+};
+
+static _Thread_local df_cu_stream capturing;
+
+/* NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD are small numbers. */
+static bool is_default(df_cu_stream stream) { return (uintptr_t)stream <= 2; }
+static bool is_captured(df_cu_stream stream) { return !is_default(stream) && stream->capture; }
+
+static int break_capture(df_cu_stream stream, const char *function) {
+  stream->is_broken = true;
+  return emulator_complain(CAPTURE_UNSUPPORTED, "%s is called during a capture", function);
+}
+
+bool emulator_breaks_capture(const char *function, bool even_relaxed) {
+  return capturing && (even_relaxed || !capturing->is_relaxed) && break_capture(capturing, function);
+}
+
+static void append(df_cu_graph graph, int (*run)(void *work), const void *work, size_t bytes) {
+  graph_node *node = malloc(sizeof *node + bytes);
+  if (!node) abort();
+  *node = (graph_node){.run = run, .bytes = bytes};
+  memcpy(node->work, work, bytes);
+  *(graph->last ? &graph->last->next : &graph->first) = node;
+  graph->last = node;
+}
+
+static int free_graph(df_cu_graph graph) {
+  if (!graph) return emulator_complain(INVALID_VALUE, "a null graph is destroyed");
+  for (graph_node *node = graph->first, *next; node; node = next) {
+    next = node->next;
+    free(node);
+  }
+  emulator_object_free(graph);
+  return 0;
+}
+
+int emulator_submit(df_cu_stream stream, int (*run)(void *work), void *work, size_t bytes) {
+  NEED_CONTEXT();
+  if (!is_default(stream) && stream->context != context)
+    return emulator_complain(INVALID_HANDLE, "work is given to a stream of another context");
+  if (!is_captured(stream)) return run(work);
+  if (stream->is_broken) return CAPTURE_INVALIDATED;
+  append(stream->capture, run, work, bytes);
+  return 0;
+}
+
+int cuStreamCreate(df_cu_stream *stream, unsigned flags) {
+  ENTER(OUT_OF_MEMORY);
+  NEED_CONTEXT();
+  if (flags > DF_CU_STREAM_NON_BLOCKING) return INVALID_VALUE;
+  *stream = emulator_object_new(sizeof **stream);
+  (*stream)->context = context;
+  return 0;
+}
+
+int cuStreamDestroy_v2(df_cu_stream stream) {
+  ENTER_TO_FREE();
+  if (is_default(stream) || stream->capture)
+    return emulator_complain(INVALID_HANDLE, "that stream cannot be destroyed");
+  emulator_object_free(stream);
+  return 0;
+}
+
+int cuStreamSynchronize(df_cu_stream stream) {
+  ENTER(UNKNOWN_ERROR);
+  if (is_default(stream) && !emulator_context(__func__)) return INVALID_CONTEXT;
+  return is_captured(stream) ? break_capture(stream, __func__) : 0;
+}
+
+int cuStreamIsCapturing(df_cu_stream stream, int *status) {
+  ENTER(UNKNOWN_ERROR);
+  if (is_default(stream) && !emulator_context(__func__)) return INVALID_CONTEXT;
+  *status = is_captured(stream) ? 1 + stream->is_broken : DF_CU_STREAM_CAPTURE_STATUS_NONE;
+  return 0;
+}
+
+int cuStreamBeginCapture_v2(df_cu_stream stream, int mode) {
+  ENTER(UNKNOWN_ERROR);
+  if (is_default(stream)) return emulator_complain(CAPTURE_UNSUPPORTED, "the default stream cannot be captured");
+  if (stream->capture) return emulator_complain(ILLEGAL_STATE, "the stream is being captured already");
+  stream->capture = emulator_object_new(sizeof *stream->capture);
+  stream->is_relaxed = mode == DF_CU_STREAM_CAPTURE_MODE_RELAXED;
+  stream->is_broken = false;
+  if (!capturing) capturing = stream;
+  return 0;
+}
+
+int cuStreamEndCapture(df_cu_stream stream, df_cu_graph *graph) {
+  ENTER_TO_FREE();
+  if (!is_captured(stream)) return emulator_complain(ILLEGAL_STATE, "the stream is not being captured");
+  *graph = stream->capture;
+  stream->capture = NULL;
+  if (capturing == stream) capturing = NULL;
+  if (!stream->is_broken && !emulator_is_to_fail(__func__)) return 0;
+  free_graph(*graph);
+  *graph = NULL;
+  return CAPTURE_INVALIDATED;
+}
+
+int cuGraphInstantiateWithFlags(df_cu_graph_exec *exec, df_cu_graph graph, unsigned long long flags) {
+  ENTER(OUT_OF_MEMORY);
+  NEED_CONTEXT();
+  if (!graph || flags) return INVALID_VALUE;
+  df_cu_graph copy = emulator_object_new(sizeof *copy);
+  for (const graph_node *node = graph->first; node; node = node->next) append(copy, node->run, node->work, node->bytes);
+  *exec = (df_cu_graph_exec)copy;
+  return 0;
+}
+
+int cuGraphLaunch(df_cu_graph_exec exec, df_cu_stream stream) {
+  ENTER(LAUNCH_FAILED);
+  if (is_captured(stream)) return break_capture(stream, __func__);
+  int status = 0;
+  for (graph_node *node = ((df_cu_graph)exec)->first; node && !status; node = node->next)
+    status = emulator_submit(stream, node->run, node->work, node->bytes);
+  return status;
+}
+
+int cuGraphDestroy(df_cu_graph graph) {
+  ENTER_TO_FREE();
+  return free_graph(graph);
+}
+
+int cuGraphExecDestroy(df_cu_graph_exec exec) {
+  ENTER_TO_FREE();
+  return free_graph((df_cu_graph)exec);
+}
+
+int cuEventCreate(df_cu_event *event, unsigned flags) {
+  (void)flags;
+  ENTER(OUT_OF_MEMORY);
+  NEED_CONTEXT();
+  *event = emulator_object_new(sizeof **event);
+  return 0;
+}
+
+/* An event that is recorded during a capture only orders the graph, and gets no time. */
+int cuEventRecord(df_cu_event event, df_cu_stream stream) {
+  ENTER(UNKNOWN_ERROR);
+  event->is_recorded = !is_captured(stream);
+  clock_gettime(CLOCK_MONOTONIC, &event->time);
+  return 0;
+}
+
+int cuEventElapsedTime(float *milliseconds, df_cu_event start, df_cu_event end) {
+  ENTER(UNKNOWN_ERROR);
+  if (!start->is_recorded || !end->is_recorded) return emulator_complain(INVALID_HANDLE, "an event has no time");
+  *milliseconds = (float)(1e3 * (double)(end->time.tv_sec - start->time.tv_sec) +
+                          1e-6 * (double)(end->time.tv_nsec - start->time.tv_nsec));
+  return 0;
+}
+
+int cuEventDestroy_v2(df_cu_event event) {
+  ENTER_TO_FREE();
+  if (!event) return emulator_complain(INVALID_HANDLE, "a null event is destroyed");
+  emulator_object_free(event);
+  return 0;
+}
