@@ -1,0 +1,248 @@
+/* The life of a call: binding sizes, then running. */
+#include "runtime/call.h"
+
+#include "base/context.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+df_call *df_call_new(df_context *context, df_executable *executable) {
+  if (!context) return NULL;
+  df_env *env = &context->env;
+  if (!executable) df_fail(env, DF_ERROR_ARGUMENT, "the executable is null");
+  df_call *call = executable && !df_failed(env) ? df_allocate(env, 1, sizeof *call) : NULL;
+  if (!call) return NULL;
+  atomic_fetch_add(&executable->references, 1);
+  call->context = df_context_retain(context);
+  call->executable = executable;
+  call->env = call->arena.env = call->setup.arena.env = env;
+  const df_signature *signature = &executable->signature;
+  call->values = DF_NEW(&call->arena, uint64_t, signature->port_count + DF_OTHER_VALUES);
+  call->alignments = DF_NEW(&call->arena, uint8_t, signature->port_count);
+  if (!df_binder_init(&call->binder, &call->arena, signature)) {
+    df_call_free(call);
+    return NULL;
+  }
+  uint64_t *others = call->values + signature->port_count;
+  call->regions[DF_REGION_INPUT] = call->regions[DF_REGION_SCALAR] = call->values;
+  call->regions[DF_REGION_OUTPUT] = call->values + signature->input_count;
+  call->regions[DF_REGION_WORKSPACE] = others + DF_WORKSPACE_VALUE;
+  call->regions[DF_REGION_CONSTANTS] = others + DF_CONSTANTS_VALUE;
+  call->regions[DF_REGION_FAULT] = others + DF_FAULT_VALUE;
+  call->regions[DF_REGION_NONE] = others + DF_ZERO_VALUE;
+  return call;
+}
+
+static void free_sizes(const df_call *call, df_sizes *sizes) {
+  if (!sizes) return;
+  for (int i = 0; i < DF_RECENT_ALIGNMENTS; i++) df_task_list_clear(call->executable->device, &sizes->lists[i]);
+  df_arena_free(&sizes->arena);
+  df_release(call->env, sizes);
+}
+
+void df_call_free(df_call *call) {
+  if (!call) return;
+  df_device *device = call->executable->device;
+  for (int i = 0; i < DF_RECENT_SIZES; i++) free_sizes(call, call->recent[i]);
+  df_task_list_clear(device, &call->setup);
+  if (call->products) {
+    bool entered = df_device_enter(NULL, device);
+    call->cublas->cublasDestroy_v2(call->products);
+    df_device_leave(device, entered);
+  }
+  df_device_release(device, call->fault);
+  df_executable_free(call->executable);
+  df_arena_free(&call->arena);
+  df_context *context = call->context;
+  df_release(call->env, call);
+  df_context_free(context);
+}
+
+/* ---- Binding */
+
+df_status df_call_set_symbol(df_call *call, const char *name, int64_t value) {
+  if (!call) return DF_ERROR_ARGUMENT;
+  if (!name) return df_fail(call->env, DF_ERROR_ARGUMENT, "the symbol's name is null");
+  int symbol = df_scope_find_symbol(call->executable->plan->scope, name);
+  if (symbol < 0) {
+    df_text quoted = {.env = call->env};
+    df_text_quote(&quoted, name);
+    df_fail(call->env, DF_ERROR_ARGUMENT, "the graph has no symbol %s", df_text_string(&quoted));
+    df_text_free(&quoted);
+  } else if (value < DF_NO_VALUE) {
+    df_fail(call->env, DF_ERROR_ARGUMENT, "symbol %s cannot be %" PRId64 ": a symbol is 0 or more", name, value);
+  } else {
+    call->binder.given[symbol] = value;
+  }
+  return call->env->status;
+}
+
+static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
+  const df_executable *executable = call->executable;
+  const df_signature *signature = &executable->signature;
+  df_env *env = sizes->arena.env = call->env;
+  for (int i = 0; i < DF_RECENT_ALIGNMENTS; i++) sizes->lists[i].arena.env = env;
+  sizes->symbols = df_arena_copy(&sizes->arena, call->binder.symbols, (size_t)signature->symbol_count, sizeof(int64_t));
+  sizes->slots = DF_NEW(&sizes->arena, int64_t, executable->formulas.steps.count);
+  sizes->tensors = DF_NEW(&sizes->arena, df_tensor, signature->port_count);
+  if (df_failed(env)) return env->status;
+  if (!df_formulas_evaluate(&executable->formulas, sizes->symbols, sizes->slots))
+    return df_fail(env, DF_ERROR_LIMIT, "with these sizes, a size in the graph overflows 64 bits");
+  if (df_binder_check_constraints(&call->binder, sizes->slots)) return env->status;
+  for (int i = 0; i < signature->port_count; i++) {
+    const df_port *port = &signature->ports[i];
+    if (!df_view_evaluate(&sizes->arena, &port->view, sizes->slots, &sizes->tensors[i]))
+      return df_fail_within(env, "%s: ", port->title);
+    sizes->tensors[i].device = port->device;
+  }
+  if (df_device_is_cpu(executable->device)) return DF_OK;
+  return df_storage_lay_out(&sizes->arena, executable, sizes->symbols, sizes->slots, &sizes->workspace);
+}
+
+/* The sizes at the binder's symbols, which become the latest. */
+static df_sizes *find_sizes(df_call *call) {
+  size_t bytes = (size_t)call->executable->signature.symbol_count * sizeof(int64_t);
+  df_sizes **recent = call->recent, *sizes;
+  int age = 0;
+  while (age < DF_RECENT_SIZES && recent[age] && memcmp(recent[age]->symbols, call->binder.symbols, bytes) != 0) age++;
+  if (age < DF_RECENT_SIZES && recent[age]) {
+    sizes = recent[age];
+  } else {
+    sizes = df_allocate(call->env, 1, sizeof *sizes);
+    if (!sizes || evaluate_sizes(call, sizes)) {
+      free_sizes(call, sizes);
+      return NULL;
+    }
+    if (age == DF_RECENT_SIZES) free_sizes(call, recent[--age]);
+  }
+  for (; age > 0; age--) recent[age] = recent[age - 1];
+  return recent[0] = sizes;
+}
+
+static df_sizes *bind_sizes(df_call *call, const df_tensor *inputs) {
+  df_sizes *sizes = df_binder_solve(&call->binder, inputs, false) ? NULL : find_sizes(call);
+  if (sizes || !inputs || !call->binder.guessed || call->env->status == DF_ERROR_MEMORY) return sizes;
+  df_env_clear(call->env); /* a stride that does not matter may have broken a constraint */
+  return df_binder_solve(&call->binder, inputs, true) ? NULL : find_sizes(call);
+}
+
+static df_status take_tensors(df_call *call, const df_sizes *sizes, int first, int count, const df_tensor *tensors) {
+  for (int i = first; i < first + count; i++) {
+    const df_port *port = &call->executable->signature.ports[i];
+    const df_tensor *tensor = &tensors[i - first];
+    if (df_binder_check_tensor(&call->binder, port, sizes->slots, tensor, &sizes->tensors[i])) return call->env->status;
+    uint64_t address = df_tensor_is_empty(&sizes->tensors[i]) ? 0 : (uintptr_t)tensor->data;
+    call->values[i] = port->by_value ? 0 : address;
+    call->alignments[i] = (uint8_t)(call->values[i] % DF_VECTOR_BYTES);
+    if (port->by_value) memcpy(&call->values[i], tensor->data, df_dtype_size(tensor->dtype));
+  }
+  return DF_OK;
+}
+
+static df_status unbind(df_call *call) {
+  if (!call) return DF_ERROR_ARGUMENT;
+  call->bound = NULL;
+  call->chosen = NULL;
+  return call->env->status;
+}
+
+df_status df_call_bind(df_call *call, int count, const df_tensor *inputs) {
+  df_status status = unbind(call);
+  if (status || df_binder_check_kinds(&call->binder, false, count, inputs)) return status ? status : call->env->status;
+  df_sizes *sizes = bind_sizes(call, inputs);
+  if (sizes && !take_tensors(call, sizes, 0, count, inputs)) call->bound = sizes;
+  call->has_inputs = true;
+  return call->env->status;
+}
+
+df_status df_call_bind_symbols(df_call *call) {
+  df_status status = unbind(call);
+  if (status) return status;
+  call->bound = bind_sizes(call, NULL);
+  call->has_inputs = false;
+  memset(call->alignments, 0, (size_t)call->executable->signature.port_count);
+  return call->env->status;
+}
+
+df_status df_call_require_bound(df_call *call) {
+  if (!call) return DF_ERROR_ARGUMENT;
+  return call->bound ? call->env->status : df_fail(call->env, DF_ERROR_ARGUMENT, "the call is not bound to any inputs");
+}
+
+static const df_tensor *port_tensor(df_call *call, bool output, int index) {
+  if (df_call_require_bound(call)) return NULL;
+  const df_signature *signature = &call->executable->signature;
+  int first = output ? signature->input_count : 0, end = output ? signature->port_count : signature->input_count;
+  if (index >= 0 && index < end - first) return &call->bound->tensors[first + index];
+  df_fail(call->env, DF_ERROR_ARGUMENT, "the graph has no %s %d", output ? "output" : "input", index);
+  return NULL;
+}
+
+const df_tensor *df_call_input(df_call *call, int index) { return port_tensor(call, false, index); }
+const df_tensor *df_call_output(df_call *call, int index) { return port_tensor(call, true, index); }
+
+size_t df_call_workspace_bytes(df_call *call) {
+  return df_call_require_bound(call) ? 0 : (size_t)call->bound->workspace.bytes;
+}
+
+/* ---- Running */
+
+df_status df_call_take_outputs(df_call *call, int count, const df_tensor *outputs) {
+  call->chosen = NULL;
+  if (df_binder_check_kinds(&call->binder, true, count, outputs)) return call->env->status;
+  return take_tensors(call, call->bound, call->executable->signature.input_count, count, outputs);
+}
+
+static df_status require_runnable(df_call *call, int count, const df_tensor *outputs) {
+  df_status status = df_call_require_bound(call);
+  if (status) return status;
+  if (!call->has_inputs) return df_fail(call->env, DF_ERROR_ARGUMENT, "the call is bound to symbols, not to inputs");
+  if (df_device_require_online(call->env, call->executable->device)) return call->env->status;
+  return df_call_take_outputs(call, count, outputs);
+}
+
+static df_status take_workspace(df_call *call, void *workspace, size_t bytes) {
+  size_t needed = (size_t)call->bound->workspace.bytes;
+  *call->regions[DF_REGION_WORKSPACE] = needed ? (uintptr_t)workspace : 0;
+  if (!needed) return DF_OK;
+  if (!workspace || bytes < needed)
+    return df_fail(call->env, DF_ERROR_ARGUMENT, "the workspace has %zu bytes, but the call needs %zu",
+                   workspace ? bytes : 0, needed);
+  if ((uintptr_t)workspace % DF_DEVICE_ALIGNMENT)
+    return df_fail(call->env, DF_ERROR_ARGUMENT, "the workspace is not aligned to %d bytes", DF_DEVICE_ALIGNMENT);
+  return DF_OK;
+}
+
+static df_status load_and_run(df_call *call, bool run, void *stream) {
+  const df_device *device = call->executable->device;
+  df_task_list *list = df_call_tasks(call);
+  if (!list) return call->env->status;
+  bool entered = df_device_enter(call->env, device);
+  if ((list->loaded || !df_call_load(call, list)) && run) df_call_replay(call, list, stream);
+  df_device_leave(device, entered);
+  return call->env->status;
+}
+
+df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *workspace, size_t workspace_bytes,
+                      void *stream) {
+  df_status status = require_runnable(call, count, outputs);
+  if (status || (status = take_workspace(call, workspace, workspace_bytes))) return status;
+  return df_device_is_cpu(call->executable->device) ? df_call_evaluate(call) : load_and_run(call, true, stream);
+}
+
+df_status df_call_prepare(df_call *call, int count, const df_tensor *outputs) {
+  df_status status = require_runnable(call, count, outputs);
+  return status || df_device_is_cpu(call->executable->device) ? status : load_and_run(call, false, NULL);
+}
+
+df_status df_call_check(df_call *call, void *stream) {
+  if (!call) return DF_ERROR_ARGUMENT;
+  df_device *device = call->executable->device;
+  uint32_t flag = call->faulted, clear = 0;
+  size_t bytes = call->fault ? sizeof flag : 0;
+  if (df_device_read(call->context, device, &flag, call->fault, bytes, stream) || !flag ||
+      df_device_write(call->context, device, call->fault, &clear, bytes, stream))
+    return call->env->status;
+  call->faulted = false;
+  return df_fail(call->env, DF_ERROR_INDEX, "a gather index is out of range");
+}

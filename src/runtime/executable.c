@@ -1,0 +1,159 @@
+/* Making an executable, and keeping the variants that its calls choose. */
+#include "runtime/executable.h"
+
+#include "base/context.h"
+
+#include <string.h>
+
+static df_status fail_for_op(df_env *env, df_value node, const char *why) {
+  df_text text = {.env = env};
+  if (node->origin && node->origin->source->name) {
+    df_text_put(&text, "node ");
+    df_text_quote(&text, node->origin->source->name);
+    df_text_put(&text, ": ");
+  }
+  df_text_put(&text, "op ");
+  df_text_quote(&text, node->as.opaque->name);
+  df_fail(env, DF_ERROR_UNSUPPORTED, "%s %s", df_text_string(&text), why);
+  df_text_free(&text);
+  return env->status;
+}
+
+static bool has_known_type(df_value value) { return value->dtype != DF_NO_DTYPE && value->rank != DF_UNKNOWN_RANK; }
+
+static int access_count(df_value node) {
+  return node->operand_count + (node->kind == DF_NODE_OPAQUE ? node->as.opaque->result_count : 1);
+}
+
+static df_status check_opaque_ops(df_env *env, const df_executable *executable) {
+  const df_graph *graph = executable->plan->graph;
+  bool can_run = executable->device->cuda || df_device_is_cpu(executable->device);
+  for (int id = 0; id < graph->nodes.count; id++) {
+    df_value node = graph->nodes.items[id];
+    if (node->kind != DF_NODE_OPAQUE) continue;
+    if (can_run && !executable->options.run_opaque) return fail_for_op(env, node, "is one that only a host can run");
+    for (int i = 0; i < access_count(node); i++)
+      if (!has_known_type(df_operand_or_result(node, i)))
+        return fail_for_op(env, node,
+                           "has an operand or a result of unknown type or rank, so it cannot be given memory");
+  }
+  return env->status;
+}
+
+/* Now, on the context's thread, so that calls only read what is open. */
+static void open_constants(df_env *env, const df_graph *graph) {
+  for (int id = 0; id < graph->nodes.count && !df_failed(env); id++)
+    if (graph->nodes.items[id]->kind == DF_NODE_CONSTANT) df_constant_data(env, graph->nodes.items[id]);
+}
+
+static void lower_step(df_executable *executable, int index) {
+  const df_plan *plan = executable->plan;
+  const df_step *step = &plan->steps[index];
+  df_lowered_step *lowered = &executable->steps[index];
+  if (step->kind != DF_STEP_MATMUL && step->kind != DF_STEP_OPAQUE) {
+    lowered->family = df_family_new(executable->arena.env, plan, index);
+    return;
+  }
+  df_value node = step->nodes[0];
+  df_access *accesses = DF_NEW(&executable->arena, df_access, access_count(node));
+  lowered->accesses = accesses;
+  lowered->access_count = access_count(node);
+  for (int i = 0; accesses && i < lowered->access_count; i++) {
+    df_value value = df_operand_or_result(node, i);
+    const df_place *place = i < node->operand_count ? &step->operand_places[i] : plan->places[value->id];
+    accesses[i] = (df_access){df_view_new(&executable->formulas, value, place->strides), place->buffer,
+                              df_formulas_add(&executable->formulas, place->offset)};
+  }
+}
+
+static void lower(df_env *env, df_executable *executable) {
+  const df_plan *plan = executable->plan;
+  if (df_device_is_cpu(executable->device)) {
+    executable->stored = DF_NEW(&executable->arena, bool, plan->graph->nodes.count);
+    for (int id = 0; executable->stored && id < plan->graph->nodes.count; id++)
+      executable->stored[id] = plan->places[id] != NULL;
+    return;
+  }
+  executable->steps = DF_NEW(&executable->arena, df_lowered_step, plan->step_count);
+  for (int i = 0; i < plan->step_count && !df_failed(env); i++) lower_step(executable, i);
+  if (!df_failed(env)) df_storage_plan(executable);
+}
+
+df_executable *df_executable_new(df_plan *plan, df_device *device, const df_executable_options *options) {
+  if (!plan) return NULL;
+  df_env *env = plan->graph->env;
+  if (!device) df_fail(env, DF_ERROR_ARGUMENT, "the device is null");
+  df_executable *executable = device && !df_failed(env) ? df_allocate(env, 1, sizeof *executable) : NULL;
+  if (!executable) return NULL;
+  atomic_init(&executable->references, 1);
+  pthread_mutex_init(&executable->lock, NULL);
+  executable->arena.env = env;
+  executable->allocator = env->allocator;
+  executable->formulas.arena = &executable->arena;
+  executable->plan = df_plan_retain(plan);
+  executable->device = df_device_retain(device);
+  if (!df_read_options(env, &executable->options, sizeof executable->options, options) &&
+      !check_opaque_ops(env, executable) &&
+      !df_signature_init(&executable->signature, &executable->formulas, plan, device->info.ordinal))
+    lower(env, executable);
+  if (device->cuda || df_device_is_cpu(device)) open_constants(env, plan->graph);
+  if (!df_failed(env)) return executable;
+  df_executable_free(executable);
+  return NULL;
+}
+
+void df_executable_free(df_executable *executable) {
+  if (!executable || atomic_fetch_sub(&executable->references, 1) > 1) return;
+  df_env *env = executable->arena.env;
+  df_plan *plan = executable->plan;
+  for (int i = 0; executable->steps && i < plan->step_count; i++) {
+    df_lowered_step *step = &executable->steps[i];
+    if (step->family) df_family_free(step->family);
+    for (df_known_variant *known = step->variants, *older; known; known = older) {
+      older = known->older;
+      df_release(env, known);
+    }
+  }
+  df_device_release(executable->device, executable->constants);
+  df_device_free(executable->device);
+  df_arena_free(&executable->arena);
+  pthread_mutex_destroy(&executable->lock);
+  df_release(env, executable);
+  df_plan_free(plan);
+}
+
+/* One allocation, from the executable's allocator: the record, its launches, then its description. */
+static df_known_variant *new_variant(df_env *env, const df_executable *executable, const df_family *family,
+                                     const df_choice *choice) {
+  df_env own;
+  df_env_init(&own, &executable->allocator);
+  df_text description = {.env = &own};
+  df_family_describe(&description, family, &choice->variant);
+  size_t launch_bytes = (size_t)choice->launch_count * sizeof(df_launch);
+  df_known_variant *known =
+      df_failed(&own) ? NULL : df_allocate(&own, 1, sizeof *known + launch_bytes + description.length + 1);
+  if (known) {
+    known->variant = choice->variant;
+    known->launch_count = choice->launch_count;
+    memcpy(known->launches, choice->launches, launch_bytes);
+    known->description = memcpy((char *)known->launches + launch_bytes, df_text_string(&description),
+                                strcspn(df_text_string(&description), "\n"));
+  }
+  df_text_free(&description);
+  df_fail_from(env, &own);
+  return known;
+}
+
+/* Two threads may add the same variant at once. That is harmless: both records come to name one module. */
+df_known_variant *df_executable_variant(df_env *env, const df_executable *executable, int step,
+                                        const df_choice *choice) {
+  df_lowered_step *lowered = &executable->steps[step];
+  df_known_variant *newest = lowered->variants;
+  for (df_known_variant *known = newest; known; known = known->older)
+    if (!memcmp(&known->variant, &choice->variant, sizeof choice->variant)) return known;
+  df_known_variant *added = new_variant(env, executable, lowered->family, choice);
+  if (!added) return NULL;
+  do added->older = newest;
+  while (!atomic_compare_exchange_weak(&lowered->variants, &newest, added));
+  return added;
+}

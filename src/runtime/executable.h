@@ -1,0 +1,106 @@
+/* An executable from the inside: a plan with its groups lowered and its buffers given homes. Threads share it. Only the
+ * steps' variants and the constants on the device are ever added. */
+#pragma once
+
+#include "runtime/compiler.h"
+#include "runtime/signature.h"
+
+/* One variant of a step's family that some call has chosen. */
+typedef struct df_known_variant {
+  df_variant variant;
+  const char *description;
+  _Atomic(df_module *) module; /* NULL until it is first run */
+  struct df_known_variant *older;
+  int launch_count;
+  df_launch launches[]; /* for their names */
+} df_known_variant;
+
+/* An operand or result of a product or an opaque op. */
+typedef struct df_access {
+  df_view view;
+  int buffer, offset; /* `offset` is a slot, in elements */
+} df_access;
+
+typedef struct df_lowered_step {
+  df_family *family;                    /* of a fused group */
+  _Atomic(df_known_variant *) variants; /* a list that only grows, at its head */
+  int access_count;
+  const df_access *accesses; /* of any other step: the operands, then the results */
+  /* How many sibling products this step computes, itself included; 0 for one that an earlier step computes. Their right
+   * operands lie `weight_stride` bytes apart. */
+  int siblings, next_sibling;
+  int64_t weight_stride;
+  int64_t scratch_offset;           /* in the constants, for a set-up step */
+  int first_starting, first_ending; /* lists of the workspace's blocks, by their leading buffer; -1 ends one */
+} df_lowered_step;
+
+/* Where a buffer lives. The results of merged products share one block of the workspace, at equal strides. */
+typedef struct df_home {
+  df_region region;
+  int index;
+  int64_t offset;                                                 /* in the constants; -1 until it is placed */
+  df_view view;                                                   /* of the value that fills it */
+  int length;                                                     /* a slot, in elements */
+  int leader, position;                                           /* in a block */
+  int members, first_step, last_step, next_starting, next_ending; /* of the block that it leads */
+} df_home;
+
+struct df_executable {
+  atomic_int references;
+  df_arena arena; /* in the environment of the plan's context, which no call touches */
+  df_allocator allocator;
+  df_plan *plan;
+  df_device *device;
+  df_executable_options options;
+  df_formulas formulas;
+  df_signature signature;
+  bool *stored; /* for the CPU, by node id; it needs nothing below */
+
+  df_lowered_step *steps;
+  df_home *homes; /* by buffer */
+  int64_t constant_bytes;
+  int64_t product_bytes;       /* of cuBLAS's workspace, which starts ours; 0 without products */
+  int64_t setup_product_bytes; /* likewise, at the start of the constants */
+
+  pthread_mutex_t lock; /* held while the constants are made */
+  atomic_bool has_constants;
+  void *constants;
+};
+
+static inline int64_t df_aligned(int64_t bytes) {
+  return (bytes + DF_DEVICE_ALIGNMENT - 1) / DF_DEVICE_ALIGNMENT * DF_DEVICE_ALIGNMENT;
+}
+
+/* Of a product or an opaque node, whose results are the nodes right after it. */
+static inline df_value df_operand_or_result(df_value node, int index) {
+  if (index < node->operand_count) return node->operands[index];
+  return node->kind == DF_NODE_OPAQUE ? node->graph->nodes.items[node->id + 1 + index - node->operand_count] : node;
+}
+
+/* The bytes of the graph's own that a buffer holds; 0 for any but a constant. */
+static inline size_t df_constant_bytes(const df_buffer *buffer) {
+  if (buffer->kind != DF_BUFFER_CONSTANT) return 0;
+  return (size_t)df_constant_count(buffer->value) * df_dtype_size(buffer->value->dtype);
+}
+
+/* The step's record of a choice's variant, which is added if it is new. NULL on failure. */
+df_known_variant *df_executable_variant(df_env *env, const df_executable *executable, int step,
+                                        const df_choice *choice);
+
+/* storage.c: gives each buffer its home, and merges the products whose operands can lie at equal strides. */
+df_status df_storage_plan(df_executable *executable);
+
+/* Where one size's temporaries and scratch memory lie. */
+typedef struct df_workspace {
+  int64_t bytes;
+  int64_t *buffers, *scratch; /* offsets, by buffer and by step */
+} df_workspace;
+
+df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, const int64_t *symbols,
+                             const int64_t *slots, df_workspace *workspace);
+
+/* products.c: links each run of products that have one left operand and constant right operands of one layout. */
+void df_products_find_siblings(df_executable *executable);
+
+/* A product step at one size. Its `batch` is 0 where there is nothing to do. */
+df_status df_product_describe(df_env *env, const df_lowered_step *step, const int64_t *slots, df_product *product);

@@ -1,0 +1,56 @@
+/* What a plan takes and gives, and how its symbols follow from the inputs. A signature never changes once it is made.
+ */
+#pragma once
+
+#include "fusion/plan.h"
+#include "runtime/view.h"
+
+enum { DF_NO_VALUE = -1 };
+
+/* An input or an output. */
+typedef struct df_port {
+  const char *title; /* for messages: input "x" */
+  const df_named_value *declared;
+  df_view view;
+  int device;
+  bool by_value;
+  int equals; /* the slot of the dim that a host scalar equals, or -1 */
+} df_port;
+
+typedef DF_LIST(const df_atom *) df_symbol_list;
+
+typedef enum df_clue_kind { DF_CLUE_SIZE, DF_CLUE_STRIDE, DF_CLUE_SCALAR, DF_CLUE_EQUALITY } df_clue_kind;
+
+/* A dim whose value a call reveals: `dim` is an input's size, stride or value, or else `dim` equals `other`. */
+typedef struct df_clue {
+  df_clue_kind kind;
+  int input, axis;
+  df_dim dim, other;
+  int symbol; /* the one that `dim` is, or -1; only then is the rest set */
+  df_symbol_list symbols;
+  const bool *linear; /* by position in `symbols` */
+  df_formulas formulas;
+  int dim_slot, other_slot;
+} df_clue;
+
+typedef struct df_check {
+  df_condition condition;
+  int slot;
+} df_check;
+
+typedef struct df_signature {
+  int input_count, port_count; /* outputs follow the inputs */
+  df_port *ports;
+  int symbol_count;
+  df_symbol_list needed;
+  DF_LIST(df_clue) clues; /* those that are one symbol come first */
+  int clue_slots;         /* the most that a clue's formulas have */
+  DF_LIST(df_check) checks;
+} df_signature;
+
+/* Adds the ports' dims and the constraints to `formulas`, and lives in its arena. `device` is an ordinal, or DF_CPU. */
+df_status df_signature_init(df_signature *signature, df_formulas *formulas, const df_plan *plan, int device);
+
+/* Adds to `symbols` those of a dim, or of a condition, that are not yet in `seen`. */
+void df_symbols_of_dim(df_arena *arena, df_table *seen, df_symbol_list *symbols, df_dim dim);
+void df_symbols_of_condition(df_arena *arena, df_table *seen, df_symbol_list *symbols, df_condition condition);

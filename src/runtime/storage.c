@@ -1,0 +1,211 @@
+/* The memory plan. Constants, and all that the set-up steps use, lie at fixed offsets in one block. Temporaries share
+ * the workspace: at each new size the steps are walked once, and each block takes the first hole that fits. */
+#include "runtime/executable.h"
+
+#include "base/checked.h"
+
+#include <string.h>
+
+/* Far more than any device has, and far enough below 2^63 that sums of two need no check. */
+#define MOST_BYTES (INT64_C(1) << 60)
+
+/* cuBLAS gives the same bits on every run only with a workspace of the caller's, of the size that its manual advises.
+ */
+static int64_t product_workspace_bytes(const df_target *target) { return (target->architecture >= 90 ? 32 : 4) << 20; }
+
+static int64_t limited(df_env *env, bool fits, int64_t bytes) {
+  if (fits && bytes >= 0 && bytes <= MOST_BYTES) return bytes;
+  df_fail(env, DF_ERROR_LIMIT, "the values between steps would take more than 2^60 bytes");
+  return 0;
+}
+
+static int64_t aligned_bytes(df_env *env, int64_t count, int64_t size) {
+  int64_t bytes;
+  bool fits = df_checked_mul(count, size, &bytes);
+  return df_aligned(limited(env, fits, bytes));
+}
+
+static int64_t buffer_bytes(df_env *env, const df_home *home, const int64_t *slots) {
+  if (df_view_is_empty(&home->view, slots)) return 0;
+  return aligned_bytes(env, slots[home->length], (int64_t)df_dtype_size(home->view.dtype));
+}
+
+static int64_t scratch_bytes(df_env *env, const df_executable *executable, int step, const int64_t *symbols) {
+  const df_family *family = executable->steps[step].family;
+  size_t bytes = 0;
+  if (family) df_family_scratch(env, family, &executable->device->target, symbols, &bytes);
+  return aligned_bytes(env, (int64_t)bytes, 1);
+}
+
+/* ---- For all sizes */
+
+static df_region region_of(const df_buffer *buffer) {
+  if (buffer->kind == DF_BUFFER_INPUT) return DF_REGION_INPUT;
+  if (buffer->kind == DF_BUFFER_OUTPUT) return DF_REGION_OUTPUT;
+  return buffer->kind == DF_BUFFER_TEMPORARY ? DF_REGION_WORKSPACE : DF_REGION_CONSTANTS;
+}
+
+static int64_t take_constant_bytes(df_executable *executable, int64_t bytes) {
+  int64_t offset = executable->constant_bytes;
+  executable->constant_bytes = limited(executable->arena.env, true, offset + bytes);
+  return offset;
+}
+
+static int64_t place_constant(df_executable *executable, int buffer) {
+  df_home *home = &executable->homes[buffer];
+  const df_buffer *planned = &executable->plan->buffers[buffer];
+  if (home->region != DF_REGION_CONSTANTS || home->offset >= 0) return home->offset;
+  int64_t length = 0;
+  if (df_constant_count(planned->value) != 0 && !df_dim_is_constant(planned->length, &length))
+    df_fail(executable->arena.env, DF_ERROR_UNSUPPORTED, "a constant's size depends on the inputs");
+  int64_t bytes = aligned_bytes(executable->arena.env, length, (int64_t)df_dtype_size(planned->value->dtype));
+  return home->offset = take_constant_bytes(executable, bytes);
+}
+
+/* Places the siblings' right operands side by side. One that was placed before, for other siblings, may lie elsewhere:
+ * then these stay apart. */
+static void merge_siblings(df_executable *executable, int first) {
+  df_lowered_step *steps = executable->steps, *leading = &steps[first];
+  int64_t start = place_constant(executable, leading->accesses[1].buffer);
+  int64_t stride = place_constant(executable, steps[leading->next_sibling].accesses[1].buffer) - start;
+  bool even = stride > 0;
+  for (int s = first, position = 0; s >= 0; s = steps[s].next_sibling, position++)
+    even &= place_constant(executable, steps[s].accesses[1].buffer) == start + position * stride;
+
+  int leader = leading->accesses[2].buffer;
+  df_home *block = &executable->homes[leader];
+  leading->weight_stride = stride;
+  for (int s = leading->next_sibling; even && s >= 0; s = steps[s].next_sibling) {
+    df_home *member = &executable->homes[steps[s].accesses[2].buffer];
+    member->leader = leader;
+    member->position = block->members++;
+    member->members = steps[s].siblings = 0;
+    if (member->last_step > block->last_step) block->last_step = member->last_step;
+  }
+  leading->siblings = block->members;
+  for (int s = first, next; s >= 0; s = next) {
+    next = steps[s].next_sibling;
+    steps[s].next_sibling = -1;
+  }
+}
+
+static void list_lifetimes(df_executable *executable) {
+  for (int b = executable->plan->buffer_count - 1; b >= 0; b--) {
+    df_home *home = &executable->homes[b];
+    if (home->region != DF_REGION_WORKSPACE || !home->members) continue;
+    df_lowered_step *first = &executable->steps[home->first_step], *last = &executable->steps[home->last_step];
+    home->next_starting = first->first_starting;
+    home->next_ending = last->first_ending;
+    first->first_starting = last->first_ending = b;
+  }
+}
+
+df_status df_storage_plan(df_executable *executable) {
+  const df_plan *plan = executable->plan;
+  df_env *env = executable->arena.env;
+  executable->homes = DF_NEW(&executable->arena, df_home, plan->buffer_count);
+  int64_t *no_symbols = DF_NEW(&executable->arena, int64_t, executable->signature.symbol_count);
+  for (int b = 0; b < plan->buffer_count && !df_failed(env); b++) {
+    const df_buffer *buffer = &plan->buffers[b];
+    df_home *home = &executable->homes[b];
+    *home = (df_home){.region = region_of(buffer), .offset = -1, .leader = b, .members = 1};
+    if (home->region == DF_REGION_INPUT || home->region == DF_REGION_OUTPUT) home->index = buffer->index;
+    if (home->region != DF_REGION_WORKSPACE) continue;
+    home->view = df_view_new(&executable->formulas, buffer->value, NULL);
+    home->length = df_formulas_add(&executable->formulas, buffer->length);
+    home->first_step = buffer->first_step;
+    home->last_step = (int)df_max64(buffer->first_step, buffer->last_step);
+  }
+  if (df_failed(env)) return env->status;
+
+  for (int s = 0; s < plan->step_count; s++) {
+    df_lowered_step *step = &executable->steps[s];
+    step->first_starting = step->first_ending = step->next_sibling = -1;
+    step->siblings = 1;
+    int64_t *bytes = s < plan->setup_count ? &executable->setup_product_bytes : &executable->product_bytes;
+    if (plan->steps[s].kind == DF_STEP_MATMUL) *bytes = product_workspace_bytes(&executable->device->target);
+  }
+  take_constant_bytes(executable, executable->setup_product_bytes);
+  df_products_find_siblings(executable);
+  for (int s = 0; s < plan->step_count; s++)
+    if (executable->steps[s].next_sibling >= 0) merge_siblings(executable, s);
+  for (int b = 0; b < plan->buffer_count; b++) place_constant(executable, b);
+  for (int s = 0; s < plan->setup_count; s++)
+    executable->steps[s].scratch_offset =
+        take_constant_bytes(executable, scratch_bytes(env, executable, s, no_symbols));
+  list_lifetimes(executable);
+  return env->status;
+}
+
+/* ---- For one size */
+
+typedef struct hole {
+  int64_t start, end;
+} hole;
+
+/* The holes are in order, and none touches the next. The last never ends. */
+typedef struct heap {
+  df_env *env;
+  hole *holes;
+  int count;
+  int64_t peak;
+} heap;
+
+static int64_t take(heap *h, int64_t bytes) {
+  if (!bytes || df_failed(h->env)) return 0;
+  hole *fit = h->holes;
+  while (fit->end - fit->start < bytes) fit++;
+  int64_t offset = fit->start;
+  fit->start = limited(h->env, true, offset + bytes);
+  h->peak = df_max64(h->peak, fit->start);
+  if (fit->start == fit->end) memmove(fit, fit + 1, (size_t)(h->holes + --h->count - fit) * sizeof *fit);
+  return offset;
+}
+
+static void give_back(heap *h, int64_t start, int64_t bytes) {
+  if (!bytes || df_failed(h->env)) return;
+  hole *after = h->holes;
+  while (after->start < start) after++;
+  bool joins_before = after > h->holes && after[-1].end == start, joins_after = after->start == start + bytes;
+  if (joins_before && joins_after) {
+    after[-1].end = after->end;
+    memmove(after, after + 1, (size_t)(h->holes + --h->count - after) * sizeof *after);
+  } else if (joins_before) {
+    after[-1].end += bytes;
+  } else if (joins_after) {
+    after->start = start;
+  } else {
+    memmove(after + 1, after, (size_t)(h->holes + h->count++ - after) * sizeof *after);
+    *after = (hole){start, start + bytes};
+  }
+}
+
+static int64_t block_bytes(df_env *env, const df_home *leader, const int64_t *slots) {
+  return aligned_bytes(env, buffer_bytes(env, leader, slots), leader->members);
+}
+
+df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, const int64_t *symbols,
+                             const int64_t *slots, df_workspace *workspace) {
+  df_env *env = arena->env;
+  const df_plan *plan = executable->plan;
+  const df_home *homes = executable->homes;
+  int64_t *offsets = workspace->buffers = DF_NEW(arena, int64_t, plan->buffer_count);
+  workspace->scratch = DF_NEW(arena, int64_t, plan->step_count);
+  heap h = {env, df_allocate(env, (size_t)plan->buffer_count + 2, sizeof(hole)), 1, executable->product_bytes};
+  if (h.holes) h.holes[0] = (hole){executable->product_bytes, INT64_MAX};
+  for (int s = plan->setup_count; s < plan->step_count && h.holes && !df_failed(env); s++) {
+    for (int b = executable->steps[s].first_starting; b >= 0; b = homes[b].next_starting)
+      offsets[b] = take(&h, block_bytes(env, &homes[b], slots));
+    int64_t scratch = scratch_bytes(env, executable, s, symbols);
+    workspace->scratch[s] = take(&h, scratch);
+    give_back(&h, workspace->scratch[s], scratch);
+    for (int b = executable->steps[s].first_ending; b >= 0; b = homes[b].next_ending)
+      give_back(&h, offsets[b], block_bytes(env, &homes[b], slots));
+  }
+  for (int b = 0; b < plan->buffer_count && !df_failed(env); b++)
+    if (homes[b].position)
+      offsets[b] = offsets[homes[b].leader] + homes[b].position * buffer_bytes(env, &homes[b], slots);
+  df_release(env, h.holes);
+  workspace->bytes = h.peak;
+  return env->status;
+}
