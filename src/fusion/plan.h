@@ -105,6 +105,8 @@ typedef struct df_step {
   const df_place *operand_places;
   int load_count; /* what a fused group loads, each value once */
   const df_value *loads;
+  int source_count; /* the nodes of the file or the host that it stands for */
+  const df_source *const *sources;
   df_step_info info;
 } df_step;
 

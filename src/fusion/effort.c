@@ -1,0 +1,84 @@
+/* Storing against computing again: what a value costs, and the thresholds that weigh it. */
+#include "fusion/planner.h"
+
+/* Work is counted in cheap instructions for one element. */
+enum {
+  COSTLY_WORK = 4, /* exp, a division, a gather */
+  SLOW_WORK = 16,  /* sin, cos and pow, which reduce their range in software */
+  WORK_OF_A_LOAD = 8,
+  WORK_OF_A_ROUND_TRIP = 32,  /* a store and a load, at which arithmetic starts to bound a kernel */
+  WORK_OF_A_TABLE = 16,       /* repeated along a broadcast axis, this outweighs one more launch */
+  WORK_OF_A_SHARED_TABLE = 4, /* the same, where the layers of a model would each repeat it */
+  MOST_PROBED_NODES = 64,
+};
+
+int df_work_of(df_value node) {
+  if (node->kind != DF_NODE_ELEMENTWISE) return node->kind == DF_NODE_GATHER ? COSTLY_WORK : !df_is_view(node);
+  if (node->as.op == DF_OP_SIN || node->as.op == DF_OP_COS || node->as.op == DF_OP_POW) return SLOW_WORK;
+  return df_ops[node->as.op].traits & DF_COSTLY ? COSTLY_WORK : 1;
+}
+
+/* Whether it is a broadcast that repeats elements at all but the smallest sizes. */
+bool df_expands(df_value node) {
+  if (node->kind != DF_NODE_BROADCAST) return false;
+  for (int axis = 0, from = node->operands[0]->rank - node->rank; axis < node->rank; axis++, from++)
+    if ((from < 0 || node->as.broadcast.stretched >> from & 1) && !df_is_number(node->shape[axis], 1)) return true;
+  return false;
+}
+
+struct probe {
+  df_planner *planner;
+  int stamp, nodes;
+  df_effort effort;
+};
+
+static void probe_operands(struct probe *probe, df_value node) {
+  probe->effort.work += df_work_of(node);
+  if (node->kind == DF_NODE_GATHER) probe->effort.bytes += (int)df_dtype_size(node->dtype);
+  if (df_expands(node)) return;
+  for (int i = node->kind == DF_NODE_GATHER; i < node->operand_count; i++) {
+    df_value operand = node->operands[i];
+    df_value_state *state = df_state(probe->planner, operand);
+    if (state->probe == probe->stamp || df_is_immediate(operand) || (!operand->rank && node->rank)) continue;
+    state->probe = probe->stamp;
+    probe->effort.follows_reduction |= operand->kind == DF_NODE_REDUCE || state->fused;
+    if (state->stored || !df_is_trivial(operand))
+      probe->effort.bytes += (int)df_dtype_size(operand->dtype);
+    else if (++probe->nodes > MOST_PROBED_NODES)
+      probe->effort.work += WORK_OF_A_ROUND_TRIP;
+    else
+      probe_operands(probe, operand);
+  }
+}
+
+df_effort df_effort_of(df_planner *planner, df_value value) {
+  struct probe probe = {.planner = planner, .stamp = ++planner->stamp};
+  probe_operands(&probe, value);
+  return probe.effort;
+}
+
+/* Of a value that is in memory anyway. */
+bool df_worth_loading(df_planner *planner, df_value value) {
+  df_effort effort = df_effort_of(planner, value);
+  return effort.work >= WORK_OF_A_LOAD || (effort.work && effort.bytes >= (int)df_dtype_size(value->dtype));
+}
+
+/* Of a value that one group computes and a later one needs. */
+bool df_worth_storing(df_planner *planner, df_value value) {
+  df_effort effort = df_effort_of(planner, value);
+  return effort.work >= WORK_OF_A_ROUND_TRIP || effort.bytes >= 2 * (int)df_dtype_size(value->dtype);
+}
+
+/* Of work on constants alone. What is cheap to make from indices and broadcasts would only cost a load. */
+bool df_worth_folding(df_planner *planner, df_value value) {
+  df_effort effort = df_effort_of(planner, value);
+  return effort.bytes || effort.work >= WORK_OF_A_LOAD;
+}
+
+/* Of the operand of a broadcast: masks and position tables. What follows a reduction is done once in a row anyway. */
+bool df_worth_tabulating(df_planner *planner, df_value value) {
+  const df_value_state *state = df_state(planner, value);
+  df_effort effort = df_effort_of(planner, value);
+  return !effort.follows_reduction &&
+         effort.work >= (state->first_use < state->last_use ? WORK_OF_A_SHARED_TABLE : WORK_OF_A_TABLE);
+}

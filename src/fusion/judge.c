@@ -1,0 +1,242 @@
+/* The relative judge: whether a root can run in a reduction's loop at all, and whether that pays.
+ *
+ * It is legal where every use of the group's reductions reads the row being computed. That is so just where their
+ * views pass through every node on the way to the root, and agree wherever two meet. Whether it pays is then a matter
+ * of comparing the root's columns with the reduction's, as dim expressions. */
+#include "fusion/planner.h"
+
+static const df_view unrelated = {0}; /* of a value that reads none of the group's reductions */
+
+static void say(df_planner *planner, const char *words) { df_text_put(&planner->reason, words); }
+
+/* ---- Legality */
+
+static const df_view *follow(df_planner *planner, df_value node, int operand, const df_view *view) {
+  if (node->operand_count > 1) return df_view_follow(&planner->relations, node, operand, view);
+  df_value_state *state = df_state(planner, node);
+  if (state->from != view || !state->to) state->to = df_view_follow(&planner->relations, node, operand, view);
+  state->from = view;
+  return state->to;
+}
+
+/* The view of a value in the cone, or NULL at an obstacle. The depth is within the limit on a group's nodes. */
+static const df_view *relate(df_planner *planner, const df_view **views, df_value value) {
+  const df_value_state *state = df_state(planner, value);
+  if (planner->cone.uses[state->use].loaded || df_is_immediate(value)) return &unrelated;
+  if (state->closes) {
+    planner->relations.obstacle = (df_obstacle){.kind = DF_OBSTACLE_CLOSED, .node = value};
+    return NULL;
+  }
+  if (value->kind == DF_NODE_REDUCE) return state->view;
+  if (views[state->use]) return views[state->use];
+  const df_view *own = &unrelated;
+  for (int i = 0; i < value->operand_count; i++) {
+    const df_view *view = relate(planner, views, value->operands[i]);
+    if (view == &unrelated) continue;
+    if (!view || !(view = follow(planner, value, i, view))) return NULL;
+    if (own == &unrelated) own = view;
+    if (!df_views_agree(planner->scope, own, view)) {
+      planner->relations.obstacle = (df_obstacle){.kind = DF_OBSTACLE_TWO_ROWS, .node = value};
+      return NULL;
+    }
+  }
+  return views[state->use] = own;
+}
+
+static bool refuse_at_obstacle(df_planner *planner) {
+  const df_obstacle *obstacle = &planner->relations.obstacle;
+  if (df_failed(planner->env)) return false;
+  const char *op = df_node_op_name(obstacle->node);
+  df_rule(planner, false, df_relative_judge, "");
+  df_text *reason = &planner->reason;
+  switch (obstacle->kind) {
+  case DF_OBSTACLE_MOVES_ROWS:
+    df_text_printf(reason, "its %s along axis %d moves elements between rows", op, obstacle->axis);
+    break;
+  case DF_OBSTACLE_UNDECIDED:
+    df_text_printf(reason, "axis %d is kept, and a broadcast may stretch it at run time", obstacle->axis);
+    break;
+  case DF_OBSTACLE_UNSPLIT:
+    df_text_printf(reason, "the rows are not proved to split as its %s of ", op);
+    df_shape_print(reason, obstacle->node->operands[0]->rank, obstacle->node->operands[0]->shape);
+    say(planner, " needs");
+    break;
+  case DF_OBSTACLE_CLOSED: df_text_printf(reason, "it needs the %s that closes the group", op); break;
+  case DF_OBSTACLE_TWO_ROWS: df_text_printf(reason, "its %s reads another row's result", op); break;
+  }
+  planner->assumption = obstacle->remedy;
+  return false;
+}
+
+bool df_judge_relates(df_planner *planner, df_group_root *root) {
+  const df_view *views[DF_CONE_MOST_USES];
+  for (int i = 0; i < planner->cone.use_count; i++) views[i] = NULL;
+  const df_view *view = relate(planner, views, root->kind == DF_ROOT_STORE ? root->value : root->value->operands[0]);
+  if (!view) return refuse_at_obstacle(planner);
+  if (view == &unrelated) return df_rule(planner, false, df_relative_judge, "it reads none of the group's reductions");
+  root->view = view;
+  if (root->kind == DF_ROOT_STORE) return true;
+
+  df_crossing crossing = df_view_reduce(&planner->relations, root->value, view, &root->view);
+  root->kind = crossing == DF_ACROSS_ROWS ? DF_ROOT_CLOSE : DF_ROOT_REDUCE;
+  if (crossing != DF_ASKEW) return true;
+  df_rule(planner, false, df_relative_judge, "it reduces neither just the rows ");
+  df_view_print(&planner->reason, view, true);
+  say(planner, " nor just the columns ");
+  df_view_print(&planner->reason, view, false);
+  return false;
+}
+
+/* ---- Whether it pays */
+
+static df_dim columns_of(df_planner *planner, const df_view *view) {
+  return df_view_product(planner->scope, view, false);
+}
+
+static void say_failed_proof(df_planner *planner, df_dim a, const char *comparison, df_dim b) {
+  df_dim_print(&planner->reason, a);
+  say(planner, comparison);
+  df_dim_print(&planner->reason, b);
+}
+
+static void suggest(df_planner *planner, df_dim a, df_comparison comparison, df_dim b) {
+  if (!df_proves(planner->scope, a, comparison == DF_EQ ? DF_NE : DF_GT, b))
+    planner->assumption = df_condition_compare(planner->scope, a, comparison, b);
+}
+
+/* The axes of U and of R that share the loop, the fake reduce axes, and the products of those that are left. */
+typedef struct pairing {
+  int count;
+  df_dim fake_reduce_axes[DF_MOST_LOOP_AXES];
+  df_dim rest, unused;
+} pairing;
+
+static void pair_axes(df_scope *scope, const df_view *loop, const df_view *view, pairing *pairs) {
+  uint32_t taken = 0;
+  pairs->count = 0;
+  pairs->rest = pairs->unused = df_dim_constant(scope, 1);
+  for (const df_loop_axis *axis = view->axes; axis < view->axes + view->rank; axis++) {
+    if (axis->kept) continue;
+    int i = 0;
+    while (i < loop->rank &&
+           (loop->axes[i].kept || taken >> i & 1 || !df_same_size(scope, axis->extent, loop->axes[i].extent)))
+      i++;
+    if (i == loop->rank) {
+      pairs->rest = df_dim_mul(scope, pairs->rest, axis->extent);
+    } else {
+      taken |= 1u << i;
+      pairs->fake_reduce_axes[pairs->count++] = axis->extent;
+    }
+  }
+  for (int i = 0; i < loop->rank; i++)
+    if (!loop->axes[i].kept && !(taken >> i & 1))
+      pairs->unused = df_dim_mul(scope, pairs->unused, loop->axes[i].extent);
+}
+
+static void say_axes(df_planner *planner, const df_view *loop, const df_view *view) {
+  say(planner, "K = ");
+  df_view_print(&planner->reason, loop, true);
+  say(planner, ", R = ");
+  df_view_print(&planner->reason, loop, false);
+  say(planner, ", U = ");
+  df_view_print(&planner->reason, view, false);
+}
+
+/* Reduce, then trivial. */
+static bool judge_store(df_planner *planner, const df_group *group, const df_view *loop, const df_view *view) {
+  df_scope *scope = planner->scope;
+  pairing pairs;
+  pair_axes(scope, loop, view, &pairs);
+  bool all_paired = df_is_number(pairs.rest, 1);
+  if (pairs.rest == pairs.unused ||
+      (!all_paired && df_same_size(scope, columns_of(planner, view), columns_of(planner, loop)))) {
+    df_rule(planner, true, df_relative_judge, all_paired ? "by A: " : "by A, on products: ");
+    say_axes(planner, loop, view);
+    return true;
+  }
+
+  /* With every axis of U paired, what is left of D is K, or a slice of it. */
+  df_dim outside = all_paired ? NULL : df_dim_mul(scope, df_view_product(scope, view, true), pairs.rest);
+  bool passes = all_paired || df_proves(scope, outside, DF_LE, group->rows);
+  if (passes && !all_paired && !df_proves(scope, pairs.rest, DF_LE, pairs.unused) &&
+      !df_proves(scope, pairs.rest, DF_LE, df_dim_constant(scope, 1)))
+    return df_rule(planner, false, df_cost, "a few rows would do the work of all");
+  df_rule(planner, passes, df_relative_judge, passes ? "by B: " : "");
+  say_axes(planner, loop, view);
+  say(planner, ", F = ");
+  df_shape_print(&planner->reason, pairs.count, pairs.fake_reduce_axes);
+  if (passes) return true;
+  say(planner, "; A needs ");
+  say_failed_proof(planner, pairs.rest, " == ", pairs.unused);
+  say(planner, " and B needs ");
+  say_failed_proof(planner, outside, " <= ", group->rows);
+  say(planner, ", and neither is proved");
+  suggest(planner, pairs.rest, DF_EQ, pairs.unused);
+  return false;
+}
+
+/* Whether the two reductions are both small beside one that the second waits for, being its rows and its columns. Then
+ * a launch is all that they cost. */
+static bool are_minor(df_planner *planner, const df_group *group, df_dim columns, df_dim other_columns) {
+  df_scope *scope = planner->scope;
+  df_dim both = df_dim_mul(scope, group->rows, df_dim_mul(scope, columns, other_columns));
+  for (const df_use *use = planner->cone.uses; use < planner->cone.uses + planner->cone.use_count; use++) {
+    const df_group *major = use->loaded ? df_provider(planner, use->value) : NULL;
+    if (major && major->kind == DF_STEP_REDUCE &&
+        df_same_size(scope, both, df_dim_mul(scope, major->rows, columns_of(planner, major->roots.items[0].view))))
+      return true;
+  }
+  return false;
+}
+
+/* Reduce, then reduce. */
+static bool judge_reduction(df_planner *planner, const df_group *group, const df_view *loop,
+                            const df_group_root *root) {
+  df_dim first = columns_of(planner, loop), second = columns_of(planner, root->view);
+  bool equal = df_same_size(planner->scope, first, second) || df_is_number(second, 1);
+  if (equal && root->kind == DF_ROOT_CLOSE) {
+    df_rule(planner, true, df_relative_judge, "it closes the group, reducing the kept axes ");
+    df_view_print(&planner->reason, loop, true);
+    return true;
+  }
+  if (equal) {
+    df_rule(planner, true, df_relative_judge, "both keep ");
+    df_view_print(&planner->reason, loop, true);
+    say(planner, " and reduce ");
+    df_view_print(&planner->reason, loop, false);
+    return true;
+  }
+  if (root->kind == DF_ROOT_REDUCE && are_minor(planner, group, first, second))
+    return df_rule(planner, true, df_cost, "the extents differ, but both are small beside the reduction before them");
+  df_rule(planner, false, df_relative_judge, "");
+  say_axes(planner, loop, root->view);
+  say(planner, "; the loops are shared only if ");
+  say_failed_proof(planner, second, " == ", first);
+  say(planner, ", which is not proved");
+  suggest(planner, second, DF_EQ, first);
+  return false;
+}
+
+bool df_judge_consents(df_planner *planner, const df_group *group, const df_group_root *root) {
+  const df_view *tried = NULL;
+  for (int i = group->roots.count - 1; i >= 0; i--) {
+    const df_view *loop = group->roots.items[i].view;
+    if (group->roots.items[i].kind != DF_ROOT_REDUCE || (tried && df_views_agree(planner->scope, tried, loop)))
+      continue;
+    if (root->kind == DF_ROOT_STORE ? judge_store(planner, group, loop, root->view)
+                                    : judge_reduction(planner, group, loop, root))
+      return true;
+    tried = loop;
+  }
+  return false;
+}
+
+bool df_judge_pairs(df_planner *planner, const df_group *group, const df_group *sibling) {
+  const df_view *loop = group->roots.items[0].view;
+  if (!df_views_agree(planner->scope, loop, sibling->roots.items[0].view)) return false;
+  df_rule(planner, true, df_relative_judge, "siblings: both keep ");
+  df_view_print(&planner->reason, loop, true);
+  say(planner, " and reduce ");
+  df_view_print(&planner->reason, loop, false);
+  return true;
+}

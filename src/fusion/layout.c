@@ -1,0 +1,287 @@
+/* The layout pass: which values must be in memory whatever the groups are, and with what strides. Those are the
+ * outputs, the operands of matrix products and opaque ops, and finished work on constants. */
+#include "fusion/planner.h"
+
+#include <limits.h>
+#include <string.h>
+
+enum { MOST_VIEWS = 16 }; /* in a row, that are looked through; past them a copy is made */
+
+/* ---- Stores */
+
+/* Elements from the first to just past the last. */
+static df_dim reach(df_scope *scope, df_value value, const df_dim *strides) {
+  df_dim one = df_dim_constant(scope, 1), length = one;
+  for (int axis = 0; axis < value->rank; axis++)
+    length = df_dim_add(scope, length, df_dim_mul(scope, df_dim_sub(scope, value->shape[axis], one), strides[axis]));
+  return length;
+}
+
+/* A store in a new buffer, with the strides that are `declared`, or else dense with its axes in `order`. */
+static df_store *add_store(df_planner *planner, df_value value, df_buffer_kind kind, int index, const df_dim *declared,
+                           const int *order) {
+  df_scope *scope = planner->scope;
+  int rank = value->rank < 0 ? 0 : value->rank;
+  df_store *store = DF_NEW(&planner->scratch, df_store, 1);
+  df_dim *strides = DF_NEW(&planner->plan->arena, df_dim, rank), length = df_dim_constant(scope, value->rank >= 0);
+  if (!store || !strides) return NULL;
+  if (declared && rank) {
+    memcpy(strides, declared, (size_t)rank * sizeof *strides);
+    length = reach(scope, value, strides);
+  } else if (rank) {
+    df_dense_strides(scope, value, order, strides);
+    length = df_dim_mul(scope, strides[order ? order[0] : 0], value->shape[order ? order[0] : 0]);
+  }
+  *store = (df_store){.value = value, .place = {planner->buffers.count, df_dim_constant(scope, 0), strides}};
+  store->dense = declared ? df_strides_are_dense(scope, value, strides) : !order;
+  if (!DF_PUSH(&planner->scratch, &planner->buffers, (df_buffer){kind, index, value, length, -1, -1}) ||
+      df_failed(planner->env))
+    return NULL;
+
+  /* The first stays first. */
+  df_store **link =
+      df_state(planner, value)->stores ? &df_state(planner, value)->stores->next : &df_state(planner, value)->stores;
+  store->next = *link;
+  return *link = store;
+}
+
+static df_store *add_temporary(df_planner *planner, df_value value, const int *order) {
+  df_buffer_kind kind = df_state(planner, value)->constant ? DF_BUFFER_FOLDED : DF_BUFFER_TEMPORARY;
+  return add_store(planner, value, kind, 0, NULL, order);
+}
+
+df_store *df_first_store(df_planner *planner, df_value value) {
+  df_value_state *state = df_state(planner, value);
+  if (state->stores) return state->stores;
+  if (value->kind != DF_NODE_CONSTANT) return add_temporary(planner, value, NULL);
+  return state->stored = add_store(planner, value, DF_BUFFER_CONSTANT, 0, NULL, NULL);
+}
+
+/* Whether it is in memory by its nature, with no root to store it. */
+static bool is_given(df_value value) {
+  return value->kind == DF_NODE_CONSTANT || value->kind == DF_NODE_MATMUL || value->kind == DF_NODE_RESULT ||
+         (value->kind == DF_NODE_INPUT && !value->as.input.by_value);
+}
+
+/* ---- What is known of each value */
+
+static int last_long_axis(df_value value) {
+  int axis = value->rank - 1;
+  while (axis >= 0 && df_is_number(value->shape[axis], 1)) axis--;
+  return axis;
+}
+
+/* An axis that is not the last keeps its place where the reshape leaves it, and those after it, alone. */
+static int inner_axis_of_reshape(df_value node, int inner) {
+  df_value operand = node->operands[0];
+  int shift = node->rank - operand->rank;
+  if (inner == last_long_axis(operand) || inner + shift < 0) return last_long_axis(node);
+  for (int axis = inner; axis < operand->rank; axis++)
+    if (operand->shape[axis] != node->shape[axis + shift]) return last_long_axis(node);
+  return inner + shift;
+}
+
+static int find_inner_axis(const df_planner *planner, df_value node) {
+  if (node->kind == DF_NODE_INPUT && node->as.input.strides) return df_unit_stride_axis(node, node->as.input.strides);
+  if (!df_is_trivial(node)) return last_long_axis(node);
+  int inner = df_state(planner, node->operands[0])->inner_axis;
+  if (node->kind == DF_NODE_ELEMENTWISE) {
+    for (int i = 1; i < node->operand_count; i++)
+      if (df_state(planner, node->operands[i])->inner_axis > inner)
+        inner = df_state(planner, node->operands[i])->inner_axis;
+    return inner;
+  }
+  if (node->kind == DF_NODE_GATHER) return last_long_axis(node);
+  if (inner < 0 || df_expands(node)) return -1;
+  if (node->kind == DF_NODE_RESHAPE) return inner_axis_of_reshape(node, inner);
+  for (int axis = 0; node->kind == DF_NODE_TRANSPOSE && axis < node->rank; axis++)
+    if (node->as.permutation[axis] == inner) return axis;
+  return inner + node->rank - node->operands[0]->rank;
+}
+
+/* Whether a node gives the same elements at every call, if its operands do. */
+static bool is_fixed(df_value node) {
+  switch (node->kind) {
+  case DF_NODE_INPUT:
+  case DF_NODE_OPAQUE:
+  case DF_NODE_RESULT: return false;
+  case DF_NODE_DIM: return df_dim_is_constant(node->as.dim, NULL);
+  case DF_NODE_SLICE:
+    if (!df_dim_is_constant(node->as.slice.start, NULL)) return false;
+    break;
+  case DF_NODE_PAD:
+    if (!df_dim_is_constant(node->as.pad.before, NULL)) return false;
+    break;
+  default: break;
+  }
+  for (int axis = 0; axis < node->rank; axis++)
+    if (!df_dim_is_constant(node->shape[axis], NULL)) return false;
+  return true;
+}
+
+static void survey(df_planner *planner, df_value node) {
+  df_value_state *state = df_state(planner, node);
+  state->constant = is_fixed(node);
+  for (int i = 0; i < node->operand_count; i++) {
+    df_value_state *operand = df_state(planner, node->operands[i]);
+    operand->users++;
+    state->constant &= operand->constant;
+    if (operand->stage > state->stage) state->stage = operand->stage;
+  }
+  state->stage = state->constant ? -1 : state->stage + df_is_boundary(node);
+  state->inner_axis = find_inner_axis(planner, node);
+  state->first_use = INT_MAX;
+  state->last_use = -1;
+}
+
+static void note_use(df_value_state *state, int first, int last) {
+  if (first < state->first_use) state->first_use = first;
+  if (last > state->last_use) state->last_use = last;
+}
+
+/* Passes the stages at which a node is needed to its operands, and stops at constant work, which is folded. */
+static void trace_uses(df_planner *planner, df_value node) {
+  df_value_state *state = df_state(planner, node);
+  if (state->constant) {
+    if (state->last_use < 0 || !df_is_trivial(node)) return;
+    state->cut = !df_is_view(node) && df_worth_folding(planner, node);
+    if (state->cut) {
+      df_first_store(planner, node);
+      return;
+    }
+  } else if (!df_is_trivial(node)) {
+    if (df_is_boundary(node)) return;
+    state->first_use = state->last_use = state->stage;
+  } else if (state->stores) {
+    note_use(state, state->stage, state->stage);
+  }
+  for (int i = 0; i < node->operand_count; i++)
+    note_use(df_state(planner, node->operands[i]), state->first_use, state->last_use);
+}
+
+/* ---- Outputs */
+
+static void lay_out_output(df_planner *planner, int index) {
+  const df_named_value *output = planner->graph->outputs.items[index];
+  df_value value = output->value, source = value;
+  df_state(planner, value)->users++;
+  bool dense = !output->strides || df_strides_are_dense(planner->scope, value, output->strides);
+
+  /* Whoever makes the elements of a dense output writes them there, in whatever shape. */
+  for (int views = 0; dense && source->kind == DF_NODE_RESHAPE && views < MOST_VIEWS; views++)
+    source = source->operands[0];
+  if (dense && !df_state(planner, source)->stores) {
+    add_store(planner, source, DF_BUFFER_OUTPUT, index, NULL, NULL);
+    return;
+  }
+  if (is_given(value)) df_first_store(planner, value);
+  add_store(planner, value, DF_BUFFER_OUTPUT, index, output->strides, NULL);
+}
+
+/* The set-up cannot write an output, so an output that is constant is copied at each call. */
+static void lay_out_constant_output(df_planner *planner, int index) {
+  const df_named_value *output = planner->graph->outputs.items[index];
+  df_value_state *state = df_state(planner, output->value);
+  df_store *earlier = state->stores;
+  state->stores = NULL;
+  df_store *store = add_store(planner, output->value, DF_BUFFER_OUTPUT, index, output->strides, NULL);
+  state->stores = earlier;
+  if (store) (void)DF_PUSH(&planner->scratch, &planner->constant_outputs, store);
+  note_use(state, 0, 0);
+}
+
+/* ---- Operands of matrix products and opaque ops */
+
+/* views[0] is the operand, and each is a view of the next. */
+struct chain {
+  df_value user;
+  int count;
+  df_value views[MOST_VIEWS + 1];
+};
+
+/* Whether the operand is a view that its user can take, were `views[depth]` to have these strides. */
+static bool can_view(df_planner *planner, const struct chain *chain, int depth, const df_dim *strides, bool regular,
+                     df_strided *place) {
+  df_scope *scope = planner->scope;
+  df_value operand = chain->views[0];
+  *place = (df_strided){.offset = df_dim_constant(scope, 0), .regular = regular};
+  for (int axis = 0; axis < chain->views[depth]->rank; axis++) place->strides[axis] = strides[axis];
+  while (depth--)
+    if (!df_strides_follow(scope, chain->views[depth], place)) return false;
+  return chain->user->kind == DF_NODE_MATMUL ? df_strides_suit_product(scope, operand, place)
+                                             : df_strides_are_dense(scope, operand, place->strides);
+}
+
+static df_store *view_of_existing(df_planner *planner, const struct chain *chain, df_strided *place) {
+  for (int depth = 0; depth < chain->count; depth++) {
+    df_value value = chain->views[depth];
+    if (is_given(value)) df_first_store(planner, value);
+    int tried = 0;
+    for (df_store *store = df_state(planner, value)->stores; store && tried++ < MOST_VIEWS; store = store->next) {
+      bool regular = store->dense || planner->buffers.items[store->place.buffer].kind > DF_BUFFER_OUTPUT;
+      if (can_view(planner, chain, depth, store->place.strides, regular, place)) return store;
+    }
+  }
+  return NULL;
+}
+
+/* Stores the value that the views are of, so that its users share one copy, and a broadcast is not written out. */
+static df_store *view_of_source(df_planner *planner, const struct chain *chain, df_strided *place) {
+  int depth = 0;
+  while (depth + 1 < chain->count && chain->views[depth]->kind != DF_NODE_SLICE) depth++;
+  df_value source = chain->views[depth];
+  const df_value_state *state = df_state(planner, source);
+  if (state->stores || (state->inner_axis >= 0 && state->inner_axis != last_long_axis(source))) return NULL;
+  df_dim strides[DF_MAX_RANK];
+  df_dense_strides(planner->scope, source, NULL, strides);
+  return can_view(planner, chain, depth, strides, true, place) ? df_first_store(planner, source) : NULL;
+}
+
+/* A copy for the user. A product takes transposed matrices too, so their elements can stay in the order they have. */
+static df_store *copy_for(df_planner *planner, df_value user, df_value operand) {
+  int rows = operand->rank - 2, order[DF_MAX_RANK];
+  if (user->kind != DF_NODE_MATMUL || df_state(planner, operand)->inner_axis != rows || last_long_axis(operand) == rows)
+    return add_temporary(planner, operand, NULL);
+  int columns_at = user->operands[1]->rank == 2 ? 0 : rows; /* outermost, where the batch merges with the rows */
+  for (int i = 0; i < operand->rank; i++) order[i] = i == columns_at ? rows + 1 : i - (i > columns_at);
+  return add_temporary(planner, operand, order);
+}
+
+static void lay_out_operands(df_planner *planner, df_value user) {
+  df_operand_layout *layouts = DF_NEW(&planner->scratch, df_operand_layout, user->operand_count);
+  df_state(planner, user)->operands = layouts;
+  for (int i = 0; i < user->operand_count && !df_failed(planner->env); i++) {
+    df_value operand = user->operands[i];
+    struct chain chain = {user, 1, {operand}};
+    for (; chain.count <= MOST_VIEWS && df_is_view(chain.views[chain.count - 1]); chain.count++)
+      chain.views[chain.count] = chain.views[chain.count - 1]->operands[0];
+
+    df_strided place;
+    df_store *store = view_of_existing(planner, &chain, &place);
+    if (!store) store = view_of_source(planner, &chain, &place);
+    if (store) {
+      size_t rank = operand->rank < 0 ? 0 : (size_t)operand->rank;
+      const df_dim *strides = df_arena_copy(&planner->plan->arena, place.strides, rank, sizeof *place.strides);
+      layouts[i] = (df_operand_layout){store, {store->place.buffer, place.offset, strides}};
+    } else if ((store = copy_for(planner, user, operand))) {
+      layouts[i] = (df_operand_layout){store, store->place};
+    }
+  }
+}
+
+void df_lay_out(df_planner *planner) {
+  const df_graph *graph = planner->graph;
+  for (int i = 0; i < graph->nodes.count; i++) survey(planner, graph->nodes.items[i]);
+  for (int i = 0; i < graph->inputs.count; i++) {
+    df_value input = graph->inputs.items[i]->value;
+    if (is_given(input))
+      df_state(planner, input)->stored = add_store(planner, input, DF_BUFFER_INPUT, i, input->as.input.strides, NULL);
+  }
+  for (int i = 0; i < graph->outputs.count && !df_failed(planner->env); i++)
+    (df_state(planner, graph->outputs.items[i]->value)->constant ? lay_out_constant_output : lay_out_output)(planner,
+                                                                                                             i);
+  for (int i = 0; i < graph->nodes.count && !df_failed(planner->env); i++)
+    if (df_is_boundary(graph->nodes.items[i])) lay_out_operands(planner, graph->nodes.items[i]);
+  for (int i = graph->nodes.count - 1; i >= 0 && !df_failed(planner->env); i--)
+    trace_uses(planner, graph->nodes.items[i]);
+}

@@ -1,0 +1,242 @@
+/* Making a plan: runs the passes, and writes their groups out as steps. Also the public calls that read a plan. */
+#include "fusion/planner.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct writer {
+  df_planner *planner;
+  df_arena *arena;
+  df_buffer *buffers;
+  int *steps; /* by node id: the first step that computes it, plus 1 */
+};
+
+static void use_buffer(struct writer *writer, int index, int step) {
+  df_buffer *buffer = &writer->buffers[index];
+  if (buffer->first_step < 0) buffer->first_step = step;
+  buffer->last_step = step;
+}
+
+static int compare_nodes(const void *a, const void *b) {
+  return (*(const df_value *)a)->id - (*(const df_value *)b)->id;
+}
+
+/* A map's view is the value's shape, with its axes ordered as they lie in memory, as far as the strides tell. */
+static const df_loop_axis *axes_of_map(struct writer *writer, const df_store *store) {
+  df_value value = store->value;
+  df_loop_axis *axes = DF_NEW(writer->arena, df_loop_axis, value->rank);
+  if (!axes) return NULL;
+  df_scope *scope = writer->planner->scope;
+  df_dim stride = store->dense ? NULL : df_dim_constant(scope, 1);
+  uint32_t left = (1u << value->rank) - 1;
+  for (int order = value->rank - 1; order >= 0; order--) {
+    int next = -1;
+    for (int axis = 0; axis < value->rank; axis++)
+      if (left >> axis & 1 &&
+          (next < 0 || store->place.strides[next] != stride || store->place.strides[axis] == stride))
+        next = axis;
+    if (next < 0) break;
+    axes[next] = (df_loop_axis){.extent = value->shape[next], .order = order};
+    left &= ~(1u << next);
+    if (stride && !df_is_number(value->shape[next], 1))
+      stride = df_dim_mul(scope, store->place.strides[next], value->shape[next]);
+  }
+  return axes;
+}
+
+static df_root write_root(struct writer *writer, const df_group_root *from, int step) {
+  df_root root = {.kind = from->kind, .value = from->value};
+  if (from->view) {
+    root.rank = from->view->rank;
+    root.axes = df_arena_copy(writer->arena, from->view->axes, (size_t)root.rank, sizeof *root.axes);
+  } else {
+    root.rank = from->value->rank;
+    root.axes = axes_of_map(writer, from->store);
+  }
+  if (!from->store) return root;
+  root.place = from->store->place;
+  use_buffer(writer, root.place.buffer, step);
+  if (from->store->value != root.value && from->store->dense) { /* a closing reduction, perhaps reshaped */
+    df_dim *strides = DF_NEW(writer->arena, df_dim, root.value->rank);
+    if (strides) df_dense_strides(writer->planner->scope, root.value, NULL, strides);
+    root.place.strides = strides;
+  }
+  return root;
+}
+
+static void write_fused(struct writer *writer, const df_group *group, df_step *step) {
+  df_value *values = DF_NEW(writer->arena, df_value, group->uses.count);
+  df_root *roots = DF_NEW(writer->arena, df_root, group->roots.count);
+  if (!values || !roots) return;
+  for (const df_use *use = group->uses.items; use < group->uses.items + group->uses.count; use++) {
+    values[use->loaded ? group->uses.count - ++step->load_count : step->node_count++] = use->value;
+    if (use->loaded) use_buffer(writer, df_state(writer->planner, use->value)->stored->place.buffer, group->step);
+  }
+  qsort(values, (size_t)step->node_count, sizeof *values, compare_nodes);
+  step->nodes = values;
+  step->loads = values + step->node_count;
+  step->rows = group->rows;
+  step->root_count = group->roots.count;
+  step->roots = roots;
+  for (int i = 0; i < step->root_count; i++) roots[i] = write_root(writer, &group->roots.items[i], group->step);
+}
+
+static void write_boundary(struct writer *writer, const df_group *group, df_step *step) {
+  const df_planner *planner = writer->planner;
+  df_value node = group->first;
+  step->nodes = &planner->graph->nodes.items[node->id];
+  step->node_count = 1 + (node->kind == DF_NODE_OPAQUE ? node->as.opaque->result_count : 0);
+  for (int i = node->kind == DF_NODE_OPAQUE; i < step->node_count; i++)
+    use_buffer(writer, df_state(planner, step->nodes[i])->stored->place.buffer, group->step);
+  df_place *places = DF_NEW(writer->arena, df_place, node->operand_count);
+  for (int i = 0; places && i < node->operand_count; i++) {
+    places[i] = df_state(planner, node)->operands[i].place;
+    use_buffer(writer, places[i].buffer, group->step);
+  }
+  step->operand_places = places;
+}
+
+/* Equal work of several source nodes is one node. The first step that computes it stands for them all. */
+static void write_sources(struct writer *writer, const df_group *group, df_step *step) {
+  df_planner *planner = writer->planner;
+  int mark = ++planner->stamp;
+  planner->sources.count = 0;
+  for (int i = 0; i < step->node_count; i++) {
+    int *first_step = &writer->steps[step->nodes[i]->id];
+    df_list_sources(planner, step->nodes[i], mark, !*first_step);
+    if (!*first_step) *first_step = group->step + 1;
+  }
+  for (const df_group_root *root = group->roots.items; root < group->roots.items + group->roots.count; root++)
+    for (df_value value = root->store ? root->store->value : root->value; value != root->value;
+         value = value->operands[0])
+      df_list_sources(planner, value, mark, true);
+  step->info = (df_step_info){group->kind, group->setup, df_source_ids(planner, writer->arena)};
+  step->sources =
+      df_arena_copy(writer->arena, planner->sources.items, (size_t)planner->sources.count, sizeof *step->sources);
+  step->source_count = planner->sources.count;
+}
+
+static int64_t id_of(df_value node) { return node->origin ? node->origin->source->id : -1; }
+
+static void write_verdicts(struct writer *writer, df_plan *plan) {
+  const df_planner *planner = writer->planner;
+  df_kept_verdict *verdicts = DF_NEW(writer->arena, df_kept_verdict, planner->verdicts.count);
+  plan->verdicts = verdicts;
+  for (int i = 0; verdicts && i < planner->verdicts.count; i++) {
+    const df_pending_verdict *pending = &planner->verdicts.items[i];
+    df_kept_verdict kept = pending->kept;
+    df_verdict *verdict = &kept.verdict;
+    verdict->upstream = id_of(kept.upstream);
+    verdict->downstream = id_of(kept.downstream);
+    verdict->upstream_step =
+        df_group_now(pending->upstream ? pending->upstream : df_writer(planner, kept.upstream))->step;
+    verdict->downstream_step =
+        pending->downstream ? df_group_now(pending->downstream)->step : writer->steps[kept.downstream->id] - 1;
+    /* A refusal that a later merge overturned is no longer true. */
+    if (verdict->downstream_step >= 0 && verdict->fused == (verdict->upstream_step == verdict->downstream_step))
+      verdicts[plan->verdict_count++] = kept;
+  }
+}
+
+static void write_plan(df_planner *planner) {
+  df_plan *plan = planner->plan;
+  int node_count = plan->graph->nodes.count;
+  struct writer writer = {planner, &plan->arena, NULL, DF_NEW(&planner->scratch, int, node_count)};
+  writer.buffers =
+      df_arena_copy(writer.arena, planner->buffers.items, (size_t)planner->buffers.count, sizeof(df_buffer));
+  df_step *steps = DF_NEW(writer.arena, df_step, planner->order.count);
+  const df_place **places = DF_NEW(writer.arena, const df_place *, node_count);
+  for (int i = 0; i < planner->order.count && !df_failed(planner->env); i++) {
+    const df_group *group = planner->order.items[i];
+    steps[i].kind = group->kind;
+    (df_is_boundary(group->first) && !group->roots.count ? write_boundary : write_fused)(&writer, group, &steps[i]);
+    write_sources(&writer, group, &steps[i]);
+    plan->setup_count += group->setup;
+  }
+  for (int i = 0; i < node_count && !df_failed(planner->env); i++)
+    if (planner->states[i].stored)
+      places[i] = df_arena_copy(writer.arena, &planner->states[i].stored->place, 1, sizeof(df_place));
+  if (df_failed(planner->env)) return;
+  write_verdicts(&writer, plan);
+  plan->buffer_count = planner->buffers.count;
+  plan->buffers = writer.buffers;
+  plan->places = places;
+  plan->step_count = planner->order.count;
+  plan->steps = steps;
+}
+
+static void run_passes(df_planner *planner) {
+  static void (*const passes[])(df_planner *) = {df_lay_out, df_form_groups, df_order_groups, write_plan};
+  planner->states = DF_NEW(&planner->scratch, df_value_state, planner->graph->nodes.count);
+  planner->source_marks = DF_NEW(&planner->scratch, int, planner->graph->source_count);
+  for (int i = 0; i < DF_COUNT(passes) && !df_failed(planner->env); i++) passes[i](planner);
+}
+
+df_plan *df_plan_new(df_graph *graph, const df_plan_options *options) {
+  if (!graph || df_failed(graph->env)) return NULL;
+  df_env *env = graph->env;
+  if (options && options->size < sizeof *options) {
+    df_fail(env, DF_ERROR_ARGUMENT, "the plan's options have no size: set it to sizeof(df_plan_options)");
+    return NULL;
+  }
+  if (!graph->outputs.count) {
+    df_fail(env, DF_ERROR_ARGUMENT, "the graph has no outputs");
+    return NULL;
+  }
+  df_plan *plan = df_allocate(env, 1, sizeof *plan);
+  df_planner *planner = df_allocate(env, 1, sizeof *planner);
+  if (plan && planner) {
+    plan->references = 1;
+    plan->arena.env = env;
+    plan->scope = graph->scope;
+    plan->graph = df_graph_clean(graph, graph->scope);
+  }
+  if (!plan || !planner || !plan->graph) {
+    df_release(env, plan);
+    df_release(env, planner);
+    return NULL;
+  }
+  df_scope_freeze(graph->scope);
+  *planner = (df_planner){.env = env, .scope = graph->scope, .graph = plan->graph, .plan = plan};
+  if (options) planner->options = *options;
+  planner->scratch.env = planner->reason.env = env;
+  planner->relations = (df_relations){.scope = graph->scope, .arena = &planner->scratch};
+  run_passes(planner);
+  df_text_free(&planner->reason);
+  df_arena_free(&planner->scratch);
+  df_release(env, planner);
+  if (!df_failed(env)) return plan;
+  df_plan_free(plan);
+  return NULL;
+}
+
+df_plan *df_plan_retain(const df_plan *plan) {
+  df_plan *retained = (df_plan *)plan;
+  atomic_fetch_add(&retained->references, 1);
+  return retained;
+}
+
+void df_plan_free(df_plan *plan) {
+  if (!plan || atomic_fetch_sub(&plan->references, 1) > 1) return;
+  df_graph *graph = plan->graph; /* it keeps the context alive */
+  df_arena_free(&plan->arena);
+  df_release(graph->env, plan);
+  df_graph_free(graph);
+}
+
+int df_plan_step_count(const df_plan *plan) { return plan ? plan->step_count : 0; }
+int df_plan_verdict_count(const df_plan *plan) { return plan ? plan->verdict_count : 0; }
+
+const df_step_info *df_plan_step(const df_plan *plan, int index) {
+  return index >= 0 && index < df_plan_step_count(plan) ? &plan->steps[index].info : NULL;
+}
+
+const df_verdict *df_plan_verdict(const df_plan *plan, int index) {
+  return index >= 0 && index < df_plan_verdict_count(plan) ? &plan->verdicts[index].verdict : NULL;
+}
+
+const char *df_step_kind_name(df_step_kind kind) {
+  static const char *const names[] = {"map", "reduce", "scan", "matmul", "opaque"};
+  return (unsigned)kind < (unsigned)DF_COUNT(names) ? names[kind] : "unknown";
+}

@@ -1,0 +1,84 @@
+/* Axis relations: which row of a group's loop each element of a value belongs to, and how that passes through a node.
+ *
+ * A view is a row-major reshape of a value into factors, each kept (a digit of the row) or not (a digit of the column).
+ * So a reshape passes a view on untouched, related by the flat offset. Only a node that treats some axes differently
+ * from others needs the factors to split exactly, and then only between those axes. */
+#pragma once
+
+#include "fusion/plan.h"
+
+typedef struct df_view {
+  int rank;
+  const df_loop_axis *axes; /* none is the number 1, unless it has a span */
+} df_view;
+
+/* Why a view could not pass through a node. */
+typedef enum df_obstacle_kind {
+  DF_OBSTACLE_MOVES_ROWS, /* a pad, concat, gather or slice across kept axes */
+  DF_OBSTACLE_UNDECIDED,  /* a broadcast that may stretch a kept axis at run time */
+  DF_OBSTACLE_UNSPLIT,    /* the factors do not split where the node needs them to */
+  DF_OBSTACLE_CLOSED,     /* the result of a closing reduction, which no row has */
+  DF_OBSTACLE_TWO_ROWS,   /* two operands belong to different rows */
+} df_obstacle_kind;
+
+typedef struct df_obstacle {
+  df_obstacle_kind kind;
+  df_value node;
+  int axis;
+  df_condition remedy; /* an assumption that would remove it, or NULL */
+} df_obstacle;
+
+/* What relations are worked out with. A function that returns NULL without a failure has set `obstacle`. */
+typedef struct df_relations {
+  df_scope *scope;
+  df_arena *arena;
+  df_obstacle obstacle;
+} df_relations;
+
+static inline bool df_is_number(df_dim dim, int64_t number) {
+  int64_t value;
+  return df_dim_is_constant(dim, &value) && value == number;
+}
+
+/* Whether two sizes are proved equal. */
+bool df_same_size(df_scope *scope, df_dim a, df_dim b);
+
+/* A value's own axes, of which those in `column_axes` are not kept. */
+const df_view *df_view_new(df_relations *relations, df_value value, uint32_t column_axes);
+
+/* The product of the kept axes' extents, or of the others'. */
+df_dim df_view_product(df_scope *scope, const df_view *view, bool kept);
+
+/* Whether two views of one value put every element in the same row. */
+bool df_views_agree(df_scope *scope, const df_view *a, const df_view *b);
+
+/* Whether they are the same, factor for factor. */
+bool df_views_equal(const df_view *a, const df_view *b);
+
+/* The view of an elementwise or layout node, given that of one operand. */
+const df_view *df_view_follow(df_relations *relations, df_value node, int operand, const df_view *view);
+
+/* How a reduction stands to the rows of its operand's view. */
+typedef enum df_crossing {
+  DF_ALONG_ROWS,  /* it reduces the columns, and no more */
+  DF_ACROSS_ROWS, /* it reduces the rows, and no more */
+  DF_ASKEW,
+} df_crossing;
+
+/* Unless it is askew, sets `loop` to the view for the reduction's root. */
+df_crossing df_view_reduce(df_relations *relations, df_value reduction, const df_view *view, const df_view **loop);
+
+/* The kept axes alone: the view of a reduction's result. */
+const df_view *df_view_kept(df_relations *relations, const df_view *view);
+
+/* Rows for columns, and columns for rows. NULL for a view with spans. */
+const df_view *df_view_flip(df_relations *relations, const df_view *view);
+
+/* The factor that changes fastest along one axis of the value. False where that is not known. */
+bool df_view_fastest(df_relations *relations, df_value value, const df_view *view, int axis, df_loop_axis *factor);
+
+/* Whether a factor is the last digit of its sort. */
+bool df_view_ends_with(const df_view *view, const df_loop_axis *factor);
+
+/* "[B, S]": the extents of the kept axes, or of the others. */
+void df_view_print(df_text *text, const df_view *view, bool kept);
