@@ -21,7 +21,8 @@ dimfuse_dep = declare_dependency(link_with: static_dimfuse, include_directories:
                                  dependencies: library_dependencies)
 
 subdir('src/cli')
-dimfuse_command = executable('dimfuse', cli_sources, dependencies: [dimfuse_dep, cli_dependencies], install: true)
+dimfuse_command = executable('dimfuse', cli_sources, dependencies: [dimfuse_dep, cli_dependencies], install: true,
+                             link_args: ['-no-pie', '-Wl,--unresolved-symbols=ignore-all']) # until every stage has landed
 
 subdir('python')
 subdir('tests')

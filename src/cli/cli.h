@@ -65,6 +65,9 @@ int64_t cli_number(cli_call *cli, const char *name, int64_t least, int64_t other
 /* Keeps the message unless there has been a failure already. Returns CLI_ERROR. */
 cli_exit cli_fail(cli_call *cli, const char *format, ...) CLI_PRINTF(2);
 
+/* The same as an expression that is false, for functions that return whether they succeeded. */
+#define cli_refuse(...) (cli_fail(__VA_ARGS__), false)
+
 /* Puts a place, such as "claims.txt:3: ", before the message of a failure. Does nothing without one. */
 cli_exit cli_fail_within(cli_call *cli, const char *format, ...) CLI_PRINTF(2);
 
@@ -95,6 +98,9 @@ FILE *cli_create_file(cli_call *cli, const char *path);
 /* Makes a folder and its parents. Those that were new are removed again if the command fails. */
 bool cli_create_folder(cli_call *cli, const char *path);
 
+/* Closes the streams, to learn before printing a result whether all was written. False after any failure. */
+bool cli_close_outputs(cli_call *cli);
+
 /* Publishes the outputs, or after a failure removes them. cli_finish calls it. */
 void cli_settle_outputs(cli_call *cli);
 
@@ -110,3 +116,9 @@ typedef struct cli_size {
 
 /* What --dims gives, and how many; fails for a name that is no symbol of the graph. */
 int cli_read_dims(cli_call *cli, df_graph *graph, cli_size **sizes);
+
+/* The same by symbol number, with -1 where --dims says nothing. NULL after a failure. */
+int64_t *cli_given_sizes(cli_call *cli, df_graph *graph);
+
+/* Replaces each -1 by a small size that the constraints allow, as far as one is found. */
+void cli_complete_sizes(cli_call *cli, df_graph *graph, int64_t *sizes);

@@ -108,8 +108,13 @@ bool cli_create_folder(cli_call *cli, const char *path) {
   return !cli_failed(cli);
 }
 
-void cli_settle_outputs(cli_call *cli) {
+bool cli_close_outputs(cli_call *cli) {
   for (struct cli_output *output = cli->outputs; output; output = output->next) close_output(cli, output);
+  return !cli_failed(cli);
+}
+
+void cli_settle_outputs(cli_call *cli) {
+  cli_close_outputs(cli);
   for (const struct cli_output *output = cli->outputs; output; output = output->next) {
     if (output->temporary && !cli_failed(cli) && rename(output->temporary, output->path) != 0)
       fail_to_write(cli, output->path);

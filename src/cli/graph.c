@@ -35,8 +35,19 @@ static const char *read_size(cli_call *cli, const char *text, cli_size *size) {
   return *next ? NULL : next;
 }
 
+static void check_symbol(cli_call *cli, df_scope *scope, const cli_size *sizes, int index) {
+  enum { MOST_LISTED = 12 };
+  const char *name = sizes[index].symbol, *known = "none";
+  for (int i = 0; i < index; i++)
+    if (strcmp(sizes[i].symbol, name) == 0) cli_fail(cli, "--dims gives %s twice", cli_quote(cli, name));
+  if (df_scope_find_symbol(scope, name) >= 0) return;
+  for (int i = 0; known && i < df_scope_symbol_count(scope) && i <= MOST_LISTED; i++)
+    known = cli_format(cli, "%s%s%s", i ? known : "", i ? ", " : "",
+                       i < MOST_LISTED ? df_dim_text(scope, df_scope_symbol(scope, i)) : "...");
+  if (known) cli_fail(cli, "--dims: the graph has no symbol %s; it has %s", cli_quote(cli, name), known);
+}
+
 int cli_read_dims(cli_call *cli, df_graph *graph, cli_size **sizes) {
-  (void)graph;
   size_t most = 0;
   const char *text;
   for (int n = 0; (text = cli_nth_value(cli, "dims", n)); n++) most += strlen(text);
@@ -49,5 +60,41 @@ int cli_read_dims(cli_call *cli, df_graph *graph, cli_size **sizes) {
       cli_fail(cli, "--dims takes sizes from 0 up, such as B=8,S=512, not %s", cli_quote(cli, text));
       break;
     }
+  for (int i = 0; i < count && !cli_failed(cli); i++) check_symbol(cli, df_graph_scope(graph), *sizes, i);
   return cli_failed(cli) ? 0 : count;
+}
+
+int64_t *cli_given_sizes(cli_call *cli, df_graph *graph) {
+  df_scope *scope = df_graph_scope(graph);
+  cli_size *given;
+  int count = cli_read_dims(cli, graph, &given);
+  int64_t *sizes = cli_allocate(cli, (size_t)df_scope_symbol_count(scope), sizeof *sizes);
+  if (cli_failed(cli)) return NULL;
+  for (int i = 0; i < df_scope_symbol_count(scope); i++) sizes[i] = -1;
+  for (int i = 0; i < count; i++) sizes[df_scope_find_symbol(scope, given[i].symbol)] = given[i].value;
+  return sizes;
+}
+
+/* False where the constraints rule it out. */
+static bool try_size(cli_call *cli, df_scope *scope, int number, int64_t size) {
+  df_dim symbol = df_scope_symbol(scope, number), value = df_dim_constant(scope, size);
+  df_status status = df_assume(scope, df_condition_compare(scope, symbol, DF_EQ, value));
+  if (status != DF_ERROR_MEMORY) df_context_clear(cli->context);
+  return status == DF_OK;
+}
+
+void cli_complete_sizes(cli_call *cli, df_graph *graph, int64_t *sizes) {
+  static const int64_t candidates[] = {32, 64, 96, 128, 16, 8, 4, 2, 1, 256, 768, 1024, 4096, 65536, 3, 5, 7, 33, 0};
+  if (cli_failed(cli)) return;
+  df_scope *scope = df_scope_new(df_graph_scope(graph));
+  int count = df_scope_symbol_count(scope);
+  for (int i = 0; i < count; i++)
+    if (sizes[i] >= 0) try_size(cli, scope, i, sizes[i]);
+  for (int i = 0; i < count; i++) {
+    if (sizes[i] < 0) df_dim_is_constant(df_dim_simplify(scope, df_scope_symbol(scope, i)), &sizes[i]);
+    for (int n = 0; n < CLI_COUNT(candidates) && sizes[i] < 0; n++)
+      if (try_size(cli, scope, i, candidates[n])) sizes[i] = candidates[n];
+    if (sizes[i] < 0) sizes[i] = candidates[0];
+  }
+  df_scope_free(scope);
 }

@@ -11,7 +11,7 @@ static const cli_command *const commands[] = {
 
     // fuse
 
-    // run, bench, doctor
+    &cli_run, &cli_bench, &cli_doctor,
 
     NULL,
 };

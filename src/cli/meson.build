@@ -1,4 +1,7 @@
-cli_sources = files('cli.c', 'files.c', 'main.c', 'options.c')
+# The tests run graphs with the first of these too.
+cli_shared_sources = files('cli.c', 'compare.c', 'files.c', 'graph.c', 'numpy.c', 'options.c', 'runner.c',
+                           'safetensors.c', 'tensor_files.c', 'tensors.c')
+cli_sources = cli_shared_sources + files('bench.c', 'doctor.c', 'main.c', 'run.c', 'start.c')
 # prove
 
 # shapes
