@@ -1,0 +1,1 @@
+library_sources += files('df_calls.c', 'df_expression.c', 'df_read.c', 'df_scan.c', 'df_write.c')

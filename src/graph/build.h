@@ -6,6 +6,11 @@
 /* Records a failure of the node being built. Always NULL. */
 df_value df_graph_fail(df_graph *graph, df_status status, const char *format, ...) DF_PRINTF(3);
 
+/* For messages: never NULL, and the graph's. */
+const char *df_show_dim(df_graph *graph, df_dim dim);
+const char *df_show_shape(df_graph *graph, int rank, const df_dim *shape);
+const char *df_show_name(df_graph *graph, const char *name);
+
 /* Makes `a comparison b` a constraint unless it is known. False if it cannot hold: the message then starts with `what`.
  */
 bool df_graph_require(df_graph *graph, df_dim a, df_comparison comparison, df_dim b, const char *what);
@@ -32,6 +37,9 @@ const df_dim *df_contents(df_graph *graph, df_value value);
 bool df_uniform_number(df_value value, df_number *number);
 
 /* ---- Elementwise */
+
+/* DF_OP_COUNT if there is none. A cast has no name, since it needs a type. */
+df_op df_op_named(const char *name);
 
 df_value df_apply(df_graph *graph, df_op op, const df_value *operands);
 df_value df_unary(df_graph *graph, df_op op, df_value x);

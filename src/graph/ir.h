@@ -37,6 +37,7 @@ typedef enum df_node_kind {
 enum {
   DF_MOST_CONCAT_OPERANDS = 16, /* a longer concat is built as a tree */
   DF_MOST_CONTENTS = 64,        /* elements of a value whose contents are followed */
+  DF_MOST_ARITY = 3,
   DF_MOST_NODES = 1 << 24,
 };
 
@@ -110,6 +111,11 @@ struct df_node {
   } as;
 };
 
+struct df_owned {
+  void *object;
+  void (*release)(df_env *env, void *object);
+};
+
 struct df_graph {
   df_context *context;
   df_env *env; /* the context's */
@@ -141,6 +147,9 @@ bool df_graph_own(df_graph *graph, void *object, void (*release)(df_env *env, vo
  * broadcasts decided. Nodes keep their origins, and those that survive their names. It keeps `graph` alive, and makes
  * its dims in `scope`: the graph's own, or a child of it that the caller frees afterwards. */
 df_graph *df_graph_clean(df_graph *graph, df_scope *scope);
+
+/* By node id: the inputs, the outputs, opaque ops with no result, and all that these need. For df_release. */
+bool *df_graph_needed(df_env *env, const df_graph *graph);
 
 /* Appends a node as it is described, with no check or folding, unless there is an equal one. Arrays are copied. */
 df_value df_node_add(df_graph *graph, const struct df_node *node);

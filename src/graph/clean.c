@@ -1,0 +1,102 @@
+/* The clean-up pass: the nodes that matter, built again under all the facts that are known by now. */
+#include "graph/node.h"
+
+bool *df_graph_needed(df_env *env, const df_graph *graph) {
+  bool *needed = df_allocate(env, (size_t)graph->nodes.count, sizeof *needed);
+  if (!needed) return NULL;
+  for (int i = 0; i < graph->inputs.count; i++) needed[graph->inputs.items[i]->value->id] = true;
+  for (int i = 0; i < graph->outputs.count; i++) needed[graph->outputs.items[i]->value->id] = true;
+  for (int id = graph->nodes.count - 1; id >= 0; id--) {
+    df_value node = graph->nodes.items[id];
+    int results = node->kind == DF_NODE_OPAQUE ? node->as.opaque->result_count : -1;
+    if (results == 0) needed[id] = true;
+    if (!needed[id]) continue;
+    for (int i = 0; i < node->operand_count; i++) needed[node->operands[i]->id] = true;
+    for (int i = 1; i <= results; i++) needed[id + i] = true;
+  }
+  return needed;
+}
+
+static void simplify(df_graph *graph, df_dim *dim) {
+  if (*dim) *dim = df_dim_simplify(graph->scope, *dim);
+}
+
+/* `rebuilt` maps the ids of the old graph to the values of the new. */
+static void rebuild(df_graph *graph, df_value old, df_value *operands, df_value *rebuilt) {
+  df_dim shape[DF_MAX_RANK];
+  struct df_node node = *old;
+  node.shape = shape;
+  node.operands = operands;
+  node.contents = NULL;
+  for (int i = 0; i < old->operand_count; i++) operands[i] = rebuilt[old->operands[i]->id];
+  for (int i = 0; i < old->rank; i++) shape[i] = df_dim_simplify(graph->scope, old->shape[i]);
+  graph->origin = old->origin;
+  switch (old->kind) {
+  case DF_NODE_INPUT:
+    simplify(graph, &node.as.input.dim);
+    rebuilt[old->id] = df_build_input(graph, old->graph->inputs.items[old->as.input.index]->name, node);
+    return;
+  case DF_NODE_BROADCAST: rebuilt[old->id] = df_build_broadcast(graph, operands[0], old->rank, shape); return;
+  case DF_NODE_OPAQUE:
+    df_build_opaque(graph, old->as.opaque, old->operand_count, operands, &rebuilt[old->id + 1]);
+    return;
+  case DF_NODE_RESULT: return;
+  case DF_NODE_DIM: simplify(graph, &node.as.dim); break;
+  case DF_NODE_SLICE: simplify(graph, &node.as.slice.start); break;
+  case DF_NODE_PAD: simplify(graph, &node.as.pad.before); break;
+  default: break;
+  }
+  rebuilt[old->id] = df_node_build(graph, &node);
+}
+
+/* Folding leaves some of the rebuilt nodes unused. */
+static void drop_unused(df_graph *graph) {
+  bool *needed = df_graph_needed(graph->env, graph);
+  if (!needed) return;
+  int count = 0;
+  for (int id = 0; id < graph->nodes.count; id++) {
+    struct df_node *node = (struct df_node *)graph->nodes.items[id];
+    node->id = needed[id] ? count : -1;
+    if (needed[id]) graph->nodes.items[count++] = node;
+  }
+  graph->nodes.count = count;
+  df_release(graph->env, needed);
+}
+
+static void copy_graph(df_graph *clean, const df_graph *graph, const bool *needed, df_value *operands,
+                       df_value *rebuilt) {
+  for (int id = 0; id < graph->nodes.count && !df_failed(clean->env); id++)
+    if (needed[id]) rebuild(clean, graph->nodes.items[id], operands, rebuilt);
+  clean->origin = NULL;
+  for (int i = 0; i < graph->outputs.count; i++) {
+    const df_named_value *output = graph->outputs.items[i];
+    df_output(clean, output->name, rebuilt[output->value->id], output->strides);
+  }
+  drop_unused(clean);
+  for (int i = 0; i < graph->names.count; i++) {
+    df_value value = rebuilt[graph->names.items[i]->value->id];
+    if (value && value->id >= 0) df_graph_name(clean, graph->names.items[i]->name, value);
+  }
+}
+
+df_graph *df_graph_clean(df_graph *graph, df_scope *scope) {
+  df_graph *clean = df_graph_ready(graph) ? df_graph_new_in(graph->analysis) : NULL;
+  if (!clean) return NULL;
+  clean->scope = scope;
+  clean->original = df_graph_retain(graph);
+  clean->source_count = graph->source_count;
+  int most_operands = 0;
+  for (int id = 0; id < graph->nodes.count; id++)
+    if (graph->nodes.items[id]->operand_count > most_operands) most_operands = graph->nodes.items[id]->operand_count;
+
+  df_arena scratch = {.env = graph->env};
+  df_value *operands = DF_NEW(&scratch, df_value, most_operands);
+  df_value *rebuilt = DF_NEW(&scratch, df_value, graph->nodes.count + 1);
+  bool *needed = df_graph_needed(graph->env, graph);
+  if (operands && rebuilt && needed) copy_graph(clean, graph, needed, operands, rebuilt);
+  df_release(graph->env, needed);
+  df_arena_free(&scratch);
+  if (!df_failed(graph->env)) return clean;
+  df_graph_free(clean);
+  return NULL;
+}

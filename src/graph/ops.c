@@ -1,0 +1,110 @@
+/* The table of elementwise ops as data, and the meaning of each on the host. */
+#include "graph/ops.h"
+
+#include <math.h>
+
+#define INFO(id, name, arity, traits, cuda_real, real, cuda_integer, integer)                                          \
+  {name, arity, traits, cuda_real, cuda_integer},
+const df_op_info df_ops[DF_OP_COUNT] = {DF_OPS(INFO)};
+
+static double real_sign(double a) { return isnan(a) ? a : (a > 0) - (a < 0); }
+
+static double real_sigmoid(double a) { return a < 0 ? exp(a) / (1 + exp(a)) : 1 / (1 + exp(-a)); }
+
+static double real_mod(double a, double b) {
+  double rest = fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+/* From the exact remainder, since a rounded quotient can land on the next integer. */
+static double real_floordiv(double a, double b) {
+  if (b == 0) return a / b;
+  double rest = fmod(a, b);
+  return rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+}
+
+static bool less(uint64_t a, uint64_t b, bool is_signed) { return is_signed ? (int64_t)a < (int64_t)b : a < b; }
+
+static uint64_t quotient(uint64_t a, uint64_t b, bool is_signed) {
+  if (b == 0) return 0;
+  if (!is_signed) return a / b;
+  return b == UINT64_MAX ? 0 - a : (uint64_t)((int64_t)a / (int64_t)b);
+}
+
+static uint64_t floordiv(uint64_t a, uint64_t b, bool is_signed) {
+  uint64_t truncated = quotient(a, b, is_signed);
+  return truncated - (b != 0 && truncated * b != a && less(a ^ b, 0, is_signed));
+}
+
+static uint64_t power(uint64_t a, uint64_t b, bool is_signed) {
+  if (less(b, 0, is_signed) && a != 1 && a != UINT64_MAX) return 0;
+  uint64_t result = 1;
+  for (; b; b >>= 1, a *= a)
+    if (b & 1) result *= a;
+  return result;
+}
+
+#define REAL_CASE(id, name, arity, traits, cuda_real, real, cuda_integer, integer)                                     \
+  case DF_OP_##id: return (real);
+static double apply_real(df_op op, double a, double b, double c) {
+  switch (op) {
+    DF_OPS(REAL_CASE) /* NOLINT(bugprone-branch-clone) */
+  default: return 0;
+  }
+}
+
+#define INTEGER_CASE(id, name, arity, traits, cuda_real, real, cuda_integer, integer)                                  \
+  case DF_OP_##id: return (integer);
+static uint64_t apply_integer(df_op op, uint64_t a, uint64_t b, uint64_t c, bool is_signed) {
+  switch (op) {
+    DF_OPS(INTEGER_CASE) /* NOLINT(bugprone-branch-clone) */
+  default: return 0;
+  }
+}
+
+static df_number wrapped(df_dtype dtype, uint64_t bits) {
+  switch (dtype) {
+  case DF_BOOL: return (df_number){.integer = (int64_t)(bits & 1)};
+  case DF_I8: return (df_number){.integer = (int8_t)bits};
+  case DF_I16: return (df_number){.integer = (int16_t)bits};
+  case DF_I32: return (df_number){.integer = (int32_t)bits};
+  case DF_U8: return (df_number){.integer = (uint8_t)bits};
+  case DF_U16: return (df_number){.integer = (uint16_t)bits};
+  case DF_U32: return (df_number){.integer = (uint32_t)bits};
+  default: return (df_number){.integer = (int64_t)bits};
+  }
+}
+
+static uint64_t saturated(df_dtype dtype, double real) {
+  if (isnan(real)) return 0;
+  if (dtype == DF_U64) return real <= 0 ? 0 : real >= 0x1p64 ? UINT64_MAX : (uint64_t)real;
+  if (dtype == DF_I64) return (uint64_t)(real <= -0x1p63 ? INT64_MIN : real >= 0x1p63 ? INT64_MAX : (int64_t)real);
+  if (dtype == DF_U32) return (uint64_t)fmin(fmax(real, 0), UINT32_MAX);
+  return (uint64_t)(int64_t)fmin(fmax(real, INT32_MIN), INT32_MAX);
+}
+
+static df_number cast(df_dtype from, df_dtype to, df_number x) {
+  bool real = df_dtype_is_real(from);
+  if (to == DF_BOOL) return (df_number){.integer = real ? x.real != 0 : x.integer != 0};
+  if (!df_dtype_is_real(to)) return wrapped(to, real ? saturated(to, x.real) : (uint64_t)x.integer);
+  if (to == DF_F64)
+    return real ? x : (df_number){.real = from == DF_U64 ? (double)(uint64_t)x.integer : (double)x.integer};
+  df_number single = {.real = real ? (float)x.real : from == DF_U64 ? (float)(uint64_t)x.integer : (float)x.integer};
+  if (to == DF_F32) return single;
+  uint16_t half;
+  df_number_store(to, &half, single);
+  return df_number_load(to, &half);
+}
+
+df_number df_op_apply(df_op op, df_dtype operand_type, df_dtype result_type, const df_number *operands) {
+  if (op == DF_OP_CAST) return cast(operand_type, result_type, operands[0]);
+  if (op == DF_OP_WHERE) return operands[operands[0].integer ? 1 : 2];
+  int arity = df_ops[op].arity;
+  df_number a = operands[0], b = operands[arity > 1], c = operands[arity - 1];
+  if (!df_dtype_is_real(operand_type))
+    return wrapped(result_type, apply_integer(op, (uint64_t)a.integer, (uint64_t)b.integer, (uint64_t)c.integer,
+                                              df_dtype_is_signed(operand_type)));
+  double result = apply_real(op, a.real, b.real, c.real);
+  if (result_type == DF_BOOL) return (df_number){.integer = result != 0};
+  return (df_number){.real = result_type == DF_F64 ? result : (float)result};
+}
