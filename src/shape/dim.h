@@ -6,6 +6,18 @@
 
 #include <dimfuse/dim.h>
 
+/* The limits of docs/limits.md. */
+enum {
+  DF_MOST_TERMS = 2048,
+  DF_MOST_DEGREE = 64,
+  DF_MOST_DIM_DEPTH = 200,
+  DF_MOST_NESTING = 1000, /* of parentheses and signs in text, and of `and` and `or` in a condition */
+  DF_MOST_COMPARISONS = 4096,
+  DF_MOST_PRINTED_SIZE = 1 << 20,
+  DF_MOST_PARSE_BYTES = 256 << 20,
+  DF_MOST_SCOPE_DEPTH = 1000
+};
+
 typedef enum df_atom_kind {
   DF_ATOM_SYMBOL,
   DF_ATOM_FLOORDIV,
@@ -21,6 +33,9 @@ typedef struct df_atom {
   const char *name; /* a symbol's name */
   df_dim a, b;      /* the operands of any other kind */
   df_dim dim;       /* this atom alone, as a dim */
+  int newest;       /* the highest number of a symbol within */
+  int depth, size;  /* as a dim's */
+  bool fresh;       /* a symbol from df_dim_fresh */
 } df_atom;
 
 typedef struct df_term {
@@ -34,6 +49,7 @@ struct df_dim_node {
   int term_count;       /* 0 for the number 0 */
   const df_term *terms; /* highest degree first, so a constant term is last */
   int depth;            /* of atoms within atoms: 0 for a number, 1 for a polynomial in symbols */
+  int newest;           /* the highest number of a symbol within, or -1 */
   int size;             /* atoms and terms when written out in full; saturates */
 };
 
@@ -46,7 +62,7 @@ struct df_condition_node {
   df_comparison comparison;
   df_dim a, b;              /* of a comparison */
   df_condition left, right; /* of the others */
-  int depth, size;          /* as a dim's */
+  int depth, size;          /* of joins within joins; comparisons when written out in full */
 };
 
 /* A child scope that takes memory from `env` and reports there. Children of a frozen scope may be made, used and freed

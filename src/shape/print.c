@@ -1,0 +1,182 @@
+/* Dims and conditions as a person would write them, in text that reads back to the same handle. */
+#include "shape/scope.h"
+
+#include <inttypes.h>
+
+typedef struct printing {
+  df_text *text;
+  df_arena arena;
+} printing;
+
+/* A term to print: `term`, times `a % b` for the quotient `remainder_of` unless that is NULL. */
+typedef struct signed_term {
+  df_term term;
+  const df_atom *remainder_of;
+} signed_term;
+
+typedef DF_LIST(signed_term) summands;
+
+static void print_sum(printing *printer, df_poly poly);
+
+static void print_operand(printing *printer, df_poly poly) {
+  const df_atom *atom = df_poly_atom(poly);
+  bool is_bare = atom ? atom->kind != DF_ATOM_FLOORDIV : df_poly_is_number(poly) && df_poly_offset(poly) >= 0;
+  df_text_put(printer->text, is_bare ? "" : "(");
+  print_sum(printer, poly);
+  df_text_put(printer->text, is_bare ? "" : ")");
+}
+
+static void print_division(printing *printer, const df_atom *atom, const char *sign, bool alone) {
+  df_text_put(printer->text, alone ? "" : "(");
+  print_operand(printer, atom->a);
+  df_text_put(printer->text, sign);
+  print_operand(printer, atom->b);
+  df_text_put(printer->text, alone ? "" : ")");
+}
+
+static void print_atom(printing *printer, const df_atom *atom, bool alone) {
+  static const char *const calls[] = {
+      [DF_ATOM_MIN] = "min(", [DF_ATOM_MAX] = "max(", [DF_ATOM_BROADCAST] = "broadcast("};
+  if (atom->kind == DF_ATOM_SYMBOL)
+    df_text_put(printer->text, atom->name);
+  else if (atom->kind == DF_ATOM_FLOORDIV)
+    print_division(printer, atom, " // ", alone);
+  else {
+    df_text_put(printer->text, calls[atom->kind]);
+    print_sum(printer, atom->a);
+    df_text_put(printer->text, ", ");
+    print_sum(printer, atom->b);
+    df_text_put(printer->text, ")");
+  }
+}
+
+static void print_summand(printing *printer, const signed_term *summand, bool is_first) {
+  const df_term *term = &summand->term;
+  bool is_minus = term->coefficient < 0 && term->coefficient != INT64_MIN;
+  int64_t magnitude = is_minus ? -term->coefficient : term->coefficient;
+  int factors = term->degree + (summand->remainder_of != NULL);
+  df_text_put(printer->text, is_first ? (is_minus ? "-" : "") : (is_minus ? " - " : " + "));
+  if (magnitude != 1 || !factors) df_text_printf(printer->text, "%" PRId64 "%s", magnitude, factors ? "*" : "");
+  bool alone = magnitude == 1 && factors == 1 && !(is_first && is_minus);
+  for (int i = 0; i < factors; i++) {
+    df_text_put(printer->text, i ? "*" : "");
+    if (i < term->degree)
+      print_atom(printer, term->atoms[i], alone);
+    else
+      print_division(printer, summand->remainder_of, " % ", alone);
+  }
+}
+
+/* Moves one multiple of `a - b * (a // b)` from the sum to the list, and returns what is left. NULL if there is none.
+ */
+static df_poly take_remainder(printing *printer, df_poly poly, summands *list) {
+  df_arena *arena = &printer->arena;
+  DF_EACH_TERM(term, poly)
+    for (int i = 0; i < term->degree; i++) {
+      const df_atom *atom = term->atoms[i];
+      if (atom->kind != DF_ATOM_FLOORDIV) continue;
+      df_poly remainder = df_poly_sub(arena, atom->a, df_poly_mul(arena, atom->b, atom->dim));
+      df_poly leading = df_poly_mul(arena, df_poly_of_term(arena, atom->b->terms[0]), atom->dim);
+      df_poly times =
+          df_poly_exact_quotient(arena, df_poly_affine(arena, -1, df_poly_of_term(arena, *term), 0), leading);
+      df_poly rest = df_poly_sub(arena, poly, df_poly_mul(arena, times, remainder));
+      bool cancels = rest && df_poly_varying(rest) + df_poly_varying(remainder) == df_poly_varying(poly);
+      if (cancels && rest->term_count + 1 < poly->term_count &&
+          DF_PUSH(arena, list, (signed_term){times->terms[0], atom}))
+        return rest;
+    }
+  return NULL;
+}
+
+/* Something positive leads where it can, and otherwise the constant is last. */
+static void print_sum(printing *printer, df_poly poly) {
+  enum { MOST_TERMS_SEARCHED = 32 };
+  summands remainders = {0}, list = {0};
+  while (poly->term_count > 1 && poly->term_count <= MOST_TERMS_SEARCHED) {
+    df_poly rest = take_remainder(printer, poly, &remainders);
+    if (!rest) break;
+    poly = rest;
+  }
+  for (int sign = 1; sign >= -1; sign -= 2) {
+    for (int i = 0; i < df_poly_varying(poly); i++)
+      if ((poly->terms[i].coefficient > 0) == (sign > 0))
+        (void)DF_PUSH(&printer->arena, &list, (signed_term){poly->terms[i], NULL});
+    for (int i = 0; i < remainders.count; i++)
+      if ((remainders.items[i].term.coefficient > 0) == (sign > 0))
+        (void)DF_PUSH(&printer->arena, &list, remainders.items[i]);
+  }
+  signed_term constant = {{df_poly_offset(poly), 0, NULL}, NULL};
+  bool constant_leads = !list.count || (list.items->term.coefficient < 0 && constant.term.coefficient > 0);
+  if (constant_leads) print_summand(printer, &constant, true);
+  for (int i = 0; i < list.count && !df_failed(printer->text->env); i++)
+    print_summand(printer, &list.items[i], !i && !constant_leads);
+  if (!constant_leads && constant.term.coefficient) print_summand(printer, &constant, false);
+}
+
+void df_dim_print(df_text *text, df_dim dim) {
+  printing printer = {text, {.env = text->env}};
+  const df_atom *atom = dim ? df_poly_atom(dim) : NULL;
+  if (!dim)
+    df_text_put(text, "?");
+  else if (dim->size > DF_MOST_PRINTED_SIZE)
+    df_fail(text->env, DF_ERROR_LIMIT, "a dim has more than %d parts when written out", DF_MOST_PRINTED_SIZE);
+  else if (!dim->depth)
+    df_text_printf(text, "%" PRId64, df_poly_offset(dim));
+  else if (atom)
+    print_atom(&printer, atom, true);
+  else
+    print_sum(&printer, dim);
+  df_arena_free(&printer.arena);
+}
+
+void df_shape_print(df_text *text, int rank, const df_dim *shape) {
+  df_text_put(text, "[");
+  for (int axis = 0; axis < rank; axis++) {
+    df_text_put(text, axis ? ", " : "");
+    df_dim_print(text, shape[axis]);
+  }
+  df_text_put(text, "]");
+}
+
+static void print_clause(df_text *text, df_condition clause, bool enclosed) {
+  df_text_put(text, enclosed ? "(" : "");
+  df_condition_print(text, clause);
+  df_text_put(text, enclosed ? ")" : "");
+}
+
+void df_condition_print(df_text *text, df_condition condition) {
+  static const char *const signs[] = {
+      [DF_EQ] = " == ", [DF_NE] = " != ", [DF_LT] = " < ", [DF_LE] = " <= ", [DF_GT] = " > ", [DF_GE] = " >= "};
+  if (!condition)
+    df_text_put(text, "?");
+  else if (condition->kind == DF_CONDITION_COMPARE) {
+    df_dim_print(text, condition->a);
+    df_text_put(text, signs[condition->comparison]);
+    df_dim_print(text, condition->b);
+  } else {
+    print_clause(text, condition->left, condition->left->kind > condition->kind);
+    df_text_put(text, condition->kind == DF_CONDITION_AND ? " and " : " or ");
+    print_clause(text, condition->right, condition->right->kind >= condition->kind);
+  }
+}
+
+static const char *text_of(df_scope *scope, df_dim dim, df_condition condition) {
+  df_memo *memo = df_memo_for(scope, DF_MEMO_TEXT, dim, condition);
+  if (!memo || memo->text) return memo ? memo->text : NULL;
+  df_text text = {.env = scope->env};
+  if (dim)
+    df_dim_print(&text, dim);
+  else
+    df_condition_print(&text, condition);
+  if (!df_failed(scope->env)) memo->text = df_arena_string(&scope->arena, text.bytes, text.length);
+  df_text_free(&text);
+  return memo->text;
+}
+
+const char *df_dim_text(df_scope *scope, df_dim dim) {
+  return df_scope_enter_dims(scope, dim, dim) ? text_of(scope, dim, NULL) : NULL;
+}
+
+const char *df_condition_text(df_scope *scope, df_condition condition) {
+  return df_scope_enter_conditions(scope, condition, condition) ? text_of(scope, NULL, condition) : NULL;
+}

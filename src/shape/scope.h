@@ -1,0 +1,182 @@
+/* A scope from the inside, and what the files of this folder share.
+ *
+ * Working polynomials live in the scope's scratch arena, which df_scope_enter empties from time to time. So the
+ * functions here never call one of dim.h, all of which enter. Unless it says otherwise, a function here that returns a
+ * pointer returns NULL on failure, and takes NULL for a dim, polynomial or condition that failed. */
+#pragma once
+
+#include "base/table.h"
+#include "shape/polynomial.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* A list that shares its tail, so that a child scope can extend its parent's. */
+typedef struct df_link {
+  const void *item;
+  const struct df_link *next;
+} df_link;
+
+/* What the facts say of one atom. */
+typedef struct df_knowledge {
+  df_range range;
+  df_dim replacement;        /* an equal dim, to be used in its place */
+  bool defined;              /* it has no division by 0 or impossible broadcast within */
+  bool exact;                /* a quotient with no remainder */
+  const df_link *bounds;     /* dims that are never negative, with this atom as a factor of some term */
+  const df_link *divisors;   /* dims that divide it */
+  const df_link *facts;      /* conditions that mention a symbol */
+  const df_link *dependents; /* atoms whose replacement mentions a symbol */
+} df_knowledge;
+
+struct df_scope {
+  df_scope *parent;
+  df_env *env;
+  df_context *context; /* retained by an outermost scope */
+  atomic_int references;
+  int depth;
+  df_arena arena, scratch;
+
+  bool frozen;
+  pthread_mutex_t lock; /* guards `interned` once frozen; what else children read no longer changes */
+  df_table interned;
+
+  DF_LIST(const df_atom *) symbols;
+  DF_LIST(df_condition) constraints;
+  int first_symbol, first_constraint; /* how many the ancestors had when this scope was made */
+  df_table names;                     /* to symbols */
+  df_table suffixes;                  /* from a hint to the next number to try after it */
+
+  df_table knowledge;
+  bool has_equalities; /* some atom has a replacement or is exact, here or in an ancestor */
+  unsigned version;    /* changes with the knowledge */
+  df_table memos;
+  bool refining; /* see atom_range in quick.c */
+};
+
+/* scope.c */
+
+df_scope *df_scope_new_outermost(df_context *context);
+void df_scope_release(df_scope *scope);
+static inline df_status df_scope_status(const df_scope *scope) {
+  return scope ? scope->env->status : DF_ERROR_ARGUMENT;
+}
+
+/* Each opens a call from outside. False, with the failure recorded, unless the scope and its arguments can be used. */
+bool df_scope_enter(df_scope *scope);
+bool df_scope_enter_dims(df_scope *scope, df_dim a, df_dim b);
+bool df_scope_enter_comparison(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
+bool df_scope_enter_conditions(df_scope *scope, df_condition a, df_condition b);
+
+/* Records DF_ERROR_LIMIT for a NULL polynomial, unless there is a failure already. */
+df_dim df_intern(df_scope *scope, df_poly poly);
+df_dim df_intern_number(df_scope *scope, int64_t value);
+
+/* The atom as a dim, or its replacement. */
+df_dim df_intern_atom(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
+df_condition df_intern_condition(df_scope *scope, struct df_condition_node condition);
+df_dim df_intern_symbol(df_scope *scope, const char *name, size_t length);
+const df_atom *df_symbol_numbered(const df_scope *scope, int number);
+
+/* How many characters at the start of `text` are an identifier. */
+size_t df_identifier_length(const char *text);
+
+/* Never NULL. */
+const df_knowledge *df_knowledge_of(const df_scope *scope, const df_atom *atom);
+
+/* This scope's own record, to be changed. */
+df_knowledge *df_knowledge_edit(df_scope *scope, const df_atom *atom);
+bool df_link_push(df_arena *arena, const df_link **list, const void *item);
+
+/* Results are remembered by topic and operands. The first topics are the atom kinds. */
+enum {
+  DF_MEMO_PRODUCT = DF_ATOM_BROADCAST + 1,
+  DF_MEMO_RANGE,
+  DF_MEMO_REWRITE,
+  DF_MEMO_SIMPLIFY,
+  DF_MEMO_FACT,
+  DF_MEMO_ASSUMED,
+  DF_MEMO_TEXT,
+  DF_MEMO_QUICK,                           /* plus the comparison */
+  DF_MEMO_DEEP = DF_MEMO_QUICK + DF_GE + 1 /* likewise */
+};
+
+typedef struct df_memo {
+  unsigned version; /* the scope's, when it was filled; 0 before that */
+  union {
+    df_dim dim;
+    df_range range;
+    bool holds;
+    const char *text;
+  };
+} df_memo;
+
+/* Found or made. */
+df_memo *df_memo_for(df_scope *scope, int topic, const void *a, const void *b);
+static inline bool df_memo_is_current(const df_scope *scope, const df_memo *memo) {
+  return memo->version == scope->version;
+}
+
+/* Marks a memo as filled, unless the work behind it failed. */
+static inline void df_memo_keep(const df_scope *scope, df_memo *memo) {
+  memo->version = df_failed(scope->env) ? 0 : scope->version;
+}
+
+/* division.c and choice.c: atoms in their simplest form, from operands that are rewritten already. */
+
+df_dim df_make_floordiv(df_scope *scope, df_dim a, df_dim b);
+df_dim df_make_choice(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
+
+/* Whether the facts say, with no search, that a floor division leaves no remainder. */
+bool df_is_exact(df_scope *scope, const df_atom *quotient);
+
+/* rewrite.c */
+
+/* Either of the two above, remembered. */
+df_dim df_make_atom(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
+
+/* The simplest form that the quick tier finds. */
+df_dim df_rewrite(df_scope *scope, df_dim dim);
+
+/* Distinct atoms, each after those within it. Start one as `df_atoms atoms = {.arena = arena}`. */
+typedef struct df_atoms {
+  df_arena *arena;
+  DF_LIST(const df_atom *) list;
+  df_table seen;
+} df_atoms;
+void df_atoms_add(df_atoms *atoms, df_poly poly);
+void df_atoms_add_condition(df_atoms *atoms, df_condition condition);
+
+/* quick.c: none of these rewrites its operands. */
+
+df_range df_poly_range(df_scope *scope, df_poly poly);
+bool df_is_nonnegative(df_scope *scope, df_poly poly);
+
+/* Whether `poly comparison 0` is proved. */
+bool df_has_sign(df_scope *scope, df_poly poly, df_comparison comparison);
+
+/* condition.c */
+
+df_condition df_make_comparison(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
+df_condition df_make_join(df_scope *scope, df_condition_kind kind, df_condition left, df_condition right);
+df_condition df_make_negation(df_scope *scope, df_condition condition);
+
+/* `poly comparison 0` */
+df_condition df_make_sign(df_scope *scope, df_poly poly, df_comparison comparison);
+
+/* The condition under which an operation of that kind is defined. */
+df_condition df_make_domain(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
+
+/* An equivalent in which each comparison is `a == 0`, `a != 0` or `a >= 0`, rewritten and with no common divisor, and
+ * none is decided by the quick tier. Failing that, `0 == 0` or `0 != 0`. */
+df_condition df_normal_form(df_scope *scope, df_condition condition);
+
+/* Whether a condition compares two numbers, and comes out so. */
+bool df_condition_is(df_condition condition, bool value);
+bool df_numbers_compare(int64_t a, df_comparison comparison, int64_t b);
+
+/* facts.c */
+
+/* Adds a fact whose parts are known to be defined, without listing it as a constraint. False where the quick tier finds
+ * a contradiction, which is not recorded as a failure. */
+bool df_learn(df_scope *scope, df_condition fact);
