@@ -15,14 +15,25 @@ foreach stage : ['base', 'shape', 'graph', 'fusion', 'kernels', 'runtime', 'form
   subdir('src' / stage)
 endforeach
 
-static_dimfuse = static_library('dimfuse', library_sources, include_directories: private_headers,
-                                dependencies: library_dependencies, gnu_symbol_visibility: 'hidden', install: true)
+libraries = both_libraries('dimfuse', library_sources, include_directories: private_headers,
+                           dependencies: library_dependencies, gnu_symbol_visibility: 'hidden',
+                           override_options: 'b_lundef=false', # until every stage has landed
+                           version: meson.project_version(), soversion: '0', install: true)
+static_dimfuse = libraries.get_static_lib()
+install_subdir('include/dimfuse', install_dir: get_option('includedir'), install_tag: 'devel')
+import('pkgconfig').generate(libraries, description: 'Symbolic shapes, operator fusion and CUDA kernels')
+
+# What a project gets that has this one as a subproject. The command has the library inside too, so it can be moved.
 dimfuse_dep = declare_dependency(link_with: static_dimfuse, include_directories: public_headers,
                                  dependencies: library_dependencies)
+meson.override_dependency('dimfuse', dimfuse_dep)
 
-subdir('src/cli')
-dimfuse_command = executable('dimfuse', cli_sources, dependencies: [dimfuse_dep, cli_dependencies], install: true,
-                             link_args: ['-no-pie', '-Wl,--unresolved-symbols=ignore-all']) # until every stage has landed
-
-subdir('python')
-subdir('tests')
+if not meson.is_subproject()
+  subdir('src/cli')
+  dimfuse_command = executable('dimfuse', cli_sources, dependencies: [dimfuse_dep, cli_dependencies], install: true,
+                               link_args: ['-no-pie', '-Wl,--unresolved-symbols=ignore-all']) # until every stage has landed
+  subdir('python')
+  if get_option('tests')
+    subdir('tests')
+  endif
+endif

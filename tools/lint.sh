@@ -4,17 +4,30 @@ set -uo pipefail
 build=$1
 shift
 cd "$(dirname "$0")/.." || exit 2
-mapfile -t files < <(git ls-files --cached --others --exclude-standard -- "$@")
+
+# Debian has no ruff, and both tools find new things with each version.
+linters=$build/linters
+if ! cmp -s tools/requirements.txt "$linters/requirements.txt"; then
+  echo "lint: installing $(xargs <tools/requirements.txt) in $linters" >&2
+  python3 -m venv "$linters" && "$linters/bin/pip" install -q --disable-pip-version-check -r tools/requirements.txt &&
+    cp tools/requirements.txt "$linters" || exit 2
+fi
+
+files=$(git ls-files --cached --others --exclude-standard -- "$@" | grep -vxFf <(git ls-files --deleted))
+[[ $files ]] || { echo "lint: found no files to check" >&2 && exit 2; }
 status=0
 
 # Runs a command on the files that match a pattern, if there are any.
 check() {
-  printf '%s\n' "${files[@]}" | { grep -E "$1" || true; } | xargs -r "${@:2}" || status=1
+  { grep -E "$1" <<<"$files" || true; } | xargs -r "${@:2}" || status=1
 }
 
 check '\.(c|h|cc|cuh)$' clang-format --dry-run --Werror
+check '^(include|src|python|examples)/.*\.[ch]$' python3 tools/check_includes.py
 check '^(dev|\.ci/run|.*\.sh)$' shellcheck
-check '\.pyi?$' ruff check --quiet
-check '\.pyi?$' ruff format --quiet --diff
-check '^(src|examples)/.*\.c$' -n 1 -P "$(nproc)" clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics
+check '\.pyi?$' "$linters/bin/ruff" check --quiet
+check '\.pyi?$' "$linters/bin/ruff" format --quiet --diff
+check '^(python|bench|tools|\.ci)/.*\.pyi?$' "$linters/bin/mypy" --no-error-summary
+check '^(src|python)/.*\.c$' -n 1 -P "$(nproc)" clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics
+check '^examples/.*\.c$' -I {} clang-tidy --quiet --extra-arg=-fno-caret-diagnostics {} -- -Iinclude
 exit $status

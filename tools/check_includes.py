@@ -1,0 +1,38 @@
+#!/usr/bin/env python3
+"""Checks that the named files' includes point one way, as docs/architecture.md lays out."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+STAGES = ["base", "shape", "graph", "fusion", "kernels", "runtime"]
+MAY_USE = {stage: STAGES[: i + 1] for i, stage in enumerate(STAGES)} | {"formats": [*STAGES[:4], "formats"]}
+STAGE_OF_HEADER = {"context": "base", "dim": "shape", "code": "runtime"}  # the others have their stage's name
+
+
+def stage_of(path: Path) -> str:
+    """The stage that a file or an include belongs to; any other word stands for a user of the public API."""
+    if path.parent.name == "dimfuse":
+        return STAGE_OF_HEADER.get(path.stem, path.stem)
+    return path.parts[1] if path.parts[0] == "src" else path.parts[0]
+
+
+def faults(path: Path) -> Iterator[str]:
+    stage = stage_of(path)
+    for number, line in enumerate(path.read_text().splitlines(), 1):
+        match = re.match(r'\s*#\s*include\s*["<](.+/.+)[">]', line)
+        if not match:
+            continue
+        header = Path(match[1])
+        is_public = header.parts[0] == "dimfuse"
+        if ".." in header.parts:
+            yield f"{path}:{number}: name {header} from src/, not by a relative path"
+        elif stage in MAY_USE and (is_public or header.parts[0] in MAY_USE) and stage_of(header) not in MAY_USE[stage]:
+            yield f"{path}:{number}: {stage} must not include {header}"
+        elif (stage not in MAY_USE or path.parts[0] == "include") and header.parts[0] in MAY_USE:
+            yield f"{path}:{number}: only public headers may be included here, not {header}"
+
+
+found = [fault for name in sys.argv[1:] for fault in faults(Path(name))]
+sys.exit("\n".join(found) or None)
