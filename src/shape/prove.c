@@ -1,33 +1,99 @@
-/* Questions and assumptions, as dim.h offers them. */
+/* Questions and assumptions, as dim.h offers them: the quick tier first, then the deep one, with answers remembered.
+ * Facts are only ever added, so a proof stays good, and a failure stays until the next fact. */
 #include "shape/prover.h"
 
-static bool proves_quickly(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
+/* Shape inference and planning ask at every node, and a person asks once. */
+static const df_effort ROUTINE = {.steps = 100000, .facts = 32, .samples = 12};
+static const df_effort THOROUGH = {.steps = 4000000, .facts = 8192, .samples = 32};
+
+static bool is_impossible(df_scope *scope, df_condition condition) {
+  df_arena arena = {.env = scope->env};
+  df_outcome outcome = df_satisfy(scope, condition, &(df_atoms){.arena = &arena}, ROUTINE, NULL);
+  df_arena_free(&arena);
+  return outcome == DF_IMPOSSIBLE;
+}
+
+static bool proves(df_scope *scope, df_dim a, df_comparison comparison, df_dim b, bool deeply) {
   if (a == b || (!a->depth && !b->depth)) return df_numbers_compare(df_poly_offset(a), comparison, df_poly_offset(b));
-  df_memo *memo = df_memo_for(scope, DF_MEMO_QUICK + (int)comparison, a, b);
-  if (memo && !memo->holds && !df_memo_is_current(scope, memo)) {
-    a = df_rewrite(scope, a);
-    memo->holds = df_has_sign(scope, df_poly_sub(&scope->scratch, a, df_rewrite(scope, b)), comparison);
-    df_memo_keep(scope, memo);
-  }
-  return memo && memo->holds;
+  df_memo *memo = df_memo_for(scope, (deeply ? DF_MEMO_DEEP : DF_MEMO_QUICK) + (int)comparison, a, b);
+  if (!memo || memo->holds || df_memo_is_current(scope, memo)) return memo && memo->holds;
+  df_dim left = df_rewrite(scope, a), right = df_rewrite(scope, b);
+  df_poly difference = df_poly_sub(&scope->scratch, left, right);
+  bool holds = df_has_sign(scope, difference, comparison);
+  if (!holds && deeply && difference && !df_poly_is_number(difference))
+    holds = is_impossible(scope, df_make_negation(scope, df_make_comparison(scope, left, comparison, right)));
+  memo->holds = holds && !df_failed(scope->env);
+  df_memo_keep(scope, memo);
+  return memo->holds;
 }
 
 bool df_proves_deeply(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
-  return a && b && proves_quickly(scope, a, comparison, b);
+  return a && b && proves(scope, a, comparison, b, true);
 }
 
 bool df_proves_quickly(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
-  return df_scope_enter_comparison(scope, a, comparison, b) && proves_quickly(scope, a, comparison, b);
+  return df_scope_enter_comparison(scope, a, comparison, b) && proves(scope, a, comparison, b, false);
 }
 
 bool df_proves(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
-  return df_scope_enter_comparison(scope, a, comparison, b) && df_proves_deeply(scope, a, comparison, b);
+  return df_scope_enter_comparison(scope, a, comparison, b) && proves(scope, a, comparison, b, true);
+}
+
+static df_outcome satisfy_covering(df_scope *scope, df_condition condition, const df_atoms *covered, df_effort effort,
+                                   df_witness *witness) {
+  df_atoms atoms = {.arena = covered->arena};
+  for (int i = 0; i < covered->list.count; i++)
+    if (covered->list.items[i]->kind == DF_ATOM_SYMBOL) df_atoms_add(&atoms, covered->list.items[i]->dim);
+  return df_satisfy(scope, condition, &atoms, effort, witness);
+}
+
+bool df_is_contradictory(df_scope *scope, const df_atoms *covered) {
+  df_condition anything = df_make_sign(scope, df_intern_number(scope, 0), DF_EQ);
+  df_effort effort = {ROUTINE.steps, THOROUGH.facts, ROUTINE.samples};
+  return satisfy_covering(scope, anything, covered, effort, NULL) == DF_IMPOSSIBLE;
+}
+
+df_truth df_judge(df_scope *scope, df_condition condition, const df_atoms *covered, df_witness *true_at,
+                  df_witness *false_at) {
+  df_condition normal = df_normal_form(scope, condition);
+  if (df_condition_is(normal, true)) return DF_ALWAYS;
+  if (df_condition_is(normal, false)) return DF_NEVER;
+  df_outcome against = satisfy_covering(scope, df_make_negation(scope, normal), covered, THOROUGH, false_at);
+  if (against == DF_IMPOSSIBLE) return DF_ALWAYS;
+  df_outcome in_favour = satisfy_covering(scope, normal, covered, THOROUGH, true_at);
+  if (in_favour == DF_IMPOSSIBLE) return DF_NEVER;
+  return against == DF_SATISFIED && in_favour == DF_SATISFIED ? DF_SOMETIMES : DF_UNKNOWN;
+}
+
+static df_condition domain_of(df_scope *scope, const df_atom *atom) {
+  bool is_partial = atom->kind == DF_ATOM_BROADCAST || (atom->kind == DF_ATOM_FLOORDIV && atom->b->depth);
+  return is_partial ? df_make_domain(scope, atom->kind, atom->a, atom->b) : NULL;
+}
+
+/* In a scope of its own, where the parts are taken to be defined. */
+static df_truth judge_where_defined(df_scope *scope, df_condition condition) {
+  df_scope *where = df_scope_new_in(scope, scope->env);
+  if (!where) return DF_UNKNOWN;
+  df_atoms atoms = {.arena = &where->scratch};
+  df_atoms_add_condition(&atoms, condition);
+  bool possible = true;
+  for (int i = 0; possible && i < atoms.list.count; i++)
+    possible = df_learn(where, domain_of(where, atoms.list.items[i]));
+  df_witness true_at, false_at;
+  df_truth truth = possible ? df_judge(where, condition, &atoms, &true_at, &false_at) : DF_UNKNOWN;
+  df_scope_release(where);
+  return df_failed(scope->env) ? DF_UNKNOWN : truth;
 }
 
 df_truth df_prove(df_scope *scope, df_condition condition) {
   if (!df_scope_enter_conditions(scope, condition, condition)) return DF_UNKNOWN;
-  df_condition normal = df_normal_form(scope, condition);
-  return df_condition_is(normal, true) ? DF_ALWAYS : df_condition_is(normal, false) ? DF_NEVER : DF_UNKNOWN;
+  df_memo *memo = df_memo_for(scope, DF_MEMO_TRUTH, condition, NULL);
+  if (!memo) return DF_UNKNOWN;
+  if (memo->truth != DF_ALWAYS && memo->truth != DF_NEVER && !df_memo_is_current(scope, memo)) {
+    memo->truth = judge_where_defined(scope, condition);
+    df_memo_keep(scope, memo);
+  }
+  return memo->truth;
 }
 
 static void refuse(df_scope *scope, df_status status, df_condition condition, const char *reason) {
@@ -37,29 +103,36 @@ static void refuse(df_scope *scope, df_status status, df_condition condition, co
   df_text_free(&text);
 }
 
+static void refuse_contradiction(df_scope *scope, df_condition condition) {
+  refuse(scope, DF_ERROR_SHAPE, condition,
+         df_scope_constraint_count(scope) ? "cannot hold, given the other constraints" : "cannot hold");
+}
+
+/* A fact that only the deep tier finds implied is no new constraint, but the quick tier can still learn from it. */
 static void add_constraint(df_scope *scope, df_condition condition) {
   df_memo *memo = condition && !df_failed(scope->env) ? df_memo_for(scope, DF_MEMO_ASSUMED, condition, NULL) : NULL;
   if (!memo || memo->holds) return;
   df_condition normal = df_normal_form(scope, condition);
-  if (df_condition_is(normal, true))
-    memo->holds = true;
-  else if (df_condition_is(normal, false))
-    refuse(scope, DF_ERROR_SHAPE, condition, "cannot hold");
-  else if (scope->frozen)
-    refuse(scope, DF_ERROR_ARGUMENT, condition, "cannot be assumed: planning has frozen the scope");
-  else if (DF_PUSH(&scope->arena, &scope->constraints, condition) && !df_learn(scope, normal))
-    refuse(scope, DF_ERROR_SHAPE, condition, "cannot hold");
+  if (normal && !df_condition_is(normal, true)) {
+    bool is_new = !is_impossible(scope, df_make_negation(scope, normal));
+    if (is_new && scope->frozen)
+      refuse(scope, DF_ERROR_ARGUMENT, condition, "cannot be assumed: planning has frozen the scope");
+    if (is_new && !df_failed(scope->env)) (void)DF_PUSH(&scope->arena, &scope->constraints, condition);
+    if (!scope->frozen && !df_learn(scope, normal)) refuse_contradiction(scope, condition);
+  }
   memo->holds = !df_failed(scope->env);
 }
 
 df_status df_assume(df_scope *scope, df_condition condition) {
-  if (!df_scope_enter_conditions(scope, condition, condition)) return df_scope_status(scope);
+  if (!df_scope_enter_conditions(scope, condition, condition) || df_condition_is(condition, true))
+    return df_scope_status(scope);
+  const df_memo *memo = df_memo_for(scope, DF_MEMO_ASSUMED, condition, NULL);
+  if (!memo || memo->holds) return df_scope_status(scope);
+  if (!df_condition_is(df_normal_form(scope, condition), true) && is_impossible(scope, condition))
+    refuse_contradiction(scope, condition);
   df_atoms atoms = {.arena = &scope->scratch};
   df_atoms_add_condition(&atoms, condition);
-  for (int i = 0; i < atoms.list.count; i++) {
-    const df_atom *atom = atoms.list.items[i];
-    if (atom->a) add_constraint(scope, df_make_domain(scope, atom->kind, atom->a, atom->b));
-  }
+  for (int i = 0; i < atoms.list.count; i++) add_constraint(scope, domain_of(scope, atoms.list.items[i]));
   add_constraint(scope, condition);
   return df_scope_status(scope);
 }

@@ -96,6 +96,7 @@ enum {
   DF_MEMO_SIMPLIFY,
   DF_MEMO_FACT,
   DF_MEMO_ASSUMED,
+  DF_MEMO_TRUTH,
   DF_MEMO_TEXT,
   DF_MEMO_QUICK,                           /* plus the comparison */
   DF_MEMO_DEEP = DF_MEMO_QUICK + DF_GE + 1 /* likewise */
@@ -107,6 +108,7 @@ typedef struct df_memo {
     df_dim dim;
     df_range range;
     bool holds;
+    df_truth truth;
     const char *text;
   };
 } df_memo;
