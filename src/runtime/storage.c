@@ -111,7 +111,7 @@ df_status df_storage_plan(df_executable *executable) {
     *home = (df_home){.region = region_of(buffer), .offset = -1, .leader = b, .members = 1};
     if (home->region == DF_REGION_INPUT || home->region == DF_REGION_OUTPUT) home->index = buffer->index;
     if (home->region != DF_REGION_WORKSPACE) continue;
-    home->view = df_view_new(&executable->formulas, buffer->value, NULL);
+    home->view = df_view_init(&executable->formulas, buffer->value, NULL);
     home->length = df_formulas_add(&executable->formulas, buffer->length);
     home->first_step = buffer->first_step;
     home->last_step = (int)df_max64(buffer->first_step, buffer->last_step);

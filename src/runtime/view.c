@@ -9,7 +9,7 @@ static const int *add_dims(df_formulas *formulas, int count, const df_dim *dims)
   return slots;
 }
 
-df_view df_view_new(df_formulas *formulas, df_value value, const df_dim *strides) {
+df_view df_view_init(df_formulas *formulas, df_value value, const df_dim *strides) {
   return (df_view){value->dtype, value->rank, add_dims(formulas, value->rank, value->shape),
                    strides ? add_dims(formulas, value->rank, strides) : NULL};
 }

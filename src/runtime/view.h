@@ -12,7 +12,7 @@ typedef struct df_view {
 } df_view;
 
 /* A failure is left in the formulas' environment. */
-df_view df_view_new(df_formulas *formulas, df_value value, const df_dim *strides);
+df_view df_view_init(df_formulas *formulas, df_value value, const df_dim *strides);
 
 bool df_view_is_empty(const df_view *view, const int64_t *slots);
 
