@@ -7,7 +7,7 @@
 static const cli_command *const commands[] = {
     // prove
 
-    // shapes
+    &cli_shapes,
 
     // fuse
 

@@ -4,7 +4,7 @@ cli_shared_sources = files('cli.c', 'compare.c', 'files.c', 'graph.c', 'numpy.c'
 cli_sources = cli_shared_sources + files('bench.c', 'doctor.c', 'main.c', 'run.c', 'start.c')
 # prove
 
-# shapes
+cli_sources += files('shapes.c')
 
 # fuse
 

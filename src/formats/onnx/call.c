@@ -1,0 +1,257 @@
+/* Reading a node's attributes and lists, and making it an opaque op. */
+#include "formats/onnx/call.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+bool df_onnx_has_rank(const onnx_call *call, df_value x, const char *role, int least, int most) {
+  if (x && (x->rank < least || x->rank > most))
+    df_graph_fail(call->graph, DF_ERROR_SHAPE, "%s has rank %d, where %s takes %s%d", role, x->rank, call->node->op,
+                  least == most ? "" : (x->rank < least ? "at least " : "at most "), x->rank < least ? least : most);
+  return !df_onnx_failed(call);
+}
+
+/* ---- Attributes */
+
+static const onnx_attribute *find_named(size_t count, onnx_attribute *const *attributes, const char *name) {
+  for (size_t i = 0; i < count; i++)
+    if (!strcmp(attributes[i]->name, name)) return attributes[i];
+  return NULL;
+}
+
+/* Follows references out through the calls of functions. NULL where nobody gives a value. */
+static const onnx_attribute *resolve(const onnx_call *call, const onnx_attribute *attribute) {
+  const onnx_call *caller = call->frame->caller;
+  if (!attribute || !*attribute->reference || !caller) return attribute;
+  const onnx_function *function = call->frame->function;
+  const onnx_attribute *given =
+      resolve(caller, find_named(caller->node->n_attributes, caller->node->attributes, attribute->reference));
+  return given ? given : find_named(function->n_defaults, function->defaults, attribute->reference);
+}
+
+const onnx_attribute *df_onnx_attribute(const onnx_call *call, const char *name, onnx_kind kind) {
+  static const char *const kinds[] = {"",         "a float", "an integer",       "a string",
+                                      "a tensor", "a graph", "a list of floats", "a list of integers"};
+  const onnx_attribute *attribute = resolve(call, find_named(call->node->n_attributes, call->node->attributes, name));
+  if (!attribute || kind == ONNX_ANY_KIND) return attribute;
+  if ((!attribute->kind || attribute->kind == (int)kind) && (kind != ONNX_TENSOR || attribute->n_tensor))
+    return attribute;
+  ONNX_REFUSE(call, "the attribute '%s' should be %s", name, kinds[kind]);
+  return NULL;
+}
+
+int64_t df_onnx_integer(const onnx_call *call, const char *name, int64_t otherwise) {
+  const onnx_attribute *attribute = df_onnx_attribute(call, name, ONNX_INTEGER);
+  return attribute ? attribute->integer : otherwise;
+}
+
+double df_onnx_real(const onnx_call *call, const char *name, double otherwise) {
+  const onnx_attribute *attribute = df_onnx_attribute(call, name, ONNX_REAL);
+  return attribute ? attribute->real : otherwise;
+}
+
+int df_onnx_choice(const onnx_call *call, const char *name, const char *words) {
+  const onnx_attribute *attribute = df_onnx_attribute(call, name, ONNX_TEXT);
+  if (!attribute || !attribute->text.len) return 0;
+  int index = 0;
+  for (const char *word = words; *word; word += strspn(word, " "), index++) {
+    size_t length = strcspn(word, " ");
+    if (length == attribute->text.len && !memcmp(word, attribute->text.data, length)) return index;
+    word += length;
+  }
+  ONNX_REFUSE(call, "the attribute '%s' is '%.*s', and should be one of: %s", name,
+              (int)(attribute->text.len < 64 ? attribute->text.len : 64), (const char *)attribute->text.data, words);
+  return 0;
+}
+
+int df_onnx_axis(const onnx_call *call, int64_t axis, int rank) {
+  if (axis >= -rank && axis < rank) return (int)(axis < 0 ? axis + rank : axis);
+  df_graph_fail(call->graph, DF_ERROR_SHAPE, "axis %" PRId64 " is out of range for rank %d", axis, rank);
+  return 0;
+}
+
+/* ---- Lists */
+
+static onnx_list list_of_value(const onnx_call *call, df_value value) {
+  int64_t count = value->rank == DF_UNKNOWN_RANK ? -1 : df_constant_count(value);
+  onnx_list list = {.given = true, .known = count == 0, .count = count <= INT_MAX ? (int)count : -1};
+  if (count == 0 || value->dtype == DF_NO_DTYPE) return list;
+  if (df_dtype_is_real(value->dtype)) {
+    ONNX_REFUSE(call, "an operand that holds sizes or axes is %s, not an integer", df_dtype_name(value->dtype));
+  } else if (list.count > 0) {
+    list.items = df_contents(call->graph, value);
+    list.known = list.items != NULL;
+    if (!list.known) list.items = value->contents;
+  }
+  return list;
+}
+
+onnx_list df_onnx_list(const onnx_call *call, int operand, const char *attribute) {
+  df_value value = df_onnx_optional(call, operand);
+  if (value) return list_of_value(call, value);
+  const onnx_attribute *numbers = attribute ? df_onnx_attribute(call, attribute, ONNX_INTEGERS) : NULL;
+  df_dim *items = numbers ? DF_NEW(&call->frame->importer->arena, df_dim, numbers->n_integers) : NULL;
+  if (!items) return (onnx_list){.known = true};
+  for (size_t i = 0; i < numbers->n_integers; i++) items[i] = df_onnx_number(call, numbers->integers[i]);
+  return (onnx_list){true, !df_onnx_failed(call), (int)numbers->n_integers, items};
+}
+
+bool df_onnx_list_number(const onnx_call *call, onnx_list list, int index, int64_t *number) {
+  return list.known && (df_dim_is_constant(list.items[index], number) ||
+                        df_dim_is_constant(df_dim_simplify(call->scope, list.items[index]), number));
+}
+
+bool df_onnx_known_real(const onnx_call *call, df_value value, int index, double *real) {
+  df_number number;
+  if (!df_dtype_is_real(value->dtype) || index >= df_constant_count(value)) return false;
+  if (!df_uniform_number(value, &number)) {
+    const char *data = value->kind == DF_NODE_CONSTANT ? df_constant_data(call->graph->env, value) : NULL;
+    if (!data) return false;
+    number = df_number_load(value->dtype, data + (size_t)index * df_dtype_size(value->dtype));
+  }
+  *real = number.real;
+  return true;
+}
+
+bool df_onnx_axes(const onnx_call *call, onnx_list list, int rank, onnx_axes *axes) {
+  *axes = (onnx_axes){0};
+  for (int i = 0; i < list.count; i++) {
+    int64_t number;
+    if (!df_onnx_list_number(call, list, i, &number)) return false;
+    int axis = df_onnx_axis(call, number, rank);
+    if (axes->set >> axis & 1) df_graph_fail(call->graph, DF_ERROR_SHAPE, "axis %d is listed twice", axis);
+    if (df_onnx_failed(call)) return false;
+    axes->items[axes->count++] = axis;
+    axes->set |= 1U << axis;
+  }
+  return list.known && !df_onnx_failed(call);
+}
+
+onnx_axes df_onnx_axes_from(int first, int rank) {
+  onnx_axes axes = {0};
+  for (int axis = first; axis < rank; axis++) {
+    axes.items[axes.count++] = axis;
+    axes.set |= 1U << axis;
+  }
+  return axes;
+}
+
+/* ---- Opaque ops */
+
+static void write_real(df_text *text, float real) {
+  if (isfinite(real))
+    df_text_real(text, real, true);
+  else
+    df_text_put(text, isnan(real) ? "\"nan\"" : (real < 0 ? "\"-inf\"" : "\"inf\""));
+}
+
+static void write_bytes(df_text *text, ProtobufCBinaryData bytes) {
+  df_text string = {.env = text->env};
+  df_text_append(&string, (const char *)bytes.data, bytes.len);
+  df_text_quote(text, df_text_string(&string));
+  df_text_free(&string);
+}
+
+static void write_attribute(df_text *text, const onnx_attribute *attribute) {
+  switch (attribute->kind) {
+  case ONNX_REAL: write_real(text, attribute->real); return;
+  case ONNX_INTEGER: df_text_printf(text, "%" PRId64, attribute->integer); return;
+  case ONNX_TEXT: write_bytes(text, attribute->text); return;
+  case ONNX_REALS:
+  case ONNX_INTEGERS:
+  case ONNX_TEXTS: break;
+  default: df_text_put(text, "null"); return;
+  }
+  size_t counts[] = {attribute->n_reals, attribute->n_integers, attribute->n_texts};
+  df_text_put(text, "[");
+  for (size_t i = 0; i < counts[attribute->kind - ONNX_REALS]; i++) {
+    df_text_put(text, i ? ", " : "");
+    if (attribute->kind == ONNX_REALS) write_real(text, attribute->reals[i]);
+    if (attribute->kind == ONNX_INTEGERS) df_text_printf(text, "%" PRId64, attribute->integers[i]);
+    if (attribute->kind == ONNX_TEXTS) write_bytes(text, attribute->texts[i]);
+  }
+  df_text_put(text, "]");
+}
+
+/* The attributes as a JSON object, for the host that runs the op. */
+static char *describe_attributes(const onnx_call *call) {
+  df_text text = {.env = call->graph->env};
+  for (size_t i = 0; i < call->node->n_attributes; i++) {
+    const onnx_attribute *attribute = resolve(call, call->node->attributes[i]);
+    if (!attribute) continue;
+    df_text_put(&text, text.length ? ", " : "{");
+    df_text_quote(&text, call->node->attributes[i]->name);
+    df_text_put(&text, ": ");
+    write_attribute(&text, attribute);
+    if (attribute != call->node->attributes[i]) call->frame->importer->inlining_left -= (int64_t)text.length;
+  }
+  df_text_put(&text, text.length ? "}" : "{}");
+  return df_text_take(&text);
+}
+
+df_type df_onnx_type_of(df_value x) {
+  df_type type = {x->dtype, x->rank, {0}};
+  for (int i = 0; i < x->rank; i++) type.shape[i] = x->shape[i];
+  return type;
+}
+
+df_value df_onnx_opaque(onnx_call *call, int count, const df_type *types) {
+  df_env *env = call->graph->env;
+  df_type *all = df_failed(env) ? NULL : df_allocate(env, (size_t)call->result_count, sizeof *all);
+  if (!all) return NULL;
+  for (int i = 0; i < call->result_count; i++) {
+    all[i] = i < count ? types[i] : (df_type){.rank = DF_UNKNOWN_RANK};
+    df_onnx_use_annotation(call->frame, call->node->outputs[i], &all[i]);
+    for (int axis = 0; axis < all[i].rank; axis++)
+      if (!all[i].shape[axis]) all[i].shape[axis] = df_dim_fresh(call->scope, "unknown");
+  }
+  for (int i = 0; i < call->operand_count; i++)
+    if (!call->operands[i]) call->operands[i] = df_constant(call->graph, DF_F32, 1, (int64_t[]){0}, "");
+  char *attributes = describe_attributes(call);
+  df_opaque_op op = {sizeof op, call->node->op, attributes, call->result_count, all, NULL, NULL};
+  df_opaque(call->graph, &op, call->operand_count + call->capture_count, call->operands, call->results);
+  df_release(env, attributes);
+  df_release(env, all);
+  return call->results[0];
+}
+
+df_value df_onnx_opaque_of_rank(onnx_call *call, int rank) {
+  if (rank > DF_MAX_RANK)
+    return df_graph_fail(call->graph, DF_ERROR_LIMIT, "the result has rank %d, past the limit of %d", rank,
+                         DF_MAX_RANK);
+  unsigned traits = call->op->traits;
+  df_dtype dtype = df_value_dtype(call->operands[traits & ONNX_GIVES_LAST ? call->operand_count - 1 : 0]);
+  if (traits & (ONNX_GIVES_BOOL | ONNX_GIVES_I64)) dtype = traits & ONNX_GIVES_BOOL ? DF_BOOL : DF_I64;
+  return df_onnx_opaque(call, 1, &(df_type){.dtype = dtype, .rank = rank});
+}
+
+/* ---- Dispatch */
+
+static bool has_its_operands(const onnx_call *call) {
+  const onnx_op *op = call->op;
+  int count = call->operand_count;
+  if (count < op->least || count > op->most)
+    ONNX_REFUSE(call, "%s takes %s %d inputs, not %d", op->name, count < op->least ? "at least" : "at most",
+                count < op->least ? op->least : op->most, count);
+  for (int i = 0; i < count && (i < op->least || op->most == ONNX_MANY); i++)
+    if (!call->operands[i]) ONNX_REFUSE(call, "%s cannot do without input %d", op->name, i);
+  if (!call->result_count) ONNX_REFUSE(call, "%s has no output", op->name);
+  return !df_onnx_failed(call);
+}
+
+static bool has_unknown_operand(const onnx_call *call) {
+  for (int i = 0; i < call->operand_count; i++)
+    if (call->operands[i] && (call->operands[i]->rank == DF_UNKNOWN_RANK || call->operands[i]->dtype == DF_NO_DTYPE))
+      return true;
+  return false;
+}
+
+void df_onnx_build(onnx_call *call) {
+  if (!call->op) {
+    df_onnx_opaque(call, 0, NULL);
+  } else if (has_its_operands(call)) {
+    bool composable = call->op->traits & ONNX_TAKES_UNKNOWN || !has_unknown_operand(call);
+    call->results[0] = composable ? call->op->build(call) : df_onnx_opaque_of_rank(call, DF_UNKNOWN_RANK);
+  }
+}

@@ -1,0 +1,74 @@
+/* The state of one import, and what its parts ask of each other. */
+#pragma once
+
+#include "formats/onnx/model.h"
+#include "graph/build.h"
+
+#include <dimfuse/formats.h>
+
+enum {
+  ONNX_OLDEST_OPSET = 11,
+  ONNX_NEWEST_OPSET = 29,
+  ONNX_MOST_DEPTH = 32,        /* of subgraphs and function calls within each other */
+  ONNX_MOST_ATTRIBUTES = 1024, /* of one node or function */
+};
+
+typedef struct onnx_importer {
+  df_graph *graph;
+  df_env *env;
+  onnx_model *model;
+  df_arena arena;     /* lasts for the import */
+  df_table ops;       /* onnx_op, by name */
+  df_table functions; /* onnx_function, by domain, name and overload */
+  df_table tensors;   /* the value of each tensor read so far, by its address */
+  df_table sizes;     /* the dim that each dim_param stands for */
+  DF_LIST(df_named_value) branch_names;
+  int64_t inlining_left; /* bytes of function bodies */
+  bool use_annotations, used_annotations;
+} onnx_importer;
+
+/* The names that one list of nodes sees: the main graph, a branch of an If, or a function's body. */
+typedef struct onnx_frame {
+  onnx_importer *importer;
+  const struct onnx_frame *outer; /* of a branch, whose names it sees too */
+  const struct onnx_call *caller; /* within a function, the node that calls it; else NULL */
+  const onnx_function *function;
+  int64_t opset; /* of the default domain; 0 for none */
+  int depth;
+  df_table values, annotations;
+} onnx_frame;
+
+/* Makes a graph that owns the model. On failure the model is freed. */
+df_graph *df_onnx_import(df_context *context, onnx_model *model, const df_load_options *options);
+
+/* The model that a graph was made from, or NULL. */
+const onnx_model *df_onnx_model_of(const df_graph *graph);
+
+/* ---- structure.c */
+
+/* Enters the model's functions in the importer's table. */
+void df_onnx_declare_functions(onnx_importer *importer);
+
+/* The version of the default domain among `opsets`, or `otherwise`. Fails for one that is too old or too new. */
+int64_t df_onnx_opset(df_env *env, size_t count, DfOnnx__Opset *const *opsets, int64_t otherwise);
+
+void df_onnx_define(onnx_frame *frame, const char *name, df_value value);
+
+/* A graph's initializers and then its nodes, in a frame that has its inputs. */
+void df_onnx_import_body(onnx_frame *frame, const onnx_graph *body);
+
+/* The value of one of a body's outputs. */
+df_value df_onnx_output(const onnx_frame *frame, const char *name);
+
+/* ---- types.c */
+
+/* Adds the main graph's inputs to the graph and the frame, but for those that have an initializer. */
+void df_onnx_declare_inputs(onnx_frame *frame, const onnx_graph *body);
+
+/* Fills in what `type` lacks, its element type or its whole shape, from the file's note on that value. */
+void df_onnx_use_annotation(const onnx_frame *frame, const char *name, df_type *type);
+
+/* ---- tensors.c */
+
+df_value df_onnx_tensor(onnx_importer *importer, const onnx_tensor *tensor);
+df_value df_onnx_sparse(onnx_importer *importer, const onnx_sparse *sparse);

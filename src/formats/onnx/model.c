@@ -1,0 +1,142 @@
+/* Decoding a model under a budget of memory, and saying what is wrong with bytes that are not one. */
+#include "formats/onnx/model.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* Decoded, real models take up to 20 times their size. A crafted one would take hundreds. */
+enum { DECODED_BYTES_PER_BYTE = 48, DECODED_BYTES_SPARE = 1 << 20 };
+
+static const df_dtype dtypes[] = {
+    [1] = DF_F32,  [2] = DF_U8,   [3] = DF_I8,   [4] = DF_U16,  [5] = DF_I16,  [6] = DF_I32,   [7] = DF_I64,
+    [9] = DF_BOOL, [10] = DF_F16, [11] = DF_F64, [12] = DF_U32, [13] = DF_U64, [16] = DF_BF16,
+};
+
+df_dtype df_onnx_dtype(int64_t element_type) {
+  return element_type >= 0 && element_type < DF_COUNT(dtypes) ? dtypes[element_type] : DF_NO_DTYPE;
+}
+
+int df_onnx_element_type(df_dtype dtype) {
+  for (int i = 0; i < DF_COUNT(dtypes); i++)
+    if (dtypes[i] == dtype) return i;
+  return 0;
+}
+
+const onnx_tensor_type *df_onnx_tensor_type(const onnx_info *info) {
+  return info && info->n_type && info->type[0]->n_tensor ? info->type[0]->tensor[0] : NULL;
+}
+
+const char *df_onnx_impostor(const void *bytes, size_t length) {
+  static const struct {
+    size_t offset;
+    const char *magic, *what;
+  } kinds[] = {
+      {0, "version https://git-lfs", "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"},
+      {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint, not an ONNX model; make one with torch.onnx.export"},
+      {0, "\x80\2", "a pickle, such as a PyTorch checkpoint, not an ONNX model; make one with torch.onnx.export"},
+      {0, "\x80\4", "a pickle, such as a PyTorch checkpoint, not an ONNX model; make one with torch.onnx.export"},
+      {0, "\x1f\x8b", "compressed with gzip; unpack it first"},
+      {0, "GGUF", "a GGUF file, not an ONNX model"},
+      {0, "\x89HDF", "an HDF5 file, such as a Keras model, not an ONNX model"},
+      {0, "\x93NUMPY", "a NumPy array, not an ONNX model"},
+      {0, "<", "a web page or XML, not an ONNX model"},
+      {4, "ORTM", "in ONNX Runtime's own format; give the .onnx file that it was made from"},
+      {4, "TFL3", "a TensorFlow Lite model, not an ONNX one"},
+      {8, "{\"", "a safetensors file, which holds weights and no graph"},
+  };
+  for (int i = 0; i < DF_COUNT(kinds); i++) {
+    size_t size = strlen(kinds[i].magic);
+    if (kinds[i].offset + size <= length && !memcmp((const char *)bytes + kinds[i].offset, kinds[i].magic, size))
+      return kinds[i].what;
+  }
+  return NULL;
+}
+
+/* Leaves `at` past `length` if the bytes end first. */
+static uint64_t read_varint(const uint8_t *bytes, size_t length, uint64_t *at) {
+  uint64_t value = 0;
+  for (int shift = 0; shift < 64 && (*at)++ < length; shift += 7) {
+    value |= (uint64_t)(bytes[*at - 1] & 0x7f) << shift;
+    if (bytes[*at - 1] < 0x80) break;
+  }
+  return value;
+}
+
+/* The size that the outermost fields claim, up to the first that does not fit; 0 unless they look like a model's. */
+static uint64_t claimed_size(const uint8_t *bytes, size_t length) {
+  enum { IR_VERSION_TAG = 8, WIRE_VARINT = 0, WIRE_BYTES = 2 };
+  if (bytes[0] != IR_VERSION_TAG) return 0;
+  uint64_t at = 0;
+  while (at < length) {
+    uint64_t wire = read_varint(bytes, length, &at) & 7, value = read_varint(bytes, length, &at);
+    if (wire == WIRE_BYTES && value <= INT32_MAX)
+      at += value;
+    else if (wire != WIRE_VARINT)
+      return 0;
+  }
+  return at;
+}
+
+static void explain_refusal(df_env *env, const void *bytes, size_t length) {
+  const char *impostor = df_onnx_impostor(bytes, length);
+  uint64_t claimed = length ? claimed_size(bytes, length) : 0;
+  if (!length)
+    df_fail(env, DF_ERROR_FORMAT, "the file is empty");
+  else if (impostor)
+    df_fail(env, DF_ERROR_FORMAT, "this is %s", impostor);
+  else if (claimed > length)
+    df_fail(env, DF_ERROR_FORMAT, "the model is truncated: it has %zu bytes, of at least %" PRIu64, length, claimed);
+  else
+    df_fail(env, DF_ERROR_FORMAT, "this is not an ONNX model, or is a damaged one: it does not decode");
+}
+
+static void *allocate_within_budget(void *user, size_t size) {
+  onnx_model *model = user;
+  if (size > model->budget) {
+    df_fail(model->arena.env, DF_ERROR_LIMIT, "decoding takes more than %d times the file's size",
+            DECODED_BYTES_PER_BYTE);
+    return NULL;
+  }
+  model->budget -= size;
+  return df_arena_allocate(&model->arena, 1, size);
+}
+
+static void leave_to_arena(void *user, void *memory) { (void)user, (void)memory; }
+
+static const void *unpack(onnx_model *model, const ProtobufCMessageDescriptor *type, const void *bytes, size_t length) {
+  ProtobufCAllocator allocator = {allocate_within_budget, leave_to_arena, model};
+  return protobuf_c_message_unpack(type, &allocator, length, bytes);
+}
+
+onnx_model *df_onnx_decode(df_env *env, const void *bytes, size_t length) {
+  df_arena arena = {.env = env};
+  onnx_model *model = DF_NEW(&arena, onnx_model, 1);
+  if (!model) return NULL;
+  *model = (onnx_model){.arena = arena, .budget = DECODED_BYTES_SPARE + DECODED_BYTES_PER_BYTE * length};
+  model->root = length ? unpack(model, &df_onnx__model__descriptor, bytes, length) : NULL;
+  if (!model->root)
+    explain_refusal(env, bytes, length);
+  else if (!model->root->n_graph)
+    df_fail(env, DF_ERROR_FORMAT, "it holds no graph: this is not an ONNX model, or is a truncated one");
+  else if (model->root->n_graph > 1)
+    df_fail(env, DF_ERROR_FORMAT, "it holds %zu graphs, where an ONNX model has one", model->root->n_graph);
+  if (!df_failed(env)) return model;
+  df_onnx_free(model);
+  return NULL;
+}
+
+void df_onnx_free(onnx_model *model) {
+  if (!model) return;
+  df_onnx_unmap(model);
+  df_arena arena = model->arena;
+  df_arena_free(&arena);
+}
+
+const onnx_graph *df_onnx_subgraph(onnx_model *model, const ProtobufCBinaryData *bytes) {
+  uintptr_t key = (uintptr_t)bytes;
+  const onnx_graph *graph = df_table_find(&model->subgraphs, &key, sizeof key);
+  if (graph) return graph;
+  graph = unpack(model, &df_onnx__graph__descriptor, bytes->data, bytes->len);
+  if (!graph) df_fail(model->arena.env, DF_ERROR_FORMAT, "a subgraph is damaged: it does not decode");
+  return graph && df_table_set(&model->subgraphs, &model->arena, &key, sizeof key, graph) ? graph : NULL;
+}

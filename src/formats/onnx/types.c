@@ -1,0 +1,122 @@
+/* The types that a file declares: those of its inputs, which make the symbols, and its notes on other values. */
+#include "formats/onnx/import.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const DfOnnx__Shape *declared_shape(const onnx_info *info) {
+  const onnx_tensor_type *type = df_onnx_tensor_type(info);
+  return type && type->n_shape ? type->shape[0] : NULL;
+}
+
+static df_dim size_named(const onnx_importer *importer, const char *text, size_t length) {
+  return df_table_find(&importer->sizes, text, length);
+}
+
+static df_dim name_size(onnx_importer *importer, const char *text, df_dim size) {
+  return size && df_table_set(&importer->sizes, &importer->arena, text, strlen(text), size) ? size : NULL;
+}
+
+static bool is_nameless(const char *text) {
+  return !*text || !strcmp(text, "-1") || !strcmp(text, "?") || !strcmp(text, "*");
+}
+
+/* `name` and `axis` name the symbol for a size that has no name. */
+static df_dim read_size(onnx_importer *importer, const DfOnnx__Dim *dim, const char *name, size_t axis) {
+  df_scope *scope = importer->graph->scope;
+  if (dim->has_value && dim->value >= 0) return df_dim_constant(scope, dim->value);
+  if (is_nameless(dim->text)) {
+    char hint[80];
+    snprintf(hint, sizeof hint, "%.50s_dim%zu", name, axis);
+    return df_dim_fresh(scope, hint);
+  }
+  df_dim size = size_named(importer, dim->text, strlen(dim->text));
+  return size ? size : name_size(importer, dim->text, df_dim_fresh(scope, dim->text));
+}
+
+/* ---- Inputs */
+
+#define WORD_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
+
+static bool is_word(const char *text) { return !text[strspn(text, WORD_CHARACTERS)]; }
+
+/* "batch-size" is a name, unless `batch` is a size of its own or a number follows. */
+static bool is_formula(const onnx_importer *importer, const char *text) {
+  size_t first = strspn(text, WORD_CHARACTERS);
+  bool hyphenated = text[first] == '-' && !text[strspn(text, WORD_CHARACTERS "-")];
+  return !hyphenated || size_named(importer, text, first) || strspn(text + first + 1, "0123456789");
+}
+
+/* Single words go first and formulas second, so that they keep their symbols' names from any made-up ones. */
+static void parse_sizes(onnx_importer *importer, const onnx_info *input, bool words) {
+  const DfOnnx__Shape *shape = declared_shape(input);
+  for (size_t i = 0; shape && i < shape->n_dims; i++) {
+    const char *text = shape->dims[i]->text;
+    if (is_nameless(text) || is_word(text) != words || !is_formula(importer, text)) continue;
+    name_size(importer, text, df_dim_try_parse(importer->graph->scope, text));
+  }
+}
+
+static df_value declare_input(onnx_importer *importer, const onnx_info *input) {
+  const onnx_tensor_type *type = df_onnx_tensor_type(input);
+  const DfOnnx__Shape *shape = declared_shape(input);
+  df_dim sizes[DF_MAX_RANK] = {0};
+  if (shape && shape->n_dims > DF_MAX_RANK)
+    return df_graph_fail(importer->graph, DF_ERROR_LIMIT, "its rank of %zu is past the limit of %d", shape->n_dims,
+                         DF_MAX_RANK);
+  for (size_t i = 0; shape && i < shape->n_dims; i++) sizes[i] = read_size(importer, shape->dims[i], input->name, i);
+  return df_input(importer->graph, input->name, df_onnx_dtype(type ? type->element_type : 0),
+                  shape ? (int)shape->n_dims : DF_UNKNOWN_RANK, sizes, NULL);
+}
+
+void df_onnx_declare_inputs(onnx_frame *frame, const onnx_graph *body) {
+  onnx_importer *importer = frame->importer;
+  df_table constant = {0};
+  for (size_t i = 0; i < body->n_initializers + body->n_sparse_initializers; i++) {
+    const char *name = i < body->n_initializers
+                           ? body->initializers[i]->name
+                           : df_onnx_sparse_name(body->sparse_initializers[i - body->n_initializers]);
+    df_table_set(&constant, &importer->arena, name, strlen(name), body);
+  }
+  for (int pass = 0; pass < 3; pass++)
+    for (size_t i = 0; i < body->n_inputs && !df_failed(importer->env); i++) {
+      const onnx_info *input = body->inputs[i];
+      if (df_table_find(&constant, input->name, strlen(input->name))) continue;
+      if (pass < 2)
+        parse_sizes(importer, input, pass == 0);
+      else
+        df_onnx_define(frame, input->name, declare_input(importer, input));
+      df_fail_within(importer->env, "input '%.200s': ", input->name);
+    }
+}
+
+/* ---- Annotations */
+
+/* A formula counts only if all its symbols are known already. */
+static void parse_known_formula(onnx_importer *importer, const char *text) {
+  df_scope *scope = importer->graph->scope;
+  if (is_nameless(text) || size_named(importer, text, strlen(text))) return;
+  df_scope *trial = df_scope_new(scope);
+  bool known = trial && df_dim_try_parse(trial, text) && df_scope_symbol_count(trial) == df_scope_symbol_count(scope);
+  df_scope_free(trial);
+  if (known) name_size(importer, text, df_dim_try_parse(scope, text));
+}
+
+void df_onnx_use_annotation(const onnx_frame *frame, const char *name, df_type *type) {
+  onnx_importer *importer = frame->importer;
+  const onnx_info *info = df_table_find(&frame->annotations, name, strlen(name));
+  const onnx_tensor_type *declared = df_onnx_tensor_type(info);
+  const DfOnnx__Shape *shape = declared_shape(info);
+  if (!declared || !importer->use_annotations) return;
+  if (type->dtype == DF_NO_DTYPE) {
+    type->dtype = df_onnx_dtype(declared->element_type);
+    importer->used_annotations = true;
+  }
+  if (type->rank != DF_UNKNOWN_RANK || !shape || shape->n_dims > DF_MAX_RANK) return;
+  type->rank = (int)shape->n_dims;
+  for (size_t i = 0; i < shape->n_dims; i++) {
+    parse_known_formula(importer, shape->dims[i]->text);
+    type->shape[i] = read_size(importer, shape->dims[i], name, i);
+  }
+  importer->used_annotations = true;
+}
