@@ -3,7 +3,7 @@
 #ifndef DIMFUSE_FORMATS_H
 #define DIMFUSE_FORMATS_H
 
-#include <dimfuse/graph.h>
+#include <dimfuse/fusion.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -41,6 +41,21 @@ DF_API char *df_shapes_json(df_graph *graph);
 /* The bytes of the ONNX model that the graph was read from, with each shape that is known annotated and all else kept.
  * Sets `length`. Fails with DF_ERROR_ARGUMENT for a graph that did not come from ONNX. */
 DF_API char *df_shapes_onnx(df_graph *graph, size_t *length);
+
+/* Wherever these are taken, NULL means that every field is zero. */
+typedef struct df_report_options {
+  size_t size;
+  bool explain; /* adds the verdicts */
+  /* At which the text counts bytes: one for each symbol of the graph's scope, by number. -1 leaves that symbol as it
+   * is, and NULL all. */
+  const int64_t *sizes;
+} df_report_options;
+
+/* A plan for a person, as JSON, and for Graphviz. They leave out the set-up, and number the other steps from 0. Each
+ * counts as a use of the plan's context. */
+DF_API char *df_plan_text(df_plan *plan, const df_report_options *options);
+DF_API char *df_plan_json(df_plan *plan, const df_report_options *options);
+DF_API char *df_plan_dot(df_plan *plan, const df_report_options *options);
 
 #ifdef __cplusplus
 }

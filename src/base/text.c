@@ -82,6 +82,12 @@ static void leave_c_locale(locale_t previous) {
   if (ours != previous) freelocale(ours);
 }
 
+void df_text_name(df_text *text, const char *name) {
+  const char *at = name;
+  while (*at > ' ' && *at <= '~' && *at != '"') at++;
+  (*at ? df_text_quote : df_text_put)(text, name);
+}
+
 void df_text_real(df_text *text, double real, bool single) {
   char digits[32];
   locale_t previous = enter_c_locale();

@@ -21,6 +21,9 @@ void df_text_vprintf(df_text *text, const char *format, va_list arguments) __att
  * replaced, so it is also safe on a terminal and in a // comment. */
 void df_text_quote(df_text *text, const char *string);
 
+/* A user's name for a person: as it is where it is one plain word, and otherwise quoted. */
+void df_text_name(df_text *text, const char *name);
+
 /* The shortest digits that read back to a finite `real`, as a float if `single`, always with a point or an exponent.
  * Neither this nor df_parse_real, which is strtod, depends on the host's locale. */
 void df_text_real(df_text *text, double real, bool single);

@@ -176,25 +176,6 @@ static inline df_group *df_writer(const df_planner *planner, df_value value) {
   return store ? df_group_now(store->writer) : NULL;
 }
 
-/* Computed wherever it is used, from nothing. */
-static inline bool df_is_immediate(df_value value) {
-  return value->kind == DF_NODE_DIM || value->kind == DF_NODE_IOTA ||
-         (value->kind == DF_NODE_INPUT && value->as.input.by_value) ||
-         (value->kind == DF_NODE_CONSTANT && df_constant_count(value) == 1);
-}
-
-/* Elementwise or layout. */
-static inline bool df_is_trivial(df_value value) {
-  return value->kind >= DF_NODE_ELEMENTWISE && value->kind <= DF_NODE_GATHER;
-}
-
-static inline bool df_is_boundary(df_value node) {
-  return node->kind == DF_NODE_MATMUL || node->kind == DF_NODE_OPAQUE;
-}
-
-/* Only a change of offset and strides, if any will do. */
-static inline bool df_is_view(df_value value) { return value->kind >= DF_NODE_RESHAPE && value->kind <= DF_NODE_SLICE; }
-
 /* ---- layout.c */
 
 void df_lay_out(df_planner *planner);
