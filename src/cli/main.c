@@ -9,7 +9,7 @@ static const cli_command *const commands[] = {
 
     &cli_shapes,
 
-    // fuse
+    &cli_fuse,
 
     &cli_run, &cli_bench, &cli_doctor,
 

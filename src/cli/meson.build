@@ -6,6 +6,6 @@ cli_sources = cli_shared_sources + files('bench.c', 'doctor.c', 'main.c', 'run.c
 
 cli_sources += files('shapes.c')
 
-# fuse
+cli_sources += files('fuse.c')
 
 cli_dependencies = [dependency('libzip'), dependency('jansson')]
