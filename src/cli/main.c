@@ -5,7 +5,7 @@
 
 /* In the order of the help. */
 static const cli_command *const commands[] = {
-    // prove
+    &cli_prove,
 
     &cli_shapes,
 

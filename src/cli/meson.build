@@ -2,7 +2,7 @@
 cli_shared_sources = files('cli.c', 'compare.c', 'files.c', 'graph.c', 'numpy.c', 'options.c', 'runner.c',
                            'safetensors.c', 'tensor_files.c', 'tensors.c')
 cli_sources = cli_shared_sources + files('bench.c', 'doctor.c', 'main.c', 'run.c', 'start.c')
-# prove
+cli_sources += files('prove.c')
 
 cli_sources += files('shapes.c')
 

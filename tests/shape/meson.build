@@ -1,0 +1,1 @@
+check_programs += {'shape': files('properties.c', 'random.c')}
