@@ -139,6 +139,14 @@ static void write_verdicts(struct writer *writer, df_plan *plan) {
   }
 }
 
+static const int *count_uses(df_arena *arena, const df_graph *graph) {
+  int *counts = DF_NEW(arena, int, graph->nodes.count);
+  for (int i = 0; counts && i < graph->nodes.count; i++)
+    for (int k = 0; k < graph->nodes.items[i]->operand_count; k++) counts[graph->nodes.items[i]->operands[k]->id]++;
+  for (int i = 0; counts && i < graph->outputs.count; i++) counts[graph->outputs.items[i]->value->id]++;
+  return counts;
+}
+
 static void write_plan(df_planner *planner) {
   df_plan *plan = planner->plan;
   int node_count = plan->graph->nodes.count;
@@ -162,6 +170,7 @@ static void write_plan(df_planner *planner) {
   plan->buffer_count = planner->buffers.count;
   plan->buffers = writer.buffers;
   plan->places = places;
+  plan->use_counts = count_uses(writer.arena, plan->graph);
   plan->step_count = planner->order.count;
   plan->steps = steps;
 }

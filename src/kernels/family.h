@@ -24,7 +24,7 @@ typedef struct df_target {
   int grid_blocks;    /* the most along x; indices past it take 64 bits */
 } df_target;
 
-enum { DF_VARIANT_BYTES = 256, DF_MOST_ARGUMENTS = 512, DF_MOST_LAUNCHES = 2 * DF_GROUP_MOST_REDUCTIONS + 4 };
+enum { DF_VARIANT_BYTES = 512, DF_MOST_ARGUMENTS = 512, DF_MOST_LAUNCHES = 2 * DF_GROUP_MOST_REDUCTIONS + 4 };
 
 /* Equal bytes give equal text. */
 typedef struct df_variant {
@@ -35,7 +35,7 @@ typedef enum df_argument_kind {
   DF_ARGUMENT_NUMBER,  /* `number`, in `bytes` bytes */
   DF_ARGUMENT_BUFFER,  /* the address of the plan's buffer `number` */
   DF_ARGUMENT_SCRATCH, /* the address `number` bytes into the step's scratch memory, which is aligned to 256 */
-  DF_ARGUMENT_FAULT,   /* the address of a 32-bit flag, which a gather index out of range sets to 1 */
+  DF_ARGUMENT_FAULT,   /* the address of a 32-bit flag, which a gather index out of range sets to 1; NULL traps */
   DF_ARGUMENT_SCALAR,  /* the host scalar that is the graph's input `number`, in its own type, of `bytes` bytes */
 } df_argument_kind;
 

@@ -69,6 +69,8 @@ static void copy_async(int bytes, void *to, const void *from) {
   thread->copies[thread->copy_count++] = (pending_copy){to, from, bytes};
 }
 
+static void trap(void) { thread_fault("traps"); }
+
 static void await_copies(void) {
   gpu_thread *thread = cluster.thread;
   for (int i = 0; i < thread->copy_count; i++)
@@ -153,6 +155,7 @@ emulated_machine machine = {
     .store = store,
     .copy_async = copy_async,
     .await_copies = await_copies,
+    .trap = trap,
     .barrier = barrier,
     .shuffle = shuffle,
     .cluster_arrive = cluster_arrive,

@@ -14,6 +14,7 @@ typedef struct emulated_machine {
   void (*store)(int bytes, void *to, const unsigned *from);
   void (*copy_async)(int bytes, void *to, const void *from);
   void (*await_copies)(void);
+  void (*trap)(void);
   void (*barrier)(int line);
   unsigned (*shuffle)(unsigned word, unsigned lane, int line);
   void (*cluster_arrive)(void);

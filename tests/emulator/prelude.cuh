@@ -88,6 +88,7 @@ template <int BYTES> DEV void copy_async(void *to, const void *from) {
 
 DEV char *dynamic_shared() { return emulator->dynamic_shared; }
 DEV void await_copies() { emulator->await_copies(); }
+DEV void trap() { emulator->trap(); }
 
 DEV u32 shuffle_from(u32 word, int lane, int line = __builtin_LINE()) { return emulator->shuffle(word, lane, line); }
 DEV u32 shuffle_xor(u32 word, int mask, int line = __builtin_LINE()) {

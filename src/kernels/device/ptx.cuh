@@ -50,6 +50,9 @@ template <int BYTES> DEV void store_if(bool on, void *to, const u32 *from) {
     asm volatile(DF_STORE("u8 [%1], %2")::"r"((u32)on), "l"(to), "r"(from[0]));
 }
 
+// Stops the kernel, and leaves an error on its stream.
+DEV void trap() { asm volatile("trap;"); }
+
 // ---- Shared memory
 
 // The block's dynamic shared memory, aligned to 128 bytes.

@@ -1,0 +1,122 @@
+// The scalar functions that the table of ops names, where CUDA has none with the meaning that we want.
+
+template <class T> constexpr bool NEGATIVES = T(-1) < T(0);
+
+template <class T> DEV T infinity() { return T(__uint_as_float(0x7f800000)); }
+
+template <class T> DEV T highest() {
+  if constexpr (REAL<T>)
+    return infinity<T>();
+  else
+    return T(~0ull >> (64 - 8 * sizeof(T) + NEGATIVES<T>));
+}
+
+template <class T> DEV T lowest() {
+  if constexpr (REAL<T>)
+    return -infinity<T>();
+  else
+    return NEGATIVES<T> ? T(~u64(highest<T>())) : T(0);
+}
+
+template <class To, class From> DEV Wide<To> convert(From x) {
+  if constexpr (HALF<To>) {
+    float single = float(x);
+    return pack<To, 1>(&single)[0];
+  } else if constexpr (!REAL<From> || REAL<To> || SAME<To, bool>) {
+    return To(x);
+  } else if constexpr (sizeof(To) < 4) {
+    return To(convert<i32>(x));
+  } else {
+    return x != x ? 0 : x <= From(lowest<To>()) ? lowest<To>() : x >= From(highest<To>()) ? highest<To>() : To(x);
+  }
+}
+
+// Integers wrap. A real product is never contracted into a sum by the compiler: the generator decides that.
+template <class T> DEV T plus(T a, T b) {
+  if constexpr (REAL<T>)
+    return a + b;
+  else
+    return T(u64(a) + u64(b));
+}
+template <class T> DEV T minus(T a, T b) { return T(u64(a) - u64(b)); }
+template <class T> DEV T times(T a, T b) { return T(u64(a) * u64(b)); }
+DEV float times(float a, float b) { return __fmul_rn(a, b); }
+DEV double times(double a, double b) { return __dmul_rn(a, b); }
+
+template <class T> DEV bool is_negative(T x) {
+  if constexpr (NEGATIVES<T>)
+    return x < 0;
+  else
+    return false;
+}
+
+template <class T> DEV T magnitude(T x) { return is_negative(x) ? minus(T(0), x) : x; }
+template <class T> DEV T sign(T x) { return x > 0 ? T(1) : is_negative(x) ? T(-1) : x; }
+template <class T> DEV T invert(T x) { return T(~x); }
+DEV bool invert(bool x) { return !x; }
+template <class T> DEV bool is_infinite(T x) { return fabs(x) == infinity<T>(); }
+
+template <class T> DEV T larger(T a, T b) { return a > b ? a : b; }
+template <class T> DEV T smaller(T a, T b) { return a < b ? a : b; }
+DEV float larger(float a, float b) { return max_or_nan(a, b); }
+DEV float smaller(float a, float b) { return min_or_nan(a, b); }
+DEV double larger(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
+DEV double smaller(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }
+
+// ---- Division
+
+template <class T> DEV T quotient(T a, T b) {
+  return b == 0 ? T(0) : NEGATIVES<T> && b == T(-1) ? minus(T(0), a) : T(a / b);
+}
+
+template <class T> DEV T leftover(T a, T b) {
+  if constexpr (REAL<T>)
+    return fmod(a, b);
+  else
+    return b == 0 ? T(0) : minus(a, times(b, quotient(a, b)));
+}
+
+// Whether truncating a quotient, which leaves `rest`, has rounded it up.
+template <class T> DEV bool rounded_up(T rest, T b) { return rest != 0 && is_negative(rest) != is_negative(b); }
+
+template <class T> DEV T modulo(T a, T b) {
+  T rest = leftover(a, b);
+  return rounded_up(rest, b) ? plus(rest, b) : rest;
+}
+
+template <class T> DEV T floordiv(T a, T b) {
+  T rest = leftover(a, b);
+  if constexpr (REAL<T>)
+    return b == 0 ? a / b : rint((a - rest) / b - T(rounded_up(rest, b)));
+  else
+    return minus(quotient(a, b), T(rounded_up(rest, b)));
+}
+
+// A power of two that takes a divisor to where its reciprocal is a normal number.
+DEV float divisor_scale(float b) { return fabs(b) < 0x1p-100f ? 0x1p32f : fabs(b) > 0x1p100f ? 0x1p-32f : 1.f; }
+
+// a / b from 1 / b, with one correction and no branch. The correction is NaN where an infinity takes part.
+DEV float divide(float a, float b, float inverse) {
+  float rough = times(a, inverse), rest = fma(-rough, b, a), better = fma(rest, inverse, rough);
+  return rest != 0 && better == better ? better : rough;
+}
+
+// ---- Functions
+
+template <class T> DEV T power(T base, T exponent) {
+  if (is_negative(exponent)) return magnitude(base) != 1 ? T(0) : exponent & 1 ? base : T(1);
+  T result = 1;
+  for (; exponent; exponent >>= 1, base = times(base, base))
+    if (exponent & 1) result = times(result, base);
+  return result;
+}
+
+DEV double sigmoid(double x) {
+  double small = exp(-fabs(x));
+  return (x < 0 ? small : 1) / (1 + small);
+}
+
+DEV float sigmoid(float x) {
+  float small = exp(-fabs(x));
+  return times(x < 0 ? small : 1.f, reciprocal_approx(1 + small));
+}

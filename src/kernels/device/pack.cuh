@@ -1,0 +1,216 @@
+// Packs: the elements that one thread moves at once, and the ways in which they can lie in a tensor.
+// `Index` is unsigned and 32 or 64 bits wide. Its arithmetic wraps, and it is read as `Signed` where its value counts.
+
+#define FOR(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++) // n is a constant, so arrays stay in registers
+
+// ---- Indices
+
+// A divisor of at least 1, as the host's multiply-shift constants. Exact for numerators that are not negative.
+struct Divisor {
+  Index multiplier;
+  u32 shift;
+};
+
+DEV Index operator/(Index n, Divisor by) {
+  if constexpr (sizeof(Index) == 4)
+    return (__umulhi(n, by.multiplier) + n) >> by.shift;
+  else
+    return (__umul64hi(n, by.multiplier) + n) >> by.shift;
+}
+
+template <class By> DEV Index floor_divide(Index n, By by) {
+  Index sign = Signed(n) < 0 ? ~Index(0) : 0;
+  return (n ^ sign) / by ^ sign;
+}
+
+// ---- Elements
+
+struct f16 {
+  u16 bits;
+};
+
+struct bf16 {
+  u16 bits;
+};
+
+template <class A, class B> constexpr bool SAME = false;
+template <class A> constexpr bool SAME<A, A> = true;
+template <class T> constexpr bool HALF = SAME<T, f16> || SAME<T, bf16>;
+template <class T> constexpr bool REAL = SAME<T, float> || SAME<T, double>;
+
+// The type that an element is computed in.
+template <class T, bool = HALF<T>> struct Computed { typedef T Type; };
+template <class T> struct Computed<T, true> { typedef float Type; };
+template <class T> using Wide = typename Computed<T>::Type;
+
+// V elements, as they lie in memory.
+template <class T, int V> struct Pack {
+  static constexpr int BYTES = V * sizeof(T), WORDS = (BYTES + 3) / 4, BITS = 8 * sizeof(T);
+  static constexpr int STEP = BYTES < 16 ? BYTES : 16, STEPS = BYTES / STEP; // bytes in one access, and accesses
+  u32 word[WORDS] = {};
+
+  // Element j, at the low end of a pack of its own, perhaps with other bits above it.
+  DEV Pack<T, 1> lane(int j) const {
+    Pack<T, 1> one;
+    FOR(k, one.WORDS) one.word[k] = word[j * BITS / 32 + k] >> j * BITS % 32;
+    return one;
+  }
+
+  // Fills a lane that is still 0, from a pack with no other bits.
+  DEV void fill(int j, Pack<T, 1> one) {
+    FOR(k, one.WORDS) word[j * BITS / 32 + k] |= one.word[k] << j * BITS % 32;
+  }
+
+  DEV Wide<T> operator[](int j) const {
+    Pack<T, 1> one = lane(j);
+    if constexpr (SAME<T, bf16>)
+      return __uint_as_float(j % 2 ? word[j / 2] & 0xffff0000 : word[j / 2] << 16);
+    else if constexpr (SAME<T, f16>)
+      return widen_f16(u16(one.word[0]));
+    else if constexpr (SAME<T, bool>)
+      return u8(one.word[0]) != 0;
+    else if constexpr (SAME<T, float>)
+      return __uint_as_float(one.word[0]);
+    else if constexpr (SAME<T, double>)
+      return __longlong_as_double(i64(u64(one.word[1]) << 32 | one.word[0]));
+    else if constexpr (BITS == 64)
+      return T(u64(one.word[1]) << 32 | one.word[0]);
+    else
+      return T(one.word[0]);
+  }
+};
+
+template <class T, int V> DEV Pack<T, V> pack(const Wide<T> *values) {
+  Pack<T, V> packed;
+  if constexpr (HALF<T>) {
+    FOR(k, packed.WORDS) {
+      float low = values[2 * k], high = V > 1 ? values[2 * k + 1] : 0;
+      packed.word[k] = SAME<T, f16> ? narrow_f16(low, high) : narrow_bf16(low, high);
+    }
+  } else {
+    FOR(j, V) {
+      u64 bits;
+      if constexpr (SAME<T, float>)
+        bits = __float_as_uint(values[j]);
+      else if constexpr (SAME<T, double>)
+        bits = __double_as_longlong(values[j]);
+      else
+        bits = u64(values[j]) & ~0ull >> (64 - packed.BITS);
+      Pack<T, 1> one;
+      FOR(k, one.WORDS) one.word[k] = u32(bits >> 32 * k);
+      packed.fill(j, one);
+    }
+  }
+  return packed;
+}
+
+template <class T> DEV float widen(T half) { return Pack<T, 1>{{half.bits}}[0]; }
+
+// V elements that were loaded one by one, and are packed only if they are to be held.
+template <class T, int V> struct Loose {
+  Pack<T, 1> lane[V];
+
+  DEV Wide<T> operator[](int j) const { return lane[j][0]; }
+  DEV operator Pack<T, V>() const {
+    Pack<T, V> packed;
+    FOR(j, V) packed.fill(j, lane[j]);
+    return packed;
+  }
+};
+
+// ---- Where a pack lies in the loop
+
+// V neighbouring columns of a row, or rows of a column. A RAGGED pack may hang over either end of the loop.
+template <int V, bool RAGGED> struct Lanes {
+  static constexpr u32 ALL = (1 << V) - 1;
+  Index row, column; // of lane 0
+  bool live;         // some lane is inside the loop
+  u32 mask;          // which lanes are, if any is
+
+  DEV bool owns(int j) const { return live && (!RAGGED || mask >> j & 1); }
+  DEV bool is_whole() const { return !RAGGED || mask == ALL; }
+};
+
+// An axis cut into packs, so that the first pack starts `head` elements before the axis does.
+template <int V, bool RAGGED> struct Cut {
+  Index packs;
+  u32 head, first_mask, last_mask;
+
+  DEV Cut(Index length, u32 before) : head(RAGGED ? before % V : 0) {
+    packs = (head + length + V - 1) / V;
+    first_mask = Lanes<V, RAGGED>::ALL << head & Lanes<V, RAGGED>::ALL;
+    last_mask = Lanes<V, RAGGED>::ALL >> u32(packs * V - head - length);
+  }
+  DEV Index start(Index pack) const { return pack * V - head; }
+  DEV u32 mask(Index pack) const {
+    return (pack == 0 ? first_mask : ~0u) & (pack == packs - 1 ? last_mask : Lanes<V, RAGGED>::ALL);
+  }
+};
+
+// ---- Loads and stores. `offset` is that of lane 0, and nothing is touched unless `on`.
+
+template <int V, class T> DEV void load_aligned(Pack<T, V> &to, const T *from, bool on) {
+  FOR(k, to.STEPS) load_if<Pack<T, V>::STEP>(on, (const char *)from + 16 * k, to.word + 4 * k);
+}
+
+template <int V, class T> DEV void store_aligned(T *to, const Pack<T, V> &from, bool on) {
+  FOR(k, from.STEPS) store_if<Pack<T, V>::STEP>(on, (char *)to + 16 * k, from.word + 4 * k);
+}
+
+template <class T> DEV Pack<T, 1> load_one(const T *tensor, Index offset, bool on) {
+  Pack<T, 1> one;
+  load_aligned(one, tensor + Signed(offset), on);
+  return one;
+}
+
+// Neighbouring elements, at any alignment.
+template <int V, bool RAGGED, class T>
+DEV Loose<T, V> load_run(Lanes<V, RAGGED> at, const T *tensor, Index offset, bool on) {
+  Loose<T, V> run;
+  FOR(j, V) load_aligned(run.lane[j], tensor + Signed(offset) + j, on && at.owns(j));
+  return run;
+}
+
+// A ragged pack is loaded whole, with its neighbours' elements, unless it crosses an end of the tensor.
+template <int V, bool RAGGED> DEV bool is_inside(Lanes<V, RAGGED>, Index offset, Index length) {
+  return !RAGGED || (Signed(offset) >= 0 && offset + V <= length);
+}
+
+// Neighbouring elements, aligned as a pack.
+template <int V, bool RAGGED, class T>
+DEV Pack<T, V> load_vector(Lanes<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) {
+  Pack<T, V> vector;
+  bool inside = is_inside(at, offset, length);
+  if (on && at.live && !inside) vector = load_run(at, tensor, offset, true);
+  load_aligned(vector, tensor + Signed(offset), on && at.live && inside);
+  return vector;
+}
+
+template <class T> DEV void store_one(T *tensor, Index offset, bool on, Wide<T> value) {
+  store_aligned(tensor + Signed(offset), pack<T, 1>(&value), on);
+}
+
+template <int V, bool RAGGED, class T>
+DEV void store_lanes(Lanes<V, RAGGED> at, T *to, const Pack<T, V> &from, bool on) {
+  FOR(j, V) store_aligned(to + j, from.lane(j), on && at.owns(j));
+}
+
+template <int V, bool RAGGED, class T>
+DEV void store_run(Lanes<V, RAGGED> at, T *tensor, Index offset, bool on, const Wide<T> *values) {
+  store_lanes(at, tensor + Signed(offset), pack<T, V>(values), on);
+}
+
+template <int V, bool RAGGED, class T>
+DEV void store_vector(Lanes<V, RAGGED> at, T *tensor, Index offset, bool on, const Wide<T> *values) {
+  Pack<T, V> vector = pack<T, V>(values);
+  store_aligned(tensor + Signed(offset), vector, on && at.live && at.is_whole());
+  if (!at.is_whole()) store_lanes(at, tensor + Signed(offset), vector, on);
+}
+
+// Passes a gathered value on, and raises the flag if its index was out of range. With no flag, that stops the kernel.
+template <class T> DEV T report(u32 *fault, bool out_of_range, T value) {
+  const u32 one = 1;
+  if (out_of_range && !fault) trap();
+  store_if<4>(out_of_range, fault, &one);
+  return value;
+}
