@@ -12,8 +12,9 @@ typedef struct position {
 
 typedef struct loop {
   df_lowering lowering;
-  df_dim row, column, columns; /* in the group's terms, also where a closing program has exchanged them */
-  int first_saved;             /* the tensor that holds the first reduction's results, in a closed group */
+  df_dim row, column, columns;             /* in the group's terms, also where a closing program has exchanged them */
+  int first_saved;                         /* the tensor that holds the first reduction's results, in a closed group */
+  df_dim turned_shape[2], turned_index[2]; /* the program's own loop, where it walks a map's one row as a matrix */
 } loop;
 
 static df_value viewed(const df_root *root) {
@@ -52,21 +53,36 @@ static df_dim loop_columns(df_scope *scope, const df_step *step) {
 
 /* ---- From the loop to an index */
 
-static void split_digits(df_scope *scope, const df_root *root, bool kept, df_dim flat, df_dim *index) {
-  int axes[DF_MOST_LOOP_AXES], count = 0;
+/* A view's kept axes, or its others, as the digits of a flat index: outermost first. */
+typedef struct digits {
+  int count, axes[DF_MOST_LOOP_AXES];
+  df_dim spans[DF_MOST_LOOP_AXES];
+} digits;
+
+static digits digits_of(const df_root *root, bool kept) {
+  digits found = {0};
   for (int i = 0; i < root->rank; i++) {
     if (root->axes[i].kept != kept) continue;
-    int at = count++;
-    for (; at && root->axes[axes[at - 1]].order > root->axes[i].order; at--) axes[at] = axes[at - 1];
-    axes[at] = i;
+    int at = found.count++;
+    for (; at && root->axes[found.axes[at - 1]].order > root->axes[i].order; at--) found.axes[at] = found.axes[at - 1];
+    found.axes[at] = i;
   }
-  df_dim spans[DF_MOST_LOOP_AXES] = {0}, digits[DF_MOST_LOOP_AXES];
-  for (int i = 0; i < count; i++) {
-    const df_loop_axis *axis = &root->axes[axes[i]];
-    spans[i] = axis->span ? axis->span : axis->extent;
+  for (int i = 0; i < found.count; i++) {
+    const df_loop_axis *axis = &root->axes[found.axes[i]];
+    found.spans[i] = axis->span ? axis->span : axis->extent;
   }
-  df_index_split(scope, flat, count, spans, digits);
-  for (int i = 0; i < count; i++) index[axes[i]] = digits[i];
+  return found;
+}
+
+static void split_digits(const loop *in, const df_root *root, bool kept, df_dim *index) {
+  df_scope *scope = in->lowering.scope;
+  digits order = digits_of(root, kept);
+  df_dim values[DF_MOST_LOOP_AXES];
+  if (!kept && in->turned_shape[0] && root_columns(scope, root) == in->columns)
+    df_index_reshape(scope, 2, in->turned_shape, in->turned_index, order.count, order.spans, values);
+  else
+    df_index_split(scope, kept ? in->row : in->column, order.count, order.spans, values);
+  for (int i = 0; i < order.count; i++) index[order.axes[i]] = values[i];
 }
 
 /* Turns a digit into the element of a sliced axis that belongs to it. Returns the guard for there being one. */
@@ -88,8 +104,8 @@ static position locate(loop *in, const df_root *root, bool by_column) {
   df_scope *scope = lowering->scope;
   df_dim extents[DF_MOST_LOOP_AXES], index[DF_MOST_LOOP_AXES], columns = root_columns(scope, root);
   position at = {0};
-  split_digits(scope, root, true, in->row, index);
-  split_digits(scope, root, false, in->column, index);
+  split_digits(in, root, true, index);
+  split_digits(in, root, false, index);
   if (by_column && columns != in->columns) at.guard = df_index_below(&lowering->indexer, in->column, columns);
   for (int i = 0; i < root->rank; i++) {
     extents[i] = root->axes[i].extent;
@@ -282,14 +298,18 @@ static int crossing_loads(const loop *in) {
   return found;
 }
 
-/* The map as rows that end with `axis` of `value`. Any cut of the flat index is right; only its speed differs. */
-static int lower_turned(loop *in, df_dim count, df_value value, int axis) {
+/* The map as a matrix whose rows end with digit `last` of a root. Any cut of the flat index is right; only its speed
+ * differs. */
+static int lower_turned(loop *in, df_dim count, const df_root *root, int last) {
   df_scope *scope = in->lowering.scope;
-  df_dim rows = df_dim_product(scope, axis + 1, value->shape);
-  df_dim columns = df_dim_product(scope, value->rank - axis - 1, value->shape + axis + 1);
+  digits order = digits_of(root, false);
+  df_dim rows = df_dim_product(scope, last + 1, order.spans);
+  df_dim columns = df_dim_product(scope, order.count - last - 1, order.spans + last + 1);
   if (df_dim_mul(scope, rows, columns) != count) rows = df_dim_ceildiv(scope, count, columns);
   begin(in, &in->lowering.family->programs[1], rows, columns);
-  in->column = df_dim_add(scope, df_dim_mul(scope, in->row, columns), in->column);
+  in->turned_shape[0] = rows, in->turned_shape[1] = columns;
+  in->turned_index[0] = in->row, in->turned_index[1] = in->column;
+  in->column = df_index_join(scope, 2, in->turned_shape, in->turned_index);
   in->columns = df_dim_mul(scope, rows, columns);
   store_all(in);
   return crossing_loads(in);
@@ -300,15 +320,15 @@ static int lower_turned(loop *in, df_dim count, df_value value, int axis) {
 static void try_turning(loop *in) {
   enum { MOST_TRIES = 12 };
   const df_step *step = in->lowering.step;
+  const df_root *first = NULL;
   df_dim count = in->columns;
-  df_value first = NULL;
   int tries = 0;
   in->lowering.family->program_count = 2;
   for (const df_root *root = step->roots; root < step->roots + step->root_count; root++) {
-    if (root->value->rank < 2 || is_surely_empty(root)) continue;
-    if (!first) first = root->value;
-    for (int axis = root->value->rank - 2; axis >= 0 && tries++ < MOST_TRIES; axis--)
-      if (lower_turned(in, count, root->value, axis) == 2) return;
+    if (root->rank < 2 || is_surely_empty(root)) continue;
+    if (!first) first = root;
+    for (int last = root->rank - 2; last >= 0 && tries++ < MOST_TRIES; last--)
+      if (lower_turned(in, count, root, last) == 2) return;
   }
   if (!first || !lower_turned(in, count, first, first->rank - 2)) in->lowering.family->program_count = 1;
 }

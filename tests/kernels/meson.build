@@ -1,0 +1,1 @@
+check_programs += {'kernels': files('maps.c', 'sweeps.c', 'teams.c')}

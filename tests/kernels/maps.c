@@ -1,0 +1,91 @@
+/* The map schedules, and each class of access. */
+#include "kernels/expect.h"
+
+static const char add[] = "input x: f16[M, N]; input y: f16[M, N]; z = x + y; output z";
+
+TEST(dense_operands_merge_into_one_row_of_vectors) {
+  trial_result result = EXPECT("map slots=1 width=8 index=32 access=vector,vector,vector", add, "M=200,N=13");
+  ck_assert_int_eq(result.loads[0], 200 * 13 / 8);
+}
+
+TEST(an_odd_count_keeps_its_vectors) {
+  EXPECT("width=8 peeled index=32 access=vector,vector,vector", add, "M=201,N=13");
+}
+
+TEST(misaligned_tensors_are_peeled) {
+  EXPECT("width=8 peeled index=32 access=vector,vector,vector", add, "M=200,N=13", .misaligned = true);
+}
+
+TEST(an_empty_map_launches_nothing) { ck_assert_int_eq(TRIAL(add, "M=0,N=13").launches, 0); }
+
+TEST(each_operand_is_classed_on_its_own) {
+  const char *text = "input x: f32[M, N]; input row: f32[N]; input column: f32[M, 1]; z = x * row + column; output z";
+  EXPECT("access=vector,vector,splat,vector", text, "M=30,N=40");
+  EXPECT("width=4 index=32 access=vector,lanes,lanes,vector", text, "M=40,N=49");
+}
+
+TEST(an_undecided_broadcast_is_a_stride) {
+  const char *text = "input x: f32[A, B]; input y: f32[C, D]; z = x - y; output z";
+  EXPECT("access=vector,vector,vector", text, "A=6,B=10,C=6,D=10");
+  EXPECT("access=vector,splat,vector", text, "A=1,B=12,C=6,D=1");
+  TRIAL(text, "A=1,B=1,C=0,D=3");
+}
+
+TEST(a_shifted_operand_is_a_run) {
+  EXPECT("access=run,vector,vector", "input x: f32[N + 1]; z = x[1:] - x[:-1]; output z", "N=400");
+}
+
+static const char transposed[] = "input x: bf16[M, N]; input y: bf16[N, M]; z = x + transpose(y); output z";
+
+TEST(a_transposed_operand_is_turned_in_registers) {
+  trial_result result = EXPECT("access=vector,turned,vector", transposed, "M=136,N=152");
+  ck_assert_int_eq(result.loads[1], 136 * 152 / 8);
+  EXPECT("turned", transposed, "M=37,N=51");
+}
+
+TEST(the_turned_axis_need_not_be_the_last_but_one) {
+  EXPECT("access=turned,vector", "input x: f32[N, H, W, C]; y = transpose(x, [0, 3, 1, 2]); output y",
+         "N=2,H=3,W=4,C=20");
+}
+
+TEST(rotary_halves_are_vectors) {
+  const char *text = "input q: bf16[S, 2 * D]; input c: f32[S, 2 * D]\n"
+                     "y = bf16(concat([-f32(q)[:, D:], f32(q)[:, :D]], axis=1) * c); output y";
+  ck_assert_int_eq(EXPECT("access=vector,vector,vector,vector", text, "S=9,D=16").loaded[0], 9 * 32);
+  TRIAL(text, "S=9,D=5");
+}
+
+TEST(padding_loads_nothing) {
+  const char *text =
+      "input x: f32[M, N]; y = pad(pad(x, axis=1, before=3, after=2, fill=7), axis=0, before=1); output y";
+  ck_assert_int_eq(TRIAL(text, "M=5,N=11").loaded[0], 55);
+  TRIAL(text, "M=5,N=0");
+}
+
+TEST(reversed_and_stepped_slices_reshape) {
+  TRIAL("input x: i32[M, N]; y = reshape(x[::-1, 1::2], [-1]); output y", "M=7,N=9");
+}
+
+TEST(siblings_of_different_sizes_share_a_launch) {
+  const char *text = "input x: f32[M, N]; y = exp(x); z = -x[1:, :]; output y, z";
+  ck_assert_int_eq(TRIAL(text, "M=7,N=12").launches, 1);
+  TRIAL(text, "M=1,N=5");
+}
+
+static const char embedding[] = "input table: f16[V, H]; input ids: i64[S]; y = take(table, ids, axis=0); output y";
+
+TEST(an_embedding_loads_its_rows_as_vectors) { EXPECT("access=splat,vector,vector", embedding, "V=100,H=24,S=9"); }
+
+TEST(an_index_out_of_range_reads_nothing_and_is_reported) {
+  TRIAL(embedding, "V=3,H=24,S=9", .status = DF_ERROR_INDEX);
+  TRIAL(embedding, "V=0,H=5,S=9", .status = DF_ERROR_INDEX);
+}
+
+TEST(indices_widen_past_the_limit_of_the_device) {
+  EXPECT("index=64", "input x: f32[M, N]; input b: f32[N]; z = x + b; output z", "M=200,N=101", .gpu = "small");
+}
+
+TEST(indices_widen_for_an_expression_larger_than_any_tensor) {
+  EXPECT("index=64", "input x: f32[N]; y = reshape(broadcast(x, [N, N]), [-1])[::97]; output y", "N=200",
+         .gpu = "small");
+}

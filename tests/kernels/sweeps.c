@@ -1,0 +1,43 @@
+/* Closed groups and scans. */
+#include "kernels/expect.h"
+
+static const char backward[] = "input dy: bf16[M, N]; input x: bf16[M, N]; input rstd: f32[M, 1]; input w: bf16[N]\n"
+                               "unit = f32(x) * rstd; g = f32(dy) * f32(w)\n"
+                               "dx = bf16((g - unit * mean(g * unit, axes=[1], keep=true)) * rstd)\n"
+                               "dw = sum(f32(dy) * unit, axes=[0]); db = bf16(sum(f32(dy), axes=[0]))\n"
+                               "output dx, dw, db";
+
+TEST(a_sweep_reads_its_inputs_once) {
+  trial_result result = EXPECT("sweep", backward, "M=70,N=1000", .gpu = "sm75");
+  ck_assert_int_eq(result.launches, 2);
+  ck_assert_int_eq(result.loaded[0], 70 * 1000);
+}
+
+TEST(a_sweep_takes_many_short_or_odd_rows) {
+  EXPECT("sweep", backward, "M=1500,N=40");
+  EXPECT("sweep", backward, "M=33,N=131", .misaligned = true);
+}
+
+TEST(a_sweep_spreads_long_rows_over_a_cluster) { EXPECT("sweep registers rows cluster", backward, "M=140,N=8200"); }
+
+TEST(a_closed_group_that_cannot_sweep_reads_again) {
+  EXPECT(", then team", backward, "M=5,N=9000", .gpu = "sm75");
+  TRIAL(backward, "M=0,N=16");
+}
+
+TEST(a_loss_closes_with_its_mean) {
+  const char *text = "input x: f32[M, N]; p = log_softmax(x); loss = mean(-max(p, axes=[1])); output p, loss";
+  TRIAL(text, "M=50,N=33");
+}
+
+TEST(a_scan_along_rows_carries_its_total) {
+  const char *text = "input x: f32[M, N]; y = cumsum(x * x, axis=1); output y";
+  EXPECT("scan reload rows", text, "M=3,N=9001");
+  EXPECT("scan reload rows lanes=2 ", text, "M=600,N=20", .gpu = "small");
+}
+
+TEST(a_scan_runs_down_many_columns) {
+  EXPECT("scan reload columns", "input x: i64[M, N]; y = cumsum(x, axis=0); output y", "M=11,N=70");
+}
+
+TEST(small_integers_wrap_in_a_scan) { TRIAL("input x: i8[N]; y = cumsum(x, axis=0, reverse=true); output y", "N=700"); }

@@ -1,0 +1,95 @@
+/* The team schedule: each way to hold a row, and to cut one. */
+#include "kernels/expect.h"
+
+static const char softmax[] = "input x: bf16[M, N]; y = softmax(x); output y";
+static const char middle[] = "input x: f32[B, C, P]; y = softmax(x, axes=[1]); output y";
+static const char layer_norm[] =
+    "input x: f16[M, N]; input w: f16[N]; input b: f16[N]; y = layer_norm(x, w, b); output y";
+
+TEST(a_layer_norm_in_registers_reads_each_element_once) {
+  trial_result result = EXPECT("team registers rows", layer_norm, "M=5,N=776");
+  ck_assert_int_eq(result.launches, 1);
+  ck_assert_int_eq(result.loaded[0], 5 * 776);
+  ck_assert_int_eq(result.loads[0], 5 * 776 / 8);
+}
+
+TEST(a_long_row_is_read_once_by_a_cluster) {
+  ck_assert_int_eq(EXPECT("team shared rows cluster", layer_norm, "M=2,N=20000").loaded[0], 2 * 20000);
+}
+
+TEST(odd_rows_keep_their_vectors_beside_weights) {
+  EXPECT("width=8 peeled index=32 access=vector,run,run,vector", layer_norm, "M=9,N=197");
+  EXPECT("shared", layer_norm, "M=3,N=9001", .misaligned = true);
+}
+
+TEST(short_rows_share_a_warp) { EXPECT("lanes=4 ", softmax, "M=300,N=104", .gpu = "small", .specials = true); }
+
+TEST(a_row_past_shared_memory_overflows) { EXPECT("overflowing rows cluster", softmax, "M=1,N=14003", .gpu = "small"); }
+
+TEST(a_row_past_all_that_is_cut_between_kernels) {
+  ck_assert_int_eq(EXPECT("reload rows pieces", softmax, "M=1,N=99000", .gpu = "small").launches, 3);
+}
+
+TEST(a_device_without_clusters_uses_one_block) {
+  EXPECT("team shared rows lanes", softmax, "M=3,N=20000", .gpu = "sm75");
+  EXPECT("team reload rows lanes", softmax, "M=9,N=6000", .gpu = "small75");
+}
+
+TEST(columns_are_held_in_each_way) {
+  EXPECT("registers columns", middle, "B=2,C=21,P=40", .specials = true);
+  EXPECT("shared columns cluster", middle, "B=2,C=600,P=36");
+  EXPECT("reload columns", middle, "B=1,C=900,P=12", .gpu = "small75");
+  TRIAL(middle, "B=3,C=5,P=7");
+}
+
+static const char *const axes[] = {"0", "1", "2", "0, 1", "0, 2", "1, 2", "0, 1, 2"};
+
+TEST_EACH(any_set_of_axes_is_reduced, 7) {
+  char text[200];
+  snprintf(text, sizeof text, "input x: f32[A, B, C]; y = sum(x, axes=[%s]); output y", axes[_i]);
+  TRIAL(text, "A=37,B=12,C=44", .gpu = "small");
+  TRIAL(text, "A=3,B=0,C=5");
+}
+
+TEST(few_results_take_a_second_kernel) {
+  EXPECT("reload rows pieces", "input x: f32[N]; y = sqrt(mean(x * x)); output y", "N=50001");
+  EXPECT("reload columns pieces", "input x: bf16[M, N]; y = sum(x, axes=[0]); output y", "M=9000,N=16");
+}
+
+static const char *const types[] = {"f32", "f64", "bf16", "i8", "u16", "i64"};
+
+TEST_EACH(every_reduction_is_right_along_and_down, 6) {
+  for (int axis = 0; axis < 2; axis++) {
+    char text[400];
+    snprintf(text, sizeof text,
+             "input x: %s[M, N]\n"
+             "a = max(x, axes=[%d]); b = min(x, axes=[%d]); c = argmax(x, axis=%d); d = argmin(x, axis=%d)\n"
+             "e = any(x > 1, axes=[%d]); f = all(x > 1, axes=[%d]); g = product(min(x, 1), axes=[%d])\n"
+             "output a, b, c, d, e, f, g",
+             types[_i], axis, axis, axis, axis, axis, axis, axis);
+    TRIAL(text, "M=22,N=19", .specials = true);
+  }
+}
+
+TEST(positions_survive_pieces) {
+  EXPECT("pieces", "input x: i32[M, N]; y = argmax(x, axis=1); output y", "M=1,N=40000", .gpu = "small");
+}
+
+TEST(an_empty_reduction_gives_its_identity) {
+  TRIAL("input x: f32[M, N]; a = max(x, axes=[1]); b = product(x, axes=[1]); c = mean(x, axes=[1]); output a, b, c",
+        "M=5,N=0");
+}
+
+TEST(a_sliced_result_is_stored_by_its_own_rows) {
+  ck_assert_int_eq(TRIAL("input x: f32[M, N]; y = sum(x, axes=[1])[::-2] / 3; output y", "M=10,N=9").launches, 1);
+}
+
+TEST(a_group_norm_indexes_its_weights_by_division) {
+  const char *text = "input x: f16[N, C, H, W]; input w: f16[C]; input b: f16[C]; y = group_norm(x, 4, w, b); output y";
+  EXPECT("access=vector,splat,splat,vector", text, "N=2,C=12,H=4,W=6");
+  TRIAL(text, "N=2,C=12,H=3,W=5");
+}
+
+TEST(a_norm_gathers_its_rows) {
+  TRIAL("input t: f32[V, H]; input ids: i32[S]; y = rms_norm(take(t, ids, axis=0)); output y", "V=100,H=36,S=7");
+}
