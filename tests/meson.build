@@ -9,10 +9,13 @@ subdir('support')
 # Under this, whatever asks for CUDA gets the emulator.
 emulator_env = environment({'DIMFUSE_CACHE': meson.current_build_dir() / 'cache',
                             'EMULATED_RECORD': meson.current_build_dir() / 'recorded',
+                            'DIMFUSE_BUILD': meson.project_build_root(),
                             'CK_TAP_LOG_FILE_NAME': '-', 'CK_VERBOSITY': 'silent'})
 emulator_env.prepend('LD_LIBRARY_PATH', emulator_folder)
 
-foreach module : ['base', 'shape', 'graph', 'formats', 'fusion', 'kernels', 'runtime', 'cli']
+pytest = find_program('support/pytest.sh')
+
+foreach module : ['base', 'shape', 'graph', 'formats', 'fusion', 'kernels', 'runtime', 'cli', 'release']
   subdir(module)
 endforeach
 
@@ -20,3 +23,7 @@ foreach name, sources : check_programs
   program = executable('test_' + name, sources, dependencies: test_support)
   test(name, program, env: emulator_env, depends: emulator_libraries, protocol: 'tap', timeout: 600)
 endforeach
+
+# Last and alone, since it takes the sources that all the others recorded.
+test('nvrtc', find_program('emulator/real_nvrtc.py'), protocol: 'tap', is_parallel: false, priority: -100, timeout: 1200,
+     suite: 'nvrtc', args: [meson.current_build_dir() / 'recorded', meson.project_source_root() / '.emulator-cache/nvrtc'])

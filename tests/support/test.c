@@ -6,6 +6,7 @@
 enum { SECONDS_FOR_A_TEST = 120 };
 
 static Suite *suite;
+static SRunner *volatile runner; /* where a leak checker finds it, in each test's process */
 
 void test_register(const char *file, const TTest *test, int count) {
   static const char *current_file;
@@ -23,7 +24,7 @@ void test_register(const char *file, const TTest *test, int count) {
 
 int main(void) {
   setenv("DIMFUSE_CACHE", BUILD_ROOT "/tests/cache", 0); /* never the user's own */
-  SRunner *runner = srunner_create(suite);
+  runner = srunner_create(suite);
   srunner_run_all(runner, CK_ENV);
   return srunner_ntests_failed(runner) ? EXIT_FAILURE : EXIT_SUCCESS;
 }

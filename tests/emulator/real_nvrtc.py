@@ -1,0 +1,64 @@
+#!/usr/bin/env python3
+"""Compiles each source that the tests gave the emulator with the real NVRTC, which sees the PTX that the emulator does not.
+
+Arguments: the folder of recorded sources, which is emptied as they pass, and a folder that remembers what has passed.
+The report is in TAP.
+"""
+
+import ctypes
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ARCHITECTURES = [75, 80, 90]
+
+
+def load_nvrtc():
+    folder = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "lib64")
+    for library in folder.glob("libnvrtc.so.1[23]"):
+        ctypes.CDLL(str(min(folder.glob("libnvrtc-builtins.so.*"))), ctypes.RTLD_GLOBAL)
+        return ctypes.CDLL(str(library)), library.resolve().name
+    print(f"1..0 # SKIP there is no NVRTC in {folder}, so the kernels were compiled by the emulator alone")
+    sys.exit()
+
+
+def complaint(source, architecture):
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    options = (ctypes.c_char_p * 2)(b"-std=c++17", b"-arch=sm_%d" % architecture)
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), bytes(source), 0, None, None) == 0
+    status = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value + 1)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return f"status {status}: {log.value.decode()}" if status else None
+
+
+def check(source, architecture):
+    stamp = passed / f"{source.name.split('.')[0]}.sm_{architecture}.{version}"
+    log = None if stamp.exists() else complaint(source, architecture)
+    lacks_clusters = log and re.search(r"Unresolved extern function '\w*(mailbox|cluster)_", log)
+    if log and not (lacks_clusters and architecture < 90 and source.name.endswith(".sm_90.cu")):
+        return log
+    stamp.touch()
+    return None
+
+
+recorded, passed = map(Path, sys.argv[1:])
+nvrtc, version = load_nvrtc()
+passed.mkdir(parents=True, exist_ok=True)
+sources = sorted(recorded.glob("*.cu"))
+print(f"1..{len(ARCHITECTURES)}" if sources else "1..0 # SKIP no test has loaded a kernel since the last check")
+failed = set()
+with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    for number, architecture in enumerate(ARCHITECTURES if sources else [], 1):
+        results = pool.map(check, sources, [architecture] * len(sources))
+        logs = {source: log for source, log in zip(sources, results, strict=True) if log}
+        print(f"{'not ok' if logs else 'ok'} {number} {len(sources)} sources compile for sm_{architecture}", flush=True)
+        for source, log in list(logs.items())[:3]:
+            print(f"{source}, one of {len(logs)}: {log}", file=sys.stderr)
+        failed |= logs.keys()
+for source in set(sources) - failed:
+    source.unlink()
