@@ -17,7 +17,6 @@ endforeach
 
 libraries = both_libraries('dimfuse', library_sources, include_directories: private_headers,
                            dependencies: library_dependencies, gnu_symbol_visibility: 'hidden',
-                           override_options: 'b_lundef=false', # until every stage has landed
                            version: meson.project_version(), soversion: '0', install: true)
 static_dimfuse = libraries.get_static_lib()
 install_subdir('include/dimfuse', install_dir: get_option('includedir'), install_tag: 'devel')
@@ -30,8 +29,7 @@ meson.override_dependency('dimfuse', dimfuse_dep)
 
 if not meson.is_subproject()
   subdir('src/cli')
-  dimfuse_command = executable('dimfuse', cli_sources, dependencies: [dimfuse_dep, cli_dependencies], install: true,
-                               link_args: ['-no-pie', '-Wl,--unresolved-symbols=ignore-all']) # until every stage has landed
+  dimfuse_command = executable('dimfuse', cli_sources, dependencies: [dimfuse_dep, cli_dependencies], install: true)
   subdir('python')
   if get_option('tests')
     subdir('tests')
