@@ -33,5 +33,6 @@ if not meson.is_subproject()
   subdir('python')
   if get_option('tests')
     subdir('tests')
+    subdir('bench')
   endif
 endif

@@ -186,12 +186,12 @@ static df_status check_kind(df_env *env, const df_port *port, const df_tensor *t
   if (tensor->device != port->device)
     return df_fail(env, DF_ERROR_ARGUMENT, "%s is on %s, but must be on %s", port->title,
                    device_name(given, tensor->device), device_name(expected, port->device));
-  if (tensor->dtype != port->view.dtype)
+  if (tensor->dtype != port->form.dtype)
     return df_fail(env, DF_ERROR_SHAPE, "%s has type %s, but the graph's is %s", port->title,
-                   df_dtype_name(tensor->dtype), df_dtype_name(port->view.dtype));
-  if (tensor->rank != port->view.rank)
+                   df_dtype_name(tensor->dtype), df_dtype_name(port->form.dtype));
+  if (tensor->rank != port->form.rank)
     return df_fail(env, DF_ERROR_SHAPE, "%s has rank %d, but the graph's is %d", port->title, tensor->rank,
-                   port->view.rank);
+                   port->form.rank);
   if (port->equals >= 0 && !tensor->data) return df_fail(env, DF_ERROR_ARGUMENT, "%s has a null address", port->title);
   for (int axis = 0; tensor->shape && axis < tensor->rank; axis++)
     if (tensor->shape[axis] < 0)

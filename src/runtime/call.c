@@ -91,7 +91,7 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
   if (df_binder_check_constraints(&call->binder, sizes->slots)) return env->status;
   for (int i = 0; i < signature->port_count; i++) {
     const df_port *port = &signature->ports[i];
-    if (!df_view_evaluate(&sizes->arena, &port->view, sizes->slots, &sizes->tensors[i]))
+    if (!df_form_evaluate(&sizes->arena, &port->form, sizes->slots, &sizes->tensors[i]))
       return df_fail_within(env, "%s: ", port->title);
     sizes->tensors[i].device = port->device;
   }

@@ -61,7 +61,7 @@ static void lower_step(df_executable *executable, int index) {
   for (int i = 0; accesses && i < lowered->access_count; i++) {
     df_value value = df_operand_or_result(node, i);
     const df_place *place = i < node->operand_count ? &step->operand_places[i] : plan->places[value->id];
-    accesses[i] = (df_access){df_view_init(&executable->formulas, value, place->strides), place->buffer,
+    accesses[i] = (df_access){df_form_new(&executable->formulas, value, place->strides), place->buffer,
                               df_formulas_add(&executable->formulas, place->offset)};
   }
 }

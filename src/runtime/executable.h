@@ -17,7 +17,7 @@ typedef struct df_known_variant {
 
 /* An operand or result of a product or an opaque op. */
 typedef struct df_access {
-  df_view view;
+  df_form form;
   int buffer, offset; /* `offset` is a slot, in elements */
 } df_access;
 
@@ -39,7 +39,7 @@ typedef struct df_home {
   df_region region;
   int index;
   int64_t offset;                                                 /* in the constants; -1 until it is placed */
-  df_view view;                                                   /* of the value that fills it */
+  df_form form;                                                   /* of the value that fills it */
   int length;                                                     /* a slot, in elements */
   int leader, position;                                           /* in a block */
   int members, first_step, last_step, next_starting, next_ending; /* of the block that it leads */

@@ -56,10 +56,10 @@ typedef struct run {
 } run;
 
 /* The axes from `first` up to `end` as one. False where their strides do not allow it. */
-static bool join_axes(const df_view *view, const int64_t *slots, int first, int end, run *joined) {
+static bool join_axes(const df_form *form, const int64_t *slots, int first, int end, run *joined) {
   *joined = (run){1, 0};
   for (int axis = end - 1; axis >= first; axis--) {
-    run next = {slots[view->shape[axis]], slots[view->strides[axis]]};
+    run next = {slots[form->shape[axis]], slots[form->strides[axis]]};
     int64_t span;
     if (next.size == 1) continue;
     if (joined->size == 1)
@@ -80,7 +80,7 @@ static bool orient(run rows, run columns, bool *transposed, int64_t *leading) {
 }
 
 /* With `as_rows`, a's batch axes join its rows, which makes one large product of many small ones. */
-static bool describe(const df_view *a, const df_view *b, const int64_t *slots, bool as_rows, df_product *product) {
+static bool describe(const df_form *a, const df_form *b, const int64_t *slots, bool as_rows, df_product *product) {
   int batch_axes = as_rows ? 0 : a->rank - 2;
   run a_batch, a_rows, a_columns, b_batch, b_rows, b_columns;
   if (!join_axes(a, slots, 0, batch_axes, &a_batch) || !join_axes(a, slots, batch_axes, a->rank - 1, &a_rows) ||
@@ -99,9 +99,9 @@ static bool describe(const df_view *a, const df_view *b, const int64_t *slots, b
 }
 
 df_status df_product_describe(df_env *env, const df_lowered_step *step, const int64_t *slots, df_product *product) {
-  const df_view *a = &step->accesses[0].view, *b = &step->accesses[1].view, *c = &step->accesses[2].view;
+  const df_form *a = &step->accesses[0].form, *b = &step->accesses[1].form, *c = &step->accesses[2].form;
   *product = (df_product){.dtype = c->dtype, .n = slots[c->shape[c->rank - 1]], .k = slots[a->shape[a->rank - 1]]};
-  if (df_view_is_empty(c, slots)) return env->status;
+  if (df_form_is_empty(c, slots)) return env->status;
   if (product->k == 0) {
     run rows;
     join_axes(c, slots, 0, c->rank - 1, &rows);

@@ -110,7 +110,7 @@ static void add_port(builder *b, int index, const df_named_value *declared, int 
     return;
   }
   port->declared = declared;
-  port->view = df_view_init(b->formulas, value, declared->strides);
+  port->form = df_form_new(b->formulas, value, declared->strides);
   port->by_value = is_input && declared->by_value;
   port->device = port->by_value ? DF_CPU : device;
   port->equals = is_input && declared->dim ? df_formulas_add(b->formulas, declared->dim) : -1;

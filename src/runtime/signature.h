@@ -3,7 +3,7 @@
 #pragma once
 
 #include "fusion/plan.h"
-#include "runtime/view.h"
+#include "runtime/form.h"
 
 enum { DF_NO_VALUE = -1 };
 
@@ -11,7 +11,7 @@ enum { DF_NO_VALUE = -1 };
 typedef struct df_port {
   const char *title; /* for messages: input "x" */
   const df_named_value *declared;
-  df_view view;
+  df_form form;
   int device;
   bool by_value;
   int equals; /* the slot of the dim that a host scalar equals, or -1 */

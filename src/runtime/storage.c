@@ -26,8 +26,8 @@ static int64_t aligned_bytes(df_env *env, int64_t count, int64_t size) {
 }
 
 static int64_t buffer_bytes(df_env *env, const df_home *home, const int64_t *slots) {
-  if (df_view_is_empty(&home->view, slots)) return 0;
-  return aligned_bytes(env, slots[home->length], (int64_t)df_dtype_size(home->view.dtype));
+  if (df_form_is_empty(&home->form, slots)) return 0;
+  return aligned_bytes(env, slots[home->length], (int64_t)df_dtype_size(home->form.dtype));
 }
 
 static int64_t scratch_bytes(df_env *env, const df_executable *executable, int step, const int64_t *symbols) {
@@ -111,7 +111,7 @@ df_status df_storage_plan(df_executable *executable) {
     *home = (df_home){.region = region_of(buffer), .offset = -1, .leader = b, .members = 1};
     if (home->region == DF_REGION_INPUT || home->region == DF_REGION_OUTPUT) home->index = buffer->index;
     if (home->region != DF_REGION_WORKSPACE) continue;
-    home->view = df_view_init(&executable->formulas, buffer->value, NULL);
+    home->form = df_form_new(&executable->formulas, buffer->value, NULL);
     home->length = df_formulas_add(&executable->formulas, buffer->length);
     home->first_step = buffer->first_step;
     home->last_step = (int)df_max64(buffer->first_step, buffer->last_step);

@@ -71,8 +71,8 @@ static df_operand *access_addresses(const lister *l, const df_lowered_step *step
   for (int i = 0; operands && i < step->access_count; i++) {
     const df_access *access = &step->accesses[i];
     operands[i] = buffer_address(l, access->buffer);
-    if (!df_view_is_empty(&access->view, l->sizes->slots))
-      operands[i].offset += l->sizes->slots[access->offset] * (int64_t)df_dtype_size(access->view.dtype);
+    if (!df_form_is_empty(&access->form, l->sizes->slots))
+      operands[i].offset += l->sizes->slots[access->offset] * (int64_t)df_dtype_size(access->form.dtype);
   }
   return operands;
 }
@@ -120,9 +120,9 @@ static void add_opaque(const lister *l, int index) {
   task.command.opaque = task.opaque = DF_NEW(arena, df_opaque_call, 1);
   task.tensors = DF_NEW(arena, df_tensor, step->access_count);
   for (int i = 0; i < step->access_count && !df_failed(l->env); i++) {
-    df_view dense = step->accesses[i].view;
+    df_form dense = step->accesses[i].form;
     dense.strides = NULL;
-    df_view_evaluate(arena, &dense, l->sizes->slots, &task.tensors[i]);
+    df_form_evaluate(arena, &dense, l->sizes->slots, &task.tensors[i]);
     task.tensors[i].device = l->executable->device->info.ordinal;
   }
   if (df_failed(l->env)) return;

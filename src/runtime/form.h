@@ -5,19 +5,19 @@
 
 #include <dimfuse/runtime.h>
 
-typedef struct df_view {
+typedef struct df_form {
   df_dtype dtype;
   int rank;
   const int *shape, *strides; /* `strides` is NULL for dense row-major */
-} df_view;
+} df_form;
 
 /* A failure is left in the formulas' environment. */
-df_view df_view_init(df_formulas *formulas, df_value value, const df_dim *strides);
+df_form df_form_new(df_formulas *formulas, df_value value, const df_dim *strides);
 
-bool df_view_is_empty(const df_view *view, const int64_t *slots);
+bool df_form_is_empty(const df_form *form, const int64_t *slots);
 
-/* The view at one size, with its strides spelt out. Fails where its bytes cannot be counted in 64 bits. */
-bool df_view_evaluate(df_arena *arena, const df_view *view, const int64_t *slots, df_tensor *tensor);
+/* The form at one size, with its strides spelt out. Fails where its bytes cannot be counted in 64 bits. */
+bool df_form_evaluate(df_arena *arena, const df_form *form, const int64_t *slots, df_tensor *tensor);
 
 static inline bool df_tensor_is_empty(const df_tensor *tensor) {
   for (int axis = 0; axis < tensor->rank; axis++)

@@ -1,0 +1,1 @@
+executable('call_overhead', 'call_overhead.c', dependencies: dimfuse_dep, include_directories: private_headers)

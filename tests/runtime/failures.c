@@ -1,0 +1,172 @@
+/* Each host allocation, and each call to CUDA, fails in turn. The failure is reported, nothing leaks, and the same
+ * objects then give the right result. */
+#include "rig.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+static atomic_int countdown, live, made;
+
+static void *allocate(void *user, size_t bytes) {
+  (void)user;
+  made++;
+  if (atomic_fetch_sub(&countdown, 1) == 1) return NULL;
+  live++;
+  return malloc(bytes);
+}
+
+static void release(void *user, void *memory) {
+  (void)user;
+  live--;
+  free(memory);
+}
+
+static df_context *counted_context(void) {
+  return df_context_new(&(df_allocator){sizeof(df_allocator), allocate, release, NULL});
+}
+
+static df_status discard(void *user, const char *name, const char *bytes, size_t length) {
+  (void)user, (void)name, (void)bytes, (void)length;
+  return DF_OK;
+}
+
+static double expected_digest(rig cpu, const char *dims) {
+  double digest = rig_digest(&cpu, dims, NULL);
+  rig_close(&cpu);
+  return digest;
+}
+
+static const char formula[] = "assume N >= 1; input x: f32[B, N]; input w: f32[N, N + K]\n"
+                              "y = (x - max(x, axes=[1], keep=true)) @ w; output y";
+
+static double load_plan_emit_run(rig *r, int ordinal) {
+  if (!r->graph) r->graph = df_graph_parse(r->context, formula, NULL);
+  rig_complete(r, ordinal, NULL);
+  rig_bind_symbols(r, "B=2,N=3,K=1");
+  if (ordinal != DF_CPU) df_call_emit(r->call, discard, NULL);
+  return rig_digest(r, "B=2,N=3,K=1", NULL);
+}
+
+/* Returns whether the failure came. */
+static bool assert_out_of_memory(const rig *r) {
+  bool came = countdown <= 0;
+  countdown = 0;
+  if (came) ASSERT_FAILED(r, DF_ERROR_MEMORY, "out of memory");
+  ASSERT_CLEAR(r);
+  return came;
+}
+
+TEST_EACH(memory_runs_out_from_load_to_run, 2) {
+  int ordinal = _i ? DF_CPU : emulator_ordinal("small75"), nth = 1;
+  double expected = expected_digest(rig_open(formula, DF_CPU, NULL), "B=2,N=3,K=1");
+  for (bool came = true; came; nth++) {
+    rig r = {.context = counted_context()};
+    countdown = nth;
+    load_plan_emit_run(&r, ordinal);
+    came = assert_out_of_memory(&r);
+    double digest = load_plan_emit_run(&r, ordinal);
+    ASSERT_CLEAR(&r);
+    ck_assert(digests_agree(digest, expected));
+    rig_close(&r);
+    ck_assert_msg(live == 0 && emulator_live_objects() == 0, "a leak when allocation %d fails", nth);
+  }
+  ck_assert_int_gt(nth, 20);
+}
+
+/* Often enough to be replayed. */
+static double run_layer(rig *r) {
+  rig_complete(r, emulator_ordinal("small75"), NULL);
+  tensors t;
+  tensors_make(r, "B=2,S=5", 0, &t);
+  for (int i = 0; i < 3; i++) tensors_run(r, &t, NULL);
+  df_call_check(r->call, NULL);
+  double digest = tensors_digest(r, &t, NULL);
+  tensors_free(r, &t);
+  return digest;
+}
+
+static void free_call_and_device(rig *r) {
+  df_call_free(r->call);
+  df_executable_free(r->executable);
+  df_device_free(r->device);
+  *r = (rig){r->context, .graph = r->graph, .plan = r->plan};
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+TEST(memory_runs_out_in_the_first_runs_of_a_layer) {
+  double expected = expected_digest(rig_build(build_layer, DF_CPU, NULL), "B=2,S=5");
+  rig r = {.context = counted_context()};
+  build_layer(r.graph = df_graph_new(r.context));
+  bool came = true;
+  for (int nth = 1; came; nth++) {
+    rig_complete(&r, emulator_ordinal("small75"), NULL);
+    countdown = nth;
+    run_layer(&r);
+    came = assert_out_of_memory(&r);
+    ck_assert(digests_agree(run_layer(&r), expected));
+    free_call_and_device(&r);
+    nth += nth / 32; /* most are in writing the kernels' text, which the test above covers one by one */
+  }
+  rig_close(&r);
+  ck_assert_int_eq(live, 0);
+}
+
+TEST(a_warm_call_allocates_nothing) {
+  rig r = {.context = counted_context()};
+  build_layer(r.graph = df_graph_new(r.context));
+  rig_complete(&r, 0, NULL);
+  tensors sizes[2];
+  for (int i = 0; i < 2; i++) tensors_make(&r, i ? "B=2,S=5" : "B=2,S=7", 0, &sizes[i]);
+  df_call_set_symbol(r.call, "S", -1);
+  for (int i = 0; i < 2; i++) tensors_run(&r, &sizes[i], NULL);
+  int before = made, device_before = emulator_calls("cuMemAlloc_v2") + emulator_calls("cuStreamSynchronize");
+  for (int i = 0; i < 10; i++) tensors_run(&r, &sizes[i % 2], NULL);
+  ASSERT_CLEAR(&r);
+  ck_assert_int_eq(made, before);
+  ck_assert_int_eq(emulator_calls("cuMemAlloc_v2") + emulator_calls("cuStreamSynchronize"), device_before);
+  for (int i = 0; i < 2; i++) tensors_free(&r, &sizes[i]);
+  rig_close(&r);
+}
+
+TEST(each_call_to_cuda_fails) {
+  double expected = expected_digest(rig_build(build_layer, DF_CPU, NULL), "B=2,S=5");
+  setenv("DIMFUSE_CACHE", "", 1);
+  rig r = {.context = counted_context()};
+  build_layer(r.graph = df_graph_new(r.context));
+  run_layer(&r); /* loads the libraries, which happens once */
+  free_call_and_device(&r);
+  int nth = 1;
+  for (bool came = true; came; nth++) {
+    emulator_fail(NULL, nth);
+    run_layer(&r);
+    came = emulator_failed();
+    emulator_fail(NULL, 0);
+    df_status status = df_context_status(r.context);
+    ck_assert_msg(came ? status == DF_ERROR_DEVICE || status == DF_ERROR_MEMORY : !status, "call %d: status %d", nth,
+                  status);
+    df_context_clear(r.context);
+    double digest = run_layer(&r);
+    ASSERT_CLEAR(&r);
+    ck_assert_msg(digests_agree(digest, expected), "after call %d failed", nth);
+    free_call_and_device(&r);
+  }
+  ck_assert_int_gt(nth, 100);
+  rig_close(&r);
+  ck_assert_int_eq(live, 0);
+}
+
+TEST_EACH(a_failure_names_its_cause, 4) {
+  static const struct {
+    const char *function, *words;
+    df_status status;
+  } cases[] = {{"cuMemAlloc_v2", "bytes on the GPU", DF_ERROR_MEMORY},
+               {"nvrtcCompileProgram", "NVRTC", DF_ERROR_DEVICE},
+               {"cuLaunchKernel", "step 0: cuLaunchKernel failed", DF_ERROR_DEVICE},
+               {"cublasGemmStridedBatchedEx_64", "step 1: cublasGemm", DF_ERROR_DEVICE}};
+  setenv("DIMFUSE_CACHE", "", 1);
+  rig r = rig_open(formula, emulator_ordinal("small75"), NULL);
+  emulator_fail(cases[_i].function, 1);
+  rig_digest(&r, "B=2,N=3,K=1", NULL);
+  ASSERT_FAILED(&r, cases[_i].status, cases[_i].words);
+  rig_close(&r);
+}
