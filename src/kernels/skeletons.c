@@ -292,7 +292,7 @@ static void write_sweep(const work *k) {
     if (scalars.has[code]) df_line(w, "%P next%d;", code, code);
   write_fetch(w, &shared, "held", "team.lanes(slot)");
 
-  df_scope_state outer = df_open(w, "const auto prefetch = [&](const auto &team) {");
+  df_scope_state outer = df_open(w, "const auto prefetch = [&](decltype(team) team) {");
   df_line(w, "const auto at = team.whole();");
   df_write_targets(w, scalars.has);
   EACH_CODE(w, code)
