@@ -168,9 +168,12 @@ static df_poly simplest(const fraction *f) {
   df_division parts = pull_multiples(f);
   result = simplify_remainder(&(fraction){f->scope, f->arena, parts.remainder, f->b, f->rules}, is_positive);
   if (!result && is_positive && !df_is_nonnegative(f->scope, parts.remainder)) {
-    /* The divisor is at least 1 here, so it covers a remainder of -1 even where the facts do not say so. */
+    /* The divisor is at least 1 here, so it covers a remainder of -1 even where the facts do not say so. Dividing
+     * the result again must give the same atom. */
     df_poly raised = df_poly_add(f->arena, parts.remainder, f->b);
-    if (df_is_nonnegative(f->scope, plus(f, parts.remainder, 1)) || df_is_nonnegative(f->scope, raised))
+    bool comes_back =
+        raised && df_poly_is(pull_multiples(&(fraction){f->scope, f->arena, raised, f->b, 0}).quotient, 1);
+    if (comes_back && (df_is_nonnegative(f->scope, plus(f, parts.remainder, 1)) || df_is_nonnegative(f->scope, raised)))
       result = plus(f, as_atom(f, raised), -1);
     else if (df_is_nonnegative(f->scope, f->a))
       return as_atom(f, f->a);

@@ -170,10 +170,12 @@ static void note_landmark(sampling *sampler, df_poly poly) {
     sampler->landmarks[sampler->landmark_count++] = llabs(offset);
 }
 
-/* The first rounds give every symbol its least value, then 1. Later ones spread out. */
+/* The first rounds give every symbol its least value, then 1. Later ones spread out, and one gives each its greatest.
+ */
 static int64_t choose_value(sampling *sampler, int index, int round) {
   df_range range = sampler->problem->variables[index].range;
   int64_t stride = sampler->strides[index], value;
+  if (round == 7 && range.high != INT64_MAX) return range.high / stride * stride;
   int64_t multiple = round < 2 ? df_max64(df_ceil_div(range.low, stride), round) : df_ceil_div(range.low, stride);
   if (round >= 2 && !df_checked_add(multiple, draw(sampler, round / 2 + 2), &multiple)) return range.low;
   if (round >= 8 && !draw(sampler, 3)) {

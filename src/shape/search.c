@@ -7,13 +7,14 @@
 #include "base/checked.h"
 #include "shape/prover.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
   MOST_VARIABLES = 128,
   MOST_OPEN_CASES = 128,
-  MOST_GUESSES = 8,
-  MOST_PRODUCT_ROUNDS = 12,
+  MOST_GUESSES = 32,
+  MOST_PRODUCT_ROUNDS = 6,
   MOST_MODULUS = 16,
   STEPS_A_TERM = 8
 };
@@ -129,14 +130,44 @@ static bool is_in_product(df_poly poly, const df_atom *variable) {
   return false;
 }
 
+/* How many linear rows a product in place of the variable would spoil. */
+static int count_linear_uses(const node *at, const df_atom *variable) {
+  int count = 0;
+  for (int i = 0; i < at->rows.count; i++)
+    DF_EACH_TERM(term, at->rows.items[i])
+      count += df_poly_degree(at->rows.items[i]) == 1 && term->degree && term->atoms[0] == variable;
+  return count;
+}
+
+/* Where no variable can go, the equality's first term goes from every other row. */
+static bool reduce_rows(df_problem *problem, node *at, df_poly zero) {
+  bool changed = false;
+  for (int i = 0; i < at->rows.count; i++) {
+    df_poly row = at->rows.items[i];
+    if (df_poly_degree(row) < df_poly_degree(zero) || has_same_slope(row, 1, zero) || has_same_slope(row, -1, zero))
+      continue;
+    df_division parts = df_poly_divide(problem->arena, row, zero);
+    problem->steps -= STEPS_A_TERM * row->term_count * zero->term_count;
+    if (!parts.quotient || !parts.quotient->term_count) continue;
+    at->rows.items[i] = parts.remainder;
+    changed = true;
+  }
+  return changed;
+}
+
 /* Removes a variable by an equality, or brings a linear equality one step of Euclid's algorithm closer to that. */
 static bool use_equality(df_problem *problem, node *at, df_poly zero) {
   const df_term *pivot = NULL;
+  int least_harm = 0;
   DF_EACH_TERM(term, zero) {
     if (term->degree != 1 || term->coefficient == INT64_MIN || is_in_product(zero, term->atoms[0])) continue;
-    if (!pivot || llabs(term->coefficient) <= llabs(pivot->coefficient)) pivot = term;
+    int harm = df_poly_degree(zero) > 1 ? count_linear_uses(at, term->atoms[0]) : 0;
+    int64_t larger_by = pivot ? llabs(term->coefficient) - llabs(pivot->coefficient) : -1;
+    if (larger_by > 0 || (!larger_by && harm > least_harm)) continue;
+    pivot = term;
+    least_harm = harm;
   }
-  if (!pivot || (llabs(pivot->coefficient) > 1 && df_poly_degree(zero) > 1)) return false;
+  if (!pivot || (llabs(pivot->coefficient) > 1 && df_poly_degree(zero) > 1)) return reduce_rows(problem, at, zero);
   df_arena *arena = problem->arena;
   df_poly variable = pivot->atoms[0]->dim;
   df_poly shift =
@@ -272,37 +303,52 @@ static int times_guessed(const node *at, df_poly factor) {
   return count;
 }
 
-/* What multiplies a variable in a row, if that is a sum not yet split on: `a*b - q` in `d*a*b - d*q + d - 1`. */
-static df_poly find_cofactor(df_problem *problem, const node *at, int original_rows, const df_atom *variable) {
-  for (int i = 0; i < original_rows && i < at->rows.count; i++) {
-    df_poly cofactor = df_poly_divide(problem->arena, at->rows.items[i], variable->dim).quotient;
-    if (!cofactor || df_poly_varying(cofactor) < 2) continue;
-    cofactor = df_poly_shrink(problem->arena, cofactor, df_poly_gcd(cofactor));
-    if (cofactor && !times_guessed(at, cofactor)) return cofactor;
+/* What multiplies a variable in a row, less its own common factor: `a*b - q` in `d*a*b - d*q + d - 1`. Its sign tells
+ * most where little else is in the row. NULL if every one has been split on. */
+static df_poly find_cofactor(df_problem *problem, const node *at, const df_atom *variable, int *fewest) {
+  df_arena *arena = problem->arena;
+  df_poly best = NULL;
+  for (int i = 0; i < at->rows.count; i++) {
+    df_division parts = df_poly_divide(arena, at->rows.items[i], variable->dim);
+    problem->steps -= STEPS_A_TERM * at->rows.items[i]->term_count;
+    if (!parts.quotient || parts.quotient->term_count < 2 || df_poly_varying(parts.remainder) >= *fewest) continue;
+    df_poly factor = df_common_factor(arena, parts.quotient->term_count, parts.quotient->terms);
+    df_poly cofactor = df_poly_exact_quotient(arena, parts.quotient, factor);
+    if (!cofactor || times_guessed(at, cofactor)) continue;
+    if (df_poly_varying(cofactor) < 2 && df_poly_degree(cofactor) < 2 && df_poly_varying(parts.remainder)) continue;
+    best = cofactor;
+    *fewest = df_poly_varying(parts.remainder);
   }
-  return NULL;
+  return best;
 }
 
-/* Splits on a factor of a product that the relaxation has wrong: the one least split on so far, then the smallest. */
-static df_outcome guess(df_problem *problem, const node *at, int original_rows, const df_relaxation *relaxation,
-                        const int64_t *values) {
-  int64_t modulus, value;
-  const df_atom *best = at->guesses_left > 0 ? find_modular_factor(at, &modulus) : NULL;
-  if (best) return split_residue(problem, at, best, modulus);
-  int best_times = 0;
-  for (int m = 0; at->guesses_left > 0 && m < relaxation->count; m++) {
+/* Splits on a factor of a product that the relaxation has wrong: a cofactor, or else the variable least split on so far
+ * and then the smallest. */
+static df_outcome guess(df_problem *problem, const node *at, const df_relaxation *relaxation, const int64_t *values) {
+  int64_t modulus, product, best_value = 0;
+  const df_atom *modular = find_modular_factor(at, &modulus);
+  if (modular) return split_residue(problem, at, modular, modulus);
+  df_poly best = NULL, cofactor = NULL;
+  int best_times = 0, fewest = DF_MOST_TERMS;
+  for (int m = 0; m < relaxation->count; m++) {
     const df_term *monomial = &relaxation->monomials[m];
-    if (df_term_value(monomial, values, &value) && value == relaxation->values[m]) continue;
+    if (df_term_value(monomial, values, &product) && product == relaxation->values[m]) continue;
     for (int i = 0; i < monomial->degree; i++) {
       const df_atom *factor = monomial->atoms[i];
-      df_poly cofactor = find_cofactor(problem, at, original_rows, factor);
-      if (cofactor && df_poly_value(cofactor, values, &value)) return split_value(problem, at, cofactor, value);
+      df_poly found = find_cofactor(problem, at, factor, &fewest);
+      if (found) cofactor = found;
       int times = times_guessed(at, factor->dim);
-      if (!best || times < best_times || (times == best_times && values[factor->symbol] < values[best->symbol]))
-        best = factor, best_times = times;
+      if (best && (times > best_times || (times == best_times && values[factor->symbol] >= best_value))) continue;
+      best = factor->dim;
+      best_times = times;
+      /* Creeping up one value at a time would never reach a large product. */
+      int64_t root =
+          times ? (int64_t)(pow(fabs((double)relaxation->values[m]), 1.0 / monomial->degree) + 0.5) : INT64_MIN;
+      best_value = df_max64(values[factor->symbol], root);
     }
   }
-  return best ? split_value(problem, at, best->dim, values[best->symbol]) : DF_GAVE_UP;
+  if (cofactor) return split_value(problem, at, cofactor, 0);
+  return best ? split_value(problem, at, best, best_value) : DF_GAVE_UP;
 }
 
 /* The variables' values in a relaxation: `current` after the changes, and `original` before them. */
@@ -318,30 +364,35 @@ static bool read_values(const df_problem *problem, const node *at, const df_rela
   return true;
 }
 
+/* Products stay with the node that needed them: its cases find their own, and so keep the linear part small. */
 static df_outcome explore(df_problem *problem, node *at) {
-  int64_t *current = DF_NEW(problem->arena, int64_t, 2 * problem->count), *original = current + problem->count;
-  int degree = 0, original_rows = 0;
-  for (int round = 0; current; round++) {
-    do {
-      if (!tidy_rows(problem, &at->rows)) return DF_IMPOSSIBLE;
-    } while (problem->steps > 0 && use_some_equality(problem, at));
-    for (int i = 0; !round && i < at->rows.count; i++)
-      degree = (int)df_max64(degree, df_poly_degree(at->rows.items[i]));
-    if (!round) original_rows = at->rows.count;
+  do {
+    if (!tidy_rows(problem, &at->rows)) return DF_IMPOSSIBLE;
+  } while (problem->steps > 0 && use_some_equality(problem, at));
+  int degree = 0;
+  for (int i = 0; i < at->rows.count; i++) degree = (int)df_max64(degree, df_poly_degree(at->rows.items[i]));
 
-    df_relaxation relaxation;
-    df_outcome outcome = df_solve_linear(problem, &at->rows, &relaxation);
-    if (outcome != DF_SATISFIED) return outcome;
-    if (!read_values(problem, at, &relaxation, current, original)) break;
+  int64_t *current = DF_NEW(problem->arena, int64_t, 2 * problem->count);
+  if (!current) return DF_GAVE_UP;
+  int64_t *original = current + problem->count;
+  df_rows rows = {at->rows.items, at->rows.count, at->rows.count};
+  df_relaxation relaxation = {0}, latest;
+  for (int round = 0; round < MOST_PRODUCT_ROUNDS; round++) {
+    df_outcome outcome = df_solve_linear(problem, &rows, &latest);
+    if (outcome == DF_IMPOSSIBLE) return outcome;
+    if (outcome == DF_GAVE_UP) break;
+    relaxation = latest;
+    if (!read_values(problem, at, &relaxation, current, original)) return DF_GAVE_UP;
     for (int i = 0; i < problem->count; i++) problem->values[i] = original[i];
     if (df_problem_check(problem)) return DF_SATISFIED;
-
     df_condition broken = take_broken(problem, at, original);
     if (broken) return split_condition(problem, at, broken);
-    if (round == MOST_PRODUCT_ROUNDS || !df_add_products(problem, &at->rows, degree, &relaxation, current))
-      return guess(problem, at, original_rows, &relaxation, current);
+    if (!df_add_products(problem, &rows, degree, &relaxation, current)) break;
   }
-  return DF_GAVE_UP;
+  if (!at->undecided) return at->guesses_left ? guess(problem, at, &relaxation, current) : DF_GAVE_UP;
+  df_condition first = at->undecided->item;
+  at->undecided = at->undecided->next;
+  return split_condition(problem, at, first);
 }
 
 df_outcome df_search(df_problem *problem) {
@@ -359,7 +410,8 @@ df_outcome df_search(df_problem *problem) {
 
   /* A split on a value can go on for ever, so the shallow ones are all tried first. */
   df_outcome outcome = DF_GAVE_UP;
-  for (root.guesses_left = 1; outcome == DF_GAVE_UP && root.guesses_left <= MOST_GUESSES; root.guesses_left++) {
+  for (root.guesses_left = 1; outcome == DF_GAVE_UP && root.guesses_left <= MOST_GUESSES;
+       root.guesses_left += 1 + root.guesses_left / 4) {
     node start;
     if (!open_case(problem, &root, &start)) break;
     outcome = explore(problem, &start);

@@ -63,7 +63,7 @@ static bool is_witness(const tree *claim, const df_answer *answer, bool expected
 TEST(answers_agree_with_brute_force) {
   fixture f = fixture_new(NULL);
   int cases = cases_to_draw(5000), answers[4] = {0};
-  for (int n = 0; n < cases; n++) {
+  for (int n = 0, answered = 0; answered < cases; n++) {
     start(n);
     const tree *claim = random_condition(&drawn.trees, 1 + n % 3);
     tell(claim);
@@ -76,6 +76,7 @@ TEST(answers_agree_with_brute_force) {
       REQUIRE(answer->truth != DF_SOMETIMES || (is_witness(claim, answer, true) && is_witness(claim, answer, false)),
               answer->text);
       answers[answer->truth]++;
+      answered++;
     } else {
       REQUIRE(df_context_status(f.context) == DF_ERROR_SHAPE && !counts[false] && !counts[true],
               df_context_message(f.context));
