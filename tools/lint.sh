@@ -28,6 +28,7 @@ check '^(dev|\.ci/run|.*\.sh)$' shellcheck
 check '\.pyi?$' "$linters/bin/ruff" check --quiet
 check '\.pyi?$' "$linters/bin/ruff" format --quiet --diff
 check '^(python|bench|tools|\.ci)/.*\.pyi?$' "$linters/bin/mypy" --no-error-summary
-check '^(src|python)/.*\.c$' -n 1 -P "$(nproc)" clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics
-check '^examples/.*\.c$' -I {} clang-tidy --quiet --extra-arg=-fno-caret-diagnostics {} -- -Iinclude
+tidy=(clang-tidy --quiet --extra-arg=-fno-caret-diagnostics)
+check '^(src|python)/.*\.c$' -n 1 -P "$(nproc)" "${tidy[@]}" -p "$build"
+check '^examples/.*\.c$' -I {} "${tidy[@]}" {} -- -Iinclude
 exit $status
