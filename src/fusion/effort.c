@@ -8,7 +8,7 @@ enum {
   WORK_OF_A_LOAD = 8,
   WORK_OF_A_ROUND_TRIP = 32,  /* a store and a load, at which arithmetic starts to bound a kernel */
   WORK_OF_A_TABLE = 16,       /* repeated along a broadcast axis, this outweighs one more launch */
-  WORK_OF_A_SHARED_TABLE = 4, /* the same, where the layers of a model would each repeat it */
+  WORK_OF_A_SHARED_TABLE = 6, /* the same, where the layers of a model would each repeat it */
   MOST_PROBED_NODES = 64,
 };
 

@@ -11,7 +11,6 @@ enum {
 
 struct grouper {
   df_planner *planner;
-  DF_LIST(df_value) uncut; /* values that must be cut, the last first */
   DF_LIST(df_use) joining;
   df_group *last_opaque;
   bool *symbols_seen;
@@ -51,6 +50,14 @@ static void find_candidates(const df_planner *planner, bool setup, candidates *f
       continue;
     for (int i = found->count++; i > at; i--) found->groups[i] = found->groups[i - 1];
     found->groups[at] = group;
+  }
+  /* A root that needs a group's follower cannot join the group, and that verdict has been given. */
+  for (int i = found->count - 1; i > 0; i--) {
+    bool is_followed = false;
+    for (int j = 0; j < i; j++) is_followed |= found->groups[j] == df_group_now(found->groups[i]->follower);
+    if (!is_followed) continue;
+    found->count--;
+    for (int j = i; j < found->count; j++) found->groups[j] = found->groups[j + 1];
   }
 }
 
@@ -142,6 +149,7 @@ static void place_fitting(df_planner *planner, df_draft *alone) {
     if (found.count) df_walk(planner, alone);
     if (!(group = df_commit(planner, alone))) return;
   }
+  for (int i = 0; i < found.count; i++) found.groups[i]->follower = group;
   df_offer_members(planner, group);
   for (int i = first_verdict; i < planner->verdicts.count; i++) planner->verdicts.items[i].downstream = group;
   if (root.kind != DF_ROOT_REDUCE) return;
@@ -177,55 +185,55 @@ static df_value choose_cut(df_planner *planner, df_value node) {
   return is_broadcast && can_cut(planner, heaviest->operands[0]) ? heaviest->operands[0] : heaviest;
 }
 
-static df_group_root root_of_store(df_store *store) {
-  return (df_group_root){DF_ROOT_STORE, store->value, NULL, store};
-}
-
-/* Stores a value, for all that follow to load. Where its own cone is too large, that is cut first. */
-static void cut(struct grouper *grouper, df_value value, df_value user) {
-  df_planner *planner = grouper->planner;
-  df_keep_verdict(planner, false, NULL, value, user);
-  (void)DF_PUSH(&planner->scratch, &grouper->uncut, value);
-  while (grouper->uncut.count && !df_failed(planner->env)) {
-    value = grouper->uncut.items[grouper->uncut.count - 1];
-    df_value_state *state = df_state(planner, value);
-    df_store *store = df_first_store(planner, value);
-    if (store && !state->stored && !closes_into(planner, store)) {
-      df_draft draft;
-      walk_alone(planner, &draft, root_of_store(store));
-      df_value earlier = choose_cut(planner, value);
-      if (earlier) {
-        df_keep_verdict(planner, false, NULL, earlier, value);
-        (void)DF_PUSH(&planner->scratch, &grouper->uncut, earlier);
-        continue;
-      }
-      place_fitting(planner, &draft);
-    }
-    state->cut = true;
-    grouper->uncut.count--;
+/* Stores a value, for all that follow to load; or, where its own cone must be cut first, does that. The last policy's
+ * reason becomes a verdict. */
+static void cut_towards(df_planner *planner, df_value value, df_value user) {
+  df_draft draft;
+  for (df_value earlier = value; earlier;) {
+    value = earlier;
+    if (df_state(planner, value)->stored) break;
+    walk_alone(planner, &draft, (df_group_root){.kind = DF_ROOT_STORE, .value = value});
+    if ((earlier = choose_cut(planner, value))) user = value;
   }
+  df_keep_verdict(planner, false, NULL, value, user);
+  df_store *store = df_first_store(planner, value);
+  if (store && !df_state(planner, value)->stored && !closes_into(planner, store)) {
+    draft.roots[0].store = store;
+    place_fitting(planner, &draft);
+  }
+  df_state(planner, value)->cut = true;
 }
 
 /* Walks a root alone, after whatever cuts it needs. */
-static bool make_fit(struct grouper *grouper, df_draft *draft, df_group_root root) {
-  df_planner *planner = grouper->planner;
+static bool make_fit(df_planner *planner, df_draft *draft, df_group_root root) {
   while (!df_failed(planner->env)) {
     walk_alone(planner, draft, root);
     df_value earlier = choose_cut(planner, root.value);
     if (!earlier) return true;
-    cut(grouper, earlier, root.value);
+    cut_towards(planner, earlier, root.value);
   }
   return false;
 }
 
-static void place(struct grouper *grouper, df_group_root root) {
+static void place(df_planner *planner, df_group_root root) {
   df_draft draft;
-  if (make_fit(grouper, &draft, root)) place_fitting(grouper->planner, &draft);
+  if (make_fit(planner, &draft, root)) place_fitting(planner, &draft);
+}
+
+static void place_store(df_planner *planner, df_store *store) {
+  if (!closes_into(planner, store)) place(planner, (df_group_root){DF_ROOT_STORE, store->value, NULL, store});
+}
+
+/* Keeps the last policy's refusal to compute a value where `user` needs it, and so stores it. */
+static void cut(df_planner *planner, df_value value, df_value user) {
+  df_keep_verdict(planner, false, NULL, value, user);
+  df_store *store = df_first_store(planner, value);
+  if (store && !df_state(planner, value)->stored) place_store(planner, store);
+  df_state(planner, value)->cut = true;
 }
 
 /* Keeps the cone of a trivial node within bounds as it grows, so that no later walk is long. */
-static void watch_growth(struct grouper *grouper, df_value node) {
-  df_planner *planner = grouper->planner;
+static void watch_growth(df_planner *planner, df_value node) {
   df_value_state *state = df_state(planner, node);
   state->weight = state->unchecked = 1;
   for (int i = 0; i < node->operand_count; i++) {
@@ -236,21 +244,20 @@ static void watch_growth(struct grouper *grouper, df_value node) {
   }
   if (state->unchecked < CHECK_EVERY || state->stores) return;
   df_draft draft;
-  if (!make_fit(grouper, &draft, (df_group_root){.kind = DF_ROOT_STORE, .value = node})) return;
+  if (!make_fit(planner, &draft, (df_group_root){.kind = DF_ROOT_STORE, .value = node})) return;
   state->weight = planner->cone.bulk.nodes + planner->cone.bulk.accesses;
   state->unchecked = 1;
   state->cut = planner->cone.bulk.nodes > MOST_GROWING_NODES && df_first_store(planner, node);
 }
 
 /* A table is computed once, not at each element that it is broadcast to. */
-static void tabulate(struct grouper *grouper, df_value broadcast) {
-  df_planner *planner = grouper->planner;
+static void tabulate(df_planner *planner, df_value broadcast) {
   df_value table = broadcast->operands[0];
   if (df_state(planner, broadcast)->constant && df_state(planner, broadcast)->last_use < 0) return;
   while (table->kind == DF_NODE_RESHAPE && can_cut(planner, table)) table = table->operands[0];
   if (!can_cut(planner, table) || !df_worth_tabulating(planner, table)) return;
   df_rule(planner, false, df_cost, "it would be computed again for each element that it is broadcast to");
-  cut(grouper, table, broadcast);
+  cut(planner, table, broadcast);
 }
 
 /* Asks the host whether a node may take in each of its trivial producers. */
@@ -269,7 +276,7 @@ static void ask_host(struct grouper *grouper, df_value node) {
       for (int j = 0; j < planner->cone.use_count; j++)
         (void)DF_PUSH(&planner->scratch, &grouper->joining, planner->cone.uses[j]);
     else
-      cut(grouper, operand, node);
+      cut(planner, operand, node);
   }
 }
 
@@ -324,16 +331,16 @@ static void group_node(struct grouper *grouper, df_value node) {
   df_planner *planner = grouper->planner;
   df_relations *relations = &planner->relations;
   if (planner->options.policy && !df_is_boundary(node)) ask_host(grouper, node);
-  if (df_expands(node)) tabulate(grouper, node);
-  if (df_is_trivial(node)) watch_growth(grouper, node);
+  if (df_expands(node)) tabulate(planner, node);
+  if (df_is_trivial(node)) watch_growth(planner, node);
   if (df_failed(planner->env)) return;
 
   if (node->kind == DF_NODE_REDUCE) {
     const df_view *view = df_view_new(relations, node->operands[0], node->as.reduce.axes);
-    place(grouper, (df_group_root){DF_ROOT_REDUCE, node, view, NULL});
+    place(planner, (df_group_root){DF_ROOT_REDUCE, node, view, NULL});
   } else if (node->kind == DF_NODE_SCAN) {
     const df_view *view = df_view_new(relations, node, 1u << node->as.axis);
-    place(grouper, (df_group_root){DF_ROOT_SCAN, node, view, df_first_store(planner, node)});
+    place(planner, (df_group_root){DF_ROOT_SCAN, node, view, df_first_store(planner, node)});
   } else if (df_is_boundary(node)) {
     add_boundary(grouper, node);
   } else if (node->kind == DF_NODE_RESULT) {
@@ -341,10 +348,8 @@ static void group_node(struct grouper *grouper, df_value node) {
     if (has_new_symbol(grouper, node)) planner->sizer = grouper->last_opaque;
   }
 
-  for (df_store *store = df_state(planner, node)->stores; store && !df_failed(planner->env); store = store->next) {
-    bool is_given = store == df_state(planner, node)->stored;
-    if (!is_given && !closes_into(planner, store)) place(grouper, root_of_store(store));
-  }
+  for (df_store *store = df_state(planner, node)->stores; store && !df_failed(planner->env); store = store->next)
+    if (store != df_state(planner, node)->stored) place_store(planner, store);
 }
 
 void df_form_groups(df_planner *planner) {
@@ -355,6 +360,5 @@ void df_form_groups(df_planner *planner) {
     has_new_symbol(&grouper, graph->inputs.items[i]->value);
   for (int i = 0; i < graph->nodes.count && !df_failed(planner->env); i++) group_node(&grouper, graph->nodes.items[i]);
   planner->sizer = NULL;
-  for (int i = 0; i < planner->constant_outputs.count; i++)
-    place(&grouper, root_of_store(planner->constant_outputs.items[i]));
+  for (int i = 0; i < planner->constant_outputs.count; i++) place_store(planner, planner->constant_outputs.items[i]);
 }

@@ -149,11 +149,10 @@ static void trace_uses(df_planner *planner, df_value node) {
       df_first_store(planner, node);
       return;
     }
-  } else if (!df_is_trivial(node)) {
-    if (df_is_boundary(node)) return;
+  } else if (df_is_boundary(node)) {
+    return;
+  } else if (state->stores || !df_is_trivial(node)) {
     state->first_use = state->last_use = state->stage;
-  } else if (state->stores) {
-    note_use(state, state->stage, state->stage);
   }
   for (int i = 0; i < node->operand_count; i++)
     note_use(df_state(planner, node->operands[i]), state->first_use, state->last_use);
@@ -164,7 +163,6 @@ static void trace_uses(df_planner *planner, df_value node) {
 static void lay_out_output(df_planner *planner, int index) {
   const df_named_value *output = planner->graph->outputs.items[index];
   df_value value = output->value, source = value;
-  df_state(planner, value)->users++;
   bool dense = !output->strides || df_strides_are_dense(planner->scope, value, output->strides);
 
   /* Whoever makes the elements of a dense output writes them there, in whatever shape. */
@@ -272,6 +270,7 @@ static void lay_out_operands(df_planner *planner, df_value user) {
 void df_lay_out(df_planner *planner) {
   const df_graph *graph = planner->graph;
   for (int i = 0; i < graph->nodes.count; i++) survey(planner, graph->nodes.items[i]);
+  for (int i = 0; i < graph->outputs.count; i++) df_state(planner, graph->outputs.items[i]->value)->users++;
   for (int i = 0; i < graph->inputs.count; i++) {
     df_value input = graph->inputs.items[i]->value;
     if (is_given(input))

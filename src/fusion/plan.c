@@ -139,14 +139,6 @@ static void write_verdicts(struct writer *writer, df_plan *plan) {
   }
 }
 
-static const int *count_uses(df_arena *arena, const df_graph *graph) {
-  int *counts = DF_NEW(arena, int, graph->nodes.count);
-  for (int i = 0; counts && i < graph->nodes.count; i++)
-    for (int k = 0; k < graph->nodes.items[i]->operand_count; k++) counts[graph->nodes.items[i]->operands[k]->id]++;
-  for (int i = 0; counts && i < graph->outputs.count; i++) counts[graph->outputs.items[i]->value->id]++;
-  return counts;
-}
-
 static void write_plan(df_planner *planner) {
   df_plan *plan = planner->plan;
   int node_count = plan->graph->nodes.count;
@@ -154,6 +146,7 @@ static void write_plan(df_planner *planner) {
   writer.buffers =
       df_arena_copy(writer.arena, planner->buffers.items, (size_t)planner->buffers.count, sizeof(df_buffer));
   df_step *steps = DF_NEW(writer.arena, df_step, planner->order.count);
+  int *use_counts = DF_NEW(writer.arena, int, node_count);
   const df_place **places = DF_NEW(writer.arena, const df_place *, node_count);
   for (int i = 0; i < planner->order.count && !df_failed(planner->env); i++) {
     const df_group *group = planner->order.items[i];
@@ -162,15 +155,17 @@ static void write_plan(df_planner *planner) {
     write_sources(&writer, group, &steps[i]);
     plan->setup_count += group->setup;
   }
-  for (int i = 0; i < node_count && !df_failed(planner->env); i++)
-    if (planner->states[i].stored)
-      places[i] = df_arena_copy(writer.arena, &planner->states[i].stored->place, 1, sizeof(df_place));
+  for (int i = 0; i < node_count && !df_failed(planner->env); i++) {
+    const df_value_state *state = &planner->states[i];
+    if (state->stored) places[i] = df_arena_copy(writer.arena, &state->stored->place, 1, sizeof(df_place));
+    use_counts[i] = state->users;
+  }
   if (df_failed(planner->env)) return;
   write_verdicts(&writer, plan);
   plan->buffer_count = planner->buffers.count;
   plan->buffers = writer.buffers;
   plan->places = places;
-  plan->use_counts = count_uses(writer.arena, plan->graph);
+  plan->use_counts = use_counts;
   plan->step_count = planner->order.count;
   plan->steps = steps;
 }

@@ -94,6 +94,7 @@ struct df_group {
   df_bulk bulk;
 
   df_group *merged_into;
+  df_group *follower;             /* where the last root that it refused went */
   DF_LIST(df_group *) dependents; /* perhaps repeated, or merged since */
   int waiting;                    /* for so many of those edges */
   int step;                       /* -1 until it is ordered */

@@ -216,6 +216,14 @@ static const df_view *follow_transpose(df_relations *relations, df_value node, c
   return finish(relations, &after);
 }
 
+/* That a size is not stretched, as a person would say it. */
+static df_condition unstretched(df_scope *scope, df_dim size, df_dim extent) {
+  const df_atom *atom = extent->term_count == 1 && extent->terms[0].degree == 1 ? extent->terms[0].atoms[0] : NULL;
+  if (atom && atom->dim == extent && atom->kind == DF_ATOM_BROADCAST && (atom->a == size || atom->b == size))
+    extent = atom->a == size ? atom->b : atom->a;
+  return df_condition_compare(scope, size, DF_EQ, extent);
+}
+
 /* Also for an operand of rank 0, with no axes to stretch. */
 static const df_view *follow_broadcast(df_relations *relations, df_value node, df_value operand, uint32_t changed,
                                        const df_view *view) {
@@ -227,7 +235,7 @@ static const df_view *follow_broadcast(df_relations *relations, df_value node, d
     df_dim extent = node->shape[added + axis];
     if (holds_rows(&list, axis))
       return obstruct(relations, DF_OBSTACLE_UNDECIDED, node, added + axis,
-                      df_condition_compare(relations->scope, operand->shape[axis], DF_EQ, extent));
+                      unstretched(relations->scope, operand->shape[axis], extent));
     if (!set_columns(&list, axis, extent)) return obstruct(relations, DF_OBSTACLE_UNSPLIT, node, 0, NULL);
   }
   return finish(relations, &list);
