@@ -1,0 +1,1 @@
+check_programs += {'loading': files('loading.c')}

@@ -204,7 +204,7 @@ df_value df_onnx_opaque(onnx_call *call, int count, const df_type *types) {
     all[i] = i < count ? types[i] : (df_type){.rank = DF_UNKNOWN_RANK};
     df_onnx_use_annotation(call->frame, call->node->outputs[i], &all[i]);
     for (int axis = 0; axis < all[i].rank; axis++)
-      if (!all[i].shape[axis]) all[i].shape[axis] = df_dim_fresh(call->scope, "unknown");
+      if (!all[i].shape[axis]) all[i].shape[axis] = df_dim_fresh(call->scope, call->node->op);
   }
   for (int i = 0; i < call->operand_count; i++)
     if (!call->operands[i]) call->operands[i] = df_constant(call->graph, DF_F32, 1, (int64_t[]){0}, "");

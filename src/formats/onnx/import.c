@@ -22,7 +22,7 @@ static void import_main_graph(onnx_importer *importer, const df_load_options *op
   onnx_frame frame = {.importer = importer, .opset = df_onnx_opset(importer->env, root->n_opsets, root->opsets, 0)};
   declare_ops(importer);
   df_onnx_declare_functions(importer);
-  df_onnx_declare_inputs(&frame, body);
+  df_onnx_declare_inputs(importer, body);
   df_assume_where_known(graph, options);
   df_onnx_import_body(&frame, body);
   for (size_t i = 0; i < body->n_outputs && !df_failed(importer->env); i++)

@@ -62,8 +62,8 @@ df_value df_onnx_output(const onnx_frame *frame, const char *name);
 
 /* ---- types.c */
 
-/* Adds the main graph's inputs to the graph and the frame, but for those that have an initializer. */
-void df_onnx_declare_inputs(onnx_frame *frame, const onnx_graph *body);
+/* Adds the main graph's inputs to the graph, but for those that have an initializer. */
+void df_onnx_declare_inputs(onnx_importer *importer, const onnx_graph *body);
 
 /* Fills in what `type` lacks, its element type or its whole shape, from the file's note on that value. */
 void df_onnx_use_annotation(const onnx_frame *frame, const char *name, df_type *type);

@@ -238,7 +238,7 @@ static df_value top_k(onnx_call *call) {
   df_type type = df_onnx_type_of(call->operands[0]);
   int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", -1), type.rank);
   onnx_list given = df_onnx_list(call, 1, NULL);
-  df_dim k = given.known && given.count == 1 ? given.items[0] : df_dim_fresh(call->scope, "k");
+  df_dim k = given.known && given.count == 1 ? given.items[0] : df_dim_fresh(call->scope, call->op->name);
   df_graph_require(call->graph, k, DF_LE, type.shape[axis], "k is more than the axis holds");
   type.shape[axis] = k;
   return with_positions(call, type);
@@ -246,7 +246,7 @@ static df_value top_k(onnx_call *call) {
 
 static df_value non_zero(onnx_call *call) {
   df_value x = call->operands[0];
-  df_dim count = df_dim_fresh(call->scope, "nonzero");
+  df_dim count = df_dim_fresh(call->scope, call->op->name);
   df_graph_require(call->graph, count, DF_LE, df_dim_product(call->scope, x->rank, x->shape), "too many elements");
   return df_onnx_opaque(call, 1, &(df_type){DF_I64, 2, {df_onnx_number(call, x->rank), count}});
 }

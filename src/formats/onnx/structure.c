@@ -17,23 +17,29 @@ static void enter(onnx_importer *importer, df_table *table, const char *name, co
   df_table_set(table, &importer->arena, name, strlen(name), value);
 }
 
+/* The main graph's names are the graph's own. */
+static df_value find_in(const onnx_frame *frame, const char *name) {
+  return frame->depth ? find(&frame->values, name) : df_graph_find(frame->importer->graph, name);
+}
+
 static df_value look_up(const onnx_frame *frame, const char *name) {
   df_value value = NULL;
-  for (; frame && !value; frame = frame->outer) value = find(&frame->values, name);
+  for (; frame && !value; frame = frame->outer) value = find_in(frame, name);
   return value;
 }
 
 void df_onnx_define(onnx_frame *frame, const char *name, df_value value) {
   onnx_importer *importer = frame->importer;
   if (df_failed(importer->env) || !*name) return;
-  if (find(&frame->values, name)) {
+  if (find_in(frame, name)) {
     df_fail(importer->env, DF_ERROR_FORMAT, "the name '%.200s' is defined twice", name);
-    return;
+  } else if (!frame->depth) {
+    df_graph_name(importer->graph, name, value);
+  } else {
+    enter(importer, &frame->values, name, value);
+    df_named_value named = {.name = name, .value = value};
+    if (!frame->caller) (void)DF_PUSH(&importer->arena, &importer->branch_names, named);
   }
-  enter(importer, &frame->values, name, value);
-  if (frame->depth == 0 && value != df_graph_find(importer->graph, name)) df_graph_name(importer->graph, name, value);
-  if (frame->depth > 0 && !frame->caller)
-    (void)DF_PUSH(&importer->arena, &importer->branch_names, (df_named_value){.name = name, .value = value});
 }
 
 df_value df_onnx_output(const onnx_frame *frame, const char *name) {

@@ -69,8 +69,7 @@ static df_value declare_input(onnx_importer *importer, const onnx_info *input) {
                   shape ? (int)shape->n_dims : DF_UNKNOWN_RANK, sizes, NULL);
 }
 
-void df_onnx_declare_inputs(onnx_frame *frame, const onnx_graph *body) {
-  onnx_importer *importer = frame->importer;
+void df_onnx_declare_inputs(onnx_importer *importer, const onnx_graph *body) {
   df_table constant = {0};
   for (size_t i = 0; i < body->n_initializers + body->n_sparse_initializers; i++) {
     const char *name = i < body->n_initializers
@@ -85,7 +84,7 @@ void df_onnx_declare_inputs(onnx_frame *frame, const onnx_graph *body) {
       if (pass < 2)
         parse_sizes(importer, input, pass == 0);
       else
-        df_onnx_define(frame, input->name, declare_input(importer, input));
+        declare_input(importer, input);
       df_fail_within(importer->env, "input '%.200s': ", input->name);
     }
 }

@@ -1,0 +1,118 @@
+/* Loading through the public API: from memory, with options, with bad arguments, and with memory running out. */
+#include "support/test.h"
+
+#include <dimfuse/formats.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char encoder[] = SOURCE_ROOT "/data/encoder.onnx";
+
+static size_t read_encoder(char *bytes, size_t room) {
+  FILE *file = fopen(encoder, "rb");
+  size_t length = fread(bytes, 1, room, file);
+  ck_assert(feof(file));
+  fclose(file);
+  return length;
+}
+
+static void expect_failure(df_context *context, const void *result, df_status status, const char *words) {
+  ck_assert_ptr_null(result);
+  ck_assert_int_eq(df_context_status(context), status);
+  ck_assert_msg(strstr(df_context_message(context), words), "%s", df_context_message(context));
+  df_context_clear(context);
+}
+
+TEST(a_model_in_memory_need_not_outlive_the_call_and_its_annotated_copy_reads_the_same) {
+  df_context *context = df_context_new(NULL);
+  df_graph *graph = df_graph_load(context, encoder, NULL);
+  size_t length;
+  char *bytes = df_shapes_onnx(graph, &length);
+  df_graph *again = df_graph_from_onnx(context, bytes, length, NULL, NULL);
+  df_string_free(context, bytes);
+  char *before = df_shapes_json(graph), *after = df_shapes_json(again);
+  ck_assert_str_eq(before, after);
+  ck_assert(strstr(after, "\"scores\": {\"dtype\": \"f32\", \"shape\": [\"batch\", 2, \"seq\", \"seq\"]}"));
+  ck_assert(strstr(after, "\"seq <= 128\""));
+  df_string_free(context, before);
+  df_string_free(context, after);
+  df_context_free(context);
+  df_graph_free(graph);
+  df_graph_free(again);
+}
+
+TEST(the_table_of_shapes_has_assumptions_applied) {
+  df_context *context = df_context_new(NULL);
+  df_load_options options = {sizeof options, (const char *[]){"H == 8"}, 1};
+  df_graph *graph = df_graph_parse(context, "input x: f32[B, H]\nwide = x * x\ny = -wide\noutput y\n", &options);
+  char *text = df_shapes_text(graph);
+  ck_assert_str_eq(text, "inputs:\n  x  f32[B, 8]\nvalues:\n  wide  f32[B, 8]\noutputs:\n  y  f32[B, 8]\n"
+                         "constraints:\n  H == 8\n");
+  df_string_free(context, text);
+  df_graph_free(graph);
+  df_context_free(context);
+}
+
+TEST(bad_arguments_are_named) {
+  df_context *c = df_context_new(NULL);
+  ck_assert_ptr_null(df_graph_load(NULL, encoder, NULL));
+  ck_assert_ptr_null(df_shapes_text(NULL));
+  expect_failure(c, df_graph_load(c, NULL, NULL), DF_ERROR_ARGUMENT, "NULL");
+  expect_failure(c, df_graph_load(c, SOURCE_ROOT "/absent.onnx", NULL), DF_ERROR_IO, "absent.onnx: cannot read it");
+  expect_failure(c, df_graph_load(c, SOURCE_ROOT, NULL), DF_ERROR_IO, "directory");
+  expect_failure(c, df_graph_from_onnx(c, "", (size_t)1 << 31, NULL, NULL), DF_ERROR_LIMIT, "2 GB");
+  expect_failure(c, df_graph_load(c, encoder, &(df_load_options){0}), DF_ERROR_ARGUMENT, "size");
+  df_load_options options = {sizeof options, NULL, 1};
+  expect_failure(c, df_graph_load(c, encoder, &options), DF_ERROR_ARGUMENT, "assumption 0");
+  options.assumptions = (const char *[]){"seq >"};
+  expect_failure(c, df_graph_load(c, encoder, &options), DF_ERROR_FORMAT, "assuming 'seq >'");
+  options.assumptions = (const char *[]){"seq > 200"};
+  expect_failure(c, df_graph_load(c, encoder, &options), DF_ERROR_SHAPE, "node 'placed'");
+  df_context_free(c);
+}
+
+TEST(a_model_cut_anywhere_is_called_truncated) {
+  static char bytes[1 << 15];
+  size_t length = read_encoder(bytes, sizeof bytes);
+  df_context *context = df_context_new(NULL);
+  for (size_t kept = 1; kept < length; kept += kept < 20 || kept > length - 120 ? 1 : 97)
+    expect_failure(context, df_graph_from_onnx(context, bytes, kept, NULL, NULL), DF_ERROR_FORMAT, "truncated");
+  df_context_free(context);
+}
+
+typedef struct supply {
+  int left, live;
+} supply;
+
+static void *allocate_from(void *user, size_t bytes) {
+  supply *memory = user;
+  if (memory->left-- == 0) return NULL;
+  memory->live++;
+  return malloc(bytes);
+}
+
+static void release_to(void *user, void *block) {
+  ((supply *)user)->live--;
+  free(block);
+}
+
+TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, 2) {
+  const char *path = _i ? encoder : SOURCE_ROOT "/tests/fuzz/cases/onnx/seed_structure";
+  df_load_options options = {sizeof options, (const char *[]){_i ? "seq % 2 == 0" : "B >= 1"}, 1};
+  for (int failing = 1;; failing++) {
+    supply memory = {.left = failing};
+    df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), allocate_from, release_to, &memory});
+    df_graph *graph = df_graph_load(context, path, &options);
+    size_t length;
+    df_string_free(context, df_shapes_text(graph));
+    df_string_free(context, df_shapes_json(graph));
+    df_string_free(context, df_shapes_onnx(graph, &length));
+    df_status status = df_context_status(context);
+    df_graph_free(graph);
+    df_context_free(context);
+    if ((memory.left < 0 ? status != DF_ERROR_MEMORY : status != DF_OK) || memory.live)
+      ck_abort_msg("with allocation %d failing: status %d, and %d blocks leaked", failing, status, memory.live);
+    if (memory.left >= 0) break;
+  }
+}

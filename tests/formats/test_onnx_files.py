@@ -1,0 +1,330 @@
+"""Whole models: their structure, symbols and constraints, external data, annotation, and files that are wrong."""
+
+import json
+import os
+import zipfile
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from onnx import helper, numpy_helper
+from onnx_models import ROOT, dimfuse, model, saved, shapes
+
+X = "float[B,S] x"
+
+
+@pytest.fixture
+def infer(tmp_path):
+    """The shapes of a model's values by name, with its constraints under "!"."""
+
+    def run(proto, *options):
+        report = shapes(saved(tmp_path, proto), *options)
+        return {name: value["shape"] for name, value in report["values"].items()} | {"!": report["constraints"]}
+
+    return run
+
+
+@pytest.fixture
+def refusal(tmp_path):
+    return lambda proto, *options: dimfuse("shapes", saved(tmp_path, proto), *options, status=2)
+
+
+def output_of(path, **inputs):
+    np.savez(path.parent / "in.npz", **inputs)
+    dimfuse("run", path, "--inputs", path.parent / "in.npz", "--outputs", path.parent / "out.npz", "--device", "cpu")
+    return np.load(path.parent / "out.npz")["y"]
+
+
+def opaque_steps(path):
+    return [step["op"] for step in json.loads(dimfuse("fuse", path, "--json"))["steps"] if step["kind"] == "opaque"]
+
+
+def declared(*sizes):
+    proto = model("", "y = Relu(x)")
+    proto.graph.input.append(helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, sizes))
+    return proto
+
+
+# ---- Symbols and constraints
+
+
+def test_a_dim_param_is_a_formula_or_else_one_symbol(infer):
+    got = infer(declared("seq", "seq + past", "batch size", "batch_size", "batch size", "seq-past", "n-1", "max-len"))["y"]
+    assert got == ["seq", "seq + past", "batch_size_2", "batch_size", "batch_size_2", "seq - past", "n - 1", "max_len"]
+
+
+def test_each_nameless_dim_is_a_symbol_of_its_own(infer):
+    got = infer(declared(None, None, -1, -1, "?", "?"))["y"]
+    assert len(set(got)) == 6 and all(name.isidentifier() for name in got)
+
+
+@pytest.mark.parametrize(
+    "lookup", ["n = Squeeze(s); i = Range(0, n, 1); p = Gather(table, i)", "p = Slice(table, [0], s)"]
+)
+def test_a_position_table_bounds_the_length(tmp_path, lookup):
+    path = saved(tmp_path, model("float[S,8] x, float[512,8] table", f"s = Shape<end=1>(x); {lookup}; y = Add(x, p)"))
+    assert shapes(path)["constraints"] == ["S <= 512"]
+    assert dimfuse("prove", "numel(y) <= 4096", "--graph", path).startswith("always")
+
+
+def test_bounds_are_solved_and_only_the_tightest_are_shown(infer):
+    pool = "MaxPool<kernel_shape=[3], strides=[2]>"
+    proto = model("float[1,1,T] x", f"a = {pool}(x); b = {pool}(a); y = {pool}(b)")
+    assert infer(proto, "--assume", "100 > 2 * ((T + 1) // 3)")["!"] == ["T <= 148", "T >= 15"]
+
+
+def test_joined_inputs_have_one_batch(infer):
+    got = infer(model("float[A,2] a, float[B,3] b", "y = Concat<axis=1>(a, b)"))
+    assert got["!"] == ["A == B"] and got["a"][0] == got["b"][0]
+
+
+def test_sizes_pass_through_reals(infer):
+    body = "s = Shape(x); f = Cast<to=1>(s); q = Div(f, 7.); c = Ceil(q); n = Cast<to=7>(c); y = ConstantOfShape(n)"
+    assert infer(model(X, body))["y"] == ["(B + 6) // 7", "(S + 6) // 7"]
+
+
+def test_an_assumption_names_a_symbol_of_the_graph(refusal):
+    assert "no symbol T; it has B, S" in refusal(model(X, "y = Relu(x)"), "--assume", "T == 1")
+
+
+# ---- Structure
+
+BRANCH = """s = Shape<start=1>(x); c = Equal(s, [1]);
+            y = If<then_branch = a () => (r) { r = Squeeze(x, [1]) }, else_branch = b () => (r) { r = Neg(x) }>(c)"""
+
+
+def test_an_if_is_inlined_once_sizes_decide_it(infer):
+    assert infer(model(X, BRANCH))["y"] is None
+    assert infer(model(X, BRANCH), "--assume", "S == 1")["y"] == ["B"]
+    assert infer(model(X, BRANCH), "--assume", "S >= 2")["r"] == ["B", "S"]
+
+
+def test_what_a_subgraph_captures_is_computed_before_it(tmp_path):
+    body = "y = If<then_branch = a () => (r) { r = Neg(h) }, else_branch = b () => (h) {}>(c); h = Exp(x)"
+    steps = json.loads(dimfuse("fuse", saved(tmp_path, model(X + ", bool c", body)), "--json"))["steps"]
+    assert [step["nodes"] for step in steps] == [["h"], ["y"]]
+
+
+def function(name, signature, body):
+    return f'<domain: "local", opset_import: ["": 18, "local": 1]> {name} {signature} {{ {body} }}'
+
+
+def test_functions_are_inlined_with_their_attributes_and_defaults(tmp_path):
+    functions = function("Leak", "<slope: float = 0.5> (a, top) => (b)",
+                         "c = LeakyRelu<alpha: float = @slope>(a) b = Clip(c, , top)")  # fmt: skip
+    functions += function("Twice", "<first> (a) => (b)", "c = local.Leak<slope: float = @first>(a) b = local.Leak(c)")
+    path = saved(tmp_path, model("float[N] x", "h = local.Twice<first=0.25>(x); y = local.Twice(h)", 18, functions))
+    assert output_of(path, x=np.float32([-32, 3])).tolist() == [-1, 3]
+
+
+def test_functions_may_not_recurse_or_expand_without_end(refusal):
+    assert "calls itself" in refusal(model(X, "y = local.F(x)", 18, function("F", "(a) => (b)", "b = local.F(a)")))
+    doubling = [function(f"F{i}", "(a) => (b)", f"c = local.F{i + 1}(a) b = local.F{i + 1}(c)") for i in range(30)]
+    bomb = "".join(doubling) + function("F30", "(a) => (b)", "b = Identity(a)")
+    assert "expand" in refusal(model(X, "y = local.F0(x)", 18, bomb))
+    chain = "".join(function(f"F{i}", "(a) => (b)", f"b = local.F{i + 1}(a)") for i in range(99))
+    assert "nested more than 32" in refusal(model(X, "y = local.F0(x)", 18, chain))
+
+
+def test_nodes_may_come_in_any_order(infer):
+    proto = model(X, "v0 = Neg(x)")
+    proto.graph.node.extend(helper.make_node("Neg", [f"v{i - 1}"], [f"v{i}"]) for i in range(20000, 0, -1))
+    assert infer(proto)["v20000"] == ["B", "S"]
+
+
+def test_an_unknown_op_is_opaque_and_only_stops_a_run(tmp_path):
+    body = "a = Exp(x); b = local.Mystery<n=1, f=[1.], s=\"s\">(a, , x); c = Relu(b); s = Shape(x);"
+    path = saved(tmp_path, model(X, body + "d = Reshape<allowzero=1>(c, s); e = Cast<to=1>(d); y = Add(e, x)"))
+    values = shapes(path)["values"]
+    assert (values["b"]["shape"], values["c"]["shape"], values["y"]["shape"]) == (None, None, ["B", "S"])
+    assert opaque_steps(path) == ["Mystery", "Relu", "Reshape", "Cast"]
+    assert "Mystery" in dimfuse("run", path, "--device", "cpu", "--dims", "B=1,S=1", status=2)
+
+
+@pytest.mark.parametrize(
+    ("body", "known"),
+    [
+        ("y = Reshape(x, n)", [None, None]),
+        ("y = Expand(x, n)", [None, None]),
+        ("y = Tile(x, n)", [None, None]),
+        ("y = Slice(x, k, k, [1])", ["B", None]),
+        ("y = Pad(x, n, , [0])", [None, "S"]),
+        ("y, y1 = Split<axis=1>(x, n)", ["B", None]),
+        ("y = ReduceSum<keepdims=0>(x, k)", [None]),
+        ("y = Unsqueeze(x, k)", [None, None, None]),
+        ("y = Squeeze(x, k)", [None]),
+        ("m = Squeeze(k); y = Range(0, m, 1)", [None]),
+        ("y = NonZero(x)", [2, None]),
+        ("y, y1 = TopK(x, k)", ["B", None]),
+        ("t = Cast<to=9>(k); y = Dropout(x, 0.5, t)", ["B", "S"]),
+        ("y = Cast<to=17>(x)", ["B", "S"]),
+    ],
+)
+def test_a_size_that_depends_on_data_is_a_new_symbol(tmp_path, body, known):
+    path = saved(tmp_path, model(X + ", int64[2] n, int64[1] k", body))
+    assert [size if size in ("B", "S", 2) else None for size in shapes(path)["values"]["y"]["shape"]] == known
+    assert len(opaque_steps(path)) == 1
+
+
+def annotated(body, **sizes):
+    proto = model("float[B,4] x", body)
+    proto.graph.value_info.extend(helper.make_tensor_value_info(name, 1, shape) for name, shape in sizes.items())
+    return proto
+
+
+def test_annotations_count_only_where_inference_has_nothing(infer):
+    got = infer(annotated("a = Relu(x); b = local.Mystery(a); y = Relu(b)", a=[7], b=["2*B", "other"]))
+    assert (got["a"], got["y"]) == (["B", 4], ["2*B", "other"])
+
+
+def test_a_wrong_annotation_does_not_stop_inference(infer):
+    assert infer(annotated("b = local.Mystery(x); y = Add(b, x)", b=["B", 5]))["y"] is None
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
+def test_a_sparse_initializer_is_filled_in(tmp_path, indices):
+    proto = model("float[2,3] x", "y = Add(x, w)")
+    values = numpy_helper.from_array(np.float32([7, 9]), "w")
+    proto.graph.sparse_initializer.append(
+        helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64(indices)), [2, 3])
+    )
+    assert output_of(saved(tmp_path, proto), x=np.zeros((2, 3), np.float32)).tolist() == [[0, 7, 0], [0, 0, 9]]
+
+
+# ---- External data
+
+
+def external(folder, body="h = Mul(x, [1., 2.]); y = Add(h, 0.5)", location="weights"):
+    proto = model("float[N,2] x", body)
+    for tensor in proto.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
+    onnx.save(proto, folder / "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    for tensor in proto.graph.initializer:
+        tensor.external_data[0].value = location
+    return saved(folder, proto)
+
+
+def run_refusal(path):
+    return dimfuse("run", path, "--device", "cpu", "--dims", "N=1", status=2)
+
+
+def test_external_data_is_read_only_to_run(tmp_path):
+    path = external(tmp_path)
+    assert output_of(path, x=np.float32([[1, 1]])).tolist() == [[1.5, 2.5]]
+    os.truncate(tmp_path / "weights", 9)
+    assert "'weights' is too short" in run_refusal(path)
+    (tmp_path / "weights").unlink()
+    assert "'weights': No such file" in run_refusal(path)
+    assert shapes(path)["values"]["y"]["shape"] == ["N", 2]
+    assert opaque_steps(path) == []
+
+
+def test_external_data_is_read_where_it_decides_a_shape(tmp_path):
+    path = external(tmp_path, "n = Shape<end=1>(x); s = Concat<axis=0>([2], n); y = Reshape(x, s)")
+    assert shapes(path)["values"]["y"]["shape"] == [2, "N"]
+
+
+@pytest.mark.parametrize("location", ["../weights", "a/../../weights", "/weights"])
+def test_external_data_may_not_lie_outside_the_folder(tmp_path, location):
+    assert "outside the model's folder" in dimfuse("shapes", external(tmp_path, location=location), status=2)
+
+
+def test_a_link_leads_to_external_data_only_beside_the_linked_model(tmp_path):
+    store, view = tmp_path / "store", tmp_path / "view"
+    store.mkdir()
+    view.mkdir()
+    path = external(store)
+    (view / "weights").symlink_to(store / "weights")
+    (view / "linked.onnx").symlink_to(path)
+    (view / "copied.onnx").write_bytes(path.read_bytes())
+    assert output_of(view / "linked.onnx", x=np.float32([[1, 1]])).tolist() == [[1.5, 2.5]]
+    assert "outside the model's folder" in run_refusal(view / "copied.onnx")
+
+
+# ---- Writing a model back
+
+
+def test_an_annotated_model_gains_shapes_and_loses_nothing(tmp_path):
+    original = onnx.load(ROOT / "data" / "encoder.onnx")
+    original.doc_string, original.graph.node[0].doc_string, original.graph.output[0].doc_string = "a", "b", "c"
+    helper.set_model_props(original, {"key": "value"})
+    path = saved(tmp_path, original)
+    values = shapes(path, "-o", tmp_path / "out.onnx")["values"]
+    written = onnx.load(tmp_path / "out.onnx")
+    onnx.checker.check_model(written, full_check=True)
+    notes = {info.name: info.type.tensor_type.shape.dim for info in [*written.graph.value_info, *written.graph.output]}
+    for name in (name for node in written.graph.node for name in node.output):
+        assert [dim.dim_param or dim.dim_value for dim in notes[name]] == values[name]["shape"]
+    written.graph.ClearField("value_info")
+    assert written == original
+
+
+def test_only_a_model_can_be_written_back(tmp_path):
+    assert "ONNX" in dimfuse("shapes", ROOT / "data" / "softmax.df", "-o", tmp_path / "out.onnx", status=2)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_name_stays_a_name(tmp_path):
+    name = 'a"b\\\n\x1b[2J*/ \u5c42'
+    proto = declared(name)
+    proto.graph.node[0].output[0] = proto.graph.output[0].name = name
+    path = saved(tmp_path, proto)
+    assert shapes(path)["values"][name]["shape"][0].isidentifier()
+    assert "\x1b" not in dimfuse("shapes", path) and json.dumps(name, ensure_ascii=False) in dimfuse("shapes", path)
+
+
+# ---- Files that are wrong
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        ((ROOT / "data" / "encoder.onnx").read_bytes()[:999], "truncated"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS"),
+        (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "PyTorch checkpoint"),
+        (b'\x08\0\0\0\0\0\0\0{"a":{}}', "safetensors"),
+        (b"\xff" * 40, "not an ONNX model"),
+        (b"\x08\x07", "no graph"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path, content, cause):
+    (tmp_path / "m.onnx").write_bytes(content)
+    message = dimfuse("shapes", tmp_path / "m.onnx", status=2)
+    assert cause in message.split("m.onnx: ")[1]
+
+
+def test_a_checkpoint_is_recognised_under_any_name(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
+        archive.writestr("archive/data.pkl", b"\x80\x02")
+    assert "PyTorch checkpoint" in dimfuse("shapes", tmp_path / "model.pt", status=2)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("a = Add(x, y); y = Neg(a)", "cycle"),
+        ("y = Add(x, ghost)", "node 'y': 'ghost' is undefined"),
+        ("y = Neg(x); y = Abs(x)", "'y' is defined twice"),
+        ("y = Add(x)", "Add takes at least 2 inputs"),
+        ("y, y1 = Neg(x)", "Neg has no output 1"),
+        ("y = Softmax<axis=2>(x)", "axis 2 is out of range for rank 2"),
+        ("y = Softmax<axis=1.>(x)", "'axis' should be an integer"),
+        ("y = ReduceSum(x, [0, -2])", "axis 0 is listed twice"),
+        ('y = Pad<mode="mirror">(x, [1, 1, 1, 1])', "one of: constant reflect edge wrap"),
+        ("y = Reshape(x, [1., 2.])", "not an integer"),
+        ("y = Add([1., 2.], [1., 2., 3.])", "node 'y': cannot broadcast [2] with [3]"),
+        ('y = Einsum<equation="abc->a">(x)', "equation"),
+        ("y = Conv(x, x)", "the input has rank 2, where Conv takes at least 3"),
+        ("y = Constant<value=float[3] {1., 2.}>()", "holds 2 elements, where its shape needs 3"),
+    ],
+)
+def test_a_malformed_graph_gets_a_message_with_the_cause(refusal, body, cause):
+    assert cause in refusal(model(X, body))
+
+
+@pytest.mark.parametrize(("opset", "cause"), [(10, "opset 10 is too old"), (99, "opset 99 is too new")])
+def test_an_opset_out_of_range_is_refused(refusal, opset, cause):
+    assert cause in refusal(model(X, "y = Relu(x)", opset))
