@@ -4,17 +4,8 @@
 #include <string.h>
 
 /* In the order of the help. */
-static const cli_command *const commands[] = {
-    &cli_prove,
-
-    &cli_shapes,
-
-    &cli_fuse,
-
-    &cli_run, &cli_bench, &cli_doctor,
-
-    NULL,
-};
+static const cli_command *const commands[] = {&cli_prove, &cli_shapes, &cli_fuse, &cli_run,
+                                              &cli_bench, &cli_doctor, NULL};
 
 static void print_help(void) {
   puts("usage: dimfuse COMMAND [ARGUMENTS]\n\n"

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -46,7 +47,8 @@ def test_auto_takes_the_cpu_where_there_is_no_gpu_and_says_so(command):
 
 @pytest.mark.parametrize("path", sorted(DATA.glob("*.df")) + sorted(DATA.glob("*.onnx")), ids=lambda path: path.name)
 def test_each_example_passes_its_check(command, path):
-    dims = ["--dims", "H=6,W=8"] if "W" in command("shapes", path).replace(",", " ").replace("]", " ").split() else []
+    symbols = set(re.findall(r"(?:B|N|S|W)", command("shapes", path)))
+    dims = ["--dims", ",".join(f"{symbol}=6" for symbol in sorted(symbols))]
     assert "agrees" in command("run", path, "--check", *dims)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compiles each source that the tests gave the emulator with the real NVRTC, which sees the PTX that the emulator does not.
+"""Compiles each source that the tests loaded with the real NVRTC, which sees the PTX that the emulator does not.
 
 Arguments: the folder of recorded sources, which is emptied as they pass, and a folder that remembers what has passed.
 The report is in TAP.
