@@ -15,7 +15,7 @@ emulator_env.prepend('LD_LIBRARY_PATH', emulator_folder)
 
 pytest = find_program('support/pytest.sh')
 
-foreach module : ['base', 'shape', 'graph', 'formats', 'fusion', 'kernels', 'runtime', 'cli', 'fuzz', 'release']
+foreach module : ['base', 'shape', 'graph', 'formats', 'fusion', 'kernels', 'runtime', 'cli', 'fuzz', 'release', 'random']
   subdir(module)
 endforeach
 

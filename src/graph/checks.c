@@ -96,10 +96,22 @@ bool df_constrain_that(df_graph *graph, df_condition condition) {
   return false;
 }
 
+/* Constraints are shown to people, so `0 <= S - 1` and `S > 0` are both kept as `S >= 1`. */
+static df_condition plain_condition(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
+  static const df_comparison mirrored[] = {DF_EQ, DF_NE, DF_GT, DF_GE, DF_LT, DF_LE};
+  if (!a || !b || df_dim_is_constant(a, NULL) == df_dim_is_constant(b, NULL))
+    return df_condition_compare(scope, a, comparison, b);
+  if (df_dim_is_constant(a, NULL)) return plain_condition(scope, b, mirrored[comparison], a);
+  const df_term *last = &a->terms[a->term_count - 1];
+  df_dim offset = df_dim_constant(scope, last->degree ? 0 : last->coefficient);
+  b = df_dim_add(scope, df_dim_sub(scope, b, offset), df_dim_constant(scope, comparison == DF_GT));
+  return df_condition_compare(scope, df_dim_sub(scope, a, offset), comparison == DF_GT ? DF_GE : comparison, b);
+}
+
 bool df_constrain(df_graph *graph, df_dim a, df_comparison comparison, df_dim b) {
   if (a && a == b && comparison == DF_EQ) return true;
   return df_proves(graph->scope, a, comparison, b) ||
-         df_constrain_that(graph, df_condition_compare(graph->scope, a, comparison, b));
+         df_constrain_that(graph, plain_condition(graph->scope, a, comparison, b));
 }
 
 bool df_constrain_either(df_graph *graph, df_condition first, df_condition second) {

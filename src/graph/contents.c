@@ -12,6 +12,8 @@ enum {
   MOST_FRACTION_BITS = 12, /* of a real constant, after the point */
   EXACT_IN_F32 = 1 << 23,  /* up to here, integers are exact and rounding a quotient cannot reach the next one */
 };
+static const int64_t LARGEST_COEFFICIENT = (int64_t)1
+                                           << 32; /* past it, the work is likelier a hash that is meant to wrap */
 static const int64_t EXACT_IN_F64 = (int64_t)1 << 52;
 
 typedef struct element {
@@ -389,6 +391,8 @@ static df_dim dim_at(inquiry *reader, element at) {
 /* Arithmetic that outgrows a dim is still a valid graph, so it only leaves the element unknown. */
 static df_dim settle(inquiry *reader, df_dim dim) {
   if (dim) dim = df_dim_simplify(reader->scope, dim);
+  for (int i = 0; dim && dim->depth && i < dim->term_count; i++)
+    if (dim->terms[i].coefficient > LARGEST_COEFFICIENT || dim->terms[i].coefficient < -LARGEST_COEFFICIENT) dim = NULL;
   if (reader->graph->env->status != DF_ERROR_LIMIT) return dim;
   df_env_clear(reader->graph->env);
   return NULL;
