@@ -1,0 +1,46 @@
+"""Symbolic shapes, fusion and CUDA kernels. For torch.compile, see `dimfuse.torch`."""
+
+from ._dims import Answer, Condition, Dim, dims, prove
+from ._errors import (
+    ArgumentError,
+    DeviceError,
+    Error,
+    FileError,
+    FormatError,
+    GatherError,
+    LimitError,
+    ShapeError,
+    UnsupportedError,
+)
+from ._executable import Executable, Kernel
+from ._graph import Graph, load, parse
+from ._library import library as _c_library
+from ._plan import Plan, Step, Verdict
+from ._value import Value
+
+__version__: str = _c_library.df_version().decode()
+__all__ = [
+    "Answer",
+    "ArgumentError",
+    "Condition",
+    "DeviceError",
+    "Dim",
+    "Error",
+    "Executable",
+    "FileError",
+    "FormatError",
+    "GatherError",
+    "Graph",
+    "Kernel",
+    "LimitError",
+    "Plan",
+    "ShapeError",
+    "Step",
+    "UnsupportedError",
+    "Value",
+    "Verdict",
+    "dims",
+    "load",
+    "parse",
+    "prove",
+]

@@ -1,0 +1,131 @@
+"""Plans that are compiled for a device, and calls to them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from . import _declarations as c
+from ._arrays import library_of, scalar_bytes
+from ._errors import ArgumentError, fail
+from ._library import Context, decode, encode, integer, library, options, own
+from ._native import Runner
+
+if TYPE_CHECKING:
+    from ._plan import Plan
+
+Empty: TypeAlias = Callable[[tuple[int, ...], str], Any]
+
+_WHEEL_FOLDERS = ("cu13", "cuda_nvrtc", "cublas")  # under nvidia/, where pip puts NVRTC and cuBLAS
+
+
+def _ordinal(device: str) -> int:
+    if device == "cpu":
+        return c.DF_CPU
+    if match := re.fullmatch(r"cuda(?::(\d{1,4}))?", device):
+        return int(match[1] or 0)
+    raise ArgumentError(f'{device!r} is not a device: use "cpu", "cuda" or "cuda:N"')
+
+
+@functools.cache
+def _device(ordinal: int) -> int:
+    """Open for the life of the process, since it holds the compiled kernels."""
+    folders = [os.path.join(root, "nvidia", name, "lib") for root in sys.path for name in _WHEEL_FOLDERS]
+    how = options(c.df_device_options, library_path=encode(":".join(filter(os.path.isdir, folders))))
+    context = Context()
+    return context.check(library.df_device_new(context.handle, ordinal, how))
+
+
+def device_name(device: str) -> str:
+    return decode(c.df_device_info.from_address(library.df_device_describe(_device(_ordinal(device)))).name)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One launch of a call."""
+
+    step: int
+    name: str
+    variant: str  # which of its group's kernels the sizes chose
+    blocks: int
+    threads: int
+    source: str = field(repr=False)
+
+
+class Executable:
+    """A plan to call, at any sizes and from any number of threads. Each kernel is compiled when first needed."""
+
+    def __init__(self, plan: Plan, device: str, empty: Empty | None = None, **settings: bool) -> None:
+        graph = plan._graph
+        self._ordinal, self._empty = _ordinal(device), empty
+        how = options(c.df_executable_options, **settings)
+        handle = graph._context.check(library.df_executable_new(plan._handle, _device(self._ordinal), how))
+        self._runner = Runner(handle, graph._handle, len(plan._inputs), plan._output_count, self._ordinal, fail)
+        self._handle, self._inputs = handle, plan._inputs
+
+    def __call__(self, *inputs: Any, out: Sequence[Any] | None = None, **named: Any) -> Any:
+        """Queues the work, and returns the output, or a tuple of several.
+
+        Inputs are tensors with DLPack, or numbers for host scalars, in the graph's order or by name. Outputs are made
+        by the inputs' library, unless `out` has them. The work goes on that library's current stream.
+        """
+        outputs = self._call(self._in_order(inputs, named), out, only_prepare=False)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def prepare(self, *inputs: Any, out: Sequence[Any] | None = None, **named: Any) -> None:
+        """Compiles what that call needs, after which a CUDA graph can capture it. Threads do so in parallel."""
+        self._call(self._in_order(inputs, named), out, only_prepare=True)
+
+    def check(self, stream: int = 0) -> None:
+        """Waits for the stream, and raises GatherError if an index was out of range. Calls on the CPU do so anyway."""
+        self._runner.check(stream)
+
+    def kernels(self, **sizes: int) -> list[Kernel]:
+        """What a call launches for these values of the symbols, on aligned tensors."""
+        context = Context()
+        call = own(context, library.df_call_free, context.check(library.df_call_new(context.handle, self._handle)))
+        for name, size in sizes.items():
+            context.check(library.df_call_set_symbol(call, encode(name), integer(size)))
+        context.check(library.df_call_bind_symbols(call))
+        kernels = []
+        for i in range(context.check(library.df_call_choose(call, 0, None))):
+            command = c.df_command.from_address(library.df_call_command(call, i))
+            if command.kind == c.DF_COMMAND_KERNEL:
+                name, variant = decode(command.kernel), decode(command.variant)
+                source = context.take_text(library.df_call_source(call, i))
+                kernels.append(Kernel(command.step, name, variant, command.blocks, command.threads, source))
+        return kernels
+
+    def _in_order(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        rest = list(self._inputs)[len(inputs) :]
+        if len(inputs) > len(self._inputs) or named.keys() != set(rest):
+            given = ", ".join([f"{len(inputs)} by position", *named])
+            raise TypeError(f"the inputs are {', '.join(self._inputs)}; the call gave {given}")
+        return (*inputs, *(named[name] for name in rest))
+
+    def _call(self, inputs: tuple[Any, ...], out: Sequence[Any] | None, only_prepare: bool) -> tuple[Any, ...]:
+        declared = list(zip(self._inputs.items(), inputs, strict=True))
+        arrays = library_of([*(item for (_, scalar), item in declared if not scalar), *(out or ())], self._ordinal)
+        queue = arrays.stream()
+        empty = self._empty or arrays.empty
+        outputs = list(out or ())
+
+        def make_outputs(layouts: tuple[tuple[tuple[int, ...], str], ...]) -> tuple[Any, ...]:
+            if out is None:
+                outputs.extend(empty(shape, dtype) for shape, dtype in layouts)
+            return tuple(arrays.capsule(output, queue) for output in outputs)
+
+        def allocate(count: int) -> Any:
+            return arrays.capsule(empty((count,), "u8"), queue)
+
+        passed = tuple(
+            scalar_bytes(name, item, scalar) if scalar else arrays.capsule(item, queue)
+            for (name, scalar), item in declared
+        )
+        self._runner.call(queue, allocate, passed, make_outputs, only_prepare)
+        return tuple(outputs)

@@ -1,0 +1,176 @@
+"""Graphs: loading one, building one, and asking about its shapes."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from . import _declarations as c
+from ._dims import Answer, Condition, Dim, DimLike, Scope
+from ._errors import ArgumentError
+from ._library import Context, array, decode, encode, integer, library, options, own
+from ._plan import Plan
+from ._value import Operand, Value, dtype_number
+
+_LOOKUP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+
+
+class Graph:
+    """A tensor program with symbolic sizes. It prints as .df text. It is for one thread at a time."""
+
+    def __init__(self) -> None:
+        context = Context()
+        self._adopt(context, library.df_graph_new(context.handle))
+
+    def _adopt(self, context: Context, handle: int) -> Graph:
+        self._context = context
+        self._handle = own(self, library.df_graph_free, context.check(handle))
+        self._scope = Scope(context, library.df_analysis_retain(library.df_graph_analysis(handle)))
+        return self
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        return self._context.check(function(self._handle, *arguments))
+
+    def _build(self, function: Any, *arguments: Any) -> Value:
+        return Value(self, self._call(function, *arguments))
+
+    def _dims(self, dims: Iterable[DimLike]) -> Any:
+        return array(self._scope.dim(dim) for dim in dims)
+
+    def _strides(self, strides: Sequence[DimLike] | None, rank: int) -> Any:
+        if strides is not None and len(strides) != rank:
+            raise ArgumentError(f"{len(strides)} strides for a tensor of rank {rank}")
+        return None if strides is None else self._dims(strides)
+
+    def _operand(self, operand: Operand, dtype: str) -> int:
+        if isinstance(operand, float) and not operand.is_integer() and "f" not in dtype:
+            raise ArgumentError(f"{operand} is not of type {dtype}: cast the other operand first")
+        return (operand if isinstance(operand, Value) else self.constant(operand, dtype))._handle
+
+    def _named(self, count: Any, entry: Any) -> list[Any]:
+        return [c.df_named_value.from_address(entry(self._handle, i)) for i in range(count(self._handle))]
+
+    def _by_name(self, count: Any, entry: Any) -> dict[str, Value]:
+        return {decode(named.name): Value(self, named.value) for named in self._named(count, entry)}
+
+    # Sizes
+
+    def dim(self, dim: DimLike) -> Dim:
+        """The graph's own dim for a number, or for text such as "past + S"."""
+        return Dim(self._scope, self._scope.dim(dim))
+
+    def assume(self, condition: Condition | str) -> None:
+        """Makes a condition a fact, which every call then checks."""
+        self._scope.call(library.df_assume, self._scope.condition(condition))
+
+    @property
+    def constraints(self) -> list[Condition]:
+        """What the inputs' sizes must meet."""
+        scope = self._scope
+        count = library.df_scope_constraint_count(scope.handle)
+        return [Condition(scope, scope.call(library.df_scope_constraint, i)) for i in range(count)]
+
+    def prove(self, claim: Condition | str, given: Iterable[Condition | str] | str = ()) -> Answer:
+        """Judges a claim under the constraints. Text may name values, as in `dim(q, 1) == dim(mask, 3)`."""
+
+        def lookup(_user: int, name: bytes, shape: int) -> int:
+            value = library.df_graph_find(self._handle, name)
+            rank = library.df_value_rank(value)
+            if rank > 0:
+                ctypes.memmove(shape, library.df_value_shape(value), rank * ctypes.sizeof(ctypes.c_void_p))
+            return rank
+
+        return self._scope.prove(claim, given, _LOOKUP(lookup))
+
+    # Inputs, outputs and names
+
+    def input(self, name: str, dtype: str, shape: Sequence[DimLike], strides: Sequence[DimLike] | None = None) -> Value:
+        """`strides` count elements. Without them the tensor is dense and row-major."""
+        sizes, steps = self._dims(shape), self._strides(strides, len(shape))
+        return self._build(library.df_input, encode(name), dtype_number(dtype), len(shape), sizes, steps)
+
+    def input_scalar(self, name: str, dtype: str) -> Value:
+        """A number that each call passes by value."""
+        return self._build(library.df_input_scalar, encode(name), dtype_number(dtype))
+
+    def input_dim(self, name: str, dim: DimLike) -> Value:
+        """An integer that each call passes by value, to bind a symbol that no tensor's size gives."""
+        return self._build(library.df_input_dim, encode(name), self._scope.dim(dim))
+
+    def output(self, name: str, value: Value, strides: Sequence[DimLike] | None = None) -> None:
+        steps = None if strides is None else self._strides(strides, value.rank)
+        self._call(library.df_output, encode(name), value._handle, steps)
+
+    def origin(self, name: str, number: int) -> None:
+        """Says which of the caller's nodes the next values come from. Plans print `name` and give back `number`."""
+        self._call(library.df_graph_origin, encode(name), integer(number))
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        return self._by_name(library.df_graph_input_count, library.df_graph_input)
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return self._by_name(library.df_graph_output_count, library.df_graph_output)
+
+    @property
+    def values(self) -> dict[str, Value]:
+        """Every value that has a name."""
+        return self._by_name(library.df_graph_value_count, library.df_graph_value)
+
+    # Values
+
+    def constant(self, number: float | Dim, dtype: str) -> Value:
+        """A value of rank 0."""
+        if isinstance(number, Dim):
+            return self._build(library.df_dim_as_value, self._scope.dim(number)).cast(dtype)
+        if isinstance(number, int):
+            return self._build(library.df_integer, dtype_number(dtype), integer(number))
+        return self._build(library.df_real, dtype_number(dtype), float(number))
+
+    def iota(self, length: DimLike) -> Value:
+        """0, 1, ..., length - 1, as i64."""
+        return self._build(library.df_iota, self._scope.dim(length))
+
+    def elementwise(self, op: str, *operands: Operand) -> Value:
+        """Any elementwise op of the .df language, such as "floor" or "fmod"."""
+        typed = operands[1:] if op == "where" else operands
+        dtype = next((operand.dtype for operand in typed if isinstance(operand, Value)), None)
+        if dtype is None:
+            raise ArgumentError(f"{op} needs a value among its operands, to give it a type: use Graph.constant")
+        handles = array(self._operand(operand, dtype) for operand in operands)
+        return self._build(library.df_elementwise, encode(op), len(operands), handles)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return self._build(library.df_concat, len(parts), array(part._handle for part in parts), integer(axis, 32))
+
+    def plan(self) -> Plan:
+        """Decides, for all sizes, which nodes share a kernel."""
+        return Plan(self)
+
+    def __str__(self) -> str:
+        return self._context.take_text(library.df_graph_text(self._handle))
+
+    def __repr__(self) -> str:
+        return f"<Graph from {self.inputs} to {self.outputs}>"
+
+
+def _read(function: Any, source: bytes, assume: Iterable[Condition | str] | str) -> Graph:
+    conditions = array(
+        (encode(str(each)) for each in ([assume] if isinstance(assume, str) else assume)), ctypes.c_char_p
+    )
+    how = options(c.df_load_options, assumptions=ctypes.addressof(conditions), assumption_count=len(conditions))
+    context = Context()
+    return Graph.__new__(Graph)._adopt(context, function(context.handle, source, how))
+
+
+def load(path: str | os.PathLike[str], assume: Iterable[Condition | str] | str = ()) -> Graph:
+    """Reads an ONNX model or a .df file. What is assumed holds from the first node on."""
+    return _read(library.df_graph_load, encode(os.fspath(path)), assume)
+
+
+def parse(text: str, assume: Iterable[Condition | str] | str = ()) -> Graph:
+    """Reads .df text."""
+    return _read(library.df_graph_parse, encode(text), assume)

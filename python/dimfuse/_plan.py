@@ -1,0 +1,100 @@
+"""Fusion plans."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from . import _declarations as c
+from ._executable import Empty, Executable
+from ._library import decode, library, options, own, read_array
+from ._value import Value
+
+if TYPE_CHECKING:
+    from ._graph import Graph
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str  # "map", "reduce", "scan", "matmul" or "opaque"
+    nodes: tuple[int, ...]  # the numbers given to Graph.origin, or the positions of a file's nodes
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether the node `downstream` joined the group of `upstream`, and why."""
+
+    fused: bool
+    policy: str
+    upstream: int
+    downstream: int
+    reason: str
+    assumption: str | None  # a condition that would turn a refusal
+
+
+class Plan:
+    """Which nodes of a graph share a kernel, at every size. It prints as `dimfuse fuse` does."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._handle = own(self, library.df_plan_free, graph._call(library.df_plan_new, None))
+        # As they are now, since the graph may gain more. A host scalar has its type here, and a tensor None.
+        self._inputs = {
+            decode(named.name): Value(graph, named.value).dtype if named.by_value else None
+            for named in graph._named(library.df_graph_input_count, library.df_graph_input)
+        }
+        self._output_count = library.df_graph_output_count(graph._handle)
+
+    def _entries(self, struct: Any, count: Any, entry: Any) -> list[Any]:
+        return [struct.from_address(entry(self._handle, i)) for i in range(count(self._handle))]
+
+    def _report(self, function: Any, explain: bool = False) -> str:
+        return self._graph._context.take_text(function(self._handle, options(c.df_report_options, explain=explain)))
+
+    @property
+    def steps(self) -> list[Step]:
+        """The work of each call, in order."""
+        return [
+            Step(
+                decode(library.df_step_kind_name(step.kind)),
+                tuple(read_array(step.nodes.ids, step.nodes.count, ctypes.c_int64)),
+            )
+            for step in self._entries(c.df_step_info, library.df_plan_step_count, library.df_plan_step)
+            if not step.setup
+        ]
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [
+            Verdict(
+                each.fused,
+                decode(each.policy),
+                each.upstream,
+                each.downstream,
+                decode(each.reason),
+                decode(each.assumption) if each.assumption else None,
+            )
+            for each in self._entries(c.df_verdict, library.df_plan_verdict_count, library.df_plan_verdict)
+        ]
+
+    def explain(self) -> str:
+        """The plan with each verdict, in words."""
+        return self._report(library.df_plan_text, explain=True)
+
+    def json(self) -> str:
+        return self._report(library.df_plan_json)
+
+    def dot(self) -> str:
+        """A drawing, for Graphviz."""
+        return self._report(library.df_plan_dot)
+
+    def compile(self, device: str = "cuda", *, allow_tf32: bool = False, empty: Empty | None = None) -> Executable:
+        """Lowers the plan for "cuda", "cuda:N" or "cpu", which is the reference evaluator.
+
+        `empty(shape, dtype)` makes the outputs and the workspace. NumPy, CuPy and PyTorch need none.
+        """
+        return Executable(self, device, empty, allow_tf32=allow_tf32)
+
+    def __repr__(self) -> str:
+        return self._report(library.df_plan_text).rstrip()

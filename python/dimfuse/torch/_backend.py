@@ -1,0 +1,124 @@
+"""From the graph that Dynamo traces to a callable: simplify, partition, compile each region, write the program."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule, Node
+
+from .. import ArgumentError
+from .._executable import device_name
+from . import _elementwise, _layout, _reductions, _replay  # noqa: F401 (the first three fill the table of lowerings)
+from ._partition import Nodes, Region, Schedule, layouts_of
+from ._program import Program
+from ._region import Compiled, RefusedNode, compile_region, signature
+from ._report import Fused, GraphReport, Left, Report
+from ._simplify import simplify
+from ._sizes import Sizes
+
+_MOST_REPORTS = 256
+_MODES = {None: False, "max-autotune-no-cudagraphs": False, "reduce-overhead": True, "max-autotune": True}
+_CPU_DEVICES = {None: None, "reference": "cpu", "emulator": "cuda"}
+
+_reports: deque[GraphReport] = deque(maxlen=_MOST_REPORTS)
+
+
+def report() -> Report:
+    """What was fused, what was left to PyTorch and why, for each graph compiled since `torch.compiler.reset()`."""
+    return Report(tuple(_reports))
+
+
+class Backend:
+    __name__ = "dimfuse"
+
+    def __call__(
+        self,
+        module: GraphModule,
+        example_inputs: Sequence[Any],
+        mode: str | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> Callable[..., Any]:
+        """The one option is "cpu", for tests: "reference" or "emulator" runs CPU tensors there, not in PyTorch."""
+        others = dict(options or {})
+        cpu = others.pop("cpu", None)
+        if others or cpu not in _CPU_DEVICES:
+            raise ArgumentError(f'dimfuse takes one option, "cpu", as "reference" or "emulator"; it got {options}')
+        if mode not in _MODES:
+            raise ArgumentError(f'dimfuse has no mode {mode!r}: use "default" or "reduce-overhead"')
+        if cpu == "emulator" and "emulat" not in device_name("cuda").lower():
+            raise ArgumentError(f"the CUDA device is {device_name('cuda')}, not the emulator of tests/emulator")
+        return aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode]))(module, example_inputs)
+
+    def reset(self) -> None:
+        """torch.compiler.reset calls this."""
+        _reports.clear()
+
+
+def compilers(cpu_device: str | None, record: bool) -> dict[str, Any]:
+    """The arguments for AOTAutograd."""
+    compiler = functools.partial(_compile, cpu_device=cpu_device, record=record)
+    return {
+        "inference_compiler": functools.partial(compiler, "inference"),
+        "fw_compiler": functools.partial(compiler, "forward"),
+        "bw_compiler": functools.partial(compiler, "backward"),
+        "partition_fn": min_cut_rematerialization_partition,
+    }
+
+
+def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device: str | None, record: bool) -> Any:
+    graph = module.graph
+    simplify(graph)
+    placeholders = graph.find_nodes(op="placeholder")
+    gpus = (layout.device for node in graph.nodes for layout in layouts_of(node) if layout.device.type == "cuda")
+    device = torch.device("cpu") if cpu_device else next(gpus, torch.device("meta"))
+    sizes = Sizes(placeholders)
+    refused: dict[Node, str] = {}
+    by_signature: dict[Any, Compiled] = {}
+    while True:  # a node that turns out to have no lowering goes to PyTorch, which changes the regions
+        nodes = Nodes(graph, sizes, device, refused)
+        schedule = Schedule(nodes)
+        compiled, more = _compile_regions(schedule, nodes, cpu_device or str(device), by_signature)
+        if not more:
+            break
+        refused |= more
+    program = Program(module, nodes, schedule, compiled, guarded=kind != "backward")
+    obstacle = _replay.obstacle(nodes) if record else None
+    fused = tuple(Fused(_op_names(region.nodes), each.plan) for region, each in compiled.items())
+    left = tuple(Left(_op_name(node), reason) for node, reason in nodes.left.items())
+    _reports.append(GraphReport(kind, fused, left, program.source, obstacle))
+    if record and not obstacle:
+        return _replay.Replay(program.function, placeholders, nodes)
+    program.function._boxed_call = True  # type: ignore[attr-defined]
+    return program.function
+
+
+def _compile_regions(
+    schedule: Schedule, nodes: Nodes, device: str, by_signature: dict[Any, Compiled]
+) -> tuple[dict[Region, Compiled], dict[Node, str]]:
+    compiled, refused = {}, {}
+    for region in schedule.steps:
+        if not isinstance(region, Region):
+            continue
+        key = signature(region, nodes)
+        try:
+            if key not in by_signature:
+                by_signature[key] = compile_region(region, nodes, device)
+            compiled[region] = by_signature[key]
+        except RefusedNode as refusal:
+            refused[refusal.node] = refusal.reason
+    return compiled, refused
+
+
+def _op_name(node: Node) -> str:
+    return getattr(node.target, "overloadpacket", node.target).__name__
+
+
+def _op_names(nodes: Sequence[Node]) -> tuple[str, ...]:
+    return tuple(_op_name(node) for node in nodes if node.target is not operator.getitem)

@@ -1,0 +1,200 @@
+"""Lowerings of arithmetic, comparisons, activations and their gradients."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
+from torch.fx.node import map_arg
+
+from .. import Value
+from ._site import DTYPES, Site, lowers
+from ._sizes import Refused
+
+_SMALL_POWERS: dict[float, Callable[[Value], Value]] = {
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: lambda x: x.sqrt(),
+    -0.5: lambda x: x.rsqrt(),
+    -1: lambda x: 1 / x,
+    -2: lambda x: 1 / (x * x),
+}
+
+
+def formula(names: str, function: Callable[..., Value]) -> None:
+    """For an op whose arguments are all operands of the type that it computes in."""
+
+    @lowers(names)
+    def build(at: Site, *operands: Any, **named: Any) -> Value:
+        return function(*map(at.operand, operands), **{name: at.operand(each) for name, each in named.items()})
+
+
+def _same(op: str, *operands: Value) -> Value:
+    return operands[0].graph.elementwise(op, *operands)
+
+
+def _plus(x: Value, y: Value) -> Value:
+    return x | y if x.dtype == "bool" else x + y
+
+
+def _times(x: Value, y: Value) -> Value:
+    return x & y if x.dtype == "bool" else x * y
+
+
+def _scaled(x: Value, factor: Value | None) -> Value:
+    return x if factor is None else _times(x, factor)
+
+
+def _sign(x: Value) -> Value:
+    """PyTorch's is 0 for NaN."""
+    return x if x.dtype == "bool" else (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+
+
+def _lerp(start: Value, end: Value, weight: Value) -> Value:
+    return (abs(weight) < 0.5).where(start + weight * (end - start), end - (end - start) * (1 - weight))
+
+
+_ROUNDINGS = ("abs", "neg", "floor", "ceil", "round", "trunc")
+_FUNCTIONS = ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "sigmoid", "erf")
+
+for _op in (*_ROUNDINGS, *_FUNCTIONS, "erfc"):
+    formula(_op, functools.partial(_same, _op))
+for _names, _op in {
+    "bitwise_not": "not",
+    "bitwise_and.Tensor bitwise_and.Scalar": "and",
+    "bitwise_or.Tensor bitwise_or.Scalar": "or",
+    "bitwise_xor.Tensor bitwise_xor.Scalar": "xor",
+    "minimum clamp_max clamp_max.Tensor": "min",
+    "maximum clamp_min clamp_min.Tensor": "max",
+    "floor_divide": "floordiv",
+    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": "mod",
+    "fmod.Tensor fmod.Scalar": "fmod",
+    "div.Tensor div.Scalar": "div",
+    "pow.Tensor_Tensor pow.Scalar": "pow",
+}.items():
+    formula(_names, functools.partial(_same, _op))
+
+formula("add.Tensor add.Scalar", lambda x, y, alpha=None: _plus(x, _scaled(y, alpha)))
+formula("sub.Tensor sub.Scalar", lambda x, y, alpha=None: x - _scaled(y, alpha))
+formula("rsub.Tensor rsub.Scalar", lambda x, y, alpha=None: y - _scaled(x, alpha))
+formula("mul.Tensor mul.Scalar", _times)
+formula("addcmul", lambda x, a, b, value=None: x + _scaled(a, value) * b)
+formula("addcdiv", lambda x, a, b, value=None: x + _scaled(a / b, value))
+formula("lerp.Scalar lerp.Tensor", _lerp)
+formula("reciprocal", lambda x: 1 / x)
+formula("log10", lambda x: x.log() * (1 / math.log(10)))
+formula("sign sgn", _sign)
+
+
+@lowers("div.Tensor_mode div.Scalar_mode")
+def divide(at: Site, x: Any, y: Any, *, rounding_mode: str | None) -> Value:
+    x, y = at.operand(x), at.operand(y)
+    if rounding_mode == "trunc":
+        return _same("trunc", (x / y).cast(at.dtype))
+    return x // y if rounding_mode == "floor" else x / y
+
+
+@lowers("pow.Tensor_Scalar")
+def power(at: Site, x: Value, exponent: Any) -> Value:
+    if at.dtype == "bool":
+        raise Refused("a power of bools")
+    if isinstance(exponent, int | float) and exponent in _SMALL_POWERS:
+        return _SMALL_POWERS[exponent](at.operand(x))
+    return at.operand(x) ** at.operand(exponent)
+
+
+@lowers("clamp clamp.Tensor")
+def clamp(at: Site, x: Value, low: Any = None, high: Any = None) -> Value:
+    x = at.operand(x) if low is None else at.operand(x).maximum(at.operand(low))
+    return x if high is None else x.minimum(at.operand(high))
+
+
+# Tests and choices
+
+
+def compare(op: str, at: Site, x: Any, y: Any) -> Value:
+    traced = map_arg(at.node.args, lambda node: node.meta["val"])
+    _, common = elementwise_dtypes(*traced, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)
+    return _same(op, at.typed(x, DTYPES[common]), at.typed(y, DTYPES[common]))
+
+
+for _op in ("eq", "ne", "lt", "le", "gt", "ge"):
+    lowers(f"{_op}.Tensor {_op}.Scalar")(functools.partial(compare, _op))
+for _op in ("not", "and", "or", "xor"):
+    formula(f"logical_{_op}", functools.partial(_same, _op))
+
+lowers("isnan")(lambda at, x: _same("isnan", x))
+lowers("isinf")(lambda at, x: _same("isinf", x))
+lowers("where.self")(lambda at, test, x, y: test.cast("bool").where(at.typed(x, at.dtype), at.typed(y, at.dtype)))
+lowers("masked_fill.Scalar masked_fill.Tensor")(lambda at, x, mask, fill: mask.where(at.typed(fill, at.dtype), x))
+
+
+@lowers("nan_to_num")
+def nan_to_num(at: Site, x: Value, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Value:
+    if "f" not in at.dtype:
+        return x
+    largest = torch.finfo(at.node.meta["val"].dtype).max
+    finite = x.eq(math.inf).where(largest if posinf is None else posinf, x)
+    finite = x.eq(-math.inf).where(-largest if neginf is None else neginf, finite)
+    return x.ne(x).where(nan or 0, finite)
+
+
+# Activations
+
+
+def _hardsigmoid(x: Value) -> Value:
+    return (x + 3).maximum(0).minimum(6) * (1 / 6)
+
+
+def _softplus(x: Value, beta: Value | float = 1, threshold: Value | float = 20) -> Value:
+    return (x * beta > threshold).where(x, (x * beta).exp().log1p() / beta)
+
+
+def _mish_gradient(x: Value) -> Value:
+    squashed = x.exp().log1p().tanh()
+    return squashed + x * x.sigmoid() * (1 - squashed * squashed)
+
+
+formula("relu", lambda x: x.maximum(0))
+formula("silu", Value.silu)
+formula("mish", lambda x: x * x.exp().log1p().tanh())
+formula("softplus", _softplus)
+formula("threshold", lambda x, limit, fill: (x <= limit).where(fill, x))
+formula("leaky_relu", lambda x, slope=0.01: (x > 0).where(x, x * slope))
+formula("elu", lambda x, alpha=1, scale=1, inner=1: (x > 0).where(x, (x * inner).expm1() * alpha) * scale)
+formula("hardtanh", lambda x, low=-1, high=1: x.maximum(low).minimum(high))
+formula("hardsigmoid", _hardsigmoid)
+formula("hardswish", lambda x: x * _hardsigmoid(x))
+lowers("gelu")(lambda at, x, approximate="none": x.gelu(approximate == "tanh"))
+
+formula("sigmoid_backward", lambda dy, y: dy * (1 - y) * y)
+formula("tanh_backward", lambda dy, y: dy * (1 - y * y))
+formula("silu_backward", lambda dy, x: dy * x.sigmoid() * (1 + x * (1 - x.sigmoid())))
+formula("mish_backward", lambda dy, x: dy * _mish_gradient(x))
+formula("softplus_backward", lambda dy, x, beta, limit: (x * beta > limit).where(dy, dy * (x * beta).sigmoid()))
+formula("threshold_backward", lambda dy, x, limit: (x <= limit).where(0, dy))
+formula("leaky_relu_backward", lambda dy, x, slope, _is_result: (x > 0).where(dy, dy * slope))
+formula("hardtanh_backward", lambda dy, x, low, high: ((x <= low) | (x >= high)).where(0, dy))
+formula("hardsigmoid_backward", lambda dy, x: ((x > -3) & (x < 3)).where(dy * (1 / 6), 0))
+formula("hardswish_backward", lambda dy, x: (x <= -3).where(0, (x < 3).where(dy * (x / 3 + 0.5), dy)))
+formula("native_dropout_backward", lambda dy, mask, scale: dy * mask * scale)
+
+
+@lowers("elu_backward")
+def elu_backward(at: Site, dy: Value, alpha: Any, scale: Any, inner: Any, is_result: bool, x: Value) -> Value:
+    dy, alpha, scale, inner, x = map(at.operand, (dy, alpha, scale, inner, x))
+    slope = x + alpha * scale if is_result else alpha * scale * (x * inner).exp()
+    return dy * (x <= 0).where(inner * slope, scale)
+
+
+@lowers("gelu_backward")
+def gelu_backward(at: Site, dy: Value, x: Value, *, approximate: str = "none") -> Value:
+    dy, x = at.operand(dy), at.operand(x)
+    if approximate == "none":
+        return dy * (0.5 * (1 + (x * math.sqrt(0.5)).erf()) + x * (-0.5 * x * x).exp() * (2 * math.pi) ** -0.5)
+    scale, cubic = math.sqrt(2 / math.pi), 0.044715
+    squashed = (scale * (x + cubic * x * x * x)).tanh()
+    return dy * 0.5 * (1 + squashed + x * (1 - squashed * squashed) * scale * (1 + 3 * cubic * x * x))

@@ -1,0 +1,201 @@
+"""Writes a schedule as one straight-line Python function, since at small sizes the host's time is all there is."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch._C._dynamo import guards
+from torch.fx import GraphModule, Node
+from torch.utils._sympy.printers import PythonPrinter
+
+from ._partition import Nodes, Region, Role, Schedule
+from ._region import Compiled
+from ._sizes import Expr, Layout
+
+aten = torch.ops.aten
+
+# These parse their arguments faster than torch.ops does.
+_FUNCTIONS = {aten.mm.default: torch.mm, aten.addmm.default: torch.addmm, aten.bmm.default: torch.bmm}
+_TENSOR_NAME = re.compile(r"\bt_\w+")
+
+
+def conform(tensor: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
+    """The tensor as it was traced. An op's real strides may differ from those, and so may a saved tensor's."""
+    try:
+        guards.assert_size_stride(tensor, shape, strides)
+        if tensor.dtype is dtype:
+            return tensor
+    except AssertionError:
+        if tensor.shape != shape:
+            raise
+    copy = torch.empty_strided(shape, strides, dtype=dtype, device=tensor.device)
+    distinct = tuple(slice(None if stride else 1) for stride in strides)
+    copy[distinct].copy_(tensor[distinct])
+    return copy
+
+
+def _workspace(empty: Callable[..., Any], count: int) -> Any:
+    return torch.to_dlpack(empty((count,), (1,), torch.uint8))
+
+
+class Program:
+    """`function` takes the graph's inputs in a list, which it empties so that each is freed after its last use."""
+
+    def __init__(
+        self, module: GraphModule, nodes: Nodes, schedule: Schedule, compiled: Mapping[Region, Compiled], guarded: bool
+    ) -> None:
+        """`guarded` says that Dynamo has checked the inputs' strides."""
+        self._module, self._nodes = module, nodes
+        self._lines: list[str] = []
+        self._shared: dict[Any, str] = {}
+        self._names: dict[Node, str] = {}
+        self._as_traced: set[Node] = set()
+        on_gpu = nodes.device.type == "cuda"
+        empty = guards._empty_strided_cuda if on_gpu else guards._empty_strided_cpu
+        self._globals: dict[str, Any] = {
+            "torch": torch,
+            "math": math,
+            "conform": conform,
+            "view": guards._reinterpret_tensor,
+            "empty": empty,
+            "workspace": functools.partial(_workspace, empty),
+            "stream": functools.partial(torch._C._cuda_getCurrentRawStream, nodes.device.index) if on_gpu else int,
+        }
+        self._unpack(module.graph.find_nodes(op="placeholder"), guarded)
+        for step in schedule.steps:
+            if isinstance(step, Region):
+                self._launch(step, compiled[step])
+            elif step.op == "output":
+                self._return(step)
+            elif step.op != "placeholder":
+                self._run(step)
+        self.source = self._assemble(nodes.device.index if on_gpu and compiled else None)
+        exec(compile(self.source, "<dimfuse>", "exec"), self._globals)
+        self.function: Callable[[list[Any]], Any] = self._globals["run"]
+
+    # Names and values
+
+    def _assign(self, node: Node, text: str) -> str:
+        name = self._names[node] = f"t_{node.name}"
+        self._lines.append(f"{name} = {text}")
+        return name
+
+    def _constant(self, value: Any) -> str:
+        name = re.sub(r"\W", "_", f"c{len(self._globals)}_{getattr(value, '__name__', type(value).__name__)}")
+        if ("constant", id(value)) not in self._shared:
+            self._globals[name] = value
+        return self._shared.setdefault(("constant", id(value)), name)
+
+    def _size(self, size: Expr | tuple[Expr, ...]) -> str:
+        """A size, or a tuple of them, is computed once."""
+        if size in self._shared:
+            return self._shared[size]
+        sizes = self._nodes.sizes
+        if isinstance(size, tuple):
+            text = f"({''.join(f'{self._size(each)}, ' for each in size)})"
+            fixed = all(each.is_Integer for each in size)
+        else:
+            text = str(size) if size.is_Atom else PythonPrinter().doprint(sizes.plain(size))
+            fixed = size.is_Atom
+        self._shared[size] = text if fixed else f"n{len(self._shared)}"
+        if not fixed:
+            self._lines.append(f"{self._shared[size]} = {text}")
+        return self._shared[size]
+
+    def _layout(self, layout: Layout) -> str:
+        return f"{self._size(layout.shape)}, {self._size(layout.strides)}, {self._constant(layout.dtype)}"
+
+    def _value(self, item: Any) -> str:
+        if isinstance(item, Node):
+            return self._node(item)
+        if isinstance(item, list | tuple):
+            inside = "".join(f"{self._value(each)}, " for each in item)
+            return f"[{inside}]" if isinstance(item, list) else f"({inside})"
+        if isinstance(item, dict):
+            return f"{{{', '.join(f'{self._value(key)}: {self._value(each)}' for key, each in item.items())}}}"
+        if isinstance(item, slice):
+            return f"slice{self._value((item.start, item.stop, item.step))}"
+        return repr(item) if item is None or type(item) in (bool, int) else self._constant(item)
+
+    def _node(self, node: Node) -> str:
+        """Views and host scalars are made when they are first needed."""
+        role = self._nodes.roles[node]
+        if role is Role.SIZE:
+            return self._size(node.meta["val"].node.expr)
+        if node not in self._names and role is Role.VIEW:
+            self._assign(node, self._view(node))
+        elif node not in self._names:
+            self._run(node)
+        return self._names[node]
+
+    def _view(self, node: Node) -> str:
+        root = self._nodes.root(node)
+        base, offset = self._conformed(root), self._nodes.layout(root).offset
+        views = [
+            f"view({base}, {self._size(view.shape)}, {self._size(view.strides)}, {self._size(view.offset - offset)})"
+            for view in self._nodes.layouts[node]
+        ]
+        return views[0] if isinstance(node.meta["val"], torch.Tensor) else f"[{', '.join(views)}]"
+
+    def _conformed(self, node: Node) -> str:
+        name = self._node(node)
+        if node not in self._as_traced:
+            self._as_traced.add(node)
+            self._assign(node, f"conform({name}, {self._layout(self._nodes.layout(node))})")
+        return name
+
+    # Steps
+
+    def _unpack(self, placeholders: list[Node], guarded: bool) -> None:
+        self._names |= {node: f"t_{node.name}" for node in placeholders}
+        self._as_traced.update(placeholders if guarded else ())
+        self._lines += [f"[{', '.join(self._names.values())}] = inputs", "inputs.clear()"]
+        self._lines += [f"{symbol} = t_{node.name}{part}" for symbol, (node, part) in self._nodes.sizes.sources.items()]
+
+    def _run(self, node: Node) -> None:
+        if node.op == "get_attr":
+            self._assign(node, self._constant(operator.attrgetter(node.target)(self._module)))
+            return
+        arguments = [*map(self._value, node.args), *(f"{key}={self._value(each)}" for key, each in node.kwargs.items())]
+        self._assign(node, f"{self._constant(_FUNCTIONS.get(node.target, node.target))}({', '.join(arguments)})")
+
+    def _launch(self, region: Region, compiled: Compiled) -> None:
+        arguments = [
+            self._input(region.inputs[each]) if isinstance(each, int) else self._size(each)
+            for each in compiled.arguments
+        ]
+        for node in region.outputs:
+            arguments.append(f"{self._assign(node, f'empty({self._layout(self._nodes.layout(node))})')}.data_ptr()")
+        self._as_traced.update(region.outputs)
+        self._lines.append(
+            f"{self._constant(compiled.executable._runner.launch)}(stream(), workspace, {', '.join(arguments)})"
+        )
+
+    def _input(self, node: Node) -> str:
+        if not self._nodes.layouts[node]:
+            return self._node(node)
+        return f"{self._node(node)}.item()" if node in self._nodes.on_host else f"{self._conformed(node)}.data_ptr()"
+
+    def _return(self, output: Node) -> None:
+        self._lines.append(f"return {self._value(output.args[0])}")
+
+    def _assemble(self, gpu: int | None) -> str:
+        """Drops each tensor after its last use. PyTorch's quick allocator takes the current GPU."""
+        last_use = {name: i for i, line in enumerate(self._lines) for name in _TENSOR_NAME.findall(line)}
+        lines = []
+        for i, line in enumerate(self._lines):
+            dead = dict.fromkeys(name for name in _TENSOR_NAME.findall(line) if last_use[name] == i)
+            lines += [line, f"del {', '.join(dead)}"] if dead and i < len(self._lines) - 1 else [line]
+        if gpu is not None:
+            enter, leave = (
+                f"previous = torch._C._cuda_exchangeDevice({gpu})",
+                "torch._C._cuda_maybeExchangeDevice(previous)",
+            )
+            lines = [enter, "try:", *(f"    {line}" for line in lines), "finally:", f"    {leave}"]
+        return "def run(inputs):\n" + "".join(f"    {line}\n" for line in lines)

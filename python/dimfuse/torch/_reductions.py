@@ -1,0 +1,319 @@
+"""Lowerings of reductions, softmaxes, norms, losses and their gradients."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .. import Dim, Value
+from ._layout import not_negative
+from ._site import Kind, Site, at_least_vector, axes_of, wide, widened
+from ._site import lowers as _lowers
+
+Axes = int | Sequence[int] | None
+
+lowers = functools.partial(_lowers, kind=Kind.REDUCTION)
+
+_NO_REDUCTION, _MEAN = 0, 1  # of a loss; 2 is the sum
+
+
+def _count(x: Value, axes: Sequence[int]) -> Dim:
+    return functools.reduce(operator.mul, (x.shape[axis] for axis in axes), x.graph.dim(1))
+
+
+def _others(x: Value, axes: Sequence[int]) -> list[int]:
+    return [axis for axis in range(x.rank) if axis not in axes]
+
+
+# Plain reductions
+
+
+def accumulate(
+    reduce: Callable[..., Value], at: Site, x: Value, axes: Axes = None, keep: bool = False, **_: Any
+) -> Value:
+    """In the result's type, to which a `dtype` argument has converted the operand."""
+    x = x.cast(at.dtype).cast("i64" if at.dtype == "bool" else widened(at.dtype))
+    return reduce(x, axes_of(x, axes), keep)
+
+
+def extreme(reduce: Callable[..., Value], at: Site, x: Value, axes: Axes = None, keep: bool = False) -> Value:
+    return reduce(x.cast("u8") if x.dtype == "bool" else x, axes_of(x, axes), keep)
+
+
+def position(reduce: Callable[..., Value], at: Site, x: Value, axis: int | None = None, keep: bool = False) -> Value:
+    x = x.cast("u8") if x.dtype == "bool" else x
+    if axis is None or not x.rank:
+        return reduce(x.reshape([_count(x, range(x.rank))]), 0)
+    return reduce(x, axis, keep)
+
+
+def test(reduce: Callable[..., Value], at: Site, x: Value, axes: Axes = None, keep: bool = False) -> Value:
+    """Here alone, an empty list of axes means none."""
+    return reduce(x.cast("bool"), [] if axes == [] else axes_of(x, axes), keep)
+
+
+lowers("sum sum.dim_IntList")(functools.partial(accumulate, Value.sum))
+lowers("mean mean.dim")(functools.partial(accumulate, Value.mean))
+lowers("prod prod.dim_int")(functools.partial(accumulate, Value.product))
+lowers("amax max")(functools.partial(extreme, Value.max))
+lowers("amin min")(functools.partial(extreme, Value.min))
+lowers("argmax")(functools.partial(position, Value.argmax))
+lowers("argmin")(functools.partial(position, Value.argmin))
+lowers("max.dim")(lambda *arguments: (extreme(Value.max, *arguments), position(Value.argmax, *arguments)))
+lowers("min.dim")(lambda *arguments: (extreme(Value.min, *arguments), position(Value.argmin, *arguments)))
+lowers("any any.dim any.dims")(functools.partial(test, Value.any))
+lowers("all all.dim all.dims")(functools.partial(test, Value.all))
+lowers("logsumexp")(functools.partial(accumulate, Value.logsumexp))
+
+
+@lowers("cumsum")
+def cumsum(at: Site, x: Value, axis: int, **_: Any) -> Value:
+    x = x.cast(at.dtype).cast("i64" if at.dtype == "bool" else widened(at.dtype))
+    return x.cumsum(axis) if x.rank else x
+
+
+@lowers("var_mean.correction")
+def var_mean(at: Site, x: Value, axes: Axes = None, *, correction: Any = None, keepdim: bool = False) -> list[Value]:
+    x, axes = wide(x), axes_of(x, axes)
+    centred = x - x.mean(axes, keep=True)
+    freedom = at.graph.constant(_count(x, axes), x.dtype) - at.typed(1 if correction is None else correction, x.dtype)
+    return [(centred * centred).sum(axes, keepdim) / freedom.maximum(0), x.mean(axes, keepdim)]
+
+
+lowers("var.correction")(lambda *arguments, **named: var_mean(*arguments, **named)[0])
+lowers("std.correction")(lambda *arguments, **named: var_mean(*arguments, **named)[0].sqrt())
+
+
+@lowers("linalg_vector_norm")
+def vector_norm(at: Site, x: Value, order: float = 2, axes: Axes = None, keep: bool = False, **_: Any) -> Value:
+    x, axes = at.operand(x), axes_of(x, axes)
+    if order == 2:
+        return (x * x).sum(axes, keep).sqrt()
+    if order in (0, 1):
+        return (abs(x) if order else x.ne(0).cast(x.dtype)).sum(axes, keep)
+    if order in (math.inf, -math.inf):
+        return abs(x).max(axes, keep) if order > 0 else abs(x).min(axes, keep)
+    return (abs(x) ** at.operand(order)).sum(axes, keep) ** (1 / at.operand(order))
+
+
+# Softmaxes
+
+lowers("_softmax")(lambda at, x, axis, _to_float: at_least_vector(wide(x)).softmax(axis))
+lowers("_log_softmax")(lambda at, x, axis, _to_float: at_least_vector(wide(x)).log_softmax(axis))
+
+
+@lowers("_safe_softmax")
+def safe_softmax(at: Site, x: Value, axis: int, _dtype: Any = None) -> Value:
+    x = at_least_vector(at.operand(x))
+    return x.max(axis, keep=True).eq(-math.inf).where(0, x.softmax(axis))
+
+
+@lowers("_softmax_backward_data")
+def softmax_backward(at: Site, dy: Value, y: Value, axis: int, _dtype: Any) -> Value:
+    dy, y = wide(dy), wide(y)
+    return y * (dy - (dy * y).sum(axes_of(y, axis), keep=True))
+
+
+@lowers("_log_softmax_backward_data")
+def log_softmax_backward(at: Site, dy: Value, y: Value, axis: int, _dtype: Any) -> Value:
+    return wide(dy) - wide(y).exp() * wide(dy).sum(axes_of(y, axis), keep=True)
+
+
+# Norms. Each is the same few steps over its own axes.
+
+
+def _moments(at: Site, x: Value, axes: Sequence[int], epsilon: Any) -> tuple[Value, Value, Value]:
+    """The mean, the variance, and the factor that scales to unit variance."""
+    variance = x.variance(axes, keep=True)
+    return x.mean(axes, keep=True), variance, (variance + at.typed(epsilon, x.dtype)).rsqrt()
+
+
+def _affine(unit: Value, weight: Value | None, bias: Value | None = None) -> Value:
+    scaled = unit if weight is None else unit * weight.cast(unit.dtype)
+    return scaled if bias is None else scaled + bias.cast(unit.dtype)
+
+
+def _unit_gradient(dy: Value, unit: Value, scale: Value, axes: Sequence[int]) -> Value:
+    """From the gradient of (x - mean) * scale to that of x."""
+    return (dy - dy.mean(axes, keep=True) - unit * (dy * unit).mean(axes, keep=True)) * scale
+
+
+def _last(x: Value, shape: Sequence[Any]) -> list[int]:
+    return list(range(x.rank - len(shape), x.rank))
+
+
+def _per_channel(at: Site, x: Value, *vectors: Value | None) -> list[Any]:
+    return [None if each is None else at.along(each.cast(x.dtype), 1, x.rank) for each in vectors]
+
+
+@lowers("native_layer_norm")
+def layer_norm(at: Site, x: Value, shape: Sequence[Any], weight: Any, bias: Any, epsilon: Any) -> list[Value]:
+    x = wide(x)
+    mean, _, scale = _moments(at, x, _last(x, shape), epsilon)
+    return [_affine((x - mean) * scale, weight, bias), mean, scale]
+
+
+@lowers("native_layer_norm_backward")
+def layer_norm_backward(
+    at: Site, dy: Value, x: Value, shape: Sequence[Any], mean: Value, scale: Value, weight: Any, *_: Any
+) -> list[Value]:
+    dy, scale, axes = wide(dy), wide(scale), _last(x, shape)
+    unit, rows = (wide(x) - wide(mean)) * scale, _others(x, axes)
+    return [_unit_gradient(_affine(dy, weight), unit, scale, axes), (dy * unit).sum(rows), dy.sum(rows)]
+
+
+@lowers("_fused_rms_norm")
+def rms_norm(at: Site, x: Value, shape: Sequence[Any], weight: Any, epsilon: Any) -> list[Value]:
+    x = wide(x)
+    if epsilon is None:
+        epsilon = torch.finfo(torch.float64 if x.dtype == "f64" else torch.float32).eps
+    scale = ((x * x).mean(_last(x, shape), keep=True) + at.typed(epsilon, x.dtype)).rsqrt()
+    return [_affine(x * scale, weight), scale]
+
+
+@lowers("_fused_rms_norm_backward")
+def rms_norm_backward(
+    at: Site, dy: Value, x: Value, shape: Sequence[Any], scale: Value, weight: Any, _: Any
+) -> list[Value]:
+    dy, scale, axes = wide(dy), wide(scale), _last(x, shape)
+    unit, scaled = wide(x) * scale, _affine(dy, weight)
+    return [(scaled - unit * (scaled * unit).mean(axes, keep=True)) * scale, (dy * unit).sum(_others(x, axes))]
+
+
+def _grouped(x: Value, groups: int) -> Value:
+    return x.reshape([x.shape[0], groups, x.shape[1] // groups * _count(x, range(2, x.rank))])
+
+
+@lowers("native_group_norm")
+def group_norm(
+    at: Site, x: Value, weight: Any, bias: Any, _n: Any, _c: Any, _hw: Any, groups: int, epsilon: Any
+) -> list[Value]:
+    x = wide(x)
+    at.graph.assume(x.shape[1] % groups == 0)
+    mean, _, scale = _moments(at, _grouped(x, groups), [2], epsilon)
+    unit = ((_grouped(x, groups) - mean) * scale).reshape(x.shape)
+    return [_affine(unit, *_per_channel(at, x, weight, bias)), mean, scale]
+
+
+@lowers("native_group_norm_backward")
+def group_norm_backward(
+    at: Site, dy: Value, x: Value, mean: Value, scale: Value, weight: Any, *sizes: Any
+) -> list[Value]:
+    dy, x, groups, others = wide(dy), wide(x), sizes[3], _others(x, [1])
+    at.graph.assume(x.shape[1] % groups == 0)
+    mean, scale = (wide(each).reshape([x.shape[0], groups, 1]) for each in (mean, scale))
+    unit = (_grouped(x, groups) - mean) * scale
+    dx = _unit_gradient(_grouped(_affine(dy, *_per_channel(at, x, weight)), groups), unit, scale, [2])
+    return [dx.reshape(x.shape), (dy * unit.reshape(x.shape)).sum(others), dy.sum(others)]
+
+
+@lowers("_native_batch_norm_legit_functional")
+def batch_norm(
+    at: Site,
+    x: Value,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_variance: Any,
+    training: bool,
+    momentum: Any,
+    epsilon: Any,
+) -> list[Value]:
+    """The result, the mean and scale that it used, and the running mean and variance afterwards."""
+    x, axes = wide(x), _others(x, [1])
+    weight, bias, *running = _per_channel(at, x, weight, bias, running_mean, running_variance)
+    if training:
+        mean, variance, scale = _moments(at, x, axes, epsilon)
+        count, momentum = at.graph.constant(_count(x, axes), x.dtype), at.typed(momentum, x.dtype)
+        running = [
+            new if old is None else (1 - momentum) * old + momentum * new
+            for old, new in zip(running, (mean, variance * (count / (count - 1))), strict=True)
+        ]
+    else:
+        mean, scale = running[0], (running[1] + at.typed(epsilon, x.dtype)).rsqrt()
+    return [_affine((x - mean) * scale, weight, bias), mean, scale, *running]
+
+
+@lowers("_native_batch_norm_legit.no_stats")
+def batch_norm_without_statistics(at: Site, x: Value, weight: Any, bias: Any, *settings: Any) -> list[Value]:
+    return batch_norm(at, x, weight, bias, None, None, *settings)[:3]
+
+
+@_lowers("_native_batch_norm_legit_no_training")
+def batch_norm_at_inference(
+    at: Site, x: Value, weight: Any, bias: Any, mean: Any, variance: Any, *settings: Any
+) -> list[Value]:
+    return batch_norm(at, x, weight, bias, mean, variance, False, *settings)[:3]
+
+
+@lowers("native_batch_norm_backward")
+def batch_norm_backward(
+    at: Site,
+    dy: Value,
+    x: Value,
+    weight: Any,
+    running_mean: Any,
+    running_variance: Any,
+    mean: Any,
+    scale: Any,
+    training: bool,
+    epsilon: Any,
+    _wanted: Any,
+) -> list[Value]:
+    dy, x, axes = wide(dy), wide(x), _others(x, [1])
+    if not training:
+        mean, scale = running_mean, (running_variance.cast(x.dtype) + at.typed(epsilon, x.dtype)).rsqrt()
+    weight, mean, scale = _per_channel(at, x, weight, mean, scale)
+    unit, factor = (x - mean) * scale, _affine(scale, weight)
+    bias_gradient, weight_gradient = dy.sum(axes, keep=True), (dy * unit).sum(axes, keep=True)
+    if training:
+        dy = dy - (bias_gradient + unit * weight_gradient) / _count(x, axes)
+    return [dy * factor, weight_gradient, bias_gradient]
+
+
+# Losses
+
+
+@lowers("mse_loss")
+def mse_loss(at: Site, x: Value, target: Value, reduction: int = _MEAN) -> Value:
+    error = at.operand(x) - at.operand(target)
+    squared = error * error
+    return squared if reduction == _NO_REDUCTION else squared.mean() if reduction == _MEAN else squared.sum()
+
+
+@_lowers("mse_loss_backward")
+def mse_loss_backward(at: Site, dy: Value, x: Value, target: Value, reduction: int) -> Value:
+    dx = 2 * (at.operand(x) - at.operand(target)) * at.operand(dy)
+    return dx / _count(x, range(x.rank)) if reduction == _MEAN else dx
+
+
+def _targets(at: Site, x: Value, target: Value, weight: Any, ignored: Any) -> tuple[int, Value, Value, Value]:
+    """The axis of the classes, and for each target: whether it counts, its class, and that class's weight."""
+    axis = min(1, x.rank - 1)
+    target = target.cast("i64").reshape([*x.shape[:axis], 1, *x.shape[axis + 1 :]])
+    counts = target.ne(at.typed(ignored, "i64"))
+    target = counts.where(target, 0)
+    return axis, counts, target, counts.where(at.operand(1 if weight is None else weight.take(target)), 0)
+
+
+@lowers("nll_loss_forward nll_loss2d_forward")
+def nll_loss(at: Site, x: Value, target: Value, weight: Any, reduction: int, ignored: Any) -> list[Value]:
+    axis, counts, target, weight = _targets(at, x, target, weight, ignored)
+    losses = counts.where(-wide(x.gather(not_negative(target), axis)) * weight, 0)
+    if reduction == _NO_REDUCTION and x.rank > 1:
+        return [losses, at.operand(0)]
+    return [losses.sum() / weight.sum() if reduction == _MEAN else losses.sum(), weight.sum()]
+
+
+@_lowers("nll_loss_backward nll_loss2d_backward")
+def nll_loss_backward(
+    at: Site, dy: Value, x: Value, target: Value, weight: Any, reduction: int, ignored: Any, total: Value
+) -> Value:
+    axis, counts, target, weight = _targets(at, x, target, weight, ignored)
+    dy = wide(dy).reshape(target.shape) if reduction == _NO_REDUCTION else wide(dy)
+    dy = dy / wide(total) if reduction == _MEAN else dy
+    classes = at.along(at.graph.iota(x.shape[axis]), axis, x.rank)
+    return (counts & classes.eq(target)).where(-dy * weight, 0)

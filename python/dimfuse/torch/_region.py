@@ -1,0 +1,159 @@
+"""Lowers one region of an ATen graph to a dimfuse graph, and compiles it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from .. import Dim, Error, Executable, Graph, Plan, Value
+from ._partition import Nodes, Region, Role
+from ._simplify import hashable
+from ._site import DTYPES, LOWERINGS, Site
+from ._sizes import Dims, Expr, Layout, Refused
+
+
+class RefusedNode(Exception):
+    def __init__(self, node: Node, reason: str) -> None:
+        self.node, self.reason = node, reason
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """Serves every region of the same signature."""
+
+    plan: Plan
+    executable: Executable
+    arguments: Sequence[Any]  # each is the position of an input of the region, or an integer's SymPy expression
+
+
+def signature(region: Region, nodes: Nodes) -> tuple[Any, ...]:
+    """All that a lowering depends on."""
+    number = {node: i for i, node in enumerate([*region.inputs, *region.nodes])}
+    inputs = [(*nodes.layouts[node], node in nodes.on_host, type(node.meta["val"])) for node in region.inputs]
+    work = [
+        (node.target, hashable((node.args, node.kwargs), number.get), *nodes.layouts[node]) for node in region.nodes
+    ]
+    return *inputs, *work, *(number[node] for node in region.outputs)
+
+
+class Builder:
+    def __init__(self, region: Region, nodes: Nodes) -> None:
+        self.graph = Graph()
+        self.arguments: list[Any] = []
+        self.dims = Dims(nodes.sizes, self.graph, self.arguments.append)
+        self.from_host: set[Value] = set()
+        self._region, self._nodes = region, nodes
+        self._integers: dict[Expr, Value] = {}
+        self._values: dict[Node, Any] = {}
+        for number, node in enumerate(region.nodes):
+            self._blaming(node, self._lower, number)
+        for node in region.outputs:
+            self._blaming(node, self._output)
+
+    def integer(self, size: Expr) -> Value:
+        """An integer as an operand. The host computes it, since it may be negative, or no dim expression."""
+        if size not in self._integers:
+            self._integers[size] = self.graph.input_scalar(f"integer {len(self._integers)}", "i64")
+            self.arguments.append(size)
+        value = self._integers[size]
+        self.from_host.add(value)
+        return value
+
+    def _blaming(self, node: Node, work: Any, *arguments: Any) -> None:
+        try:
+            work(node, *arguments)
+        except (Refused, Error) as error:
+            raise RefusedNode(node.args[0] if node.target is operator.getitem else node, str(error)) from error
+
+    def _lower(self, node: Node, number: int) -> None:
+        if node.target is operator.getitem:
+            value = self._values[node.args[0]][node.args[1]]
+        else:
+            arguments, named = map_arg((node.args, node.kwargs), self._argument)
+            self.graph.origin(node.name, number)
+            value = LOWERINGS[node.target].build(Site(self, node, self._nodes.layouts[node]), *arguments, **named)
+        if isinstance(value, Value):
+            value = self._as_traced(value, self._nodes.layout(node))
+        if node in self._nodes.on_host:
+            self.from_host.add(value)
+        self._values[node] = value
+
+    def _argument(self, node: Node) -> Any:
+        if self._nodes.roles[node] is Role.SIZE:
+            size = node.meta["val"].node.expr
+            return int(size) if size.is_Integer else size
+        if node not in self._values and node in self._region.inputs:
+            self._values[node] = self._input(node)
+            self.arguments.append(self._region.inputs.index(node))
+        return self._values.get(node)
+
+    def _as_traced(self, value: Value, layout: Layout) -> Value:
+        """Each call checks what is assumed here, so a lowering cannot store more than PyTorch allocates."""
+        shape = [self.dims(size) for size in layout.shape]
+        value = value.cast(DTYPES[layout.dtype])
+        if value.rank > len(shape):
+            return value.reshape(shape)
+        for ours, traced in zip(value.shape[::-1], shape[::-1], strict=False):
+            if ours.constant != 1 and ours._handle != traced._handle:
+                self.graph.assume(ours == traced)
+        return value.broadcast(shape)
+
+    def _input(self, node: Node) -> Value:
+        traced = node.meta["val"]
+        if not isinstance(traced, torch.Tensor) or node in self._nodes.on_host:
+            real = (
+                traced.is_floating_point()
+                if isinstance(traced, torch.Tensor)
+                else isinstance(traced, torch.SymFloat | float)
+            )
+            value = self.graph.input_scalar(node.name, "f64" if real else "i64")
+            value = value.cast(DTYPES[traced.dtype]) if isinstance(traced, torch.Tensor) else value
+            self.from_host.add(value)
+            return value
+        layout = self._nodes.layout(node)
+        order, shape, strides = self._in_memory(layout)
+        value = self.graph.input(node.name, DTYPES[layout.dtype], shape, strides)
+        return value.transpose(sorted(range(len(order)), key=order.__getitem__))
+
+    def _output(self, node: Node) -> None:
+        layout, example = self._nodes.layout(node), self._nodes.sizes.example
+        order, _, strides = self._in_memory(layout)
+        span = 1 + sum(
+            (example(size) - 1) * example(step) for size, step in zip(layout.shape, layout.strides, strict=True)
+        )
+        count = example(sympy.Mul(*layout.shape))
+        if layout.offset != 0 or (count and span != count):
+            raise Refused("its result does not fill its storage")
+        self.graph.output(node.name, self._values[node].transpose(order), strides)
+
+    def _in_memory(self, layout: Layout) -> tuple[list[int], list[Dim], list[Dim] | None]:
+        """The axes from the outermost in memory, with their sizes, and their strides unless those are dense.
+
+        Kernels follow the order of axes, so a transposed or channels-last tensor goes in as a dense one.
+        """
+        example = self._nodes.sizes.example
+        steps = [example(stride) for stride in layout.strides]
+        moving = [axis for axis, size in enumerate(layout.shape) if size != 1 and steps[axis]]
+        by_stride = iter(sorted(moving, key=lambda axis: -steps[axis]))
+        order = [next(by_stride) if axis in moving else axis for axis in range(len(steps))]
+        shape = [self.dims(layout.shape[axis]) for axis in order]
+        strides = [self.dims(layout.strides[axis]) for axis in order]
+        dense = all(
+            size.constant == 1 or (stride == functools.reduce(operator.mul, shape[i + 1 :], 1)).truth == "always"
+            for i, (size, stride) in enumerate(zip(shape, strides, strict=True))
+        )
+        return order, shape, None if dense or any(size.constant == 0 for size in shape) else strides
+
+
+def compile_region(region: Region, nodes: Nodes, device: str) -> Compiled:
+    builder = Builder(region, nodes)
+    plan = builder.graph.plan()
+    return Compiled(plan, Executable(plan, device, no_replay=True, trap_bad_index=True), builder.arguments)

@@ -1,0 +1,164 @@
+"""mode="reduce-overhead": a CUDA graph for each set of sizes that recurs.
+
+The first call at some sizes runs plainly, and the second is recorded. An input that has kept its address, as a
+parameter does, is read in place; the others are copied in. Results are copied out, so they are the caller's to keep,
+and all recordings of one function share their memory.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._C._dynamo import guards
+from torch.fx import Node
+
+from ._partition import Nodes, Role, mutates
+
+_MOST_RECORDINGS = 64  # for one function; further sizes run plainly
+
+
+def obstacle(nodes: Nodes) -> str | None:
+    """Why a graph cannot be recorded."""
+    if nodes.device.type != "cuda":
+        return "it has no work for a GPU"
+    for node, role in nodes.roles.items():
+        if mutates(node) or isinstance(node.target, torch._ops.HigherOrderOperator):
+            return f"{node.target} may mutate, or decide on the host"
+        if isinstance(node.target, torch._ops.OpOverload) and not _is_capturable(node):
+            return f"{node.target} cannot be captured"
+        for layout in nodes.layouts[node]:
+            if (
+                layout.device.type != "meta"
+                and layout.device != nodes.device
+                and not _is_host_number(node, role, nodes)
+            ):
+                return f"{node.name} is not on {nodes.device}"
+            if not nodes.sizes.knows(layout.symbols):
+                return f"a size of {node.name} depends on data"
+    return None
+
+
+def _is_host_number(node: Node, role: Role, nodes: Nodes) -> bool:
+    return node in nodes.on_host and (role is Role.SCALAR or node.op != "call_function")
+
+
+def _is_capturable(node: Node) -> bool:
+    """Attention keeps its dropout's seed on the host or on the device, depending on whether it is being captured."""
+    op = node.target
+    names = [argument.name for argument in op._schema.arguments]
+    dropout = dict(zip(names, node.args, strict=False), **node.kwargs).get("dropout_p")
+    unsafe = {torch.Tag.cudagraph_unsafe, torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    return not dropout and "c10d" not in op.namespace and (unsafe.isdisjoint(op.tags) or "index" in op.name())
+
+
+def _span(tensor: Any) -> Any:
+    """The memory from a tensor's first element to its last, as a vector."""
+    length = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return guards._reinterpret_tensor(tensor, (length if tensor.numel() else 0,), (1,), 0)
+
+
+def _storage(tensor: Any) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+@dataclass(frozen=True)
+class _Result:
+    """A view of input `source`, or of the copy of buffer `source` less the number of inputs."""
+
+    source: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
+class _Recording:
+    def __init__(
+        self, function: Callable[[list[Any]], Any], inputs: list[Any], moving: set[int], owner: Replay
+    ) -> None:
+        self.fixed = [i for i in owner.tensors if i not in moving]
+        self.addresses = [inputs[i].data_ptr() for i in self.fixed]
+        self._moving = [i for i in sorted(moving) if inputs[i].numel()]
+        self._spans = [torch.empty_like(_span(inputs[i])) for i in self._moving]
+        passed = list(inputs)
+        for i, span in zip(self._moving, self._spans, strict=True):
+            passed[i] = guards._reinterpret_tensor(span, inputs[i].shape, inputs[i].stride(), 0)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, pool=owner.pool, stream=owner.stream, capture_error_mode="thread_local"):
+            outputs = function(list(passed))
+        self._buffers: list[Any] = []
+        sources = {(_storage(passed[i]), passed[i].dtype): (i, passed[i].storage_offset()) for i in owner.tensors}
+        self._results = [self._describe(output, sources, len(inputs)) for output in outputs]
+
+    def _describe(self, output: Any, sources: dict[Any, tuple[int, int]], input_count: int) -> Any:
+        if not isinstance(output, torch.Tensor) or not output.is_cuda:
+            return output
+        key = _storage(output), output.dtype
+        if key not in sources:
+            sources[key] = input_count + len(self._buffers), 0
+            self._buffers.append(output.as_strided((output.untyped_storage().nbytes() // output.itemsize,), (1,), 0))
+        source, start = sources[key]
+        return _Result(source, tuple(output.shape), output.stride(), output.storage_offset() - start)
+
+    def run(self, inputs: list[Any]) -> list[Any]:
+        view = guards._reinterpret_tensor
+        if self._moving:
+            spans = [view(inputs[i], span.shape, (1,), 0) for i, span in zip(self._moving, self._spans, strict=True)]
+            torch._foreach_copy_(self._spans, spans)
+        self._graph.replay()
+        copies = [torch.empty_like(buffer) for buffer in self._buffers]
+        if copies:
+            torch._foreach_copy_(copies, self._buffers)
+        sources = inputs + copies
+        return [
+            view(sources[each.source], each.shape, each.strides, each.offset) if isinstance(each, _Result) else each
+            for each in self._results
+        ]
+
+
+class Replay:
+    """Stands in for a program's function."""
+
+    _boxed_call = True
+
+    def __init__(self, function: Callable[[list[Any]], Any], placeholders: Sequence[Node], nodes: Nodes) -> None:
+        self._function, self._device = function, nodes.device
+        self.tensors = [
+            i for i, node in enumerate(placeholders) if any(each.device == nodes.device for each in nodes.layouts[node])
+        ]
+        self._scalars = [i for i, node in enumerate(placeholders) if node in nodes.on_host]
+        self._numbers = [i for i, node in enumerate(placeholders) if not nodes.layouts[node]]
+        self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(nodes.device)
+        self._last_stream: Any = None
+        self._moving: set[int] = set()
+        self._first_addresses: dict[Any, list[int]] = {}
+        self._recordings: dict[Any, _Recording] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        key = (*(inputs[i] for i in self._numbers), *(inputs[i].item() for i in self._scalars))
+        with self._lock, torch.cuda.device(self._device):
+            recording = None if torch.cuda.is_current_stream_capturing() else self._recording(key, inputs)
+            if recording is None:
+                return self._function(inputs)
+            stream = torch.cuda.current_stream()
+            if self._last_stream not in (None, stream):
+                stream.wait_stream(self._last_stream)  # for the memory that all recordings share
+            self._last_stream = stream
+            return recording.run(inputs)
+
+    def _recording(self, key: Any, inputs: list[Any]) -> _Recording | None:
+        recording = self._recordings.get(key)
+        if recording and [inputs[i].data_ptr() for i in recording.fixed] == recording.addresses:
+            return recording
+        if key not in self._first_addresses:
+            if len(self._first_addresses) < _MOST_RECORDINGS:
+                self._first_addresses[key] = [inputs[i].data_ptr() for i in self.tensors]
+            return None
+        first = zip(self.tensors, self._first_addresses[key], strict=True)
+        self._moving |= {i for i, address in first if inputs[i].data_ptr() != address}
+        self._recordings[key] = _Recording(self._function, inputs, self._moving, self)
+        return self._recordings[key]

@@ -1,0 +1,109 @@
+"""The table of lowerings, and what each has to work with.
+
+A lowering builds one ATen op out of dimfuse's. It takes a `Site`, then the op's own arguments: a `Value` for a tensor,
+a SymPy expression for a symbolic integer, and all else as it is. Like eager PyTorch it computes half-precision values
+in f32. Its result is cast and broadcast to what PyTorch traced.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import sympy
+import torch
+from torch.fx import Node
+
+from .. import Dim, Value
+from .._arrays import long_name
+from ._sizes import Layout
+
+if TYPE_CHECKING:
+    from ._region import Builder
+
+DTYPES = {
+    getattr(torch, long_name(name)): name
+    for name in ("bool", "i8", "i16", "i32", "i64", "u8", "f16", "bf16", "f32", "f64")
+}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Kind(enum.Enum):
+    VIEW = enum.auto()  # shares its operand's memory
+    FILL = enum.auto()  # reads no tensor, so each region computes it anew
+    MAP = enum.auto()
+    REDUCTION = enum.auto()
+
+
+@dataclass(frozen=True)
+class Lowering:
+    kind: Kind
+    build: Callable[..., Any]
+
+
+LOWERINGS: dict[Any, Lowering] = {}
+
+
+def lowers(names: str, kind: Kind = Kind.MAP) -> Callable[[_Function], _Function]:
+    """Registers ops by names such as "exp add.Tensor prims::iota". Those that this PyTorch lacks are passed over."""
+
+    def register(build: _Function) -> _Function:
+        for name in names.split():
+            space, _, qualified = name.rpartition("::")
+            packet, _, overload = qualified.partition(".")
+            if hasattr(getattr(torch.ops, space or "aten"), packet):
+                op = getattr(getattr(getattr(torch.ops, space or "aten"), packet), overload or "default")
+                LOWERINGS[op] = Lowering(kind, build)
+        return build
+
+    return register
+
+
+def widened(dtype: str) -> str:
+    return "f32" if dtype in ("f16", "bf16") else dtype
+
+
+def wide(x: Value) -> Value:
+    return x.cast(widened(x.dtype))
+
+
+class Site:
+    """One node as it is lowered. `dtype` and `shape` are those of its result, or of the first of several."""
+
+    def __init__(self, builder: Builder, node: Node, results: Sequence[Layout]) -> None:
+        self.node, self.graph, self.dim = node, builder.graph, builder.dims
+        self.dtype = DTYPES[results[0].dtype]
+        self.results, self._builder = results, builder
+
+    @property
+    def shape(self) -> list[Dim]:
+        return [self.dim(size) for size in self.results[0].shape]
+
+    def typed(self, operand: Any, dtype: str) -> Value:
+        """A tensor or a number, as a value of that type."""
+        if isinstance(operand, sympy.Basic):
+            operand = self._builder.integer(operand)
+        return operand.cast(dtype) if isinstance(operand, Value) else self.graph.constant(operand, dtype)
+
+    def operand(self, operand: Any) -> Value:
+        """An operand of arithmetic. A tensor is rounded to the result's type first; a number from the host is not."""
+        if isinstance(operand, Value) and operand not in self._builder.from_host:
+            operand = operand.cast(self.dtype)
+        return self.typed(operand, widened(self.dtype))
+
+    def along(self, x: Value, axis: int, rank: int) -> Value:
+        """A vector, shaped to broadcast along one axis of that rank."""
+        return x.reshape([*x.shape, *[1] * (rank - 1 - axis % rank)])
+
+
+def axes_of(x: Value, axes: int | Sequence[int] | None) -> list[int]:
+    """ATen's meaning: none is all, and a tensor of rank 0 has an axis in name only."""
+    listed = [axes] if isinstance(axes, int) else axes or range(x.rank)
+    return sorted(axis % x.rank for axis in listed) if x.rank else []
+
+
+def at_least_vector(x: Value) -> Value:
+    return x if x.rank else x.reshape([1])

@@ -1,0 +1,323 @@
+/* The part of the Python package that runs at every call: it takes tensors by DLPack or by address, and runs an
+ * executable on them. All else reaches the library, which is linked in here, through ctypes. */
+#define Py_LIMITED_API 0x030A0000
+#include <Python.h>
+
+#include <dimfuse/runtime.h>
+#include <dlpack/dlpack.h>
+
+enum { WORKSPACE_ALIGNMENT = 256 };
+
+/* What DLPack gained after 0.6, which is the header that Debian has. */
+enum { DLPACK_BOOL = 6, DLPACK_READ_ONLY = 1 };
+typedef struct {
+  uint32_t major, minor;
+  void *manager, *deleter;
+  uint64_t flags;
+  DLTensor tensor;
+} versioned_tensor;
+
+typedef union {
+  double real;
+  int64_t integer;
+} scalar;
+
+/* What one call needs for itself while other threads run. */
+typedef struct slot {
+  struct slot *next;
+  bool busy;
+  df_context *context;
+  df_call *call;
+  scalar *scalars;
+  df_tensor tensors[]; /* the inputs, then the outputs */
+} slot;
+
+typedef struct {
+  PyObject ob_base;
+  df_executable *executable;
+  PyObject *fail; /* raises the exception for a status and a message */
+  int ordinal, input_count, output_count;
+  df_tensor *declared; /* each input and output, without data or sizes */
+  bool *by_value;
+  slot *slots; /* guarded by the interpreter's lock */
+} runner;
+
+/* ---- DLPack */
+
+static df_dtype dtype_of(DLDataType type) {
+  static const char *const prefixes[] = {[kDLInt] = "i", [kDLUInt] = "u", [kDLFloat] = "f", [kDLBfloat] = "bf"};
+  if (type.lanes == 1 && type.code == DLPACK_BOOL)
+    return DF_BOOL;
+  if (type.lanes != 1 || type.code > kDLBfloat || !prefixes[type.code])
+    return DF_NO_DTYPE;
+  char name[8];
+  PyOS_snprintf(name, sizeof name, "%s%d", prefixes[type.code], type.bits);
+  return df_dtype_named(name);
+}
+
+/* Borrows from the capsule without consuming it, so the capsule still frees its tensor. */
+static bool read_capsule(PyObject *capsule, bool written, df_tensor *tensor) {
+  const DLTensor *from = NULL;
+  if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
+    const versioned_tensor *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+    if (managed->major != 1)
+      return PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", managed->major);
+    if (written && (managed->flags & DLPACK_READ_ONLY))
+      return PyErr_Format(PyExc_BufferError, "an output is read-only");
+    from = &managed->tensor;
+  } else {
+    const DLManagedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor");
+    if (!managed)
+      return false;
+    from = &managed->dl_tensor;
+  }
+  DLDeviceType place = from->device.device_type;
+  bool on_gpu = place == kDLCUDA || place == kDLCUDAManaged;
+  if (!on_gpu && place != kDLCPU && place != kDLCUDAHost)
+    return PyErr_Format(PyExc_BufferError, "a tensor is on DLPack's device type %d, not the CPU or CUDA", (int)place);
+  *tensor = (df_tensor){.data = from->data ? (char *)from->data + from->byte_offset : NULL,
+                        .device = on_gpu ? from->device.device_id : DF_CPU,
+                        .dtype = dtype_of(from->dtype),
+                        .rank = from->ndim,
+                        .shape = from->shape,
+                        .strides = from->strides};
+  return true;
+}
+
+/* ---- Slots */
+
+static void free_slot(slot *s) {
+  df_call_free(s->call);
+  df_context_free(s->context);
+  PyMem_Free(s->scalars);
+  PyMem_Free(s);
+}
+
+static slot *take_slot(runner *self) {
+  slot *s = self->slots;
+  while (s && s->busy)
+    s = s->next;
+  if (!s) {
+    s = PyMem_Calloc(1, sizeof *s + sizeof(df_tensor) * (size_t)(self->input_count + self->output_count));
+    if (!s)
+      return (slot *)PyErr_NoMemory();
+    s->scalars = PyMem_Calloc((size_t)self->input_count, sizeof(scalar));
+    s->context = df_context_new(NULL);
+    s->call = df_call_new(s->context, self->executable);
+    if (!s->scalars || !s->call) {
+      free_slot(s);
+      return (slot *)PyErr_NoMemory();
+    }
+    s->next = self->slots;
+    self->slots = s;
+  }
+  s->busy = true;
+  return s;
+}
+
+/* Gives the slot back. Returns None, or NULL after a failure of Python's or of the slot's context. */
+static PyObject *finish(runner *self, slot *s) {
+  df_status status = df_context_status(s->context);
+  if (status != DF_OK) {
+    Py_XDECREF(PyObject_CallFunction(self->fail, "iy", (int)status, df_context_message(s->context)));
+    df_context_clear(s->context);
+  }
+  s->busy = false;
+  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* Runs a bound call whose outputs are set. `allocate` gives a DLPack capsule of so many bytes. */
+static void run_bound(runner *self, slot *s, void *stream, PyObject *allocate) {
+  size_t bytes = df_call_workspace_bytes(s->call);
+  PyObject *memory = NULL;
+  df_tensor workspace = {0};
+  if (bytes > 0) {
+    memory = PyObject_CallFunction(allocate, "K", (unsigned long long)bytes + WORKSPACE_ALIGNMENT);
+    if (!memory || !read_capsule(memory, true, &workspace))
+      goto done;
+    workspace.data = (char *)workspace.data + -(uintptr_t)workspace.data % WORKSPACE_ALIGNMENT;
+  }
+  PyThreadState *thread = PyEval_SaveThread();
+  df_status status =
+      df_call_run(s->call, self->output_count, s->tensors + self->input_count, workspace.data, bytes, stream);
+  if (status == DF_OK && self->ordinal == DF_CPU)
+    df_call_check(s->call, stream);
+  PyEval_RestoreThread(thread);
+done:
+  Py_XDECREF(memory);
+}
+
+/* ---- Calls on addresses */
+
+static PyObject *runner_launch(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
+  runner *self = (runner *)object;
+  int tensor_count = self->input_count + self->output_count;
+  if (count != 2 + tensor_count)
+    return PyErr_Format(PyExc_TypeError, "launch takes %d arguments, not %zd", 2 + tensor_count, count);
+  slot *s = take_slot(self);
+  if (!s)
+    return NULL;
+  void *stream = PyLong_AsVoidPtr(arguments[0]);
+  for (int i = 0; i < tensor_count; i++) {
+    PyObject *argument = arguments[2 + i];
+    df_tensor *tensor = &s->tensors[i];
+    *tensor = self->declared[i];
+    tensor->data = self->by_value[i] ? &s->scalars[i] : PyLong_AsVoidPtr(argument);
+    if (self->by_value[i] && tensor->dtype == DF_F64)
+      s->scalars[i].real = PyFloat_AsDouble(argument);
+    else if (self->by_value[i])
+      s->scalars[i].integer = PyLong_AsLongLong(argument);
+  }
+  if (!PyErr_Occurred() && df_call_bind(s->call, self->input_count, s->tensors) == DF_OK)
+    run_bound(self, s, stream, arguments[1]);
+  return finish(self, s);
+}
+
+/* ---- Calls on capsules */
+
+/* Reads a tuple into the slot's tensors from `first` on. A host scalar is bytes, in its own type. */
+static bool read_tuple(runner *self, slot *s, PyObject *tuple, int first, int count) {
+  if (PyTuple_Size(tuple) != count)
+    return PyErr_Format(PyExc_TypeError, "expected %d %s", count, first < self->input_count ? "inputs" : "outputs");
+  for (int i = first; i < first + count; i++) {
+    PyObject *item = PyTuple_GetItem(tuple, i - first);
+    s->tensors[i] = self->declared[i];
+    if (self->by_value[i])
+      s->tensors[i].data = PyBytes_AsString(item);
+    if (self->by_value[i] ? !s->tensors[i].data : !read_capsule(item, i >= self->input_count, &s->tensors[i]))
+      return false;
+  }
+  return true;
+}
+
+static PyObject *tuple_of(int count, const int64_t *numbers) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int i = 0; tuple && i < count; i++) {
+    PyObject *number = PyLong_FromLongLong(numbers[i]);
+    if (!number || PyTuple_SetItem(tuple, i, number) < 0)
+      Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+/* The shape and type of each output of a bound call. */
+static PyObject *describe_outputs(runner *self, slot *s) {
+  PyObject *all = PyTuple_New(self->output_count);
+  for (int i = 0; all && i < self->output_count; i++) {
+    const df_tensor *output = df_call_output(s->call, i);
+    PyObject *one = Py_BuildValue("Ns", tuple_of(output->rank, output->shape), df_dtype_name(output->dtype));
+    if (!one || PyTuple_SetItem(all, i, one) < 0)
+      Py_CLEAR(all);
+  }
+  return all;
+}
+
+static PyObject *runner_call(PyObject *object, PyObject *arguments) {
+  runner *self = (runner *)object;
+  unsigned long long stream = 0;
+  PyObject *allocate = NULL, *inputs = NULL, *make_outputs = NULL, *outputs = NULL;
+  int only_prepare = 0;
+  if (!PyArg_ParseTuple(arguments, "KOO!Op", &stream, &allocate, &PyTuple_Type, &inputs, &make_outputs, &only_prepare))
+    return NULL;
+  slot *s = take_slot(self);
+  if (!s)
+    return NULL;
+  if (read_tuple(self, s, inputs, 0, self->input_count) &&
+      df_call_bind(s->call, self->input_count, s->tensors) == DF_OK)
+    outputs = PyObject_CallFunction(make_outputs, "(N)", describe_outputs(self, s));
+  if (outputs && read_tuple(self, s, outputs, self->input_count, self->output_count)) {
+    if (only_prepare) {
+      PyThreadState *thread = PyEval_SaveThread();
+      df_call_prepare(s->call, self->output_count, s->tensors + self->input_count);
+      PyEval_RestoreThread(thread);
+    } else {
+      run_bound(self, s, (void *)stream, allocate);
+    }
+  }
+  Py_XDECREF(outputs);
+  return finish(self, s);
+}
+
+static PyObject *runner_check(PyObject *object, PyObject *stream_object) {
+  runner *self = (runner *)object;
+  void *stream = PyLong_AsVoidPtr(stream_object);
+  for (slot *s = self->slots; s && !PyErr_Occurred(); s = s->next) {
+    if (s->busy)
+      continue;
+    s->busy = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    df_call_check(s->call, stream);
+    PyEval_RestoreThread(thread);
+    Py_XDECREF(finish(self, s));
+  }
+  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* ---- The type and the module */
+
+static void runner_free(PyObject *object) {
+  runner *self = (runner *)object;
+  while (self->slots) {
+    slot *s = self->slots;
+    self->slots = s->next;
+    free_slot(s);
+  }
+  df_executable_free(self->executable);
+  PyMem_Free(self->declared);
+  PyMem_Free(self->by_value);
+  Py_XDECREF(self->fail);
+  PyTypeObject *type = Py_TYPE(object);
+  PyObject_Free(object);
+  Py_DECREF(type);
+}
+
+static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+  (void)keywords;
+  unsigned long long executable = 0, graph_address = 0;
+  int ordinal = 0, input_count = 0, output_count = 0;
+  PyObject *fail = NULL;
+  if (!PyArg_ParseTuple(arguments, "KKiiiO", &executable, &graph_address, &input_count, &output_count, &ordinal, &fail))
+    return NULL;
+  runner *self = (runner *)PyType_GenericAlloc(type, 0);
+  if (!self)
+    return NULL;
+  self->executable = (df_executable *)executable;
+  self->fail = Py_NewRef(fail);
+  self->ordinal = ordinal;
+  self->input_count = input_count;
+  self->output_count = output_count;
+  int count = input_count + output_count;
+  self->declared = PyMem_Calloc((size_t)count, sizeof(df_tensor));
+  self->by_value = PyMem_Calloc((size_t)count, sizeof(bool));
+  if (!self->declared || !self->by_value) {
+    Py_DECREF(self);
+    return PyErr_NoMemory();
+  }
+  const df_graph *graph = (const df_graph *)graph_address;
+  for (int i = 0; i < count; i++) {
+    const df_named_value *named = i < input_count ? df_graph_input(graph, i) : df_graph_output(graph, i - input_count);
+    self->by_value[i] = i < input_count && named->by_value;
+    self->declared[i] = (df_tensor){.device = self->by_value[i] ? DF_CPU : ordinal,
+                                    .dtype = df_value_dtype(named->value),
+                                    .rank = df_value_rank(named->value)};
+  }
+  return (PyObject *)self;
+}
+
+PyMODINIT_FUNC PyInit__native(void); /* NOLINT(bugprone-reserved-identifier) */
+
+PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
+  static PyMethodDef methods[] = {{"launch", (PyCFunction)(void (*)(void))runner_launch, METH_FASTCALL, NULL},
+                                  {"call", runner_call, METH_VARARGS, NULL},
+                                  {"check", runner_check, METH_O, NULL},
+                                  {0}};
+  static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_free}, {Py_tp_methods, methods}, {0}};
+  static PyType_Spec spec = {"dimfuse._native.Runner", sizeof(runner), 0, Py_TPFLAGS_DEFAULT, slots};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "dimfuse._native", .m_size = -1};
+  PyObject *module = PyModule_Create(&definition);
+  PyObject *type = module ? PyType_FromSpec(&spec) : NULL;
+  if (!type || PyModule_AddObjectRef(module, "Runner", type) < 0)
+    Py_CLEAR(module);
+  Py_XDECREF(type);
+  return module;
+}

@@ -1,0 +1,22 @@
+"""Run with the built package on PYTHONPATH and the emulator on LD_LIBRARY_PATH, as `meson test --suite python` does."""
+
+import importlib.util
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.append(str(Path(__file__).parents[2] / "bench"))
+
+SKIPPED = 77  # to Meson
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-samples", action="store_true", help="every OpInfo sample, in place of a seeded subset")
+    parser.addoption("--sample-seed", type=int, default=0, help="picks that subset")
+    parser.addoption("--sample-device", default="reference", choices=["reference", "emulator", "cuda"])
+
+
+def pytest_collection(session):
+    if not importlib.util.find_spec("torch") and not all("test_package" in name for name in session.config.args):
+        pytest.exit("skipped: the backend's tests need PyTorch; set DIMFUSE_PYTHON to a Python that has it", SKIPPED)

@@ -1,0 +1,220 @@
+"""The backend through torch.compile: on the emulator where kernels matter, and else on the reference evaluator."""
+
+import re
+
+import dimfuse
+import dimfuse.torch
+import more_workloads
+import pytest
+import torch
+import workloads
+from dimfuse.torch._program import conform
+from ops import torch_ops
+from torch._dynamo.utils import counters
+from torch.utils import _pytree as pytree
+
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
+SMALL = {"A": 5, "B": 3, "C": 64, "D": 12, "H": 6, "M": 7, "N": 40, "P": 9, "S": 11, "T": 13, "V": 37, "W": 10}
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    dimfuse.torch.backend.reset()
+    counters.clear()
+    torch.manual_seed(0)
+
+
+def compiled(function, cpu="reference", **more):
+    return torch.compile(function, backend="dimfuse", dynamic=True, fullgraph=True, options={"cpu": cpu}, **more)
+
+
+def agree(function, *calls, left=(), cpu="reference"):
+    """Results and strides match eager PyTorch's at each call, from one trace, and only `left` is left."""
+    ours = compiled(function, cpu)
+    for inputs in calls:
+        torch.testing.assert_close(ours(*inputs), function(*inputs), check_stride=True, equal_nan=True)
+    report = dimfuse.torch.report()
+    assert counters["stats"]["unique_graphs"] == 1
+    assert [each.op for each in report.left] == list(left), report
+    return report
+
+
+def step_counts(report):
+    return [len(region.plan.steps) for region in report.fused]
+
+
+@pytest.mark.parametrize("load", workloads.WORKLOADS + more_workloads.WORKLOADS, ids=lambda load: load.name)
+def test_a_workload_is_one_trace_and_one_step_on_the_emulator(load):
+    ops, ours = torch_ops(), compiled(load.fn, "emulator")
+    for growth in (0, 1):
+        sizes = {name: size + growth * (32 if name == "C" else 4) for name, size in SMALL.items()}
+        inputs = []
+        for dtype, bound, names in re.findall(r"(\w+)(?:<(\w+))?\[(.*?)\]", load.signature):
+            shape = [sizes.get(name, 1) for name in names.split(",")]
+            inputs.append(torch.randint(sizes[bound], shape) if bound else torch.randn(shape).to(DTYPES[dtype]))
+        exact = load.fn(ops, *[each.double() if each.is_floating_point() else each for each in inputs])
+        for result, expected in zip(*map(pytree.tree_leaves, (ours(ops, *inputs), exact)), strict=True):
+            assert result.shape == expected.shape
+            assert (result.double() - expected).norm() <= TOLERANCE[result.dtype] * expected.norm()
+    report = dimfuse.torch.report()
+    assert (counters["stats"]["unique_graphs"], report.left) == (1, [])
+    assert step_counts(report) == [2 if load.name == "pool_normalise" else 1], report.fused[0].plan.explain()
+
+
+def test_the_backend_adds_no_guard():
+    def function(x, y):
+        return (x[:, 1:].t().reshape(-1, 2).softmax(0) * y.sum()).cumsum(1)
+
+    def guards(backend):
+        found = []
+
+        def spy(module, inputs):
+            result = backend(module, inputs)
+            found.extend(guard.expr for guard in torch._guards.TracingContext.get().fake_mode.shape_env.guards)
+            return result
+
+        torch.compiler.reset()
+        torch.compile(function, backend=spy, dynamic=True)(torch.randn(6, 9), torch.randn(5))
+        return found
+
+    ours = guards(lambda module, inputs: dimfuse.torch.backend(module, inputs, options={"cpu": "reference"}))
+    assert not dimfuse.torch.report().left
+    assert ours == guards(torch._dynamo.lookup_backend("aot_eager"))
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda x: x.contiguous(memory_format=torch.channels_last),
+        lambda x: x.permute(3, 1, 0, 2),
+        lambda x: x[1:, :, ::2, 3:],
+        lambda x: x[:, :1].expand_as(x),
+    ],
+    ids=["channels last", "permuted", "sliced", "expanded"],
+)
+def test_real_strides_come_in_and_go_out(arrange):
+    calls = [(arrange(torch.randn(shape)),) for shape in ((5, 6, 14, 12), (4, 5, 18, 13))]
+    report = agree(lambda x: (x.sigmoid() * 2, x.sum(1)), *calls, cpu="emulator")
+    assert len(report.fused) == 1
+
+
+def test_views_around_a_product_cost_no_kernel():
+    def function(x, w):
+        return (x.relu().reshape(-1, x.shape[-1]) @ w.t()).view(x.shape[0], -1)[:, 1:]
+
+    report = agree(function, (torch.randn(3, 5, 8), torch.randn(6, 8)), left=["mm"])
+    assert [region.ops for region in report.fused] == [("relu",)]
+
+
+def test_results_alias_exactly_where_eager_ones_do():
+    def function(x):
+        y = x + 1
+        return x.t(), x.clone(), y, y[1:], x + 1, y.clone()
+
+    def sharing(run):
+        x = torch.randn(4, 5)
+        tensors = [x, *run(x)]
+        return [[a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr() for a in tensors] for b in tensors]
+
+    assert sharing(compiled(function)) == sharing(function)
+    assert not dimfuse.torch.report().left
+
+
+def test_an_input_is_mutated_after_its_reads():
+    def function(x):
+        before = x.float() * 2
+        x[1:].add_(1)
+        return before + x
+
+    ours, theirs = (torch.ones(4, 3, dtype=torch.float16) for _ in range(2))
+    torch.testing.assert_close(compiled(function)(ours), function(theirs))
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_python_numbers_are_passed_by_value():
+    def function(x, scale, shift):
+        return x * scale + shift + x / x.shape[1] ** 0.5
+
+    x = torch.randn(4, 6)
+    report = agree(function, (x, 0.3, 5), (x, 1.7, -9), (torch.randn(3, 8), 0.1, 7), cpu="emulator")
+    assert step_counts(report) == [1]
+
+
+def test_a_region_takes_work_that_comes_after_a_product_and_equal_regions_share_a_plan():
+    def function(x, w):
+        sums = []
+        for _ in range(3):
+            h = x.tanh()
+            x = h @ w
+            sums.append(h.sum(1))
+        return x, sums
+
+    report = agree(function, (torch.randn(4, 6), torch.randn(6, 6)), left=["mm"] * 3)
+    assert [region.ops for region in report.fused] == [("tanh", "sum")] * 3
+    assert len({region.plan for region in report.fused}) == 1
+    assert "fused 3 times as reduce: tanh sum" in repr(report)
+    assert "left 3 times: mm (a matrix product)" in repr(report)
+
+
+def test_random_numbers_keep_their_order():
+    def function(x):
+        first, second = torch.rand_like(x), torch.rand_like(x)
+        return second.exp() - first
+
+    x, ours = torch.ones(3, 4), compiled(function)
+    results = [(torch.manual_seed(1), run(x))[1] for run in (ours, function)]
+    torch.testing.assert_close(*results)
+    assert {each.reason for each in dimfuse.torch.report().left} == {"random numbers"}
+
+
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True)
+def test_sizes_that_depend_on_data_stay_with_pytorch():
+    def function(x):
+        picked = x[x.exp() > 1]
+        return (picked * 2).sum() + x * x.amax().item() + picked.shape[0]
+
+    x = torch.randn(5, 6)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+    report = dimfuse.torch.report()
+    assert report.fused
+    assert "a size depends on data" in {each.reason for each in report.left}
+
+
+def test_cpu_tensors_stay_with_pytorch_unless_asked():
+    x = torch.randn(3, 4)
+    result = torch.compile(lambda x: x.t().exp(), backend="dimfuse", mode="reduce-overhead")(x)
+    torch.testing.assert_close(result, x.t().exp())
+    report = dimfuse.torch.report()
+    assert (report.fused, {each.reason for each in report.left}) == ([], {"a tensor is on the CPU"})
+
+
+def test_an_index_out_of_range_raises():
+    ours = compiled(torch.nn.functional.embedding)
+    for bad in (5, -1):
+        with pytest.raises(IndexError):
+            ours(torch.tensor([0, bad]), torch.randn(5, 3))
+    assert not dimfuse.torch.report().left
+
+
+def test_a_saved_tensor_may_come_back_with_other_strides():
+    def gradient(run):
+        x = torch.arange(12.0).view(3, 4).requires_grad_()
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.t().contiguous().t(), lambda saved: saved):
+            y = run(x)
+        return torch.autograd.grad(y, x, torch.ones(3, 4))
+
+    torch.testing.assert_close(gradient(compiled(lambda x: x.sin())), gradient(torch.sin))
+    assert [graph.kind for graph in dimfuse.torch.report().graphs] == ["forward", "backward"]
+
+
+def test_conform_restores_a_broadcast():
+    dense = torch.arange(3.0).expand(2, 3).contiguous()
+    restored = conform(dense, (2, 3), (0, 1), torch.float32)
+    assert (restored.stride(), restored.tolist()) == ((0, 1), dense.tolist())
+
+
+def test_an_unknown_option_is_refused():
+    with pytest.raises(Exception, match="one option"):
+        torch.compile(lambda x: x + 1, backend="dimfuse", options={"triton.cudagraphs": True})(torch.ones(2))

@@ -1,0 +1,110 @@
+"""What only a real GPU shows: streams, CUDA graphs, fused attention, and whole models in half precision."""
+
+import copy
+import subprocess
+import sys
+
+import dimfuse
+import dimfuse.torch
+import pytest
+import torch
+from torch._dynamo.utils import counters
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
+
+SMALL = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 2, "num_attention_heads": 4}
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    counters.clear()
+    torch.manual_seed(0)
+
+
+def assert_near(ours, theirs, tolerance):
+    ours, theirs = (torch.cat([tensor.flatten().double() for tensor in tensors]) for tensors in (ours, theirs))
+    assert (ours - theirs).norm() <= tolerance * theirs.norm()
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 1e-2)], ids=["f32", "f16"])
+@pytest.mark.parametrize("name", ["bert", "llama"])
+def test_a_transformer_at_three_sizes_from_one_compile(name, dtype, tolerance, mode):
+    hf = pytest.importorskip("transformers")
+    if name == "bert":
+        model = hf.BertModel(hf.BertConfig(**SMALL, vocab_size=500), add_pooling_layer=False)
+    else:
+        model = hf.LlamaModel(hf.LlamaConfig(**SMALL, vocab_size=500, num_key_value_heads=2, use_cache=False))
+    model = model.to("cuda", dtype).eval()
+    ours = torch.compile(copy.deepcopy(model), backend="dimfuse", dynamic=True, mode=mode)
+    for shape in [(8, 64), (2, 48), (5, 136)] * 4:
+        ids, results = torch.randint(500, shape, device="cuda"), []
+        weights = torch.randn(*shape, SMALL["hidden_size"], device="cuda", dtype=dtype)
+        for each in (ours, model):
+            each.zero_grad()
+            hidden = each(ids).last_hidden_state
+            hidden.backward(weights)
+            results.append((hidden, [parameter.grad for parameter in each.parameters()]))
+        assert_near([results[0][0]], [results[1][0]], tolerance)
+        assert_near(results[0][1], results[1][1], tolerance)
+    report = dimfuse.torch.report()
+    assert counters["stats"]["unique_graphs"] == 1
+    assert [graph.not_recorded for graph in report.graphs] == [None, None], report
+    assert {each.reason for each in report.left if each.op != "embedding_dense_backward"} == {
+        "a matrix product",
+        "fused attention",
+    }, report
+
+
+def test_replays_follow_their_inputs_and_leave_earlier_results_alone():
+    def function(x, weight, scale):
+        y = (x * scale).softmax(-1) @ weight
+        return y, y[1:], x.t()
+
+    ours = torch.compile(function, backend="dimfuse", dynamic=True, mode="reduce-overhead")
+    weight, kept = torch.randn(16, 5, device="cuda"), []
+    for step in range(16):
+        weight = weight.clone() if step == 9 else weight.add_(1)
+        inputs = torch.randn(3 + step % 2, 16, device="cuda"), weight, 0.5 if step < 12 else 0.75
+        kept.append((ours(*inputs), function(*inputs)))
+    torch.testing.assert_close(*zip(*kept, strict=True))
+    with torch.profiler.profile() as trace:
+        ours(*inputs)
+    assert any("cudaGraphLaunch" in event.name for event in trace.events())
+
+
+def test_work_goes_on_the_current_stream_and_can_be_captured():
+    graph = dimfuse.parse("input x: f32[M, N]; y = sum(x, axes=[0]); output y")
+    direct, ours = graph.plan().compile(), torch.compile(lambda x: x.sum(0), backend="dimfuse", dynamic=True)
+    x = torch.zeros(100_000, 12, device="cuda")
+    for run in (direct, ours):
+        run(x)
+        captured = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(captured):
+            y = run(x)
+        x += 1
+        captured.replay()
+        torch.testing.assert_close(y, x.sum(0))
+
+
+def test_rms_norm_and_autocast():
+    model = torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.RMSNorm(96), torch.nn.Linear(96, 8)).cuda()
+    ours, x, gradients = torch.compile(model, backend="dimfuse", dynamic=True), torch.randn(33, 64, device="cuda"), []
+    for each in (ours, model):
+        with torch.autocast("cuda"):
+            loss = each(x).float().square().mean()
+        gradients.append(torch.autograd.grad(loss, list(model.parameters())))
+    assert_near(*gradients, 1e-2)
+    assert {each.reason for each in dimfuse.torch.report().left} == {"a matrix product"}
+
+
+def test_an_index_out_of_range_stops_the_gpu():
+    script = """if True:
+        import torch, dimfuse.torch
+        lookup = torch.compile(lambda table, ids: torch.embedding(table, ids) + 1, backend="dimfuse")
+        for index in (4, 5):
+            print(lookup(torch.ones(5, 3).cuda(), torch.tensor([index]).cuda()).sum().item(), flush=True)
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.stdout, "CUDA error" in result.stderr) == ("6.0\n", True)

@@ -1,0 +1,196 @@
+"""The package without PyTorch: dims, graphs, plans, and calls on NumPy's arrays."""
+
+import gc
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dimfuse
+import numpy as np
+import pytest
+
+DATA = Path(__file__).parents[2] / "data"
+RANDOM = np.random.default_rng(0)
+
+
+def rms_norm():
+    graph = dimfuse.Graph()
+    x, weight = graph.input("x", "f32", ["B", "H"]), graph.input("weight", "f32", ["H"])
+    graph.output("y", x * ((x * x).mean(-1, keep=True) + 1e-6).rsqrt() * weight)
+    return graph
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, dtype=np.float32)
+
+
+def check_rms_norm(executable, rows, length):
+    x, weight = normal(rows, length), normal(length)
+    expected = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight
+    np.testing.assert_allclose(executable(x, weight=weight), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_importing_leaves_pytorch_and_numpy_alone():
+    script = "import dimfuse, sys; sys.exit('torch' in sys.modules or 'numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_package_holds_the_command():
+    output = subprocess.check_output([sys.executable, "-m", "dimfuse", "--version"], text=True)
+    assert dimfuse.__version__ in output
+
+
+def test_dims_have_operators():
+    b, s = dimfuse.dims("B S")
+    assert (b + s) * 2 - s == s + 2 * b
+    assert (s - s + 7).constant == 7
+    assert s.constant is None
+    assert (s.min(4) <= 4).truth == "always"
+    assert ((s > 1) | (s < 2)).truth == "always"
+    assert {s + 1: "found"}[1 + s] == "found"
+    with pytest.raises(dimfuse.ShapeError, match="not decided"):
+        bool(b == s)
+    with pytest.raises(OverflowError):
+        s * 2**64
+
+
+def test_symbols_are_known_by_name():
+    (first,), (second,) = dimfuse.dims("S"), dimfuse.dims("S")
+    assert (first - second).constant == 0
+
+
+def test_prove_takes_text_or_conditions():
+    (s,) = dimfuse.dims("S")
+    assert dimfuse.prove((s // 8) * 8 == s, given=[s % 8 == 0])
+    assert dimfuse.prove("S + 1 == S").truth == "never"
+    answer = dimfuse.prove("(S // 8) * 8 == S")
+    assert not answer
+    assert answer.true_at["S"] % 8 == 0 != answer.false_at["S"] % 8
+    with pytest.raises(dimfuse.FormatError, match="column"):
+        dimfuse.prove("S ==")
+
+
+def test_a_graph_answers_about_its_values():
+    graph = dimfuse.parse("input x: f32[B, S, H]; y = reshape(x, [-1, H]); output y", assume="H >= 1")
+    assert graph.values["y"].shape[0] == graph.dim("B * S")
+    assert graph.prove("numel(x) == numel(y)")
+    assert any("H" in str(constraint) for constraint in graph.constraints)
+
+
+def test_a_graph_prints_as_text_that_reads_back():
+    check_rms_norm(dimfuse.parse(str(rms_norm())).plan().compile("cpu"), 3, 5)
+
+
+def test_a_plan_shows_its_steps():
+    plan = dimfuse.load(DATA / "softmax.df").plan()
+    assert [step.kind for step in plan.steps] == ["reduce"]
+    assert "reduce" in repr(plan)
+    assert len(json.loads(plan.json())["steps"]) == 1
+    assert plan.dot().startswith("digraph")
+
+
+def test_a_refusal_names_the_assumption_that_turns_it():
+    text = "input x: f32[B, K]; input y: f32[B, M]; z = sum(x, axes=[1], keep=true) * y; output z"
+    plan = dimfuse.parse(text).plan()
+    (refusal,) = (verdict for verdict in plan.verdicts if not verdict.fused)
+    assert refusal.assumption in plan.explain()
+    assert len(plan.steps) == 2
+    assert len(dimfuse.parse(text, assume=refusal.assumption).plan().steps) == 1
+
+
+def test_one_executable_serves_all_sizes_and_threads_and_outlives_its_graph():
+    executable = rms_norm().plan().compile("cpu")
+    gc.collect()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda size: check_rms_norm(executable, size % 5, size), range(1, 60)))
+
+
+def test_scalars_strides_and_given_outputs():
+    graph = dimfuse.Graph()
+    x = graph.input("x", "f32", ["N"], strides=["step"])
+    graph.output("y", x * graph.input_scalar("scale", "bf16").cast("f32"))
+    graph.output("positions", graph.iota("K") + graph.input_dim("K", "K"))
+    executable = graph.plan().compile("cpu")
+    source, out = np.arange(9, dtype=np.float32), [np.empty(3, np.float32), np.empty(2, np.int64)]
+    y, positions = executable(source[::3], 1.5, 2, out=out)
+    assert y is out[0]
+    assert (y.tolist(), positions.tolist()) == ([0, 4.5, 9], [2, 3])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "error", "words"),
+    [
+        ((normal(2, 3).astype(np.float64), normal(3)), dimfuse.ShapeError, "f64"),
+        ((normal(2, 3, 4), normal(3)), dimfuse.ShapeError, "rank"),
+        ((normal(2, 3), normal(4)), dimfuse.ShapeError, "weight"),
+        ((normal(3, 2).T, normal(3)), dimfuse.ShapeError, "stride"),
+        ((normal(2, 3), [1.0, 2.0, 3.0]), TypeError, "__dlpack__"),
+        ((normal(2, 3),), TypeError, "x, weight"),
+    ],
+)
+def test_a_bad_call_names_its_cause_and_harms_nothing(inputs, error, words):
+    executable = rms_norm().plan().compile("cpu")
+    with pytest.raises(error, match=words):
+        executable(*inputs)
+    check_rms_norm(executable, 2, 3)
+
+
+def test_a_tensor_on_the_wrong_device_is_refused():
+    with pytest.raises(dimfuse.ArgumentError, match="CPU"):
+        rms_norm().plan().compile("cuda")(normal(2, 3), normal(3))
+
+
+def test_an_index_out_of_range_raises():
+    executable = (
+        dimfuse.parse("input x: f32[N]; input i: i64[K]; y = take(x, i, axis=0); output y").plan().compile("cpu")
+    )
+    with pytest.raises(IndexError):
+        executable(normal(3), np.array([0, 3]))
+
+
+def test_building_errors_are_exceptions_and_leave_the_graph_usable():
+    graph = rms_norm()
+    x = graph.inputs["x"]
+    with pytest.raises(dimfuse.ShapeError):
+        x + x.cast("f16")
+    with pytest.raises(dimfuse.ArgumentError):
+        x + rms_norm().inputs["x"]
+    with pytest.raises(dimfuse.ArgumentError, match="float32"):
+        x.cast("float32")
+    with pytest.raises(dimfuse.ArgumentError, match="cast"):
+        x.cast("i32") * 0.5
+    with pytest.raises(OSError, match=r"missing\.onnx"):
+        dimfuse.load("missing.onnx")
+    assert repr(x.sum(0)) == "f32[H]"
+
+
+def test_sizes_choose_the_kernel():
+    executable = rms_norm().plan().compile("cuda")
+    (short,), (long,) = executable.kernels(B=4096, H=64), executable.kernels(B=4096, H=8192)
+    assert short.variant != long.variant
+    assert short.name in short.source
+
+
+def test_compositions_agree_with_numpy():
+    graph = dimfuse.Graph()
+    x, a = graph.input("x", "f32", ["B", 4, 6]), normal(2, 4, 6)
+    softmax = np.exp(a) / np.exp(a).sum(-1, keepdims=True)
+    scores = np.exp(a @ a.transpose(0, 2, 1) / np.sqrt(6))
+    cases = [
+        (x.softmax(), softmax),
+        (x.layer_norm(epsilon=0), (a - a.mean(-1, keepdims=True)) / a.std(-1, keepdims=True)),
+        (x.rms_norm(epsilon=0), a / np.sqrt((a * a).mean(-1, keepdims=True))),
+        (x.group_norm(4, epsilon=0), (a - a.mean(-1, keepdims=True)) / a.std(-1, keepdims=True)),
+        (x.attention(x, x), scores / scores.sum(-1, keepdims=True) @ a),
+        (x.rotary(graph.constant(0, "f32"), graph.constant(1, "f32")), np.concatenate([-a[..., 3:], a[..., :3]], -1)),
+        (x @ x.transpose([0, 2, 1]), a @ a.transpose(0, 2, 1)),
+        (x.slice(2, -2, None, -2).pad(1, 1, 0, 5), np.pad(a[..., -2::-2], [(0, 0), (1, 0), (0, 0)], constant_values=5)),
+        (x.cumsum(1, reverse=True), a[:, ::-1].cumsum(1)[:, ::-1]),
+        ((x > 0).where(x, 1 - x).argmax(-1), np.where(a > 0, a, 1 - a).argmax(-1)),
+    ]
+    for number, (value, _) in enumerate(cases):
+        graph.output(f"y{number}", value)
+    for result, (_, expected) in zip(graph.plan().compile("cpu")(a), cases, strict=True):
+        np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
