@@ -83,7 +83,7 @@ static void put_name(const df_writer *w, df_code code, bool in_lane) {
     if (w->scope.has[code] & DF_HAS_ALL)
       df_text_printf(w->text, "x%d[%s]", code, lane);
     else
-      df_text_printf(w->text, "%c%d%s", it->dtype ? 'v' : 'i', code, in_lane ? "j" : "");
+      df_text_printf(w->text, "%s%d%s", it->dtype ? "v" : "at", code, in_lane ? "j" : "");
   }
 }
 
