@@ -43,7 +43,7 @@ enum { POISON = 0xff };                /* fills new memory: a NaN of every width
   if (emulator_is_to_fail(__func__)) return failure
 #define ENTER_TO_FREE() LOCK_AS(__func__)
 #define LOCK() LOCK_AS(NULL)
-#define LOCK_AS(function) __attribute__((cleanup(emulator_unlock))) int locked = emulator_lock(function)
+#define LOCK_AS(function) __attribute__((cleanup(emulator_unlock), unused)) int locked = emulator_lock(function)
 
 int emulator_lock(const char *function);
 void emulator_unlock(const int *locked);
