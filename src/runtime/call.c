@@ -19,10 +19,12 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   const df_signature *signature = &executable->signature;
   call->values = DF_NEW(&call->arena, uint64_t, signature->port_count + DF_OTHER_VALUES);
   call->alignments = DF_NEW(&call->arena, uint8_t, signature->port_count);
+  call->by_address = DF_NEW(&call->arena, int, signature->port_count + 1);
   if (!df_binder_init(&call->binder, &call->arena, signature)) {
     df_call_free(call);
     return NULL;
   }
+  for (int i = 0; i <= signature->port_count; i++) call->by_address[i] = i;
   uint64_t *others = call->values + signature->port_count;
   call->regions[DF_REGION_INPUT] = call->regions[DF_REGION_SCALAR] = call->values;
   call->regions[DF_REGION_OUTPUT] = call->values + signature->input_count;
@@ -85,6 +87,7 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
   sizes->symbols = df_arena_copy(&sizes->arena, call->binder.symbols, (size_t)signature->symbol_count, sizeof(int64_t));
   sizes->slots = DF_NEW(&sizes->arena, int64_t, executable->formulas.steps.count);
   sizes->tensors = DF_NEW(&sizes->arena, df_tensor, signature->port_count);
+  sizes->solid_bytes = DF_NEW(&sizes->arena, uint64_t, signature->port_count + 1);
   if (df_failed(env)) return env->status;
   if (!df_formulas_evaluate(&executable->formulas, sizes->symbols, sizes->slots))
     return df_fail(env, DF_ERROR_LIMIT, "with these sizes, a size in the graph overflows 64 bits");
@@ -94,9 +97,12 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
     if (!df_form_evaluate(&sizes->arena, &port->form, sizes->slots, &sizes->tensors[i]))
       return df_fail_within(env, "%s: ", port->title);
     sizes->tensors[i].device = port->device;
+    sizes->solid_bytes[i] = port->by_value ? 0 : df_solid_bytes(&sizes->tensors[i]);
   }
-  if (df_device_is_cpu(executable->device)) return DF_OK;
-  return df_storage_lay_out(&sizes->arena, executable, sizes->symbols, sizes->slots, &sizes->workspace);
+  if (!df_device_is_cpu(executable->device))
+    df_storage_lay_out(&sizes->arena, executable, sizes->symbols, sizes->slots, &sizes->workspace);
+  sizes->solid_bytes[signature->port_count] = (uint64_t)sizes->workspace.bytes;
+  return env->status;
 }
 
 /* The sizes at the binder's symbols, which become the latest. */
@@ -226,7 +232,8 @@ static df_status load_and_run(df_call *call, bool run, void *stream) {
 df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *workspace, size_t workspace_bytes,
                       void *stream) {
   df_status status = require_runnable(call, count, outputs);
-  if (status || (status = take_workspace(call, workspace, workspace_bytes))) return status;
+  if (status) return status;
+  if (take_workspace(call, workspace, workspace_bytes) || df_call_check_overlap(call)) return call->env->status;
   return df_device_is_cpu(call->executable->device) ? df_call_evaluate(call) : load_and_run(call, true, stream);
 }
 

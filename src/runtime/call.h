@@ -42,7 +42,8 @@ typedef struct df_task_list {
 typedef struct df_sizes {
   df_arena arena;
   int64_t *symbols, *slots;
-  df_tensor *tensors; /* by port */
+  df_tensor *tensors;    /* by port */
+  uint64_t *solid_bytes; /* by port, then for the workspace: see df_solid_bytes */
   df_workspace workspace;
   df_task_list lists[DF_RECENT_ALIGNMENTS];
   int next_list;
@@ -65,6 +66,8 @@ struct df_call {
   uint64_t *regions[DF_REGION_SCALAR + 1]; /* each region's part of those */
   uint8_t *alignments;                     /* by port */
 
+  int *by_address; /* the ports and the workspace, as the last run sorted them */
+
   df_task_list setup;
   df_task_list *chosen; /* by df_call_choose */
   df_cublas_handle products;
@@ -83,6 +86,12 @@ df_status df_call_require_bound(df_call *call);
 
 /* Checks the outputs, and notes their addresses. */
 df_status df_call_take_outputs(df_call *call, int count, const df_tensor *outputs);
+
+/* overlap.c: how many bytes from its first on are sure to be a tensor's own. */
+uint64_t df_solid_bytes(const df_tensor *tensor);
+
+/* Fails where an output or the workspace is seen to share memory with anything else. */
+df_status df_call_check_overlap(df_call *call);
 
 /* tasks.c: the bound call's tasks at its present addresses, and those of the set-up steps. NULL on failure. */
 df_task_list *df_call_tasks(df_call *call);

@@ -186,6 +186,16 @@ TEST(null_handles_fail) {
   rig_close(&r);
 }
 
+TEST(what_has_no_shape_gets_no_memory) {
+  rig r = {.context = df_context_new(NULL)};
+  df_value x = df_input(r.graph = df_graph_new(r.context), "x", DF_F32, 0, NULL, NULL), y;
+  df_opaque(r.graph, &(df_opaque_op){.size = sizeof(df_opaque_op), .name = "Odd", .result_count = 1}, 1, &x, &y);
+  df_output(r.graph, "y", y, NULL);
+  rig_complete(&r, OFFLINE, NULL);
+  ASSERT_FAILED(&r, DF_ERROR_UNSUPPORTED, "op \"Odd\" has an operand or a result of unknown type or rank");
+  rig_close(&r);
+}
+
 TEST(more_sizes_than_are_remembered) {
   rig r = rig_open(pair, OFFLINE, NULL);
   for (int i = 0; i < 10 * DF_RECENT_SIZES; i++) {

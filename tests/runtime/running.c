@@ -189,6 +189,10 @@ TEST(all_is_checked_before_anything_is_launched) {
   ASSERT_FAILED(&r, DF_ERROR_ARGUMENT, "not aligned to 256");
   df_call_run(r.call, 0, NULL, t.workspace, t.workspace_bytes, NULL);
   ASSERT_FAILED(&r, DF_ERROR_ARGUMENT, "the graph has 1 output,");
+  df_tensor inside = t.outputs[0];
+  inside.data = (char *)t.workspace + 256;
+  df_call_run(r.call, 1, &inside, t.workspace, t.workspace_bytes, NULL);
+  ASSERT_FAILED(&r, DF_ERROR_ARGUMENT, "overlaps the workspace");
   df_tensor narrow = t.outputs[0];
   narrow.shape = (int64_t[]){2, 4, 8};
   df_call_run(r.call, 1, &narrow, t.workspace, t.workspace_bytes, NULL);
@@ -196,6 +200,52 @@ TEST(all_is_checked_before_anything_is_launched) {
   ck_assert_int_eq(emulator_kernels_run() + emulator_calls("cublasGemmStridedBatchedEx_64"), 0);
   tensors_free(&r, &t);
   rig_close(&r);
+}
+
+TEST(what_is_written_may_overlap_nothing) {
+  rig r = rig_open("input a: f32[N]; input b: f32[N] strides [s]; y = a + b; z = a - b; output y, z", 0, NULL);
+  float *memory = df_device_allocate(r.context, r.device, 64 * sizeof(float));
+  const struct {
+    int at[4]; /* of a, b, y and z */
+    int64_t stride;
+    const char *words;
+  } cases[] = {{{0, 2, 8, 12}, 1, NULL},
+               {{12, 12, 8, 4}, 1, NULL},
+               {{40, 0, 1, 9}, 8, NULL},
+               {{0, 8, 3, 12}, 1, "output \"y\" overlaps input \"a\""},
+               {{20, 11, 0, 8}, 1, "input \"b\" overlaps output \"z\""},
+               {{0, 0, 8, 11}, 1, "output \"z\" overlaps output \"y\""}};
+  for (int i = 0; i < DF_COUNT(cases); i++) {
+    df_tensor t[4];
+    const int64_t length = 4;
+    for (int j = 0; j < 4; j++) t[j] = (df_tensor){memory + cases[i].at[j], 0, DF_F32, 1, &length, NULL};
+    t[1].strides = &cases[i].stride;
+    df_call_bind(r.call, 2, t);
+    df_call_run(r.call, 2, t + 2, NULL, 0, NULL);
+    if (cases[i].words) ASSERT_FAILED(&r, DF_ERROR_ARGUMENT, cases[i].words);
+    ASSERT_CLEAR(&r);
+  }
+  df_device_release(r.device, memory);
+  rig_close(&r);
+}
+
+/* Set-up with a product, and a sum long enough to need scratch memory. */
+static void build_long_setup(df_graph *graph) {
+  df_value product =
+      df_matmul(graph, small_constant(graph, DF_F32, 200, 2, 0), small_constant(graph, DF_F32, 2, 300, 1));
+  df_value x = df_input(graph, "x", DF_F32, 1, (df_dim[]){df_dim_symbol(df_graph_scope(graph), "N")}, NULL);
+  df_output(graph, "y", df_add(graph, x, df_reduce(graph, DF_SUM, product, 2, (int[]){0, 1}, false)), NULL);
+}
+
+TEST(set_up_runs_once_and_takes_no_workspace) {
+  rig gpu = rig_build(build_long_setup, emulator_ordinal("small75"), NULL),
+      cpu = rig_build(build_long_setup, DF_CPU, NULL);
+  assert_same_as(&gpu, &cpu, "N=3");
+  rig other = rig_share(&gpu);
+  assert_same_as(&other, &cpu, "N=5");
+  ck_assert(emulator_calls("cublasGemmStridedBatchedEx_64") == 1 && df_call_workspace_bytes(other.call) == 0);
+  rig_close(&other);
+  close_both(&gpu, &cpu);
 }
 
 TEST_EACH(a_bad_index_is_reported_once, 2) {
