@@ -103,6 +103,29 @@ bool df_is_streamed(const df_call_sizes *call, const df_instruction *load, const
   return 4.0 * (double)df_length_of(call, load->number.integer) >= (double)extent->rows * (double)extent->columns;
 }
 
+bool df_is_dense(const df_call_sizes *call, const df_program *program, const df_instruction *access,
+                 const df_extent *extent) {
+  int64_t by_row = 0, by_column = 0;
+  const df_instruction *sum = df_code_at(program, access->operands[0]);
+  for (; sum->kind == DF_CODE_TERM; sum = df_code_at(program, sum->operands[0])) {
+    df_instruction_kind variable = df_code_at(program, sum->operands[1])->kind;
+    int64_t stride = df_size_of(call, program, sum->operands[2]);
+    if (variable == DF_CODE_ROW)
+      by_row = stride;
+    else if (variable == DF_CODE_COLUMN)
+      by_column = stride;
+    else if (stride || variable != DF_CODE_QUOTIENT)
+      return false;
+  }
+  return sum->kind <= DF_CODE_SIZE && !access->operands[1] && by_row == extent->columns && by_column == 1;
+}
+
+bool df_steps_down(const df_call_sizes *call, const df_program *program, const df_instruction *access) {
+  motion of[DF_MOST_INSTRUCTIONS];
+  follow(call, program, (packing){.width = 1, .down = true}, of);
+  return of[access->operands[0]].slope != 0;
+}
+
 bool df_runs_down(const df_call_sizes *call, const df_program *program, const df_extent *extent) {
   if (extent->rows <= 1 || extent->columns <= 1) return extent->rows > 1;
   motion of[DF_MOST_INSTRUCTIONS];

@@ -22,6 +22,7 @@ static inline int64_t df_length_of(const df_call_sizes *call, int64_t tensor) {
 /* The numbers that go with a df_form: the run-time arguments of a schedule, and its grid. */
 typedef struct df_extent {
   int64_t rows, columns;
+  int64_t items; /* rows, or packs of them */
   int64_t packs; /* to reduce in a row, at most */
   int64_t chunk, pieces, staged, pitch;
   int64_t teams; /* blocks, or clusters, over the rows */
@@ -46,6 +47,13 @@ double df_choose_packing(const df_call_sizes *call, const df_program *program, d
 
 /* Whether a load takes a good share of its elements from memory, not from a cache. */
 bool df_is_streamed(const df_call_sizes *call, const df_instruction *load, const df_extent *extent);
+
+/* Whether an access runs through its tensor row after row, with no gap and no guard. */
+bool df_is_dense(const df_call_sizes *call, const df_program *program, const df_instruction *access,
+                 const df_extent *extent);
+
+/* Whether an access usually touches another element in the next row. */
+bool df_steps_down(const df_call_sizes *call, const df_program *program, const df_instruction *access);
 
 /* The largest magnitude that the program's index arithmetic has to get right. */
 double df_index_reach(const df_call_sizes *call, const df_program *program, const df_extent *extent);

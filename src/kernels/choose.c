@@ -112,12 +112,9 @@ static df_status add_launches(df_env *env, const decision *d, int index, df_choi
   const df_extent *extent = &d->extents[index];
   int count = df_kernel_count(program, form);
   for (int kernel = 0; kernel < count; kernel++) {
-    bool only_collects =
-        form->split == DF_SPLIT_KERNELS && kernel == count - 1 && df_pass_count(program) == program->last_stage;
-    int64_t blocks;
-    if (!df_checked_mul(extent->teams, only_collects ? 1 : extent->pieces, &blocks) ||
-        blocks > d->call.target->grid_blocks)
-      return too_large(env);
+    int64_t blocks = df_ceil_div(extent->items, form->collecting_across ? form->collecting_across : 1);
+    bool fits = df_only_collects(program, form, kernel) || df_checked_mul(extent->teams, extent->pieces, &blocks);
+    if (!fits || blocks > d->call.target->grid_blocks) return too_large(env);
     df_launch *launch = &choice->launches[choice->launch_count++];
     *launch = (df_launch){.blocks = (uint32_t)blocks,
                           .threads = form->block,

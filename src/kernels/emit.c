@@ -15,6 +15,7 @@ static void write_headers(df_text *text, const df_key *key) {
     df_text_printf(text, "%s\n", df_device_map);
   else
     df_text_printf(text, "%s\n%s\n", df_device_reduce, df_device_team);
+  if (key->forms[0].holding == DF_HOLD_TILE) df_text_printf(text, "%s\n", df_device_tile);
   if (schedule == DF_SCHEDULE_SWEEP) df_text_printf(text, "%s\n", df_device_sweep);
   if (schedule == DF_SCHEDULE_SCAN) df_text_printf(text, "%s\n", df_device_scan);
 }

@@ -80,8 +80,14 @@ typedef enum df_schedule {
   DF_SCHEDULE_SCAN,
 } df_schedule;
 
-/* Where a team keeps its inputs between passes. Overflowing: in shared memory as far as it goes, reloading the rest. */
-typedef enum df_holding { DF_HOLD_REGISTERS, DF_HOLD_SHARED, DF_HOLD_OVERFLOWING, DF_HOLD_RELOAD } df_holding;
+/* Where a team keeps its inputs between passes. */
+typedef enum df_holding {
+  DF_HOLD_REGISTERS,
+  DF_HOLD_SHARED,
+  DF_HOLD_OVERFLOWING, /* in shared memory as far as that goes, reloading the rest */
+  DF_HOLD_RELOAD,
+  DF_HOLD_TILE, /* in shared memory, as are the results: see device/tile.cuh */
+} df_holding;
 
 /* How the blocks that share a row meet. */
 typedef enum df_split { DF_SPLIT_NONE, DF_SPLIT_CLUSTER, DF_SPLIT_KERNELS } df_split;
@@ -93,6 +99,8 @@ typedef enum df_access_class {
   DF_ACCESS_VECTOR, /* side by side, and aligned */
   DF_ACCESS_SPLAT,  /* all are one */
   DF_ACCESS_TURNED, /* a vector down the columns */
+  DF_ACCESS_WINDOW, /* a run that is cut from two vectors */
+  DF_ACCESS_TILE,   /* through shared memory, with the whole block's rows */
   DF_ACCESS_CLASS = 7,
   DF_ACCESS_HELD = 8, /* a flag: loaded ahead of the pass, for all slots */
 } df_access_class;
@@ -102,7 +110,8 @@ typedef struct df_form {
   uint16_t block, lanes;
   uint8_t across, width, slots;
   uint8_t schedule, holding, split;
-  bool down, ragged;
+  uint8_t collecting_across; /* of a kernel that only collects partial results */
+  bool down, ragged, windowed;
 } df_form;
 
 typedef struct df_key {
@@ -129,6 +138,9 @@ static inline bool df_is_staged(const df_form *form) {
 bool df_variant_takes(const df_family *family, const df_key *key, const df_parameter *parameter);
 int df_kernel_count(const df_program *program, const df_form *form);
 void df_kernel_name(char name[32], const df_key *key, int program, int kernel);
+
+/* Whether a kernel has no pass of its own, and so runs with one block for all the pieces of a row. */
+bool df_only_collects(const df_program *program, const df_form *form, int kernel);
 
 /* The stages that have a pass over the columns: the first so many. */
 int df_pass_count(const df_program *program);

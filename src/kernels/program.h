@@ -25,11 +25,11 @@ typedef enum df_instruction_kind {
   DF_CODE_COMPUTE,    /* `op` or, if that is DF_OP_COUNT, the CUDA text in `text` */
   DF_CODE_REPORT,     /* (value, bool): the value; raises the fault flag where the bool is true */
   DF_CODE_LOAD,       /* (offset, guard): from tensor `number`; anything where the guard is false */
-  DF_CODE_REDUCE,     /* (value, guard): reduction `op` over the columns, for root `number` */
+  DF_CODE_REDUCE,     /* (value, guard, factor or none): reduction `op` over the columns, for root `number` */
   DF_CODE_SCAN,       /* (value): its running sum over the columns */
   /* Effects, which are what the program is for */
   DF_CODE_STORE, /* (offset, guard, value): to tensor `number` */
-  DF_CODE_CLOSE, /* (value): reduction `op` over the rows, for root `number`; only a sweep runs it */
+  DF_CODE_CLOSE, /* as a reduction, but over the rows, for root `number`; only a sweep runs it */
 } df_instruction_kind;
 
 enum { DF_BY_ROW = 1, DF_BY_COLUMN = 2 };

@@ -143,30 +143,54 @@ static df_code division(const rewriter *r, const df_instruction *old, const df_c
 }
 
 /* A product with one use, in a sum, becomes part of a multiply-add. */
+static bool is_contractible(const rewriter *r, df_code old) {
+  return is_op(r->old, old, DF_OP_MUL) && !df_code_at(r->old, old)->used_widely && r->facts[old].uses == 1;
+}
+
+static df_code factor_of(const rewriter *r, df_code product, int side) {
+  return r->facts[df_code_at(r->old, product)->operands[side]].copy;
+}
+
 static df_code contraction(const rewriter *r, const df_instruction *old, const df_code *operands, accuracy needed) {
   (void)needed;
   for (int side = 0; side < 2 && (old->op == DF_OP_ADD || old->op == DF_OP_SUB); side++) {
-    const df_instruction *product = df_code_at(r->old, old->operands[side]);
-    if (!is_op(r->old, old->operands[side], DF_OP_MUL) || product->used_widely) continue;
-    if (r->facts[old->operands[side]].uses > 1) continue;
+    df_code product = old->operands[side];
     const char *text = old->op == DF_OP_ADD ? "fma($0, $1, $2)" : side ? "fma(-$0, $1, $2)" : "fma($0, $1, -$2)";
-    return call(r->new, text, r->facts[product->operands[0]].copy, r->facts[product->operands[1]].copy,
-                operands[!side]);
+    if (is_contractible(r, product))
+      return call(r->new, text, factor_of(r, product, 0), factor_of(r, product, 1), operands[!side]);
   }
   return 0;
 }
 
 static rule *const rules[] = {exponential, logistic, shifted_tanh, division, contraction};
 
+/* An iota that is compared with a value of the row, as for a one-hot target, is compared as an index. */
+static void narrow_comparison(df_program *program, df_instruction *test) {
+  for (int side = 0; side < 2; side++) {
+    df_code other = test->operands[!side], column = df_code_at(program, test->operands[side])->operands[0];
+    if (df_code_at(program, test->operands[side])->kind != DF_CODE_FROM_INDEX ||
+        df_code_at(program, column)->kind != DF_CODE_COLUMN || df_code_at(program, other)->varies & DF_BY_COLUMN)
+      continue;
+    df_instruction narrowed = {
+        .kind = DF_CODE_COMPUTE, .op = DF_OP_COUNT, .text = "as_column($0)", .operands = {other}};
+    test->operands[side] = column;
+    test->operands[!side] = df_program_add(program, narrowed);
+  }
+}
+
 static df_code rewrite_one(const rewriter *r, const df_instruction *old, accuracy needed) {
   df_instruction copy = *old;
   for (int k = 0; k < DF_COUNT(copy.operands); k++) copy.operands[k] = r->facts[old->operands[k]].copy;
-  bool is_single = old->dtype == DF_F32 || df_dtype_is_half(old->dtype);
-  if (old->kind == DF_CODE_COMPUTE && is_single && needed != EXACT && old->varies & DF_BY_COLUMN) {
-    for (int i = 0; i < DF_COUNT(rules); i++) {
-      df_code cheaper = rules[i](r, old, copy.operands, needed);
-      if (cheaper) return cheaper;
-    }
+  bool is_single = old->dtype == DF_F32 || df_dtype_is_half(old->dtype), computes = old->kind == DF_CODE_COMPUTE;
+  for (int i = 0; computes && is_single && needed != EXACT && old->varies & DF_BY_COLUMN && i < DF_COUNT(rules); i++) {
+    df_code cheaper = rules[i](r, old, copy.operands, needed);
+    if (cheaper) return cheaper;
+  }
+  if (computes && (old->op == DF_OP_EQ || old->op == DF_OP_NE)) narrow_comparison(r->new, &copy);
+  bool sums = (old->kind == DF_CODE_REDUCE || old->kind == DF_CODE_CLOSE) && old->op == DF_SUM;
+  if (sums && is_single && is_contractible(r, old->operands[0])) {
+    copy.operands[0] = factor_of(r, old->operands[0], 0);
+    copy.operands[2] = factor_of(r, old->operands[0], 1);
   }
   const df_instruction *value = df_code_at(r->new, copy.operands[2]);
   if (old->kind == DF_CODE_STORE && df_dtype_is_half(old->dtype) && is_op(r->new, copy.operands[2], DF_OP_CAST) &&

@@ -124,8 +124,8 @@ static int64_t static_shared_bytes(const chooser *c, int64_t block) {
 }
 
 static int64_t exchange_bytes(const chooser *c, int64_t pieces) {
-  int64_t states = 2 * pieces * c->form->across * state_lanes(c);
-  return pieces > 1 ? round_up(16 + states * df_largest_state_bytes(c->program), SHARED_ALIGNMENT) : 0;
+  int64_t part = round_up((int64_t)c->form->across * state_lanes(c) * df_largest_state_bytes(c->program), 16);
+  return pieces > 1 ? round_up(16 + 2 * pieces * part, SHARED_ALIGNMENT) : 0;
 }
 
 /* The most lanes in a block of up to `block` threads. A team within one warp needs no shared memory. */
@@ -149,13 +149,18 @@ static void set_team(const chooser *c, df_holding holding, int64_t lanes, int sl
   form->split = pieces > 1 ? split : DF_SPLIT_NONE;
   extent->pieces = pieces;
   extent->chunk = round_up(df_ceil_div(extent->packs, pieces), pieces > 1 && !form->down ? DF_CHUNK_ALIGNMENT : 1);
-  extent->teams = df_ceil_div(item_count(c), form->block / lanes);
+  extent->items = item_count(c);
+  extent->teams = df_ceil_div(extent->items, form->block / lanes);
+  if (form->split == DF_SPLIT_KERNELS && df_pass_count(c->program) == c->program->last_stage)
+    form->collecting_across = (uint8_t)(pieces > lanes * DF_COLLECTED_PIECES ? 1 : form->across);
 }
 
 /* Keeps nothing, so it is right at any size. With few rows, each is cut into pieces. */
 static void choose_reload(const chooser *c) {
   df_extent *extent = c->extent;
   int words = hold(c, DF_HOLD_RELOAD), slots = slots_for(words, DF_TEAM_WORDS);
+  int64_t spanned = round_up(item_count(c), c->form->across); /* idle threads have nothing in flight */
+  if (item_count(c) * 100 < spanned * DF_BUSY_PERCENT) slots = slots_for(words, 2 * DF_TEAM_WORDS);
   int64_t most = most_lanes(c, DF_BLOCK_THREADS), rounds = c->form->down ? DF_LEAST_ROUNDS : 1;
   int64_t lanes = clamp(power_of_two_above(df_ceil_div(extent->packs, slots * rounds)), 1, most);
   while (lanes < df_min64(most, extent->packs) && !fills_device(c, lanes)) lanes *= 2;
@@ -171,37 +176,60 @@ static void choose_reload(const chooser *c) {
 static bool choose_registers(const chooser *c) {
   int64_t packs = c->extent->packs;
   int words = hold(c, DF_HOLD_REGISTERS), slots = slots_for(words, c->form->down ? DF_DOWN_WORDS : DF_TEAM_WORDS);
-  if (c->form->ragged && !c->form->down && slots > DF_PEELED_SLOTS) slots = DF_PEELED_SLOTS;
+
   int64_t lanes = power_of_two_above(df_ceil_div(packs, slots));
   if (lanes > most_lanes(c, DF_BLOCK_THREADS)) return false;
   int64_t most = most_lanes(c, words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK : DF_BLOCK_THREADS);
   for (; slots > 1 && lanes < df_min64(most, packs) && !fills_device(c, lanes); slots /= 2) lanes *= 2;
+  for (; slots > 2 && lanes * c->form->across < DF_LEAST_TEAM && lanes * 4 <= power_of_two_above(packs); slots /= 2)
+    lanes *= 2;
+  if (slots == 1) hold(c, DF_HOLD_RELOAD); /* then only latency counts */
   set_team(c, DF_HOLD_REGISTERS, lanes, slots, DF_SPLIT_NONE, 1);
   return true;
 }
 
-static bool choose_shared(const chooser *c) {
-  const df_target *target = c->target;
+/* Stages as much of a row as `most_bytes` in each block allow. Returns the row's length in percent of that. */
+static int64_t stage(const chooser *c, int words, int64_t pieces, int block, int64_t most_bytes) {
   df_extent *extent = c->extent;
-  int words = hold(c, DF_HOLD_SHARED);
-  int64_t bytes = df_min64(extent->packs, INT32_MAX) * c->form->across * words * 4,
-          items = df_ceil_div(item_count(c), c->form->across);
-  int64_t share = df_min64(DF_STAGED_BYTES, target->multiprocessor_shared_bytes / 4);
-  int64_t pieces = df_min64(power_of_two_above(df_ceil_div(bytes, share)), target->cluster_blocks);
-  int64_t lanes = most_lanes(c, bytes > pieces * share && words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK : DF_BLOCK_THREADS);
-  if (lanes * c->form->across < DF_SMALLEST_BLOCK) return false;
-  while (pieces < target->cluster_blocks && items <= target->multiprocessors / (2 * pieces) &&
-         extent->packs >= 2 * pieces * lanes)
-    pieces *= 2;
+  int64_t lanes = most_lanes(c, block);
   set_team(c, DF_HOLD_SHARED, lanes, slots_for(words, DF_TEAM_WORDS), DF_SPLIT_CLUSTER, pieces);
-
   int64_t slot_bytes = (int64_t)c->form->block * words * 4, wanted = df_ceil_div(extent->chunk, lanes);
-  int64_t room = target->block_shared_bytes - static_shared_bytes(c, c->form->block) - exchange_bytes(c, pieces) -
-                 SHARED_ALIGNMENT;
+  int64_t room = most_bytes - static_shared_bytes(c, c->form->block) - exchange_bytes(c, pieces) - SHARED_ALIGNMENT;
   extent->staged = df_min64(wanted, room / slot_bytes);
   extent->shared_bytes = exchange_bytes(c, pieces) + extent->staged * slot_bytes;
   if (extent->staged < wanted) c->form->holding = DF_HOLD_OVERFLOWING;
-  return extent->staged > 0 && wanted * 100 <= extent->staged * DF_OVERFLOW_PERCENT;
+  return extent->staged > 0 && lanes * c->form->across >= DF_SMALLEST_BLOCK ? wanted * 100 / extent->staged : INT64_MAX;
+}
+
+static bool choose_shared(const chooser *c) {
+  const df_target *target = c->target;
+  int words = hold(c, DF_HOLD_SHARED);
+  int64_t packs = c->extent->packs, bytes = df_min64(packs, INT32_MAX) * c->form->across * words * 4;
+  int64_t share = df_min64(DF_STAGED_BYTES, target->multiprocessor_shared_bytes / 4);
+  int64_t pieces = df_min64(power_of_two_above(df_ceil_div(bytes, share)), target->cluster_blocks);
+  int64_t teams = df_ceil_div(item_count(c), c->form->across);
+  while (pieces < target->cluster_blocks && teams <= target->multiprocessors / (2 * pieces) &&
+         packs * c->form->across >= 2 * pieces * DF_BLOCK_THREADS)
+    pieces *= 2;
+  /* Where few blocks fit on a multiprocessor they are wider, if their registers allow. */
+  bool light = words <= DF_LIGHT_WORDS && c->program->code.count <= DF_LIGHT_INSTRUCTIONS;
+  int block = bytes > pieces * share && words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK : DF_BLOCK_THREADS;
+  int64_t part =
+      df_min64(target->multiprocessor_shared_bytes / DF_SHARING_BLOCKS - RESERVED_SHARED, target->block_shared_bytes);
+  return stage(c, words, pieces, block, part) <= DF_SHARING_PERCENT ||
+         stage(c, words, pieces, light ? DF_WIDEST_BLOCK : block, target->block_shared_bytes) <= DF_OVERFLOW_PERCENT;
+}
+
+/* A run is cut from two vectors where it is not packed for holding, and the tensor's ends are a small part of it. */
+static void widen_runs(const chooser *c) {
+  for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++) {
+    if (at->kind != DF_CODE_LOAD || df_class_of(c->key, at) != DF_ACCESS_RUN || pack_words(c, at) != 4) continue;
+    if (df_is_held(c->key, at) && c->form->holding != DF_HOLD_RELOAD) continue;
+    if (c->form->width < DF_LEAST_WINDOW_WIDTH || df_length_of(c->call, at->number.integer) < DF_LEAST_WINDOWED)
+      continue;
+    c->key->classes[at->access] += DF_ACCESS_WINDOW - DF_ACCESS_RUN;
+    c->form->windowed = true;
+  }
 }
 
 static void choose_team_packing(const chooser *c, bool down, bool may_peel) {
@@ -229,13 +257,48 @@ static void narrow_tile(const chooser *c, bool held) {
   }
 }
 
+/* For short rows that would be peeled, where all that differs from row to row is dense. */
+static bool choose_tile(const chooser *c) {
+  const df_instruction *first = c->program->code.items, *end = first + c->program->code.count;
+  df_extent *extent = c->extent;
+  if (c->program != c->call->family->programs || c->form->down || !extent->head_per_row ||
+      extent->packs > (int64_t)DF_TILE_PACKS_PER_WIDTH * c->form->width)
+    return false;
+  int64_t row_bytes = 0, tiles = 0;
+  for (const df_instruction *at = first; at < end; at++) {
+    if (!df_is_access(at) || !(at->varies & DF_BY_COLUMN)) continue;
+    bool dense = df_is_dense(c->call, c->program, at, extent);
+    if (!dense && (at->kind == DF_CODE_STORE || df_steps_down(c->call, c->program, at))) return false;
+    row_bytes += dense * extent->columns * (int64_t)df_dtype_size(at->dtype);
+    tiles += dense;
+  }
+  int64_t lanes = df_min64(power_of_two_above(df_ceil_div(extent->columns, DF_TILE_ELEMENTS)), DF_BLOCK_THREADS / WARP);
+  int64_t block = df_max64(lanes * WARP, DF_SMALLEST_BLOCK),
+          bytes = block / lanes * row_bytes + tiles * (16 + SHARED_ALIGNMENT);
+  int64_t states = block * df_largest_state_bytes(c->program) * c->program->last_stage;
+  if (block > c->target->block_threads || bytes + states > df_min64(DF_STAGED_BYTES, c->target->block_shared_bytes))
+    return false;
+
+  c->form->down = true;
+  c->form->across = WARP;
+  df_choose_packing(c->call, c->program, (df_packing_limits){.widest = 1}, c->form, extent, c->key);
+  for (const df_instruction *at = first; at < end; at++)
+    if (df_is_access(at) && df_is_dense(c->call, c->program, at, extent)) c->key->classes[at->access] = DF_ACCESS_TILE;
+  extent->packs = extent->columns;
+  extent->shared_bytes = bytes;
+  set_team(c, DF_HOLD_TILE, lanes, DF_TILE_UNROLL, DF_SPLIT_NONE, 1);
+  return true;
+}
+
 static void choose_team(const chooser *c) {
   bool passes_again = df_pass_count(c->program) > 1;
   choose_team_packing(c, df_runs_down(c->call, c->program, c->extent), true);
   narrow_tile(c, passes_again);
-  if (passes_again && (choose_registers(c) || choose_shared(c))) return;
-  c->extent->shared_bytes = 0;
-  choose_reload(c);
+  if (!passes_again || !(choose_tile(c) || choose_registers(c) || choose_shared(c))) {
+    c->extent->shared_bytes = 0;
+    choose_reload(c);
+  }
+  widen_runs(c);
 }
 
 /* Down the columns one thread walks a whole row, which pays only where there are many. */
@@ -286,6 +349,7 @@ static void choose_collect(const chooser *c, int64_t pieces) {
   form->across = DF_NARROW_TILE_BYTES / 8;
   set_team(c, DF_HOLD_RELOAD, most_lanes(c, DF_BLOCK_THREADS), 1, DF_SPLIT_KERNELS, pieces);
   form->split = DF_SPLIT_KERNELS;
+  form->collecting_across = form->across;
 }
 
 void df_choose_schedules(const df_call_sizes *call, const int64_t *most_pieces, df_key *key, df_extent *extents) {

@@ -115,7 +115,7 @@ static void bind_held(df_writer *w, const code_set *targets, bool staged) {
 
 /* The rest of a loop over slots, which this closes. */
 static void write_pass(df_writer *w, const code_set *targets, bool staged, const df_scope_state *outer) {
-  df_line(w, "if (!at.live) continue;");
+  if (!staged) df_line(w, "if (!at.live) continue;");
   bind_held(w, targets, staged);
   df_write_targets(w, targets->has);
   df_close(w, outer, "");
@@ -137,11 +137,24 @@ static df_scope_state open_rounds(df_writer *w, const code_set *targets, const c
   return outer;
 }
 
+/* Opens a loop over the slots in shared memory. It has no test inside, so that unrolling can batch its loads. */
 static df_scope_state open_staged_slots(df_writer *w, int unroll) {
   df_line(w, "#pragma unroll %d", unroll);
-  df_scope_state outer = df_open(w, "for (u32 slot = 0; slot < staged_slots%d; slot++) {", w->index);
-  df_line(w, "const auto at = team.lanes(slot);");
+  df_scope_state outer = df_open(w, "for (u32 slot = 0; slot < filled; slot++) {");
+  df_line(w, "const auto at = team.lanes(slot, true);");
   return outer;
+}
+
+static void write_tiles(const work *k, df_instruction_kind kind, const char *action) {
+  df_writer *w = k->w;
+  EACH_CODE(w, code) {
+    if (!k->needed.has[code] || at(w, code)->kind != kind || df_class_of(w->key, at(w, code)) != DF_ACCESS_TILE)
+      continue;
+    if (action)
+      df_line(w, "tile%d.%s();", code, action);
+    else
+      df_write_tile(w, code);
+  }
 }
 
 static void write_staging(const work *k) {
@@ -151,7 +164,8 @@ static void write_staging(const work *k) {
     if (held.has[code])
       df_line(w, "const Staged<%E, %d, %d> staged%d(shared, staged_slots%d);", code, w->form->width, w->form->block,
               code, w->index);
-  df_scope_state outer = open_staged_slots(w, 4);
+  df_line(w, "const u32 filled = team.filled_slots(staged_slots%d);", w->index);
+  df_scope_state outer = open_staged_slots(w, w->form->slots);
   EACH_CODE(w, code)
     if (held.has[code]) df_write_staging(w, code);
   df_close(w, &outer, "");
@@ -194,16 +208,18 @@ static void write_turned_map(const work *k) {
 
 static int state_lanes(const df_form *form) { return form->down ? form->width : 1; }
 
-static void declare_team(df_writer *w, bool in_pieces) {
+static void declare_team(df_writer *w, bool collects) {
   const df_form *form = w->form;
+  int across = collects ? form->collecting_across : form->across, lanes = collects ? form->block / across : form->lanes;
   char pieces[16] = "1", head_per_row[24] = "0", head[16] = "0";
-  if (in_pieces) snprintf(pieces, sizeof pieces, "pieces%d", w->index);
+  if (form->split && !collects) snprintf(pieces, sizeof pieces, "pieces%d", w->index);
   if (form->ragged) snprintf(head, sizeof head, "head%d", w->index);
   if (form->ragged && !form->down) snprintf(head_per_row, sizeof head_per_row, "head_per_row%d", w->index);
   df_line(w, "Team<%d, %s, %s, %d, %d, %d> team({%F, %F, chunk%d, %s, %s, %s});", form->width, boolean(form->ragged),
-          boolean(form->down), form->lanes, form->across, form->block, w->program->rows, w->program->columns, w->index,
-          pieces, head_per_row, head);
-  if (form->split == DF_SPLIT_CLUSTER || df_is_staged(form)) df_line(w, "Shared shared;");
+          boolean(form->down), lanes, across, form->block, w->program->rows, w->program->columns, w->index, pieces,
+          head_per_row, head);
+  if (form->split == DF_SPLIT_CLUSTER || df_is_staged(form) || form->holding == DF_HOLD_TILE)
+    df_line(w, "Shared shared;");
   if (form->split == DF_SPLIT_CLUSTER)
     df_line(w, "Cluster<decltype(team), %d, %d> cluster(shared, team);", form->across,
             df_largest_state_bytes(w->program) * state_lanes(form));
@@ -228,9 +244,10 @@ static void write_team_pass(const work *k, int stage) {
     if (in_parts) df_line(w, "stage%d.merge(part);", stage);
     df_close(w, &outer, "");
   }
-  if (df_is_staged(w->form)) {
+  if (df_is_staged(w->form) || holding == DF_HOLD_TILE) {
     if (stage == 0) df_line(w, "await_copies();");
-    df_scope_state outer = open_staged_slots(w, 2);
+    if (stage == 0 && holding == DF_HOLD_TILE) df_line(w, "__syncthreads();");
+    df_scope_state outer = open_staged_slots(w, w->form->width > 1 ? 2 : w->form->slots);
     write_pass(w, &targets, true, &outer);
   }
 }
@@ -258,11 +275,17 @@ static void write_stages(const work *k, int first, int last) {
 
 static void write_team(const work *k, int first, int last) {
   df_writer *w = k->w;
-  declare_team(w, w->form->split && first < df_pass_count(w->program));
+  declare_team(w, w->form->split == DF_SPLIT_KERNELS && first == df_pass_count(w->program));
   if (w->form->split == DF_SPLIT_KERNELS) declare_partials(w, w->index);
   df_line(w, "const auto at = team.whole();");
   write_row_values(k, 0);
   if (df_is_staged(w->form)) write_staging(k);
+  if (w->form->holding == DF_HOLD_TILE) {
+    write_tiles(k, DF_CODE_LOAD, NULL);
+    write_tiles(k, DF_CODE_LOAD, "fill");
+    write_tiles(k, DF_CODE_STORE, NULL);
+    df_line(w, "const u32 filled = team.filled_slots(~0u);");
+  }
   if (w->form->holding == DF_HOLD_REGISTERS) {
     code_set held = held_loads(w, &k->needed);
     declare_slots(w, &held, "held");
@@ -270,6 +293,9 @@ static void write_team(const work *k, int first, int last) {
   }
   if (w->form->split == DF_SPLIT_CLUSTER) df_line(w, "cluster.meet();");
   write_stages(k, first, last);
+  if (w->form->holding != DF_HOLD_TILE) return;
+  df_line(w, "__syncthreads();");
+  write_tiles(k, DF_CODE_STORE, "flush");
 }
 
 /* ---- Sweeps */
@@ -283,7 +309,7 @@ static void write_sweep(const work *k) {
     (it->varies & DF_BY_ROW ? &ahead : &shared)->has[code] = held.has[code];
     scalars.has[code] = k->needed.has[code] && it->kind == DF_CODE_LOAD && !it->stage && !(it->varies & DF_BY_COLUMN);
   }
-  declare_team(w, w->form->split);
+  declare_team(w, false);
   declare_partials(w, w->family->swept);
   df_line(w, "Each<Loop%dStage0, %d> closed[%d];", w->family->swept, w->form->width, w->form->slots);
   declare_slots(w, &held, "held");

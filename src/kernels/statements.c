@@ -74,7 +74,7 @@ static void put_name(const df_writer *w, df_code code, bool in_lane) {
   case DF_CODE_COLUMN: df_text_put(w->text, in_lane ? "(at.column + j)" : "at.column"); break;
   case DF_CODE_LITERAL: put_literal(w->text, it->dtype, it->number); break;
   case DF_CODE_SCALAR:
-    df_text_printf(w->text, df_dtype_is_half(it->dtype) ? "widen(scalar%d)" : "scalar%d", (int)it->number.integer);
+    df_text_printf(w->text, df_dtype_is_half(it->dtype) ? "bits_of(scalar%d)[0]" : "scalar%d", (int)it->number.integer);
     break;
   case DF_CODE_REDUCE:
     df_text_printf(w->text, "stage%d[%s].r%d.result()", df_pass_of(it), lane, (int)it->number.integer);
@@ -103,8 +103,8 @@ static void put_format(const df_writer *w, const char *format, va_list arguments
     if (*format == 'T') df_text_put(w->text, computed_type(at(w, number)->dtype));
     if (*format == 'E') df_text_put(w->text, df_element_type(at(w, number)->dtype));
     if (*format == 'P')
-      df_text_printf(w->text, "Pack<%s, %d>", df_element_type(at(w, number)->dtype),
-                     w->uniform[number] ? 1 : w->form->width);
+      df_text_printf(w->text, "%s<%s, %d>", df_class_of(w->key, at(w, number)) == DF_ACCESS_WINDOW ? "Window" : "Pack",
+                     df_element_type(at(w, number)->dtype), w->uniform[number] ? 1 : w->form->width);
   }
 }
 
@@ -221,7 +221,7 @@ static const char *role_of(const df_writer *w, const df_instruction *access) {
 static void end_vector_load(const df_writer *w, const df_instruction *load) {
   int tensor = (int)load->number.integer;
   put(w, "%s%d, %F, %F", role_of(w, load), tensor, load->operands[0], load->operands[1]);
-  put(w, w->form->ragged ? ", length%d);\n" : ");\n", tensor);
+  put(w, w->form->ragged || df_class_of(w->key, load) == DF_ACCESS_WINDOW ? ", length%d);\n" : ");\n", tensor);
 }
 
 static void write_lanes_load(df_writer *w, df_code code) {
@@ -241,8 +241,10 @@ void df_write_load(df_writer *w, df_code code) {
   df_access_class class = df_class_of(w->key, load);
   int tensor = (int)load->number.integer;
   if (w->scope.has[code] & DF_HAS_ALL) return;
-  if (class != DF_ACCESS_LANES) need_place(w, load, false);
-  if (class == DF_ACCESS_LANES) {
+  if (class != DF_ACCESS_LANES && class != DF_ACCESS_TILE) need_place(w, load, false);
+  if (class == DF_ACCESS_TILE) {
+    df_line(w, "const auto x%d = tile%d.read(team, at);", code, code);
+  } else if (class == DF_ACCESS_LANES) {
     write_lanes_load(w, code);
   } else if (class == DF_ACCESS_SPLAT) {
     df_line(w, "const auto x%d = load_one(%s%d, %F, at.live && %F);", code, role_of(w, load), tensor, load->operands[0],
@@ -252,7 +254,7 @@ void df_write_load(df_writer *w, df_code code) {
             load->operands[1]);
   } else {
     indent(w);
-    put(w, "const auto x%d = load_vector(at, ", code);
+    put(w, "const auto x%d = load_%s(at, ", code, class == DF_ACCESS_WINDOW ? "window" : "vector");
     end_vector_load(w, load);
   }
   w->scope.has[code] |= DF_HAS_ALL;
@@ -268,6 +270,15 @@ void df_write_staging(df_writer *w, df_code code) {
   indent(w);
   put(w, "staged%d.copy(slot, at, ", code);
   end_vector_load(w, at(w, code));
+}
+
+void df_write_tile(df_writer *w, df_code code) {
+  const df_instruction *access = at(w, code);
+  df_scope_state outer = df_open(w, "const Tile<%E> tile%d(shared, team, [&](decltype(at) at) {", code, code);
+  memset(&w->scope, 0, sizeof w->scope); /* what is in scope is for this thread's row */
+  need(w, access->operands[0], false);
+  df_line(w, "return %s%d + Signed(%F);", role_of(w, access), (int)access->number.integer, access->operands[0]);
+  df_close(w, &outer, "(team.corner()));");
 }
 
 /* ---- Targets. Each has a part ahead of the loop over the lanes, one inside it, and one after it. */
@@ -303,18 +314,23 @@ static bool write_ahead(df_writer *w, df_code code, bool *seen) {
   return true;
 }
 
+/* Lanes that hang over the end of the rows have states of their own, which are never stored. */
 static void write_accumulation(df_writer *w, const df_instruction *it) {
-  const char *lane = w->form->down ? "j" : "0", *position = w->form->down ? ", at.column" : ", at.column + j";
+  const char *lane = w->form->down ? "j" : "0";
+  bool masked = w->form->ragged && !w->form->down;
   indent(w);
-  put(w, it->operands[1] ? "if (at.owns(j) && %L) " : "if (at.owns(j)) ", it->operands[1]);
+  if (masked || it->operands[1])
+    put(w, !it->operands[1] ? "if (at.owns(j)) " : masked ? "if (at.owns(j) && %L) " : "if (%L) ", it->operands[1]);
   if (it->kind == DF_CODE_CLOSE)
     put(w, "closed[slot][j]");
   else if (w->form->holding == DF_HOLD_RELOAD)
     put(w, "part[%s]", lane);
   else
     put(w, "stage%d[%s]", df_pass_of(it), lane);
-  put(w, ".r%d.add(%L%s);\n", (int)it->number.integer, it->operands[0],
-      it->op == DF_ARGMAX || it->op == DF_ARGMIN ? position : "");
+  put(w, it->operands[2] ? ".r%d.add(%L, %L" : ".r%d.add(%L", (int)it->number.integer, it->operands[0],
+      it->operands[2]);
+  if (it->op == DF_ARGMAX || it->op == DF_ARGMIN) put(w, w->form->down ? ", at.column" : ", at.column + j");
+  put(w, ");\n");
 }
 
 static void write_inside(df_writer *w, df_code code) {
@@ -339,7 +355,8 @@ static void write_inside(df_writer *w, df_code code) {
 static void write_after(df_writer *w, df_code code) {
   const df_instruction *it = at(w, code);
   if (it->kind < DF_CODE_REDUCE || it->kind == DF_CODE_SCAN) w->scope.has[code] |= DF_HAS_ALL;
-  if (!is_packed_store(w, it)) return;
+  if (df_class_of(w->key, it) == DF_ACCESS_TILE) df_line(w, "tile%d.write(team, at, x%d);", code, code);
+  if (!is_packed_store(w, it) || df_class_of(w->key, it) == DF_ACCESS_TILE) return;
   need_place(w, it, false);
   df_line(w, "store_%s(at, %s%d, %F, %F, x%d);", df_class_of(w->key, it) == DF_ACCESS_RUN ? "run" : "vector",
           role_of(w, it), (int)it->number.integer, it->operands[0], it->operands[1], code);

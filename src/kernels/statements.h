@@ -47,5 +47,8 @@ const char *df_tensor_role(const df_tensor_use *tensor);
 void df_write_load(df_writer *w, df_code load);
 void df_write_staging(df_writer *w, df_code load);
 
+/* Declares `tile<code>`, for a load or a store. */
+void df_write_tile(df_writer *w, df_code access);
+
 /* Writes the statements that compute `targets`: stores, accumulations and scans, or values to keep in this block. */
 void df_write_targets(df_writer *w, const bool *targets);

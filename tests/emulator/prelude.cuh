@@ -99,8 +99,13 @@ DEV void cluster_arrive() { emulator->cluster_arrive(); }
 DEV void cluster_wait() { emulator->cluster_wait(); }
 DEV void mailbox_open(u64 *box) { emulator->mailbox_open(box); }
 DEV void mailbox_expect(u64 *box, u32 bytes) { emulator->mailbox_expect(box, bytes); }
-DEV void mailbox_send(u64 *box, u32 peer, u32 *to, u32 word) { emulator->mailbox_send(box, peer, to, word); }
+template <int WORDS> DEV void mailbox_send(u64 *box, u32 peer, u32 *to, const u32 *from) {
+  if (u64(to) % (4 * WORDS)) trap();
+  for (int k = 0; k < WORDS; k++) emulator->mailbox_send(box, peer, to + k, from[k]);
+}
 DEV void mailbox_wait(u64 *box, u32 parity) { emulator->mailbox_wait(box, parity); }
+
+DEV u32 funnel_shift(u32 low, u32 high, u32 bits) { return (u64(high) << 32 | low) >> bits % 32; }
 
 DEV float emulated_flush(float x) { return fabs(x) < __FLT_MIN__ ? copysign(0.f, x) : x; }
 DEV float exp2_approx(float x) { return emulated_flush(exp2(emulated_flush(x))); }

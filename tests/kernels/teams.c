@@ -18,8 +18,17 @@ TEST(a_long_row_is_read_once_by_a_cluster) {
 }
 
 TEST(odd_rows_keep_their_vectors_beside_weights) {
-  EXPECT("width=8 peeled index=32 access=vector,run,run,vector", layer_norm, "M=9,N=197");
-  EXPECT("shared", layer_norm, "M=3,N=9001", .misaligned = true);
+  EXPECT("width=8 peeled index=32 access=vector,run,run,vector", layer_norm, "M=9,N=397");
+  EXPECT("access=vector,window,window,vector", layer_norm, "M=5,N=9001", .misaligned = true);
+}
+
+TEST(short_odd_rows_move_as_one_tile) {
+  ck_assert_int_eq(EXPECT("team tile", layer_norm, "M=70,N=65").loaded[0], 70 * 65);
+  EXPECT("access=tile,tile", softmax, "M=131,N=3", .misaligned = true, .specials = true);
+}
+
+TEST(odd_columns_are_cut_from_two_vectors) {
+  EXPECT("access=window", "input x: bf16[M, N]; y = sum(x, axes=[0]); output y", "M=300,N=67");
 }
 
 TEST(short_rows_share_a_warp) { EXPECT("lanes=4 ", softmax, "M=300,N=104", .gpu = "small", .specials = true); }

@@ -63,6 +63,9 @@ DEV float smaller(float a, float b) { return min_or_nan(a, b); }
 DEV double larger(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
 DEV double smaller(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }
 
+// What to compare a column with, to learn whether it equals `x`.
+DEV Index as_column(i64 x) { return Signed(x) == x ? Index(x) : ~Index(0); }
+
 // ---- Division
 
 template <class T> DEV T quotient(T a, T b) {

@@ -104,7 +104,21 @@ template <class T, int V> DEV Pack<T, V> pack(const Wide<T> *values) {
   return packed;
 }
 
-template <class T> DEV float widen(T half) { return Pack<T, 1>{{half.bits}}[0]; }
+template <class T> DEV Pack<T, 1> bits_of(T element) {
+  Pack<T, 1> one;
+  if constexpr (HALF<T>)
+    one.word[0] = element.bits;
+  else
+    one = pack<T, 1>(&element);
+  return one;
+}
+
+template <class T> DEV T element_of(Pack<T, 1> one) {
+  if constexpr (HALF<T>)
+    return {u16(one.word[0])};
+  else
+    return one[0];
+}
 
 // V elements that were loaded one by one, and are packed only if they are to be held.
 template <class T, int V> struct Loose {
@@ -115,6 +129,21 @@ template <class T, int V> struct Loose {
     Pack<T, V> packed;
     FOR(j, V) packed.fill(j, lane[j]);
     return packed;
+  }
+};
+
+// A pack that starts `shift` bytes into two aligned vectors. It is shifted where it is used, so loading never waits.
+template <class T, int V> struct Window {
+  Pack<T, 2 * V> both;
+  u32 shift = 0;
+
+  DEV Wide<T> operator[](int j) const {
+    u32 by_eight[6], by_four[5];
+    Pack<T, V> shifted;
+    FOR(k, 6) by_eight[k] = shift & 8 ? both.word[k + 2] : both.word[k];
+    FOR(k, 5) by_four[k] = shift & 4 ? by_eight[k + 1] : by_eight[k];
+    FOR(k, 4) shifted.word[k] = sizeof(T) < 4 ? funnel_shift(by_four[k], by_four[k + 1], 8 * shift) : by_four[k];
+    return shifted[j];
   }
 };
 
@@ -184,6 +213,22 @@ DEV Pack<T, V> load_vector(Lanes<V, RAGGED> at, const T *tensor, Index offset, b
   if (on && at.live && !inside) vector = load_run(at, tensor, offset, true);
   load_aligned(vector, tensor + Signed(offset), on && at.live && inside);
   return vector;
+}
+
+// A run of 16 bytes in two loads, except at the ends of the tensor.
+template <int V, bool RAGGED, class T>
+DEV Window<T, V> load_window(Lanes<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length) {
+  Window<T, V> window;
+  u32 shift = u64(tensor + Signed(offset)) % 16;
+  Index start = offset - shift / sizeof(T);
+  bool inside = Signed(start) >= 0 && start + 2 * V <= length;
+  if (on && at.live && !inside) {
+    Pack<T, V> run = load_run(at, tensor, offset, true);
+    FOR(k, 4) window.both.word[k] = run.word[k];
+  }
+  load_aligned(window.both, tensor + Signed(start), on && at.live && inside);
+  window.shift = inside ? shift : 0;
+  return window;
 }
 
 template <class T> DEV void store_one(T *tensor, Index offset, bool on, Wide<T> value) {

@@ -113,12 +113,18 @@ DEV u32 peer_address(const void *pointer, u32 peer) {
   return address;
 }
 
-// Writes a word to the peer's copy of `to`, and counts it in the peer's copy of `box`.
-DEV void mailbox_send(u64 *box, u32 peer, u32 *to, u32 word) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(peer_address(to, peer)),
-      "r"(word), "r"(peer_address(box, peer))
-      : "memory");
+// Writes 1, 2 or 4 words to the peer's copy of `to`, which is aligned to them, and counts them in its copy of `box`.
+template <int WORDS> DEV void mailbox_send(u64 *box, u32 peer, u32 *to, const u32 *from) {
+#define DF_SEND(rest) "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes." rest ", [%1];"
+  u32 address = peer_address(to, peer), counter = peer_address(box, peer);
+  if constexpr (WORDS == 4)
+    asm volatile(DF_SEND("v4.u32 [%0], {%2, %3, %4, %5}")::"r"(address), "r"(counter), "r"(from[0]), "r"(from[1]),
+                 "r"(from[2]), "r"(from[3])
+                 : "memory");
+  else if constexpr (WORDS == 2)
+    asm volatile(DF_SEND("v2.u32 [%0], {%2, %3}")::"r"(address), "r"(counter), "r"(from[0]), "r"(from[1]) : "memory");
+  else
+    asm volatile(DF_SEND("u32 [%0], %2")::"r"(address), "r"(counter), "r"(from[0]) : "memory");
 }
 
 // Waits until the round of that parity is complete. The first round is even.
@@ -131,10 +137,14 @@ DEV void mailbox_wait(u64 *box, u32 parity) {
 }
 #else // declared for the templates that name them; no variant for such a device uses clusters
 __device__ void mailbox_open(u64 *box), cluster_arrive(), cluster_wait(), mailbox_expect(u64 *box, u32 bytes),
-    mailbox_send(u64 *box, u32 peer, u32 *to, u32 word), mailbox_wait(u64 *box, u32 parity);
+    mailbox_wait(u64 *box, u32 parity);
+template <int WORDS> __device__ void mailbox_send(u64 *box, u32 peer, u32 *to, const u32 *from);
 #endif
 
 // ---- Arithmetic
+
+// The word that starts `bits` modulo 32 into `low`, and goes on into `high`.
+DEV u32 funnel_shift(u32 low, u32 high, u32 bits) { return __funnelshift_r(low, high, bits); }
 
 // Within 2 units in the last place. Both flush subnormals to zero.
 DEV float exp2_approx(float x) {

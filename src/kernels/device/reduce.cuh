@@ -8,6 +8,7 @@ template <class T> struct __align__(sizeof(T) < 4 ? 4 : sizeof(T)) Total {
 template <class T> struct Sum : Total<T> {
   DEV Sum() : Total<T>{0} {}
   DEV void add(T x) { this->value = plus(this->value, x); }
+  DEV void add(T a, T b) { this->value = fma(a, b, this->value); }
   DEV void merge(const Sum &other) { add(other.value); }
 };
 

@@ -12,8 +12,8 @@ struct Loop {
 };
 
 template <int V, bool RAGGED, bool DOWN, int LANES, int ACROSS, int BLOCK> struct Team {
-  static constexpr int WIDTH = V, THREADS = LANES * ACROSS, TEAMS = BLOCK / THREADS, WARPS = (THREADS + 31) / 32;
-  static constexpr int IN_WARP = THREADS < 32 ? THREADS : 32;
+  static constexpr int THREADS = LANES * ACROSS, TEAMS = BLOCK / THREADS, WARPS = (THREADS + 31) / 32;
+  static constexpr int IN_WARP = THREADS < 32 ? THREADS : 32, BLOCK_ITEMS = TEAMS * ACROSS;
   Loop loop;
   u32 piece, round = 0;
   Index item; // the row, or the pack of rows
@@ -21,26 +21,36 @@ template <int V, bool RAGGED, bool DOWN, int LANES, int ACROSS, int BLOCK> struc
 
   DEV Team(Loop loop)
       : loop(loop), piece(blockIdx.x % loop.pieces),
-        item((Index(blockIdx.x / loop.pieces) * TEAMS + in_block()) * ACROSS + across()),
+        item(Index(blockIdx.x / loop.pieces) * BLOCK_ITEMS + item_in_block()),
         cut(DOWN ? loop.rows : loop.columns, loop.head_per_row * u32(item) + loop.head) {}
 
   static DEV u32 in_block() { return TEAMS > 1 ? threadIdx.x / THREADS : 0; }
   static DEV u32 lane() { return threadIdx.x % THREADS / ACROSS; }
   static DEV u32 across() { return threadIdx.x % ACROSS; }
+  static DEV u32 item_in_block() { return in_block() * ACROSS + across(); }
   DEV bool live() const { return item < (DOWN ? cut.packs : loop.rows); }
 
   // The same for every thread of the grid, so that a loop over them may hold a barrier.
   DEV Index slots() const { return (loop.chunk + LANES - 1) / LANES; }
 
-  DEV Lanes<V, RAGGED> lanes(Index slot) const {
-    Index begin = piece * loop.chunk, end = smaller(begin + loop.chunk, DOWN ? loop.columns : cut.packs);
-    Index pack = begin + lane() + slot * LANES;
-    bool inside = pack < (live() ? end : 0);
+  DEV Index first_pack() const { return piece * loop.chunk + lane(); }
+  DEV Index end_pack() const { return live() ? smaller((piece + 1) * loop.chunk, DOWN ? loop.columns : cut.packs) : 0; }
+
+  // This thread's slots that have a pack, up to `most`.
+  DEV u32 filled_slots(u32 most) const {
+    return smaller(Index(most), (larger(end_pack(), first_pack()) - first_pack() + LANES - 1) / LANES);
+  }
+
+  DEV Lanes<V, RAGGED> lanes(Index slot, bool is_filled = false) const {
+    Index pack = first_pack() + slot * LANES;
+    bool inside = is_filled || pack < end_pack();
     if constexpr (DOWN)
       return {cut.start(item), pack, inside, cut.mask(item)};
     else
       return {item, cut.start(pack), inside, cut.mask(pack)};
   }
+
+  DEV Lanes<V, RAGGED> corner() const { return {item - item_in_block(), 0, true, 0}; }
 
   // For work that is the same in all columns; and for such work that only one thread should do.
   DEV Lanes<V, RAGGED> whole() const { return {DOWN ? cut.start(item) : item, 0, live(), DOWN ? cut.mask(item) : 0}; }
@@ -144,13 +154,13 @@ template <class T, int V, int BLOCK> struct Staged {
 // all, and waits for all that is sent to it, so it may exit afterwards. Two mailboxes take turns: a peer can be one
 // exchange ahead, never two, since the block's own reduction has a barrier between them.
 template <class Team, int ACROSS, int STATE_BYTES> struct Cluster {
-  static constexpr int MOST_BLOCKS = 16;
+  static constexpr int MOST_BLOCKS = 16, PART_BYTES = (ACROSS * STATE_BYTES + 15) / 16 * 16;
   u64 *boxes;
   char *parts;
   u32 blocks, rank, round = 0;
 
   DEV Cluster(Shared &shared, const Team &team) : blocks(team.loop.pieces), rank(team.piece) {
-    boxes = (u64 *)shared.take(16 + 2 * blocks * ACROSS * STATE_BYTES);
+    boxes = (u64 *)shared.take(16 + 2 * blocks * PART_BYTES);
     parts = (char *)(boxes + 2);
     if (threadIdx.x == 0)
       FOR(k, 2) mailbox_open(boxes + k);
@@ -163,12 +173,12 @@ template <class Team, int ACROSS, int STATE_BYTES> struct Cluster {
   template <class State> DEV void exchange(State &state) {
     static_assert(sizeof(State) <= STATE_BYTES && Team::WARPS > 1 && Team::TEAMS == 1, "");
     u64 *box = boxes + round % 2;
-    Words<State> *all = (Words<State> *)(parts + round % 2 * blocks * ACROSS * STATE_BYTES),
-                 own = Words<State>::of(state);
+    Words<State> *all = (Words<State> *)(parts + round % 2 * blocks * PART_BYTES), own = Words<State>::of(state);
     if (threadIdx.x == 0) mailbox_expect(box, blocks * ACROSS * sizeof own);
 #pragma unroll 1
     for (u32 peer = Team::lane(); peer < blocks; peer += Team::THREADS / ACROSS)
-      FOR(k, own.COUNT) mailbox_send(box, peer, all[rank * ACROSS + Team::across()].word + k, own.word[k]);
+      for (int k = 0; k < own.COUNT; k += own.STEP)
+        mailbox_send<Words<State>::STEP>(box, peer, all[rank * ACROSS + Team::across()].word + k, own.word + k);
     mailbox_wait(box, round++ / 2 % 2);
     state = Team::template combine<MOST_BLOCKS>(all, blocks);
   }
