@@ -115,8 +115,9 @@ typedef struct df_opaque_call {
 typedef struct df_executable_options {
   size_t size;
   bool allow_tf32; /* in f32 matrix products */
-  bool no_replay;  /* never turn a call that recurs into a CUDA graph */
-  /* A gather index out of range stops the kernel, and with it the CUDA context, in place of setting a flag. */
+  bool no_replay;  /* never turn a call that recurs into a CUDA graph, for which the driver allocates, once */
+  /* A gather index out of range stops the kernel, and with it the CUDA context, in place of setting a flag. On the CPU
+   * it fails the run. */
   bool trap_bad_index;
   /* Both are called on the thread that runs or prepares a call, with `user`. If `run_opaque` returns anything but
    * DF_OK, the run ends with DF_ERROR_HOST. `progress` is called as kernels compile, from done == 0 to done == total.

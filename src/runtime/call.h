@@ -36,7 +36,7 @@ typedef struct df_task_list {
   DF_LIST(df_task) tasks;
   bool has_products, has_gathers, has_opaque;
   bool loaded; /* all that its tasks need is on the device */
-  df_replay *replays;
+  df_replay replays[DF_RECENT_ADDRESSES];
 } df_task_list;
 
 typedef struct df_sizes {

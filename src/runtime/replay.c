@@ -10,20 +10,9 @@ enum {
   SIGHTINGS_TO_CAPTURE = 3, /* a capture costs several runs' host time */
 };
 
-static bool make_replays(df_task_list *list, int value_count) {
-  df_replay *replays = DF_NEW(&list->arena, df_replay, DF_RECENT_ADDRESSES);
-  uint64_t *values = replays ? DF_NEW(&list->arena, uint64_t, DF_RECENT_ADDRESSES * value_count) : NULL;
-  if (!values) return false;
-  for (int i = 0; i < DF_RECENT_ADDRESSES; i++) replays[i].values = values + i * value_count;
-  list->replays = replays;
-  return true;
-}
-
 /* The record of the call's present addresses, which takes the place of the stalest if it is new. */
 static df_replay *sight(df_call *call, df_task_list *list) {
-  int value_count = call->executable->signature.port_count + DF_OTHER_VALUES;
-  size_t bytes = (size_t)value_count * sizeof *call->values;
-  if (!list->replays && !make_replays(list, value_count)) return NULL;
+  size_t bytes = (size_t)(call->executable->signature.port_count + DF_OTHER_VALUES) * sizeof *call->values;
   df_replay *stalest = list->replays;
   for (df_replay *replay = list->replays; replay < list->replays + DF_RECENT_ADDRESSES; replay++) {
     if (!memcmp(replay->values, call->values, bytes)) return replay;
@@ -53,7 +42,6 @@ df_status df_call_replay(df_call *call, df_task_list *list, void *stream) {
   if (capturing != DF_CU_STREAM_CAPTURE_STATUS_NONE) return df_call_launch(call, list, stream);
 
   df_replay *replay = sight(call, list);
-  if (!replay) return call->env->status;
   replay->last_use = ++call->clock;
   if (!replay->graph && ++replay->sightings < SIGHTINGS_TO_CAPTURE) return df_call_launch(call, list, stream);
   if (!replay->graph) replay->graph = df_device_capture(call->env, device, queue_tasks, &(capture){call, list});

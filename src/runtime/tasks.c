@@ -156,6 +156,8 @@ static df_task_list *fill(df_call *call, df_task_list *list, int first_step, int
       add_kernels(&l, s);
   }
   df_release(call->env, addresses);
+  for (int i = 0; i < DF_RECENT_ADDRESSES; i++)
+    list->replays[i].values = DF_NEW(&list->arena, uint64_t, executable->signature.port_count + DF_OTHER_VALUES);
   list->alignments = df_arena_copy(&list->arena, call->alignments, (size_t)executable->signature.port_count, 1);
   if (!df_failed(call->env)) return list;
   df_task_list_clear(executable->device, list);
@@ -181,7 +183,7 @@ df_task_list *df_call_setup_tasks(df_call *call) {
 }
 
 void df_task_list_clear(const df_device *device, df_task_list *list) {
-  for (int i = 0; list->replays && i < DF_RECENT_ADDRESSES; i++) {
+  for (int i = 0; i < DF_RECENT_ADDRESSES; i++) {
     if (!list->replays[i].graph) continue;
     bool entered = df_device_enter(NULL, device);
     device->cuda->cuGraphExecDestroy(list->replays[i].graph);
