@@ -52,7 +52,7 @@ static df_value new_input(maker *make, int rank, const df_dim *shape) {
   static const float data[256] = {1, 2};
   int64_t sizes[DF_MAX_RANK], count = 1;
   for (int i = 0; i < rank; i++) count *= df_dim_is_constant(shape[i], &sizes[i]) ? sizes[i] : 1000;
-  if (count <= DF_COUNT(data) && below(make, 2)) return df_constant(make->graph, DF_F32, rank, sizes, data);
+  if (count && count <= DF_COUNT(data) && below(make, 2)) return df_constant(make->graph, DF_F32, rank, sizes, data);
   char name[] = {'x', (char)('a' + make->graph->inputs.count % 26), (char)('a' + make->graph->inputs.count / 26), 0};
   df_dim strides[DF_MAX_RANK];
   return df_input(make->graph, name, DF_F32, rank, shape, some_strides(make, rank, shape, strides));
