@@ -29,9 +29,17 @@ void *df_table_find(const df_table *table, const void *key, size_t length) {
   return entry ? (void *)entry->value : NULL;
 }
 
+/* uthash waits for a chain of ten before it grows, and in a large table each link is a cache miss. */
+static bool keep_chains_short(UT_hash_table *buckets, df_arena *arena) {
+  int out_of_memory = 0;
+  if (buckets->num_items >= buckets->num_buckets) HASH_EXPAND_BUCKETS(hh, buckets, out_of_memory);
+  return !out_of_memory;
+}
+
 bool df_table_set(df_table *table, df_arena *arena, const void *key, size_t length, const void *value) {
   struct df_table_entry *entry = find_entry(table, key, length);
   if (!entry) {
+    if (table->entries && !keep_chains_short(table->entries->hh.tbl, arena)) return false;
     entry = df_arena_allocate(arena, 1, sizeof *entry + length);
     if (!entry) return false;
     memcpy(entry->key, key, length);
