@@ -31,14 +31,17 @@ static df_status write_file(void *user, const char *name, const char *bytes, siz
 
 static void print_sizes(df_graph *graph, const int64_t *sizes) {
   df_scope *scope = df_graph_scope(graph);
+  fputs("\nkernels", stdout);
   for (int i = 0; i < df_scope_symbol_count(scope); i++)
     printf("%s%s=%" PRId64, i ? "," : " at ", df_dim_text(scope, df_scope_symbol(scope, i)), sizes[i]);
+  puts(":");
 }
 
 /* Each variant once, at the first step that uses it. */
-static void print_kernels(df_call *call, int count, int setup_count) {
+static void print_kernels(const df_plan *plan, df_call *call, int count) {
   const char *shown[MOST_KERNELS_SHOWN];
-  int shown_count = 0;
+  int shown_count = 0, setup_count = 0;
+  while (setup_count < df_plan_step_count(plan) && df_plan_step(plan, setup_count)->setup) setup_count++;
   for (int i = 0; i < count; i++) {
     const df_command *command = df_call_command(call, i);
     bool is_new = command->kind == DF_COMMAND_KERNEL && command->step >= setup_count;
@@ -54,9 +57,9 @@ static void print_kernels(df_call *call, int count, int setup_count) {
 }
 
 static void report_plan(cli_call *cli, df_graph *graph, df_plan *plan) {
-  bool json = cli_flag(cli, "json"), dot = cli_flag(cli, "dot"),
-       shows_kernels = cli_value(cli, "dims") && !json && !dot;
-  const char *folder = cli_value(cli, "emit");
+  bool json = cli_flag(cli, "json"), dot = cli_flag(cli, "dot");
+  bool shows_kernels = cli_value(cli, "dims") && !json && !dot;
+  const char *folder = cli_value(cli, "emit"), *excuse = NULL;
   int64_t *sizes = cli_given_sizes(cli, graph);
   df_call *call = NULL;
   if (sizes && (folder || shows_kernels)) {
@@ -65,17 +68,19 @@ static void report_plan(cli_call *cli, df_graph *graph, df_plan *plan) {
   }
   if (folder && !cli_failed(cli) && cli_create_folder(cli, folder)) df_call_emit(call, write_file, cli);
   int command_count = shows_kernels && !cli_failed(cli) ? df_call_choose(call, 0, NULL) : 0;
+  if (!folder && df_context_status(cli->context) == DF_ERROR_UNSUPPORTED) { /* it still has a plan to show */
+    excuse = cli_format(cli, "%s", df_context_message(cli->context));
+    df_context_clear(cli->context);
+  }
 
   df_report_options options = {sizeof options, cli_flag(cli, "explain"), shows_kernels ? sizes : NULL};
   char *report = cli_failed(cli) ? NULL : (json ? df_plan_json : dot ? df_plan_dot : df_plan_text)(plan, &options);
   if (report) fputs(report, stdout);
-  if (report && shows_kernels) {
-    int setup_count = 0;
-    while (setup_count < df_plan_step_count(plan) && df_plan_step(plan, setup_count)->setup) setup_count++;
-    fputs("\nkernels", stdout);
+  if (report && excuse) {
+    printf("\nno kernels to show: %s\n", excuse);
+  } else if (report && shows_kernels) {
     print_sizes(graph, sizes);
-    puts(":");
-    print_kernels(call, command_count, setup_count);
+    print_kernels(plan, call, command_count);
   }
   df_string_free(cli->context, report);
   df_call_free(call);

@@ -10,7 +10,8 @@ enum {
   HEADING_WIDTH = 34,
   OPS_WIDTH = 40,
   MOST_NAMES = 3,
-  MOST_TERMS = 8, /* of a count of bytes that is worth reading */
+  NAME_WIDTH = 32,
+  BYTES_WIDTH = 96, /* of a formula that is worth reading */
 };
 
 static const char *plural(int count) { return count == 1 ? "" : "s"; }
@@ -49,13 +50,16 @@ static void write_side(df_report *report, df_scope *scope, const char *label, in
     if (sizes[i] >= 0)
       bytes = df_dim_substitute(scope, bytes, df_scope_symbol(scope, i), df_dim_constant(scope, sizes[i]));
   int64_t number;
-  if (!bytes || bytes->term_count > MOST_TERMS) {
-    df_text_put(text, bytes ? "bytes that depend on many sizes" : "too many bytes to count");
+  size_t start = text->length;
+  if (!bytes) {
+    df_text_put(text, "too many bytes to count");
   } else if (df_dim_is_constant(bytes, &number)) {
     write_amount(text, (double)number);
   } else {
     df_dim_print(text, bytes);
-    df_text_put(text, " bytes");
+    bool is_long = text->length > start + BYTES_WIDTH;
+    if (is_long) text->length = start;
+    df_text_put(text, is_long ? "bytes by a long formula: give sizes to count them" : " bytes");
   }
   df_text_put(text, "\n");
 }
@@ -91,6 +95,14 @@ static const char *name_of_result(const df_report *report, const df_step *step, 
                                           : df_report_name(report, buffer->value);
 }
 
+/* A summary keeps the end of a long path, as exporters' names are. */
+static void write_name(df_report *report, const char *name) {
+  size_t length = strlen(name);
+  const char *end = length > NAME_WIDTH && !report->options.explain ? strchr(name + length - NAME_WIDTH, '/') : NULL;
+  if (end) df_text_put(&report->text, "...");
+  df_text_name(&report->text, end ? end : name);
+}
+
 static void write_step(df_report *report, int index, const char *margin) {
   df_text *text = &report->text;
   const df_step *step = &report->steps[index];
@@ -100,11 +112,13 @@ static void write_step(df_report *report, int index, const char *margin) {
   pad_to(text, start + HEADING_WIDTH);
   df_report_ops(text, step, OPS_WIDTH);
   int named = 0;
+  const char *last = NULL;
   for (int i = 0; i < (step->root_count ? step->root_count : step->node_count) && named <= MOST_NAMES; i++) {
     const char *name = name_of_result(report, step, i);
-    if (!name) continue;
+    if (!name || name == last) continue;
+    last = name;
     df_text_put(text, named++ ? ", " : step->root_count ? " -> " : "-> ");
-    df_text_name(text, named > MOST_NAMES ? "..." : name);
+    write_name(report, named > MOST_NAMES ? "..." : name);
   }
   df_text_put(text, "\n");
 }

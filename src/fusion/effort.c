@@ -3,7 +3,7 @@
 
 /* Work is counted in cheap instructions for one element. */
 enum {
-  COSTLY_WORK = 4, /* exp, a division, a gather */
+  COSTLY_WORK = 4, /* such as exp, or a division */
   SLOW_WORK = 16,  /* sin, cos and pow, which reduce their range in software */
   WORK_OF_A_LOAD = 8,
   WORK_OF_A_ROUND_TRIP = 32,  /* a store and a load, at which arithmetic starts to bound a kernel */
@@ -12,8 +12,15 @@ enum {
   MOST_PROBED_NODES = 64,
 };
 
+/* One that takes whole rows, as an embedding does, still loads vectors. */
+static int work_of_gather(df_value gather) {
+  df_value indices = gather->operands[1];
+  int last = indices->kind == DF_NODE_BROADCAST ? indices->operands[0]->rank - 1 : -1;
+  return last >= 0 && indices->as.broadcast.stretched >> last & 1 ? COSTLY_WORK : WORK_OF_A_LOAD;
+}
+
 int df_work_of(df_value node) {
-  if (node->kind != DF_NODE_ELEMENTWISE) return node->kind == DF_NODE_GATHER ? COSTLY_WORK : !df_is_view(node);
+  if (node->kind != DF_NODE_ELEMENTWISE) return node->kind == DF_NODE_GATHER ? work_of_gather(node) : !df_is_view(node);
   if (node->as.op == DF_OP_SIN || node->as.op == DF_OP_COS || node->as.op == DF_OP_POW) return SLOW_WORK;
   return df_ops[node->as.op].traits & DF_COSTLY ? COSTLY_WORK : 1;
 }
@@ -79,6 +86,8 @@ bool df_worth_folding(df_planner *planner, df_value value) {
 bool df_worth_tabulating(df_planner *planner, df_value value) {
   const df_value_state *state = df_state(planner, value);
   df_effort effort = df_effort_of(planner, value);
-  return !effort.follows_reduction &&
-         effort.work >= (state->first_use < state->last_use ? WORK_OF_A_SHARED_TABLE : WORK_OF_A_TABLE);
+  if (effort.follows_reduction) return false;
+  bool narrows = effort.bytes > (int)df_dtype_size(value->dtype) && value->kind != DF_NODE_GATHER;
+  return effort.work >= WORK_OF_A_TABLE ||
+         (state->first_use < state->last_use && (narrows || effort.work >= WORK_OF_A_SHARED_TABLE));
 }

@@ -111,6 +111,8 @@ static void write_sources(struct writer *writer, const df_group *group, df_step 
     for (df_value value = root->store ? root->store->value : root->value; value != root->value;
          value = value->operands[0])
       df_list_sources(planner, value, mark, true);
+  if (!planner->sources.count && group->first->origin) /* a mere copy */
+    (void)DF_PUSH(&planner->scratch, &planner->sources, group->first->origin->source);
   step->info = (df_step_info){group->kind, group->setup, df_source_ids(planner, writer->arena)};
   step->sources =
       df_arena_copy(writer->arena, planner->sources.items, (size_t)planner->sources.count, sizeof *step->sources);

@@ -82,6 +82,12 @@ TEST(a_mask_from_indices_is_not_folded_but_a_table_of_sines_is_stored) {
   expect_steps("input x: f32[B, S]; y = x * sin(f32(iota(S))); output y", NULL, "map map");
 }
 
+TEST(a_mask_that_layers_share_is_converted_once) {
+#define MASK "input x: f16[B, S, S]; input m: i64[B, 1, S]; k = (1 - f16(m)) * -1000; y = softmax(x + k);"
+  expect_steps(MASK "output y", NULL, "reduce");
+  expect_steps(MASK "z = softmax(y @ y + k); output z", NULL, "map reduce matmul reduce");
+}
+
 TEST(opaque_ops_keep_their_order) {
   df_plan *plan = plan_of(
       PRODUCT "a: f32[B] = opaque(\"First\", softmax(x)); b: f32[B] = opaque(\"Second\", w); output b, a", NULL);

@@ -40,6 +40,13 @@ TEST(repeated_layers_are_folded) {
          "30 times:\n   0 | matmul", "-> v1\n  60  opaque Head");
 }
 
+TEST(the_summary_keeps_the_end_of_a_long_path) {
+  const char *graph = "input x: f32[N]; \"/model/encoder/layer.11/attention/Exp_output_0\" = exp(x)\n"
+                      "output \"/model/encoder/layer.11/attention/Exp_output_0\"";
+  EXPECT(graph, df_plan_text, 0, "-> .../attention/Exp_output_0");
+  EXPECT(graph, df_plan_text, .explain = true, "-> /model/encoder");
+}
+
 TEST(the_explanation_says_what_would_turn_a_refusal) {
   EXPECT(SCALED, df_plan_text, .explain = true, "refused: mul \"z\" with sum \"s\" of step 0", "assume M == K");
   EXPECT(SCALED, df_plan_json, .explain = true, "\"fused\": false", "\"assumption\": \"M == K\"");
