@@ -48,8 +48,8 @@ static void probe_operands(struct probe *probe, df_value node) {
     df_value_state *state = df_state(probe->planner, operand);
     if (state->probe == probe->stamp || df_is_immediate(operand) || (!operand->rank && node->rank)) continue;
     state->probe = probe->stamp;
-    probe->effort.follows_reduction |= operand->kind == DF_NODE_REDUCE || state->fused;
-    if (state->stored || !df_is_trivial(operand))
+    probe->effort.follows_reduction |= operand->kind == DF_NODE_REDUCE;
+    if (state->stores || !df_is_trivial(operand))
       probe->effort.bytes += (int)df_dtype_size(operand->dtype);
     else if (++probe->nodes > MOST_PROBED_NODES)
       probe->effort.work += WORK_OF_A_ROUND_TRIP;
@@ -87,7 +87,7 @@ bool df_worth_tabulating(df_planner *planner, df_value value) {
   const df_value_state *state = df_state(planner, value);
   df_effort effort = df_effort_of(planner, value);
   if (effort.follows_reduction) return false;
-  bool narrows = effort.bytes > (int)df_dtype_size(value->dtype) && value->kind != DF_NODE_GATHER;
+  bool narrows = effort.bytes > (int)df_dtype_size(value->dtype) && !df_is_view(value) && value->kind != DF_NODE_GATHER;
   return effort.work >= WORK_OF_A_TABLE ||
          (state->first_use < state->last_use && (narrows || effort.work >= WORK_OF_A_SHARED_TABLE));
 }

@@ -250,16 +250,6 @@ static void watch_growth(df_planner *planner, df_value node) {
   state->cut = planner->cone.bulk.nodes > MOST_GROWING_NODES && df_first_store(planner, node);
 }
 
-/* A table is computed once, not at each element that it is broadcast to. */
-static void tabulate(df_planner *planner, df_value broadcast) {
-  df_value table = broadcast->operands[0];
-  if (df_state(planner, broadcast)->constant && df_state(planner, broadcast)->last_use < 0) return;
-  while (table->kind == DF_NODE_RESHAPE && can_cut(planner, table)) table = table->operands[0];
-  if (!can_cut(planner, table) || !df_worth_tabulating(planner, table)) return;
-  df_rule(planner, false, df_cost, "it would be computed again for each element that it is broadcast to");
-  cut(planner, table, broadcast);
-}
-
 /* Asks the host whether a node may take in each of its trivial producers. */
 static void ask_host(struct grouper *grouper, df_value node) {
   df_planner *planner = grouper->planner;
@@ -331,7 +321,6 @@ static void group_node(struct grouper *grouper, df_value node) {
   df_planner *planner = grouper->planner;
   df_relations *relations = &planner->relations;
   if (planner->options.policy && !df_is_boundary(node)) ask_host(grouper, node);
-  if (df_expands(node)) tabulate(planner, node);
   if (df_is_trivial(node)) watch_growth(planner, node);
   if (df_failed(planner->env)) return;
 
@@ -350,6 +339,10 @@ static void group_node(struct grouper *grouper, df_value node) {
 
   for (df_store *store = df_state(planner, node)->stores; store && !df_failed(planner->env); store = store->next)
     if (store != df_state(planner, node)->stored) place_store(planner, store);
+  if (df_state(planner, node)->table_for && !df_failed(planner->env)) {
+    df_rule(planner, false, df_cost, "it would be computed again for each element that it is broadcast to");
+    cut(planner, node, df_state(planner, node)->table_for);
+  }
 }
 
 void df_form_groups(df_planner *planner) {

@@ -139,21 +139,22 @@ static void note_use(df_value_state *state, int first, int last) {
   if (last > state->last_use) state->last_use = last;
 }
 
-/* Passes the stages at which a node is needed to its operands, and stops at constant work, which is folded. */
+/* Passes the stages at which a node is needed on to its operands. On the way it finds the work on constants to fold,
+ * and the tables that are better stored than computed under a broadcast. */
 static void trace_uses(df_planner *planner, df_value node) {
   df_value_state *state = df_state(planner, node);
-  if (state->constant) {
-    if (state->last_use < 0 || !df_is_trivial(node)) return;
-    state->cut = !df_is_view(node) && df_worth_folding(planner, node);
-    if (state->cut) {
-      df_first_store(planner, node);
-      return;
-    }
-  } else if (df_is_boundary(node)) {
+  if (df_is_boundary(node) || (state->constant && (state->last_use < 0 || !df_is_trivial(node)))) return;
+  if (state->constant && !df_is_view(node) && df_worth_folding(planner, node)) {
+    state->cut = df_first_store(planner, node);
+    state->table_for = NULL;
     return;
-  } else if (state->stores || !df_is_trivial(node)) {
-    state->first_use = state->last_use = state->stage;
   }
+  df_value broadcast = df_expands(node) ? node : node->kind == DF_NODE_RESHAPE ? state->table_for : NULL;
+  if (broadcast && df_is_trivial(node->operands[0])) df_state(planner, node->operands[0])->table_for = broadcast;
+  if (state->table_for && (node->kind == DF_NODE_RESHAPE || !df_worth_tabulating(planner, node)))
+    state->table_for = NULL;
+  if (!state->constant && (state->stores || state->table_for || !df_is_trivial(node)))
+    state->first_use = state->last_use = state->stage;
   for (int i = 0; i < node->operand_count; i++)
     note_use(df_state(planner, node->operands[i]), state->first_use, state->last_use);
 }

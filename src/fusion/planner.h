@@ -38,6 +38,7 @@ typedef struct df_value_state {
   int users;
   int inner_axis; /* along which its sources are contiguous; -1 if they are broadcast */
   bool constant;
+  df_value table_for; /* a broadcast of it, where that makes it worth storing */
   df_store *stores;
   const df_operand_layout *operands;
 

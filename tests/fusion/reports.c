@@ -43,7 +43,7 @@ TEST(repeated_layers_are_folded) {
 TEST(the_summary_keeps_the_end_of_a_long_path) {
   const char *graph = "input x: f32[N]; \"/model/encoder/layer.11/attention/Exp_output_0\" = exp(x)\n"
                       "output \"/model/encoder/layer.11/attention/Exp_output_0\"";
-  EXPECT(graph, df_plan_text, 0, "-> .../attention/Exp_output_0");
+  EXPECT(graph, df_plan_text, 0, "-> .../layer.11/attention/Exp_output_0");
   EXPECT(graph, df_plan_text, .explain = true, "-> /model/encoder");
 }
 
