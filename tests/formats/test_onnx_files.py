@@ -142,6 +142,12 @@ def test_an_unknown_op_is_opaque_and_only_stops_a_run(tmp_path):
     assert "Mystery" in dimfuse("run", path, "--device", "cpu", "--dims", "B=1,S=1", status=2)
 
 
+def test_fusion_resumes_after_a_convolution_of_something_unknown(tmp_path):
+    path = saved(tmp_path, model(X + ", float[8,4,3] w", "a = local.Mystery(x); b = Conv(a, w); y = Relu(b)"))
+    assert shapes(path)["values"]["y"] == {"dtype": "f32", "shape": ["Conv", 8, "Conv_2"]}
+    assert opaque_steps(path) == ["Mystery", "Conv"]
+
+
 @pytest.mark.parametrize(
     ("body", "known"),
     [
@@ -317,7 +323,7 @@ def test_a_checkpoint_is_recognised_under_any_name(tmp_path):
         ("y = Reshape(x, [1., 2.])", "not an integer"),
         ("y = Add([1., 2.], [1., 2., 3.])", "node 'y': cannot broadcast [2] with [3]"),
         ('y = Einsum<equation="abc->a">(x)', "equation"),
-        ("y = Conv(x, x)", "the input has rank 2, where Conv takes at least 3"),
+        ("y = Conv(x, x)", "the weight has rank 2, where Conv takes at least 3"),
         ("y = Constant<value=float[3] {1., 2.}>()", "holds 2 elements, where its shape needs 3"),
     ],
 )

@@ -58,8 +58,13 @@ static void exercise(df_context *context, df_graph *graph) {
     drop(context, df_shapes_json(graph));
     drop(context, df_shapes_onnx(graph, &length));
     drop(context, df_graph_text(graph));
+    df_report_options options = {.size = sizeof options, .explain = true};
     df_plan *plan = df_plan_new(graph, NULL);
-    succeeded(context, plan);
+    if (succeeded(context, plan)) {
+      drop(context, df_plan_text(plan, &options));
+      drop(context, df_plan_json(plan, &options));
+      drop(context, df_plan_dot(plan, &options));
+    }
     df_plan_free(plan);
   }
   df_graph_free(graph);

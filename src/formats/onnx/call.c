@@ -216,14 +216,20 @@ df_value df_onnx_opaque(onnx_call *call, int count, const df_type *types) {
   return call->results[0];
 }
 
+df_dtype df_onnx_result_dtype(const onnx_call *call) {
+  unsigned traits = call->op->traits;
+  if (traits & (ONNX_GIVES_BOOL | ONNX_GIVES_I64)) return traits & ONNX_GIVES_BOOL ? DF_BOOL : DF_I64;
+  df_dtype dtype = df_value_dtype(call->operands[traits & ONNX_GIVES_LAST ? call->operand_count - 1 : 0]);
+  for (int i = 1; traits & ONNX_GIVES_COMMON && dtype == DF_NO_DTYPE && i < call->operand_count; i++)
+    dtype = df_value_dtype(call->operands[i]);
+  return dtype;
+}
+
 df_value df_onnx_opaque_of_rank(onnx_call *call, int rank) {
   if (rank > DF_MAX_RANK)
     return df_graph_fail(call->graph, DF_ERROR_LIMIT, "the result has rank %d, past the limit of %d", rank,
                          DF_MAX_RANK);
-  unsigned traits = call->op->traits;
-  df_dtype dtype = df_value_dtype(call->operands[traits & ONNX_GIVES_LAST ? call->operand_count - 1 : 0]);
-  if (traits & (ONNX_GIVES_BOOL | ONNX_GIVES_I64)) dtype = traits & ONNX_GIVES_BOOL ? DF_BOOL : DF_I64;
-  return df_onnx_opaque(call, 1, &(df_type){.dtype = dtype, .rank = rank});
+  return df_onnx_opaque(call, 1, &(df_type){.dtype = df_onnx_result_dtype(call), .rank = rank});
 }
 
 /* ---- Dispatch */

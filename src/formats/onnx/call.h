@@ -24,12 +24,13 @@ typedef struct onnx_call {
 enum {
   ONNX_MANY = INT_MAX,
 
-  /* For when the op is left to the host: */
+  /* The result's type, for when the op is left to the host. With none of these it is the first operand's. */
   ONNX_GIVES_BOOL = 1,
   ONNX_GIVES_I64 = 2,
-  ONNX_GIVES_LAST = 4, /* the type of its last operand; with none of these, of its first */
+  ONNX_GIVES_LAST = 4,   /* the last operand's */
+  ONNX_GIVES_COMMON = 8, /* that of all its operands, so any one tells it */
 
-  ONNX_TAKES_UNKNOWN = 8, /* its function is called also with operands of unknown type or rank */
+  ONNX_TAKES_UNKNOWN = 16, /* its function is called also with operands of unknown type or rank */
 };
 
 typedef struct onnx_op {
@@ -131,6 +132,9 @@ onnx_axes df_onnx_axes_from(int first, int rank);
 /* ---- Leaving the op to the host */
 
 df_type df_onnx_type_of(df_value x);
+
+/* The first result's element type, by the op's traits. */
+df_dtype df_onnx_result_dtype(const onnx_call *call);
 
 /* Makes the node an opaque op, and returns its first result. The first `count` results have `types`, in which a NULL
  * size depends on data. Nothing is known of the others. */

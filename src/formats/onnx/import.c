@@ -66,7 +66,7 @@ df_graph *df_onnx_import(df_context *context, onnx_model *model, const df_load_o
   if (!model) return NULL;
   bool annotated = true;
   df_graph *graph = attempt(context, model, options, &annotated);
-  if (!graph && annotated && df_context_status(context) == DF_ERROR_SHAPE) { /* an annotation may have been wrong */
+  if (!graph && annotated && df_context_status(context) != DF_ERROR_MEMORY) { /* an annotation may have been wrong */
     df_context_clear(context);
     annotated = false;
     graph = attempt(context, model, options, &annotated);

@@ -23,6 +23,7 @@ typedef struct onnx_importer {
   df_table tensors;   /* the value of each tensor read so far, by its address */
   df_table sizes;     /* the dim that each dim_param stands for */
   DF_LIST(df_named_value) branch_names;
+  int64_t position;      /* in the main graph, of the node being imported or the one that holds it */
   int64_t inlining_left; /* bytes of function bodies */
   bool use_annotations, used_annotations;
 } onnx_importer;

@@ -17,7 +17,7 @@ typedef struct window {
 /* Item `index` of an attribute that has `count`, none below `least`. That is also the default. */
 static df_dim setting(const onnx_call *call, const char *name, int index, int count, int64_t least) {
   const onnx_attribute *list = df_onnx_attribute(call, name, ONNX_INTEGERS);
-  if (!list) return df_onnx_number(call, least);
+  if (!list || !list->n_integers) return df_onnx_number(call, least);
   if (list->n_integers == (size_t)count && list->integers[index] >= least)
     return df_onnx_number(call, list->integers[index]);
   ONNX_REFUSE(call, "the attribute '%s' should have %d numbers, each at least %d", name, count, (int)least);
@@ -66,18 +66,20 @@ static df_dim transposed_size(const onnx_call *call, int index, window w) {
   return df_dim_sub(scope, whole, df_dim_add(scope, w.before, w.after));
 }
 
-/* `variant` is true for ConvTranspose. */
+/* `variant` is true for ConvTranspose. The weight alone gives the rank and the channels, so what follows can fuse even
+ * where nothing is known of the input. */
 static df_value convolution(onnx_call *call) {
   df_value x = call->operands[0], weight = call->operands[1];
   bool transposed = call->op->variant;
-  if (!df_onnx_has_rank(call, x, "the input", 3, DF_MAX_RANK) ||
-      !df_onnx_has_rank(call, weight, "the weight", x->rank, x->rank))
-    return NULL;
+  if (weight->rank == DF_UNKNOWN_RANK) return df_onnx_opaque_of_rank(call, x->rank);
+  if (!df_onnx_has_rank(call, weight, "the weight", 3, DF_MAX_RANK)) return NULL;
   df_dim grouped = df_dim_mul(call->scope, weight->shape[1], df_onnx_number(call, df_onnx_integer(call, "group", 1)));
+  df_type type = {df_onnx_result_dtype(call), weight->rank, {NULL, transposed ? grouped : weight->shape[0]}};
+  if (x->rank == DF_UNKNOWN_RANK) return df_onnx_opaque(call, 1, &type);
+  if (!df_onnx_has_rank(call, x, "the input", weight->rank, weight->rank)) return NULL;
   df_graph_require(call->graph, x->shape[1], DF_EQ, transposed ? weight->shape[0] : grouped,
                    "the input's channels are not the weight's");
-  df_type type = df_onnx_type_of(x);
-  type.shape[1] = transposed ? grouped : weight->shape[0];
+  type.shape[0] = x->shape[0];
   for (int i = 0; i < x->rank - 2; i++) {
     window w = read_window(call, i, weight);
     type.shape[i + 2] = transposed ? transposed_size(call, i, w) : count_places(call, x->shape[i + 2], w, false);
@@ -154,13 +156,17 @@ static df_value resize(onnx_call *call) {
   if (count >= 0 && count != axes.count)
     return ONNX_REFUSE(call, "Resize needs a scale or a size for each of %d axes", axes.count);
   int policy = df_onnx_choice(call, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
+  bool crops =
+      df_onnx_choice(call, "coordinate_transformation_mode",
+                     "half_pixel tf_crop_and_resize half_pixel_symmetric pytorch_half_pixel align_corners "
+                     "asymmetric tf_half_pixel_for_nn") == 1; /* runtimes differ on what that does to a scale */
   for (int i = 0; i < axes.count; i++) {
     df_dim *size = &type.shape[axes.items[i]];
     double scale;
     if (sizes.count)
       *size = sizes.items && !policy ? sizes.items[i] : NULL;
     else
-      *size = df_onnx_known_real(call, scales, i, &scale) ? scale_size(call, *size, scale) : NULL;
+      *size = !crops && df_onnx_known_real(call, scales, i, &scale) ? scale_size(call, *size, scale) : NULL;
   }
   if (sizes.count && sizes.known && policy) keep_aspect(call, &axes, sizes.items, policy == 2, &type);
   return df_onnx_opaque(call, 1, &type);
@@ -238,17 +244,14 @@ static df_value top_k(onnx_call *call) {
   df_type type = df_onnx_type_of(call->operands[0]);
   int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", -1), type.rank);
   onnx_list given = df_onnx_list(call, 1, NULL);
-  df_dim k = given.known && given.count == 1 ? given.items[0] : df_dim_fresh(call->scope, call->op->name);
-  df_graph_require(call->graph, k, DF_LE, type.shape[axis], "k is more than the axis holds");
-  type.shape[axis] = k;
+  df_dim k = given.known && given.count == 1 ? given.items[0] : NULL;
+  if (k) df_graph_require(call->graph, k, DF_LE, type.shape[axis], "k is more than the axis holds");
+  type.shape[axis] = k ? k : df_dim_fresh(call->scope, call->op->name);
   return with_positions(call, type);
 }
 
 static df_value non_zero(onnx_call *call) {
-  df_value x = call->operands[0];
-  df_dim count = df_dim_fresh(call->scope, call->op->name);
-  df_graph_require(call->graph, count, DF_LE, df_dim_product(call->scope, x->rank, x->shape), "too many elements");
-  return df_onnx_opaque(call, 1, &(df_type){DF_I64, 2, {df_onnx_number(call, x->rank), count}});
+  return df_onnx_opaque(call, 1, &(df_type){DF_I64, 2, {df_onnx_number(call, call->operands[0]->rank), NULL}});
 }
 
 static df_value scatter(onnx_call *call) {
@@ -258,9 +261,9 @@ static df_value scatter(onnx_call *call) {
 
 const onnx_op df_onnx_host_ops[] = {
     {"AveragePool", pool, 1, 1, 0, 0},
-    {"Conv", convolution, 2, 3, false, 0},
-    {"ConvTranspose", convolution, 2, 3, true, 0},
-    {"Einsum", einsum, 1, ONNX_MANY, 0, 0},
+    {"Conv", convolution, 2, 3, false, ONNX_GIVES_COMMON | ONNX_TAKES_UNKNOWN},
+    {"ConvTranspose", convolution, 2, 3, true, ONNX_GIVES_COMMON | ONNX_TAKES_UNKNOWN},
+    {"Einsum", einsum, 1, ONNX_MANY, 0, ONNX_GIVES_COMMON},
     {"MaxPool", pool, 1, 1, 0, 0},
     {"NonZero", non_zero, 1, 1, 0, ONNX_GIVES_I64},
     {"Resize", resize, 1, 4, 0, 0},

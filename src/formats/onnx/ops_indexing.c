@@ -24,25 +24,37 @@ static df_value opaque_split(onnx_call *call, int axis) {
   return df_onnx_opaque(call, call->result_count, types);
 }
 
-/* Without lengths the parts are equal, but that from opset 18 the last may be shorter. */
-static df_value split(onnx_call *call) {
+/* Equal parts, but that from opset 18 the last may be shorter. */
+static onnx_list equal_lengths(const onnx_call *call, df_dim size) {
   df_scope *scope = call->scope;
+  int count = call->result_count;
+  df_dim *lengths = DF_NEW(&call->frame->importer->arena, df_dim, count);
+  if (!lengths) return (onnx_list){0};
+  lengths[0] = (call->opset >= 18 ? df_dim_ceildiv : df_dim_floordiv)(scope, size, df_onnx_number(call, count));
+  for (int i = 1; i < count; i++) lengths[i] = lengths[0];
+  if (call->opset >= 18) {
+    df_dim others = df_dim_mul(scope, lengths[0], df_onnx_number(call, count - 1));
+    df_graph_require(call->graph, others, DF_LE, size, "the axis is too short for that many parts");
+    lengths[count - 1] = df_dim_sub(scope, size, others);
+  }
+  return (onnx_list){true, true, count, lengths};
+}
+
+static df_value split(onnx_call *call) {
   df_value x = call->operands[0];
   int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", 0), x->rank), count = call->result_count;
   onnx_list lengths = df_onnx_list(call, 1, "split");
   int64_t parts = lengths.count > 0 ? lengths.count : df_onnx_integer(call, "num_outputs", count);
   if (parts != count) ONNX_REFUSE(call, "it has %d outputs, for %lld parts", count, (long long)parts);
   if (df_onnx_failed(call)) return NULL;
+  if (!lengths.count) lengths = equal_lengths(call, x->shape[axis]);
   if (!lengths.known) return opaque_split(call, axis);
-  df_dim size = x->shape[axis], start = df_onnx_number(call, 0);
-  df_dim share = (call->opset >= 18 ? df_dim_ceildiv : df_dim_floordiv)(scope, size, df_onnx_number(call, count));
+  df_dim start = df_onnx_number(call, 0), total = start;
+  for (int i = 0; i < count; i++) total = df_dim_add(call->scope, total, lengths.items[i]);
+  df_graph_require(call->graph, x->shape[axis], DF_EQ, total, "the parts do not add up to the whole");
   for (int i = 0; i < count; i++) {
-    df_dim length = lengths.count ? lengths.items[i] : share;
-    if (i == count - 1 && !lengths.count && call->opset >= 18) length = df_dim_sub(scope, size, start);
-    df_dim end = df_dim_add(scope, start, length);
-    if (i == count - 1) df_graph_require(call->graph, size, DF_EQ, end, "the parts do not add up to the whole");
-    call->results[i] = df_narrow(call->graph, x, axis, start, length, 1);
-    start = end;
+    call->results[i] = df_narrow(call->graph, x, axis, start, lengths.items[i], 1);
+    start = df_dim_add(call->scope, start, lengths.items[i]);
   }
   return call->results[0];
 }
@@ -199,7 +211,7 @@ static df_value triangle(onnx_call *call) {
 }
 
 const onnx_op df_onnx_indexing_ops[] = {
-    {"Concat", concat, 1, ONNX_MANY, 0, 0},
+    {"Concat", concat, 1, ONNX_MANY, 0, ONNX_GIVES_COMMON},
     {"Gather", gather, 2, 2, false, 0},
     {"GatherElements", gather, 2, 2, true, 0},
     {"GatherND", gather_nd, 2, 2, 0, 0},

@@ -157,8 +157,8 @@ static df_value attention(onnx_call *call) {
 
 const onnx_op df_onnx_product_ops[] = {
     {"Attention", attention, 3, 7, 0, 0},
-    {"Gemm", gemm, 2, 3, 0, 0},
-    {"MatMul", matmul, 2, 2, 0, 0},
+    {"Gemm", gemm, 2, 3, 0, ONNX_GIVES_COMMON},
+    {"MatMul", matmul, 2, 2, 0, ONNX_GIVES_COMMON},
     {"RotaryEmbedding", rotary_embedding, 3, 4, 0, 0},
     {0},
 };

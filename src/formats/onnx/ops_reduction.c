@@ -166,7 +166,7 @@ static df_value batch_normalization(onnx_call *call) {
   df_value x = call->operands[0];
   if (!df_onnx_has_rank(call, x, "the input", 1, DF_MAX_RANK)) return NULL;
   if (df_onnx_integer(call, "training_mode", 0)) return batch_normalization_in_training(call);
-  if (call->opset < 14 && call->result_count > 1) { /* training, with saved statistics that the spec leaves open */
+  if (call->opset < 14 && df_onnx_wants(call, 1)) { /* training, with saved statistics that the spec leaves open */
     df_type statistic = df_onnx_type_of(call->operands[3]);
     return df_onnx_opaque(call, 5, (df_type[]){df_onnx_type_of(x), statistic, statistic, statistic, statistic});
   }
@@ -215,9 +215,9 @@ const onnx_op df_onnx_reduction_ops[] = {
     {"CumSum", running_sum, 2, 2, 0, 0},
     {"GlobalAveragePool", global_pool, 1, 1, DF_MEAN, 0},
     {"GlobalMaxPool", global_pool, 1, 1, DF_MAX, 0},
-    {"GroupNormalization", group_normalization, 3, 3, 0, 0},
-    {"InstanceNormalization", instance_normalization, 3, 3, 0, 0},
-    {"LayerNormalization", layer_normalization, 2, 3, 0, 0},
+    {"GroupNormalization", group_normalization, 3, 3, 0, ONNX_GIVES_COMMON},
+    {"InstanceNormalization", instance_normalization, 3, 3, 0, ONNX_GIVES_COMMON},
+    {"LayerNormalization", layer_normalization, 2, 3, 0, ONNX_GIVES_COMMON},
     {"LogSoftmax", softmax, 1, 1, true, 0},
     {"LpNormalization", lp_normalization, 1, 1, 0, 0},
     {"RMSNormalization", rms_normalization, 2, 2, 0, ONNX_GIVES_LAST},

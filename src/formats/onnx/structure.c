@@ -257,8 +257,8 @@ static void import_node(onnx_frame *frame, const onnx_node *node, const pending 
   while (call.operand_count && !call.operands[call.operand_count - 1]) call.operand_count--;
   for (size_t i = node->n_inputs; i < ready->found; i++)
     if (ready->values[i]) call.operands[call.operand_count + call.capture_count++] = ready->values[i];
-  if (!frame->caller)
-    df_graph_origin(graph, name_of(node), (int64_t)ready->index); /* a function's work is its call's */
+  if (!frame->depth) frame->importer->position = (int64_t)ready->index;
+  if (!frame->caller) df_graph_origin(graph, name_of(node), frame->importer->position); /* else it is the call's work */
   dispatch(&call);
   for (int i = 0; i < call.result_count; i++) {
     if (!call.results[i] && df_onnx_wants(&call, i)) ONNX_REFUSE(&call, "%.200s has no output %d", node->op, i);
