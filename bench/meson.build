@@ -1,1 +1,2 @@
 executable('call_overhead', 'call_overhead.c', dependencies: dimfuse_dep, include_directories: private_headers)
+executable('prover', 'prover.c', dependencies: dimfuse_dep)

@@ -104,8 +104,7 @@ const cli_command cli_prove = {
                    "\n"
                    "A dim is made of integers, names, + - * // %, min, max, ceildiv and broadcast.\n"
                    "Comparisons are joined by 'and' and 'or'. With --graph, the graph's constraints\n"
-                   "are given too, and a claim can say dim(q, 1), dim(\"attn/mask\", 3) or numel(a).\n"
-                   "Put -- before a claim that starts with a minus sign.\n",
+                   "are given too, and a claim can say dim(q, 1), dim(\"attn/mask\", 3) or numel(a).\n",
     .operand = "CLAIM",
     .operand_is_optional = true,
     .takes_graph = true,

@@ -1,22 +1,24 @@
 /* min, max and broadcast, each of which is one of its operands. All three are associative and commutative, so a nest
  * of one kind is a set: it is flattened, thinned out, sorted, and built again as a balanced tree. */
+#include "base/checked.h"
 #include "shape/scope.h"
+
+enum { MOST_PAIRS_COMPARED = 64 };
 
 typedef DF_LIST(df_dim) operands;
 
-/* max(max(a, b) + c, d) has the operands a + c, b + c and d. */
-static void flatten(df_scope *scope, df_atom_kind kind, df_dim dim, int64_t offset, operands *list) {
+/* max(max(a, b) + c, d) has the operands a + c, b + c and d. False where one of those overflows. */
+static bool flatten(df_scope *scope, df_atom_kind kind, df_dim dim, int64_t offset, operands *list) {
   const df_term *first = dim->terms;
   bool is_nest = df_poly_varying(dim) == 1 && first->degree == 1 && first->coefficient == 1 &&
                  first->atoms[0]->kind == kind && (kind != DF_ATOM_BROADCAST || dim->term_count == 1);
-  int64_t inner;
-  if (is_nest && !__builtin_add_overflow(offset, df_poly_offset(dim), &inner)) {
-    flatten(scope, kind, first->atoms[0]->a, inner, list);
-    flatten(scope, kind, first->atoms[0]->b, inner, list);
-    return;
-  }
-  df_dim operand = df_intern(scope, df_poly_affine(&scope->scratch, 1, dim, offset));
-  if (operand) (void)DF_PUSH(&scope->scratch, list, operand);
+  if (is_nest)
+    return df_checked_add(offset, df_poly_offset(dim), &offset) &&
+           flatten(scope, kind, first->atoms[0]->a, offset, list) &&
+           flatten(scope, kind, first->atoms[0]->b, offset, list);
+  df_poly shifted = df_poly_affine(&scope->scratch, 1, dim, offset);
+  df_dim operand = shifted ? df_intern(scope, shifted) : NULL;
+  return operand && DF_PUSH(&scope->scratch, list, operand);
 }
 
 /* Whether the choice between the two is `a` wherever it is defined. */
@@ -66,21 +68,24 @@ df_dim df_make_choice(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b) {
   if (decided) return decided;
 
   operands left = {0}, right = {0};
-  flatten(scope, kind, a, 0, &left);
-  flatten(scope, kind, b, 0, &right);
-  if (left.count + right.count > DF_MOST_TERMS)
+  if (!flatten(scope, kind, a, 0, &left) || !flatten(scope, kind, b, 0, &right))
+    return df_failed(scope->env) ? NULL : df_intern_atom(scope, kind, a, b);
+  if (left.count + right.count > DF_MOST_TERMS) {
     df_fail(scope->env, DF_ERROR_LIMIT, "a min, max or broadcast has more than %d operands", DF_MOST_TERMS);
-  if (df_failed(scope->env)) return NULL;
-  if (left.count + right.count > 2) {
+    return NULL;
+  }
+  if (kind != DF_ATOM_BROADCAST && left.count + right.count > 2 && left.count * right.count <= MOST_PAIRS_COMPARED) {
     thin_out(scope, kind, &right, &left);
     thin_out(scope, kind, &left, &right);
   }
-  int count = left.count + right.count;
-  df_dim *sorted = DF_NEW(&scope->scratch, df_dim, count);
-  if (!sorted) return NULL;
-  for (int i = 0, x = 0, y = 0; i < count; i++) {
-    bool from_left = y == right.count || (x < left.count && df_poly_order(left.items[x], right.items[y]) < 0);
-    sorted[i] = from_left ? left.items[x++] : right.items[y++];
+  df_dim *merged = DF_NEW(&scope->scratch, df_dim, left.count + right.count);
+  if (!merged) return NULL;
+  int count = 0;
+  for (int x = 0, y = 0; x < left.count || y < right.count;) {
+    int order = x == left.count ? 1 : y == right.count ? -1 : df_poly_order(left.items[x], right.items[y]);
+    merged[count++] = order <= 0 ? left.items[x] : right.items[y];
+    x += order <= 0;
+    y += order >= 0;
   }
-  return build(scope, kind, count, sorted);
+  return build(scope, kind, count, merged);
 }

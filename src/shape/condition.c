@@ -65,6 +65,15 @@ df_condition df_make_domain(df_scope *scope, df_atom_kind kind, df_dim a, df_dim
   return kind == DF_ATOM_FLOORDIV ? df_make_sign(scope, b, DF_NE) : make_constant(scope, true);
 }
 
+df_poly df_without_positive_factors(df_scope *scope, df_poly poly) {
+  if (!poly || df_poly_degree(poly) < 2 || df_poly_offset(poly)) return poly;
+  df_poly factor = df_common_factor(&scope->scratch, poly->term_count, poly->terms);
+  for (int i = 0; factor && i < df_poly_degree(factor); i++)
+    if (df_poly_range(scope, factor->terms->atoms[i]->dim).low > 0)
+      poly = df_poly_exact_quotient(&scope->scratch, poly, factor->terms->atoms[i]->dim);
+  return poly;
+}
+
 static df_condition normal_comparison(df_scope *scope, df_condition condition) {
   df_arena *arena = &scope->scratch;
   df_comparison comparison = condition->comparison;
@@ -75,6 +84,7 @@ static df_condition normal_comparison(df_scope *scope, df_condition condition) {
   df_poly poly = comparison == DF_LT || comparison == DF_LE ? df_poly_sub(arena, b, a) : df_poly_sub(arena, a, b);
   poly = df_poly_affine(arena, 1, poly, comparison == DF_LT || comparison == DF_GT ? -1 : 0);
   if (comparison != DF_EQ && comparison != DF_NE) comparison = DF_GE;
+  poly = df_without_positive_factors(scope, poly);
   if (!poly) return df_make_sign(scope, NULL, comparison);
 
   if (df_has_sign(scope, poly, comparison)) return make_constant(scope, true);

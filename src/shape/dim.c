@@ -60,13 +60,30 @@ df_dim df_dim_mod(df_scope *scope, df_dim a, df_dim b) {
   return df_dim_sub(scope, a, df_dim_mul(scope, b, df_dim_floordiv(scope, a, b)));
 }
 
+static void mark_defined(df_scope *scope, df_dim nest) {
+  const df_atom *atom = df_poly_atom(nest);
+  df_memo *defined = atom && atom->kind == DF_ATOM_BROADCAST ? df_memo_for(scope, DF_MEMO_DEFINED, atom, NULL) : NULL;
+  if (!defined || defined->holds) return;
+  defined->holds = true;
+  mark_defined(scope, atom->a);
+  mark_defined(scope, atom->b);
+}
+
 df_dim df_dim_broadcast(df_scope *scope, df_dim a, df_dim b) {
   int64_t x, y;
   if (!df_scope_enter_dims(scope, a, b)) return NULL;
-  if (!df_dim_is_constant(a, &x) || !df_dim_is_constant(b, &y) || x == y || x == 1 || y == 1)
-    return apply(scope, DF_ATOM_BROADCAST, a, b);
-  df_fail(scope->env, DF_ERROR_SHAPE, "cannot broadcast %" PRId64 " with %" PRId64, x, y);
-  return NULL;
+  if (df_dim_is_constant(a, &x) && df_dim_is_constant(b, &y) && x != y && x != 1 && y != 1) {
+    df_fail(scope->env, DF_ERROR_SHAPE, "cannot broadcast %" PRId64 " with %" PRId64, x, y);
+    return NULL;
+  }
+  df_dim result = apply(scope, DF_ATOM_BROADCAST, a, b);
+  /* A nest is regrouped, and its new groups need no constraints of their own. */
+  const df_memo *assumed =
+      result && result->depth > 2
+          ? df_memo_for(scope, DF_MEMO_ASSUMED, df_make_domain(scope, DF_ATOM_BROADCAST, a, b), NULL)
+          : NULL;
+  if (assumed && assumed->holds) mark_defined(scope, result);
+  return result;
 }
 
 df_range df_dim_range(df_scope *scope, df_dim dim) {

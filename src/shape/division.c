@@ -184,5 +184,6 @@ static df_poly simplest(const fraction *f) {
 df_dim df_make_floordiv(df_scope *scope, df_dim a, df_dim b) {
   df_poly result = simplest(&(fraction){scope, &scope->scratch, a, b, 0});
   if (df_failed(scope->env)) return NULL;
-  return df_intern(scope, result);
+  /* Where the rules overflow, the plain atom still stands for the quotient. */
+  return result || df_poly_is(b, -1) ? df_intern(scope, result) : df_intern_atom(scope, DF_ATOM_FLOORDIV, a, b);
 }

@@ -11,6 +11,7 @@ typedef struct learning {
   df_scope *scope;
   df_arena *arena;
   DF_LIST(df_condition) pending;
+
 } learning;
 
 static void queue(learning *lesson, df_condition fact) {
@@ -21,16 +22,11 @@ static void queue_sign(learning *lesson, df_poly poly, df_comparison comparison)
   if (poly) queue(lesson, df_make_sign(lesson->scope, poly, comparison));
 }
 
-static void file_under(df_scope *scope, const df_atom *symbol, df_condition fact) {
-  df_knowledge *knowledge = df_knowledge_edit(scope, symbol);
-  if (knowledge) df_link_push(&scope->arena, &knowledge->facts, fact);
-}
-
 static void file_fact(learning *lesson, df_condition fact) {
   df_atoms atoms = {.arena = lesson->arena};
   df_atoms_add_condition(&atoms, fact);
   for (int i = 0; i < atoms.list.count; i++)
-    if (atoms.list.items[i]->kind == DF_ATOM_SYMBOL) file_under(lesson->scope, atoms.list.items[i], fact);
+    if (atoms.list.items[i]->kind == DF_ATOM_SYMBOL) df_knowledge_file(lesson->scope, atoms.list.items[i], fact);
 }
 
 static void set_replacement(learning *lesson, const df_atom *atom, df_dim value) {
@@ -51,7 +47,7 @@ static void replace_symbol(learning *lesson, const df_atom *symbol, df_dim value
   df_scope *scope = lesson->scope;
   df_knowledge before = *df_knowledge_of(scope, symbol);
   /* Filed under this symbol alone, it stays out of the way of questions about the others. */
-  file_under(scope, symbol, equality);
+  df_knowledge_file(scope, symbol, equality);
   set_replacement(lesson, symbol, value);
   queue_sign(lesson, value, DF_GE);
   for (const df_link *link = before.facts; link; link = link->next) queue(lesson, link->item);
@@ -107,6 +103,14 @@ static bool learn_divisor(learning *lesson, df_poly poly) {
   return true;
 }
 
+/* The quick tier would take the shorter equality for known, and so never substitute by it. */
+static void cancel_factors(learning *lesson, df_dim zero) {
+  df_dim current = df_rewrite(lesson->scope, zero);
+  df_poly shorter = df_without_positive_factors(lesson->scope, current);
+  df_condition equality = shorter && shorter != current ? df_make_sign(lesson->scope, shorter, DF_EQ) : NULL;
+  if (equality) eliminate_symbol(lesson, equality);
+}
+
 static void narrow(learning *lesson, const df_atom *atom, df_range range) {
   df_scope *scope = lesson->scope;
   df_range known = df_poly_range(scope, atom->dim);
@@ -120,11 +124,14 @@ static void narrow(learning *lesson, const df_atom *atom, df_range range) {
     return;
   }
   knowledge->range = range;
-  /* `A == B or A == 1 or B == 1` and `A != 2` may say more now. */
+  /* `A == B or A == 1 or B == 1`, `A != 2` and `A*S == A*T` may say more now. */
   const df_link *link = knowledge->facts;
   for (int i = 0; link && i < MOST_FACTS_REVISITED; link = link->next, i++) {
     df_condition fact = link->item;
-    if (fact->kind == DF_CONDITION_OR || fact->comparison == DF_NE) queue(lesson, fact);
+    if (fact->kind != DF_CONDITION_COMPARE || fact->comparison == DF_NE)
+      queue(lesson, fact);
+    else if (fact->comparison == DF_EQ && df_poly_degree(fact->a) > 1)
+      cancel_factors(lesson, fact->a);
   }
 }
 
@@ -157,18 +164,11 @@ static void learn_bound(learning *lesson, df_dim bound) {
         df_link_push(&scope->arena, &knowledge->bounds, bound);
     }
   }
-  int64_t offset = df_poly_offset(bound);
-  if (offset < 0)
-    learn_nonzero_factors(lesson, df_poly_sub(lesson->arena, bound, df_poly_number(lesson->arena, offset)));
-}
-
-/* `B*S == B*T` without B, where B is not 0. NULL where there is no such factor. */
-static df_poly without_nonzero_factor(learning *lesson, df_poly poly) {
-  df_poly factor = df_common_factor(lesson->arena, poly->term_count, poly->terms);
-  for (int i = 0; factor && i < df_poly_degree(factor); i++)
-    if (df_poly_range(lesson->scope, factor->terms->atoms[i]->dim).low > 0)
-      return df_poly_exact_quotient(lesson->arena, poly, factor->terms->atoms[i]->dim);
-  return NULL;
+  /* Where the rest is negative, the positive terms at the front make up for it. */
+  struct df_dim_node head = {.terms = bound->terms};
+  while (head.term_count < df_poly_varying(bound) && bound->terms[head.term_count].coefficient > 0) head.term_count++;
+  if (head.term_count && df_poly_range(scope, df_poly_sub(lesson->arena, bound, &head)).high < 0)
+    learn_nonzero_factors(lesson, &head);
 }
 
 static void learn_equality(learning *lesson, df_condition equality) {
@@ -177,7 +177,6 @@ static void learn_equality(learning *lesson, df_condition equality) {
   if (eliminate_symbol(lesson, equality)) return;
   file_fact(lesson, equality);
   if (learn_divisor(lesson, dim)) return;
-  queue_sign(lesson, without_nonzero_factor(lesson, dim), DF_EQ);
   const df_atom *last = df_poly_last_atom(dim);
   DF_EACH_TERM(term, dim) {
     df_poly value = term->degree && term->atoms[0] == last && last->a ? solve_for(lesson, dim, term) : NULL;

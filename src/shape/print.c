@@ -67,25 +67,26 @@ static void print_summand(printing *printer, const signed_term *summand, bool is
   }
 }
 
-/* Moves one multiple of `a - b * (a // b)` from the sum to the list, and returns what is left. NULL if there is none.
- */
-static df_poly take_remainder(printing *printer, df_poly poly, summands *list) {
-  df_arena *arena = &printer->arena;
+/* Moves a multiple of `a - b * (a // b)` from the sum to the list, and returns what is left. NULL if there is none. The
+ * outermost goes first, since its `a` may hold others. */
+static df_poly take_remainder(df_arena *arena, df_poly poly, summands *list) {
+  signed_term best = {0};
+  df_poly best_rest = NULL;
   DF_EACH_TERM(term, poly)
     for (int i = 0; i < term->degree; i++) {
       const df_atom *atom = term->atoms[i];
-      if (atom->kind != DF_ATOM_FLOORDIV) continue;
+      if (atom->kind != DF_ATOM_FLOORDIV || (best_rest && df_atom_order(atom, best.remainder_of) <= 0)) continue;
       df_poly remainder = df_poly_sub(arena, atom->a, df_poly_mul(arena, atom->b, atom->dim));
       df_poly leading = df_poly_mul(arena, df_poly_of_term(arena, atom->b->terms[0]), atom->dim);
       df_poly times =
           df_poly_exact_quotient(arena, df_poly_affine(arena, -1, df_poly_of_term(arena, *term), 0), leading);
       df_poly rest = df_poly_sub(arena, poly, df_poly_mul(arena, times, remainder));
-      bool cancels = rest && df_poly_varying(rest) + df_poly_varying(remainder) == df_poly_varying(poly);
-      if (cancels && rest->term_count + 1 < poly->term_count &&
-          DF_PUSH(arena, list, (signed_term){times->terms[0], atom}))
-        return rest;
+      if (!rest || df_poly_varying(rest) + df_poly_varying(remainder) != df_poly_varying(poly)) continue;
+      if (rest->term_count + 1 >= poly->term_count) continue;
+      best = (signed_term){times->terms[0], atom};
+      best_rest = rest;
     }
-  return NULL;
+  return best_rest && DF_PUSH(arena, list, best) ? best_rest : NULL;
 }
 
 /* Something positive leads where it can, and otherwise the constant is last. */
@@ -93,7 +94,7 @@ static void print_sum(printing *printer, df_poly poly) {
   enum { MOST_TERMS_SEARCHED = 32 };
   summands remainders = {0}, list = {0};
   while (poly->term_count > 1 && poly->term_count <= MOST_TERMS_SEARCHED) {
-    df_poly rest = take_remainder(printer, poly, &remainders);
+    df_poly rest = take_remainder(&printer->arena, poly, &remainders);
     if (!rest) break;
     poly = rest;
   }

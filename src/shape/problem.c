@@ -75,21 +75,28 @@ bool df_problem_check(df_problem *problem) {
 
 typedef DF_LIST(df_condition) conditions;
 
-/* Adds the facts that share a symbol with those so far, nearest first. False if some were left out. */
-static bool gather_facts(df_scope *scope, df_atoms *atoms, int most, conditions *facts) {
+static bool is_within(df_condition normal, int size) {
+  return normal->a ? normal->a->size <= size : is_within(normal->left, size) && is_within(normal->right, size);
+}
+
+/* Adds to one condition the facts that share a symbol with those so far, nearest first. False if some were left out. */
+static bool gather_facts(df_scope *scope, df_atoms *atoms, df_effort effort, conditions *facts) {
   df_table seen = {0};
+  int looked_at = 0;
   for (int i = 0; i < atoms->list.count; i++) {
     if (atoms->list.items[i]->kind != DF_ATOM_SYMBOL) continue;
     const df_knowledge *knowledge = df_knowledge_of(scope, atoms->list.items[i]);
-    df_atoms_add(atoms, knowledge->replacement);
+    if (knowledge->replacement && knowledge->replacement->size <= effort.size)
+      df_atoms_add(atoms, knowledge->replacement);
     for (const df_link *link = knowledge->facts; link; link = link->next) {
       if (df_table_find(&seen, &link->item, sizeof link->item)) continue;
-      if (facts->count > most || !df_table_set(&seen, atoms->arena, &link->item, sizeof link->item, link->item))
+      if (++looked_at > effort.facts || !df_table_set(&seen, atoms->arena, &link->item, sizeof link->item, link->item))
         return false;
-      if (DF_PUSH(atoms->arena, facts, link->item)) df_atoms_add_condition(atoms, link->item);
+      if (is_within(link->item, effort.size) && DF_PUSH(atoms->arena, facts, link->item))
+        df_atoms_add_condition(atoms, link->item);
     }
   }
-  return true;
+  return facts->count == looked_at + 1;
 }
 
 /* The variables are in the order of their atoms, so the terms stay sorted. NULL where an atom is not among them. */
@@ -227,9 +234,9 @@ df_outcome df_satisfy(df_scope *scope, df_condition condition, df_atoms *atoms, 
   df_condition normal = df_normal_form(scope, condition);
   if (df_condition_is(normal, false)) return DF_IMPOSSIBLE;
   conditions all = {0};
-  if (!normal || !DF_PUSH(atoms->arena, &all, normal)) return DF_GAVE_UP;
+  if (!normal || !is_within(normal, effort.size) || !DF_PUSH(atoms->arena, &all, normal)) return DF_GAVE_UP;
   df_atoms_add_condition(atoms, normal);
-  bool has_all_facts = gather_facts(scope, atoms, effort.facts, &all);
+  bool has_all_facts = gather_facts(scope, atoms, effort, &all);
 
   df_problem problem = {atoms->arena, .steps = effort.steps};
   if (df_failed(scope->env) || !make_variables(&problem, scope, atoms)) return DF_GAVE_UP;

@@ -3,13 +3,14 @@
 #include "shape/prover.h"
 
 /* Shape inference and planning ask at every node, and a person asks once. */
-static const df_effort ROUTINE = {.steps = 100000, .facts = 32, .samples = 12};
-static const df_effort THOROUGH = {.steps = 4000000, .facts = 8192, .samples = 32};
+static const df_effort ROUTINE = {.steps = 100000, .facts = 32, .samples = 12, .size = DF_MOST_ROUTINE_SIZE};
+static const df_effort THOROUGH = {.steps = 4000000, .facts = 8192, .samples = 32, .size = DF_MOST_PRINTED_SIZE};
 
 static bool is_impossible(df_scope *scope, df_condition condition) {
   df_arena arena = {.env = scope->env};
   df_outcome outcome = df_satisfy(scope, condition, &(df_atoms){.arena = &arena}, ROUTINE, NULL);
   df_arena_free(&arena);
+  df_forgive_limit(scope);
   return outcome == DF_IMPOSSIBLE;
 }
 
@@ -20,7 +21,7 @@ static bool proves(df_scope *scope, df_dim a, df_comparison comparison, df_dim b
   df_dim left = df_rewrite(scope, a), right = df_rewrite(scope, b);
   df_poly difference = df_poly_sub(&scope->scratch, left, right);
   bool holds = df_has_sign(scope, difference, comparison);
-  if (!holds && deeply && difference && !df_poly_is_number(difference))
+  if (!holds && deeply && difference && !df_poly_is_number(difference) && !df_failed(scope->env))
     holds = is_impossible(scope, df_make_negation(scope, df_make_comparison(scope, left, comparison, right)));
   memo->holds = holds && !df_failed(scope->env);
   df_memo_keep(scope, memo);
@@ -44,18 +45,21 @@ static df_outcome satisfy_covering(df_scope *scope, df_condition condition, cons
   df_atoms atoms = {.arena = covered->arena};
   for (int i = 0; i < covered->list.count; i++)
     if (covered->list.items[i]->kind == DF_ATOM_SYMBOL) df_atoms_add(&atoms, covered->list.items[i]->dim);
-  return df_satisfy(scope, condition, &atoms, effort, witness);
+  df_outcome outcome = df_satisfy(scope, condition, &atoms, effort, witness);
+  df_forgive_limit(scope);
+  return outcome;
 }
 
 bool df_is_contradictory(df_scope *scope, const df_atoms *covered) {
   df_condition anything = df_make_sign(scope, df_intern_number(scope, 0), DF_EQ);
-  df_effort effort = {ROUTINE.steps, THOROUGH.facts, ROUTINE.samples};
+  df_effort effort = {ROUTINE.steps, THOROUGH.facts, ROUTINE.samples, THOROUGH.size};
   return satisfy_covering(scope, anything, covered, effort, NULL) == DF_IMPOSSIBLE;
 }
 
 df_truth df_judge(df_scope *scope, df_condition condition, const df_atoms *covered, df_witness *true_at,
                   df_witness *false_at) {
   df_condition normal = df_normal_form(scope, condition);
+  if (df_forgive_limit(scope)) return DF_UNKNOWN;
   if (df_condition_is(normal, true)) return DF_ALWAYS;
   if (df_condition_is(normal, false)) return DF_NEVER;
   df_outcome against = satisfy_covering(scope, df_make_negation(scope, normal), covered, THOROUGH, false_at);
@@ -80,9 +84,10 @@ static df_truth judge_where_defined(df_scope *scope, df_condition condition) {
   for (int i = 0; possible && i < atoms.list.count; i++)
     possible = df_learn(where, domain_of(where, atoms.list.items[i]));
   df_witness true_at, false_at;
-  df_truth truth = possible ? df_judge(where, condition, &atoms, &true_at, &false_at) : DF_UNKNOWN;
+  df_truth truth =
+      possible && !df_failed(scope->env) ? df_judge(where, condition, &atoms, &true_at, &false_at) : DF_UNKNOWN;
   df_scope_release(where);
-  return df_failed(scope->env) ? DF_UNKNOWN : truth;
+  return df_forgive_limit(scope) || df_failed(scope->env) ? DF_UNKNOWN : truth;
 }
 
 df_truth df_prove(df_scope *scope, df_condition condition) {
@@ -128,11 +133,16 @@ df_status df_assume(df_scope *scope, df_condition condition) {
     return df_scope_status(scope);
   const df_memo *memo = df_memo_for(scope, DF_MEMO_ASSUMED, condition, NULL);
   if (!memo || memo->holds) return df_scope_status(scope);
-  if (!df_condition_is(df_normal_form(scope, condition), true) && is_impossible(scope, condition))
-    refuse_contradiction(scope, condition);
+  df_condition normal = df_normal_form(scope, condition);
+  if (normal && !df_condition_is(normal, true) && is_impossible(scope, normal)) refuse_contradiction(scope, condition);
   df_atoms atoms = {.arena = &scope->scratch};
   df_atoms_add_condition(&atoms, condition);
-  for (int i = 0; i < atoms.list.count; i++) add_constraint(scope, domain_of(scope, atoms.list.items[i]));
+  for (int i = 0; i < atoms.list.count; i++) {
+    df_memo *defined = atoms.list.items[i]->a ? df_memo_for(scope, DF_MEMO_DEFINED, atoms.list.items[i], NULL) : NULL;
+    if (!defined || defined->holds) continue;
+    add_constraint(scope, domain_of(scope, atoms.list.items[i]));
+    defined->holds = !df_failed(scope->env);
+  }
   add_constraint(scope, condition);
   return df_scope_status(scope);
 }

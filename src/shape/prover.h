@@ -11,9 +11,13 @@
 
 typedef enum df_outcome { DF_GAVE_UP, DF_SATISFIED, DF_IMPOSSIBLE } df_outcome;
 
+/* A larger dim is left to the quick tier, unless someone asks for a verdict on it. */
+enum { DF_MOST_ROUTINE_SIZE = 128 };
+
 /* How far a question is pursued. A step is about one coefficient worked on. */
 typedef struct df_effort {
   int steps, facts, samples;
+  int size; /* of the largest dim that is looked at */
 } df_effort;
 
 /* Values for some of a scope's symbols. */

@@ -100,12 +100,15 @@ typedef struct split_goal {
 
 static bool nonnegative(proof_attempt *attempt, df_poly poly);
 
-/* Tries a bound `sign * scale * atom + ... >= 0`, where the scale is at least 1. */
-static bool follows_from(proof_attempt *attempt, const split_goal *goal, df_poly bound, df_poly scale) {
+/* Tries a bound `sign * scale * atom + ... >= 0`. A scale that is not known to be positive must divide the weight. */
+static bool follows_from(proof_attempt *attempt, const split_goal *goal, df_poly bound, df_poly scale,
+                         bool is_positive) {
   df_arena *arena = attempt->arena;
   if (attempt->steps <= 0) return false;
   df_poly times = df_poly_is(scale, 1) ? goal->weight : df_poly_exact_quotient(arena, goal->weight, scale);
-  if (times) return nonnegative(attempt, df_poly_sub(arena, goal->poly, df_poly_mul(arena, times, bound)));
+  if (times && (is_positive || df_poly_range(attempt->scope, times).low >= 0))
+    return nonnegative(attempt, df_poly_sub(arena, goal->poly, df_poly_mul(arena, times, bound)));
+  if (!is_positive) return false;
   /* Among integers, `goal >= 0` is `scale * (goal + 1) - 1 >= 0`. */
   df_poly scaled = df_poly_affine(arena, 1, df_poly_mul(arena, scale, df_poly_affine(arena, 1, goal->poly, 1)), -1);
   return nonnegative(attempt, df_poly_sub(arena, scaled, df_poly_mul(arena, goal->weight, bound)));
@@ -114,7 +117,7 @@ static bool follows_from(proof_attempt *attempt, const split_goal *goal, df_poly
 static bool holds_at(proof_attempt *attempt, const split_goal *goal, df_poly value) {
   df_arena *arena = attempt->arena;
   df_poly bound = df_poly_combine(arena, goal->sign, goal->atom->dim, -goal->sign, value);
-  return follows_from(attempt, goal, bound, df_poly_number(arena, 1));
+  return follows_from(attempt, goal, bound, df_poly_number(arena, 1), true);
 }
 
 static bool follows_from_definition(proof_attempt *attempt, const split_goal *goal) {
@@ -124,9 +127,9 @@ static bool follows_from_definition(proof_attempt *attempt, const split_goal *go
   if (atom->kind == DF_ATOM_FLOORDIV) {
     if (df_poly_range(attempt->scope, atom->b).low < 0) return false;
     df_poly remainder = df_poly_sub(arena, atom->a, df_poly_mul(arena, atom->b, atom->dim));
-    if (goal->sign < 0) return follows_from(attempt, goal, remainder, atom->b);
+    if (goal->sign < 0) return follows_from(attempt, goal, remainder, atom->b, true);
     df_poly most = df_is_exact(attempt->scope, atom) ? df_poly_number(arena, 0) : df_poly_affine(arena, 1, atom->b, -1);
-    return follows_from(attempt, goal, df_poly_sub(arena, most, remainder), atom->b);
+    return follows_from(attempt, goal, df_poly_sub(arena, most, remainder), atom->b, true);
   }
   bool either_bounds = atom->kind == (goal->sign > 0 ? DF_ATOM_MAX : DF_ATOM_MIN);
   if (holds_at(attempt, goal, atom->a) == either_bounds) return either_bounds;
@@ -138,7 +141,8 @@ static bool follows_from_facts(proof_attempt *attempt, const split_goal *goal) {
   for (int tried = 0; link && tried < MOST_BOUNDS_TRIED; link = link->next, tried++) {
     df_poly cofactor = df_poly_divide(attempt->arena, link->item, goal->atom->dim).quotient;
     df_poly scale = df_poly_affine(attempt->arena, goal->sign, cofactor, 0);
-    if (df_poly_range(attempt->scope, scale).low >= 1 && follows_from(attempt, goal, link->item, scale)) return true;
+    int64_t least = df_poly_range(attempt->scope, scale).low;
+    if (least >= 0 && follows_from(attempt, goal, link->item, scale, least > 0)) return true;
   }
   df_range range = atom_range(attempt->scope, goal->atom);
   int64_t end = goal->sign > 0 ? range.low : range.high;

@@ -71,6 +71,7 @@ static df_dim rebuild(df_scope *scope, df_dim dim, const tier_rules *tier) {
   if (!df_memo_is_current(scope, memo)) {
     df_poly result = map_atoms(scope, dim, tier->map, NULL);
     if (scope->has_equalities || tier->is_exact != df_is_exact) result = contract(scope, result, tier->is_exact);
+    df_forgive_limit(scope);
     memo->dim = df_intern(scope, result ? result : dim); /* a form that overflows is not simpler */
     df_memo_keep(scope, memo);
   }
@@ -111,8 +112,9 @@ static df_dim simplify_atom(df_scope *scope, const df_atom *atom, void *user) {
 }
 
 static df_dim simplify(df_scope *scope, df_dim dim) {
-  return dim && dim->depth < 2 ? dim
-                               : rebuild(scope, dim, &(tier_rules){DF_MEMO_SIMPLIFY, simplify_atom, proves_exact});
+  return dim && (dim->depth < 2 || dim->size > DF_MOST_ROUTINE_SIZE)
+             ? dim
+             : rebuild(scope, dim, &(tier_rules){DF_MEMO_SIMPLIFY, simplify_atom, proves_exact});
 }
 
 df_dim df_dim_simplify_quickly(df_scope *scope, df_dim dim) {

@@ -13,7 +13,7 @@ static df_scope *new_scope(df_env *env) {
   df_scope *scope = df_allocate(env, 1, sizeof *scope);
   if (!scope) return NULL;
   scope->env = scope->arena.env = scope->scratch.env = env;
-  scope->version = 1;
+  scope->version = scope->quick_version = 1;
   scope->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   atomic_init(&scope->references, 1);
   return scope;
@@ -105,6 +105,12 @@ bool df_scope_enter_comparison(df_scope *scope, df_dim a, df_comparison comparis
 bool df_scope_enter_conditions(df_scope *scope, df_condition a, df_condition b) {
   return df_scope_enter(scope) && accepts(scope, a ? a->scope : NULL, "condition") &&
          accepts(scope, b ? b->scope : NULL, "condition");
+}
+
+bool df_forgive_limit(df_scope *scope) {
+  bool is_limit = scope->env->status == DF_ERROR_LIMIT;
+  if (is_limit) df_env_clear(scope->env);
+  return is_limit;
 }
 
 /* Interning. A key is an array of words, whose first says what it describes. */
@@ -345,12 +351,23 @@ const df_knowledge *df_knowledge_of(const df_scope *scope, const df_atom *atom) 
   return atom->kind == DF_ATOM_SYMBOL ? &of_symbol : &of_other;
 }
 
-df_knowledge *df_knowledge_edit(df_scope *scope, const df_atom *atom) {
+static df_knowledge *own_knowledge(df_scope *scope, const df_atom *atom) {
   scope->version++;
   df_knowledge *own = df_table_find(&scope->knowledge, &atom, sizeof(df_atom *));
   if (own) return own;
   own = df_arena_copy(&scope->arena, df_knowledge_of(scope, atom), 1, sizeof *own);
   return own && df_table_set(&scope->knowledge, &scope->arena, &atom, sizeof(df_atom *), own) ? own : NULL;
+}
+
+df_knowledge *df_knowledge_edit(df_scope *scope, const df_atom *atom) {
+  df_knowledge *own = own_knowledge(scope, atom);
+  scope->quick_version = scope->version;
+  return own;
+}
+
+void df_knowledge_file(df_scope *scope, const df_atom *symbol, df_condition fact) {
+  df_knowledge *own = own_knowledge(scope, symbol);
+  if (own) df_link_push(&scope->arena, &own->facts, fact);
 }
 
 bool df_link_push(df_arena *arena, const df_link **list, const void *item) {
@@ -363,6 +380,6 @@ df_memo *df_memo_for(df_scope *scope, int topic, const void *a, const void *b) {
   uintptr_t key[] = {(uintptr_t)topic, (uintptr_t)a, (uintptr_t)b};
   df_memo *memo = df_table_find(&scope->memos, key, sizeof key);
   if (memo) return memo;
-  memo = DF_NEW(&scope->arena, df_memo, 1);
+  memo = df_arena_copy(&scope->arena, &(df_memo){.is_deep = topic >= DF_MEMO_DEEP}, 1, sizeof *memo);
   return memo && df_table_set(&scope->memos, &scope->arena, key, sizeof key, memo) ? memo : NULL;
 }

@@ -20,8 +20,8 @@ typedef struct df_link {
 /* What the facts say of one atom. */
 typedef struct df_knowledge {
   df_range range;
-  df_dim replacement;        /* an equal dim, to be used in its place */
-  bool defined;              /* it has no division by 0 or impossible broadcast within */
+  df_dim replacement; /* an equal dim, to be used in its place */
+
   bool exact;                /* a quotient with no remainder */
   const df_link *bounds;     /* dims that are never negative, with this atom as a factor of some term */
   const df_link *divisors;   /* dims that divide it */
@@ -48,8 +48,9 @@ struct df_scope {
   df_table suffixes;                  /* from a hint to the next number to try after it */
 
   df_table knowledge;
-  bool has_equalities; /* some atom has a replacement or is exact, here or in an ancestor */
-  unsigned version;    /* changes with the knowledge */
+  bool has_equalities;    /* some atom has a replacement or is exact, here or in an ancestor */
+  unsigned version;       /* changes with the knowledge */
+  unsigned quick_version; /* the version when the quick tier last learned something */
   df_table memos;
   bool refining; /* see atom_range in quick.c */
 };
@@ -67,6 +68,9 @@ bool df_scope_enter(df_scope *scope);
 bool df_scope_enter_dims(df_scope *scope, df_dim a, df_dim b);
 bool df_scope_enter_comparison(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
 bool df_scope_enter_conditions(df_scope *scope, df_condition a, df_condition b);
+
+/* Clears a failure that is only a limit or an overflow, for work that can do without its result. True if it did. */
+bool df_forgive_limit(df_scope *scope);
 
 /* Records DF_ERROR_LIMIT for a NULL polynomial, unless there is a failure already. */
 df_dim df_intern(df_scope *scope, df_poly poly);
@@ -86,6 +90,9 @@ const df_knowledge *df_knowledge_of(const df_scope *scope, const df_atom *atom);
 
 /* This scope's own record, to be changed. */
 df_knowledge *df_knowledge_edit(df_scope *scope, const df_atom *atom);
+
+/* Adds to a symbol's facts, which leaves what the quick tier remembers current. */
+void df_knowledge_file(df_scope *scope, const df_atom *symbol, df_condition fact);
 bool df_link_push(df_arena *arena, const df_link **list, const void *item);
 
 /* Results are remembered by topic and operands. The first topics are the atom kinds. */
@@ -93,17 +100,19 @@ enum {
   DF_MEMO_PRODUCT = DF_ATOM_BROADCAST + 1,
   DF_MEMO_RANGE,
   DF_MEMO_REWRITE,
-  DF_MEMO_SIMPLIFY,
   DF_MEMO_FACT,
   DF_MEMO_ASSUMED,
-  DF_MEMO_TRUTH,
+  DF_MEMO_DEFINED,
   DF_MEMO_TEXT,
-  DF_MEMO_QUICK,                           /* plus the comparison */
-  DF_MEMO_DEEP = DF_MEMO_QUICK + DF_GE + 1 /* likewise */
+  DF_MEMO_QUICK,                            /* plus the comparison */
+  DF_MEMO_DEEP = DF_MEMO_QUICK + DF_GE + 1, /* likewise; from here on, the topics are the deep tier's */
+  DF_MEMO_SIMPLIFY = DF_MEMO_DEEP + DF_GE + 1,
+  DF_MEMO_TRUTH
 };
 
 typedef struct df_memo {
   unsigned version; /* the scope's, when it was filled; 0 before that */
+  bool is_deep;
   union {
     df_dim dim;
     df_range range;
@@ -116,7 +125,7 @@ typedef struct df_memo {
 /* Found or made. */
 df_memo *df_memo_for(df_scope *scope, int topic, const void *a, const void *b);
 static inline bool df_memo_is_current(const df_scope *scope, const df_memo *memo) {
-  return memo->version == scope->version;
+  return memo->version >= (memo->is_deep ? scope->version : scope->quick_version);
 }
 
 /* Marks a memo as filled, unless the work behind it failed. */
@@ -168,6 +177,9 @@ df_condition df_make_sign(df_scope *scope, df_poly poly, df_comparison compariso
 
 /* The condition under which an operation of that kind is defined. */
 df_condition df_make_domain(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
+
+/* `B*S - B*T` has the sign of `S - T` where B is positive. */
+df_poly df_without_positive_factors(df_scope *scope, df_poly poly);
 
 /* An equivalent in which each comparison is `a == 0`, `a != 0` or `a >= 0`, rewritten and with no common divisor, and
  * none is decided by the quick tier. Failing that, `0 == 0` or `0 != 0`. */

@@ -1,1 +1,2 @@
-check_programs += {'shape': files('properties.c', 'random.c')}
+check_programs += {'shape': files('analysis.c', 'claims.c', 'dims.c', 'limits.c', 'properties.c', 'random.c',
+                                  'scopes.c')}
