@@ -162,6 +162,7 @@ typedef struct sampling {
   df_problem *problem;
   uint64_t state;
   int64_t *strides; /* a number that is known to divide each symbol */
+  bool *is_asked;   /* whether each variable is part of the first condition, rather than of facts alone */
   int landmark_count;
   int64_t landmarks[MOST_LANDMARKS]; /* numbers in the problem, near which an answer may turn */
 } sampling;
@@ -182,6 +183,8 @@ static void note_landmark(sampling *sampler, df_poly poly) {
 static int64_t choose_value(sampling *sampler, int index, int round) {
   df_range range = sampler->problem->variables[index].range;
   int64_t stride = sampler->strides[index], value;
+  /* Many facts seldom all hold by chance, so in most rounds their other symbols stay small. */
+  if (!sampler->is_asked[index] && round % 3 != 1) round = round % 3 == 0 && round;
   if (round == 7 && range.high != INT64_MAX) return range.high / stride * stride;
   int64_t multiple = round < 2 ? df_max64(df_ceil_div(range.low, stride), round) : df_ceil_div(range.low, stride);
   if (round >= 2 && !df_checked_add(multiple, draw(sampler, round / 2 + 2), &multiple)) return range.low;
@@ -195,12 +198,28 @@ static int64_t choose_value(sampling *sampler, int index, int round) {
   return df_checked_mul(multiple, stride, &value) ? df_max64(range.low, df_min64(value, range.high)) : range.low;
 }
 
+static void mark_asked(sampling *sampler, df_poly poly) {
+  if (!poly) return;
+  DF_EACH_TERM(term, poly)
+    for (int i = 0; i < term->degree; i++) sampler->is_asked[term->atoms[i]->symbol] = true;
+}
+
+static void mark_condition(sampling *sampler, df_condition condition) {
+  mark_asked(sampler, condition->a);
+  if (condition->left) mark_condition(sampler, condition->left);
+  if (condition->right) mark_condition(sampler, condition->right);
+}
+
 static bool try_samples(df_problem *problem, df_scope *scope, int rounds) {
   sampling sampler = {problem, .strides = DF_NEW(problem->arena, int64_t, problem->count)};
-  if (!sampler.strides) return false;
+  sampler.is_asked = DF_NEW(problem->arena, bool, problem->count);
+  if (!sampler.strides || !sampler.is_asked) return false;
+  mark_condition(&sampler, problem->conditions.items[0]);
   bool has_replacements = false;
   for (int i = 0; i < problem->conditions.count; i++) note_landmark(&sampler, problem->conditions.items[i]->a);
-  for (int i = 0; i < problem->count; i++) {
+  for (int i = problem->count - 1; i >= 0; i--) {
+    if (sampler.is_asked[i]) mark_asked(&sampler, problem->variables[i].a);
+    if (sampler.is_asked[i]) mark_asked(&sampler, problem->variables[i].b);
     const df_link *divisor = df_knowledge_of(scope, problem->variables[i].source)->divisors;
     sampler.strides[i] = divisor && df_poly_is_number(divisor->item) ? df_max64(df_poly_offset(divisor->item), 1) : 1;
     has_replacements |= problem->variables[i].replacement != NULL;
