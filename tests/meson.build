@@ -15,7 +15,8 @@ emulator_env.prepend('LD_LIBRARY_PATH', emulator_folder)
 
 pytest = find_program('support/pytest.sh')
 
-foreach module : ['base', 'shape', 'graph', 'formats', 'fusion', 'kernels', 'runtime', 'cli', 'fuzz', 'release', 'random', 'python']
+foreach module : ['base', 'shape', 'graph', 'formats', 'fusion', 'kernels', 'runtime', 'random', 'fuzz', 'cli', 'python',
+                  'release']
   subdir(module)
 endforeach
 
@@ -26,4 +27,4 @@ endforeach
 
 # Last and alone, since it takes the sources that all the others recorded.
 test('nvrtc', find_program('emulator/real_nvrtc.py'), protocol: 'tap', is_parallel: false, priority: -100, timeout: 1200,
-     suite: 'nvrtc', args: [meson.current_build_dir() / 'recorded', meson.project_source_root() / '.emulator-cache/nvrtc', 'python'])
+     suite: 'nvrtc', args: [meson.current_build_dir() / 'recorded', meson.project_source_root() / '.emulator-cache/nvrtc'])
