@@ -133,6 +133,33 @@ def test_an_input_is_mutated_after_its_reads():
     torch.testing.assert_close(ours, theirs)
 
 
+def test_a_mutation_in_the_backward_pass_comes_after_our_reads():
+    class Counted(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, count):
+            context.save_for_backward(count)
+            return x * 2
+
+        @staticmethod
+        def backward(context, dy):
+            (count,) = context.saved_tensors
+            dx = dy * count
+            count.add_(1)
+            return dx, None
+
+    x, count = torch.ones(3, requires_grad=True), torch.full([3], 5.0)
+    compiled(lambda x, count: Counted.apply(x, count))(x, count).backward(torch.ones(3))
+    assert (x.grad.tolist(), count.tolist()) == ([5] * 3, [6] * 3)
+    assert [each.reason for each in dimfuse.torch.report().left] == ["a mutation"]
+
+
+def test_a_node_without_a_lowering_splits_its_region():
+    calls = [(torch.randn(4, 12), 3)]
+    report = agree(lambda x, step: x.exp()[:, ::step].sin(), *calls, left=["slice"])
+    assert [region.ops[-1] for region in report.fused] == ["exp", "sin"]
+    assert report.left[0].reason == "a slice's step is symbolic"
+
+
 def test_python_numbers_are_passed_by_value():
     def function(x, scale, shift):
         return x * scale + shift + x / x.shape[1] ** 0.5

@@ -97,6 +97,8 @@ def is_ours(op, sample):
         getattr(leaf, "dtype", leaf) not in DTYPES for leaf in leaves if isinstance(leaf, torch.Tensor | torch.dtype)
     ):
         return False
+    if len({leaf.device for leaf in leaves if torch.is_tensor(leaf) and leaf.ndim}) > 1:
+        return False
     if op.name == "__getitem__":
         return not any(getattr(leaf, "dtype", None) == torch.bool for leaf in leaves[1:])
     return not (sample.kwargs.get("max_norm") or sample.kwargs.get("sparse") or sample.kwargs.get("requires_grad"))

@@ -63,11 +63,16 @@ def test_a_convolutional_net_in_channels_last():
     assert_ours()
 
 
+class Classifier(nn.Sequential):
+    def forward(self, x):  # Dynamo starts at no frame of PyTorch's own
+        return super().forward(x).log_softmax(-1)
+
+
 def train_one_rank(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(8, 16), nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 4), nn.LogSoftmax(-1))
+    model = Classifier(nn.Linear(8, 16), nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 4))
     batches = torch.randn(2, 6, 8)
     ours = compiled(DistributedDataParallel(copy.deepcopy(model)))
     for each, batch in ((ours, batches[rank]), (model, batches.flatten(0, 1))):

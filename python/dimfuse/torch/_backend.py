@@ -18,7 +18,7 @@ from .._executable import device_name
 from . import _elementwise, _layout, _reductions, _replay  # noqa: F401 (the first three fill the table of lowerings)
 from ._partition import Nodes, Region, Schedule, layouts_of
 from ._program import Program
-from ._region import Compiled, RefusedNode, compile_region, signature
+from ._region import Compiled, RefusedNodes, compile_region, signature
 from ._report import Fused, GraphReport, Left, Report
 from ._simplify import simplify
 from ._sizes import Sizes
@@ -102,7 +102,8 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
 def _compile_regions(
     schedule: Schedule, nodes: Nodes, device: str, by_signature: dict[Any, Compiled]
 ) -> tuple[dict[Region, Compiled], dict[Node, str]]:
-    compiled, refused = {}, {}
+    compiled: dict[Region, Compiled] = {}
+    refused: dict[Node, str] = {}
     for region in schedule.steps:
         if not isinstance(region, Region):
             continue
@@ -111,8 +112,8 @@ def _compile_regions(
             if key not in by_signature:
                 by_signature[key] = compile_region(region, nodes, device)
             compiled[region] = by_signature[key]
-        except RefusedNode as refusal:
-            refused[refusal.node] = refusal.reason
+        except RefusedNodes as refusal:
+            refused |= refusal.reasons
     return compiled, refused
 
 

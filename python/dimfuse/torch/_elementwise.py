@@ -118,6 +118,8 @@ def clamp(at: Site, x: Value, low: Any = None, high: Any = None) -> Value:
 def compare(op: str, at: Site, x: Any, y: Any) -> Value:
     traced = map_arg(at.node.args, lambda node: node.meta["val"])
     _, common = elementwise_dtypes(*traced, type_promotion_kind=ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT)
+    if common not in DTYPES:
+        raise Refused(f"dimfuse has no type {common}")
     return _same(op, at.typed(x, DTYPES[common]), at.typed(y, DTYPES[common]))
 
 
@@ -137,9 +139,10 @@ def nan_to_num(at: Site, x: Value, nan: Any = None, posinf: Any = None, neginf: 
     if "f" not in at.dtype:
         return x
     largest = torch.finfo(at.node.meta["val"].dtype).max
-    finite = x.eq(math.inf).where(largest if posinf is None else posinf, x)
-    finite = x.eq(-math.inf).where(-largest if neginf is None else neginf, finite)
-    return x.ne(x).where(nan or 0, finite)
+    cases = [(x.ne(x), nan, 0), (x.eq(math.inf), posinf, largest), (x.eq(-math.inf), neginf, -largest)]
+    for test, given, default in cases:
+        x = test.where(at.typed(default if given is None else given, at.dtype), x)
+    return x
 
 
 # Activations

@@ -61,7 +61,7 @@ def select(at: Site, x: Value, axis: int, index: Any) -> Value:
     return x.narrow(axis, _position(at, index, x.shape[axis]), 1).reshape(at.shape)
 
 
-@lowers("split.Tensor split_with_sizes unsafe_split.Tensor", Kind.VIEW)
+@lowers("split.Tensor split_with_sizes unsafe_split.Tensor unsafe_split_with_sizes", Kind.VIEW)
 def split(at: Site, x: Value, _sizes: Any, axis: int = 0) -> list[Value]:
     parts, start = [], at.dim(0)
     for part in at.results:

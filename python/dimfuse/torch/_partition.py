@@ -22,6 +22,7 @@ from ._sizes import Layout, Sizes
 aten = torch.ops.aten
 
 _CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
+_ON_THE_CPU = "a tensor is on the CPU"
 _MOST_RANK = 14  # lowerings add up to two axes
 
 _KEPT_BY_PYTORCH = {
@@ -34,7 +35,7 @@ _KEPT_BY_PYTORCH = {
 class Role(enum.Enum):
     PYTORCH = enum.auto()  # an input, the output, or an op that PyTorch runs
     SIZE = enum.auto()  # an integer that the symbols give
-    SCALAR = enum.auto()  # arithmetic on host scalars: repeated in regions, and run by PyTorch where it needs it
+    SCALAR = enum.auto()  # arithmetic on host scalars that only regions need, and that each repeats
     VIEW = enum.auto()
     CHEAP = enum.auto()  # repeated in regions, and stored by one if PyTorch needs it
     COMPUTED = enum.auto()  # by one region, which stores it if anything else needs it
@@ -87,6 +88,10 @@ class Nodes:
             else:
                 self.roles[node] = self._role(node)
             mutated = mutated or mutates(node)
+        for node in reversed(graph.nodes):
+            if self.roles[node] is Role.SCALAR and any(self.roles[user] is Role.PYTORCH for user in node.users):
+                self.roles[node] = Role.PYTORCH
+                self.left[node] = _ON_THE_CPU
 
     def layout(self, node: Node) -> Layout:
         (layout,) = self.layouts[node]
@@ -120,7 +125,7 @@ class Nodes:
                 return "a tensor is not plainly strided"
             for layout in self.layouts[each]:
                 if layout.device != self.device and each not in self.on_host:
-                    return "a tensor is on the CPU" if layout.device.type == "cpu" else "a tensor is on another device"
+                    return _ON_THE_CPU if layout.device.type == "cpu" else "a tensor is on another device"
                 if layout.dtype not in DTYPES:
                     return f"dimfuse has no type {layout.dtype}"
                 if not self.sizes.knows(layout.symbols):

@@ -124,15 +124,10 @@ class Program:
         return repr(item) if item is None or type(item) in (bool, int) else self._constant(item)
 
     def _node(self, node: Node) -> str:
-        """Views and host scalars are made when they are first needed."""
-        role = self._nodes.roles[node]
-        if role is Role.SIZE:
+        """A view is made when it is first needed."""
+        if self._nodes.roles[node] is Role.SIZE:
             return self._size(node.meta["val"].node.expr)
-        if node not in self._names and role is Role.VIEW:
-            self._assign(node, self._view(node))
-        elif node not in self._names:
-            self._run(node)
-        return self._names[node]
+        return self._names.get(node) or self._assign(node, self._view(node))
 
     def _view(self, node: Node) -> str:
         root = self._nodes.root(node)

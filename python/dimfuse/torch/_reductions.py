@@ -183,16 +183,16 @@ def rms_norm_backward(
     return [(scaled - unit * (scaled * unit).mean(axes, keep=True)) * scale, (dy * unit).sum(_others(x, axes))]
 
 
-def _grouped(x: Value, groups: int) -> Value:
+def _grouped(x: Value, groups: Dim) -> Value:
+    x.graph.assume(x.shape[1] % groups == 0)
     return x.reshape([x.shape[0], groups, x.shape[1] // groups * _count(x, range(2, x.rank))])
 
 
 @lowers("native_group_norm")
 def group_norm(
-    at: Site, x: Value, weight: Any, bias: Any, _n: Any, _c: Any, _hw: Any, groups: int, epsilon: Any
+    at: Site, x: Value, weight: Any, bias: Any, _n: Any, _c: Any, _hw: Any, groups: Any, epsilon: Any
 ) -> list[Value]:
-    x = wide(x)
-    at.graph.assume(x.shape[1] % groups == 0)
+    x, groups = wide(x), at.dim(groups)
     mean, _, scale = _moments(at, _grouped(x, groups), [2], epsilon)
     unit = ((_grouped(x, groups) - mean) * scale).reshape(x.shape)
     return [_affine(unit, *_per_channel(at, x, weight, bias)), mean, scale]
@@ -202,8 +202,7 @@ def group_norm(
 def group_norm_backward(
     at: Site, dy: Value, x: Value, mean: Value, scale: Value, weight: Any, *sizes: Any
 ) -> list[Value]:
-    dy, x, groups, others = wide(dy), wide(x), sizes[3], _others(x, [1])
-    at.graph.assume(x.shape[1] % groups == 0)
+    dy, x, groups, others = wide(dy), wide(x), at.dim(sizes[3]), _others(x, [1])
     mean, scale = (wide(each).reshape([x.shape[0], groups, 1]) for each in (mean, scale))
     unit = (_grouped(x, groups) - mean) * scale
     dx = _unit_gradient(_grouped(_affine(dy, *_per_channel(at, x, weight)), groups), unit, scale, [2])

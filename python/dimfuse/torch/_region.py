@@ -13,16 +13,16 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from .. import Dim, Error, Executable, Graph, Plan, Value
+from .. import Dim, Error, Executable, Graph, LimitError, Plan, UnsupportedError, Value
 from ._partition import Nodes, Region, Role
 from ._simplify import hashable
 from ._site import DTYPES, LOWERINGS, Site
 from ._sizes import Dims, Expr, Layout, Refused
 
 
-class RefusedNode(Exception):
-    def __init__(self, node: Node, reason: str) -> None:
-        self.node, self.reason = node, reason
+class RefusedNodes(Exception):
+    def __init__(self, nodes: Sequence[Node], reason: Exception) -> None:
+        self.reasons = {node.args[0] if node.target is operator.getitem else node: str(reason) for node in nodes}
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Builder:
         try:
             work(node, *arguments)
         except (Refused, Error) as error:
-            raise RefusedNode(node.args[0] if node.target is operator.getitem else node, str(error)) from error
+            raise RefusedNodes([node], error) from error
 
     def _lower(self, node: Node, number: int) -> None:
         if node.target is operator.getitem:
@@ -98,6 +98,8 @@ class Builder:
     def _as_traced(self, value: Value, layout: Layout) -> Value:
         """Each call checks what is assumed here, so a lowering cannot store more than PyTorch allocates."""
         shape = [self.dims(size) for size in layout.shape]
+        if 0 in layout.shape:  # such as the statistics of a batch norm that uses none
+            value = self.graph.constant(0, "bool")
         value = value.cast(DTYPES[layout.dtype])
         if value.rank > len(shape):
             return value.reshape(shape)
@@ -155,5 +157,8 @@ class Builder:
 
 def compile_region(region: Region, nodes: Nodes, device: str) -> Compiled:
     builder = Builder(region, nodes)
-    plan = builder.graph.plan()
-    return Compiled(plan, Executable(plan, device, no_replay=True, trap_bad_index=True), builder.arguments)
+    try:
+        plan = builder.graph.plan()
+        return Compiled(plan, Executable(plan, device, no_replay=True, trap_bad_index=True), builder.arguments)
+    except (LimitError, UnsupportedError) as error:
+        raise RefusedNodes(region.nodes, error) from error

@@ -122,9 +122,8 @@ class _Recording:
 class Replay:
     """Stands in for a program's function."""
 
-    _boxed_call = True
-
     def __init__(self, function: Callable[[list[Any]], Any], placeholders: Sequence[Node], nodes: Nodes) -> None:
+        self._boxed_call = True  # on the instance, whose attributes Dynamo copies to its wrapper
         self._function, self._device = function, nodes.device
         self.tensors = [
             i for i, node in enumerate(placeholders) if any(each.device == nodes.device for each in nodes.layouts[node])

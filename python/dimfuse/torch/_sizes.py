@@ -15,7 +15,7 @@ import sympy
 import torch
 from torch.fx import Node
 
-from .. import Dim, Graph
+from .. import Dim, Graph, Value
 
 Expr: TypeAlias = Any
 
@@ -129,6 +129,8 @@ class Dims:
         self._dims: dict[Expr, Dim] = {}
 
     def __call__(self, size: Expr | int) -> Dim:
+        if isinstance(size, Value):
+            raise Refused("a size depends on data")
         if size not in self._dims:
             self._dims[size] = self._translate(self._sizes.plain(sympy.sympify(size)))
         return self._dims[size]
@@ -160,7 +162,7 @@ class Dims:
         return dim
 
     def _assume(self, fact: Expr) -> None:
-        """A guard that defines a plainer form is kept as it is written, since that form would make it trivial."""
+        """Only the insides of each side are made plain, or a guard that defines a plain form would be trivial."""
         try:
             left, right = (
                 self._translate(side.func(*map(self._sizes.plain, side.args)) if side.args else side)
