@@ -191,7 +191,7 @@ static int64_t choose_value(sampling *sampler, int index, int round) {
   if (round >= 8 && !draw(sampler, 3)) {
     int pick = (int)draw(sampler, sampler->landmark_count + 1);
     if (pick < sampler->landmark_count)
-      multiple = (sampler->landmarks[pick] + draw(sampler, 3) - 1) / stride;
+      multiple = (sampler->landmarks[pick] - 1 + draw(sampler, 3)) / stride;
     else if (range.high != INT64_MAX)
       multiple = range.high / stride;
   }

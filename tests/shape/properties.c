@@ -92,6 +92,29 @@ TEST(answers_agree_with_brute_force) {
   fixture_free(f);
 }
 
+TEST(huge_numbers_give_no_wrong_answer) {
+  drawn.trees.has_huge_numbers = true;
+  for (int n = 0, cases = cases_to_draw(2000); n < cases; n++) {
+    start(n);
+    fixture f = fixture_new(NULL);
+    const tree *claim = random_condition(&drawn.trees, 1 + n % 3);
+    tell(claim);
+    int counts[2];
+    count_points(claim, counts);
+    df_answer *answer = df_prove_claim(f.scope, df_text_string(&drawn.story), NULL, NULL);
+    if (answer)
+      REQUIRE((answer->truth != DF_ALWAYS || !counts[false]) && (answer->truth != DF_NEVER || !counts[true]),
+              answer->text);
+    else
+      REQUIRE(df_context_status(f.context) == DF_ERROR_LIMIT || (!counts[false] && !counts[true]),
+              df_context_message(f.context));
+    df_answer_free(answer);
+    fixture_free(f);
+    df_text_free(&drawn.story);
+  }
+  drawn.trees.has_huge_numbers = false;
+}
+
 static fixture with_symbols(void) {
   fixture f = fixture_new(NULL);
   df_dim_parse(f.scope, "A + B + C");

@@ -33,6 +33,10 @@ static const tree *grow(forest *trees, tree node) {
 
 static const tree *random_number(forest *trees) {
   static const int64_t numbers[] = {0, 1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 12, 16, 64, -1, -2, -3};
+  static const int64_t huge[] = {INT64_MAX,     INT64_MAX - 1, INT64_MIN, INT64_MIN + 1, INT64_MAX / 2 + 1,
+                                 INT64_MAX / 3, INT32_MAX,     1LL << 32, 3037000500};
+  if (trees->has_huge_numbers && forest_draw(trees, 2))
+    return grow(trees, (tree){NUMBER, .value = huge[forest_draw(trees, DF_COUNT(huge))]});
   return grow(trees, (tree){NUMBER, .value = numbers[forest_draw(trees, DF_COUNT(numbers))]});
 }
 
@@ -120,7 +124,7 @@ void tree_print(df_text *text, const tree *node) {
   static const char *const words[] = {"",        "",    " + ", " - ",       " * ", " // ",  " % ",
                                       "ceildiv", "min", "max", "broadcast", "",    " and ", " or "};
   static const char *const signs[] = {" == ", " != ", " < ", " <= ", " > ", " >= "};
-  if (node->kind == NUMBER) df_text_printf(text, "%d", (int)node->value);
+  if (node->kind == NUMBER) df_text_printf(text, "%lld", (long long)node->value);
   if (node->kind == SYMBOL) df_text_printf(text, "%c", 'A' + (int)node->value);
   if (!node->a) return;
   bool is_call = node->kind >= CEILDIV && node->kind <= BROADCAST;

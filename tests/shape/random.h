@@ -15,6 +15,7 @@ typedef struct tree {
 
 typedef struct forest {
   uint64_t state;
+  bool has_huge_numbers; /* near the ends of 32 and 64 bits; set by the caller */
   int count;
   tree trees[MOST_TREES];
   int64_t points[POINTS][SYMBOLS]; /* every small one, and some that are not */
