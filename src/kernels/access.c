@@ -126,6 +126,16 @@ bool df_steps_down(const df_call_sizes *call, const df_program *program, const d
   return of[access->operands[0]].slope != 0;
 }
 
+bool df_is_line_aligned(const df_call_sizes *call, const df_program *program, int line) {
+  motion of[DF_MOST_INSTRUCTIONS];
+  follow(call, program, (packing){.width = 1}, of);
+  for (const df_instruction *at = program->code.items; at < program->code.items + program->code.count; at++) {
+    int64_t step = df_is_access(at) ? (int64_t)of[at->operands[0]].slope * element_bytes(at) : 0;
+    if (step > line && step % line) return false;
+  }
+  return true;
+}
+
 bool df_runs_down(const df_call_sizes *call, const df_program *program, const df_extent *extent) {
   if (extent->rows <= 1 || extent->columns <= 1) return extent->rows > 1;
   motion of[DF_MOST_INSTRUCTIONS];

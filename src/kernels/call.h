@@ -55,6 +55,9 @@ bool df_is_dense(const df_call_sizes *call, const df_program *program, const df_
 /* Whether an access usually touches another element in the next row. */
 bool df_steps_down(const df_call_sizes *call, const df_program *program, const df_instruction *access);
 
+/* Whether each step along a row moves all accesses by a multiple of `line` bytes, or keeps them within one. */
+bool df_is_line_aligned(const df_call_sizes *call, const df_program *program, int line);
+
 /* The largest magnitude that the program's index arithmetic has to get right. */
 double df_index_reach(const df_call_sizes *call, const df_program *program, const df_extent *extent);
 

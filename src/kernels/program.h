@@ -48,6 +48,7 @@ typedef struct df_instruction {
 
   /* What follows from that. */
   bool used_widely; /* a product that the graph does not use in just one sum */
+  bool kept;        /* a costly value of the first pass, which a team that holds its row keeps for the later ones */
   int stage;        /* the rounds of reduction that must come before it */
   unsigned passes;  /* bit s: the pass over the columns in stage s needs it */
   int slot;         /* of a size: its place among the family's formulas, or -1 where it is `number` */

@@ -5,6 +5,8 @@
  * bits at each. Work that is the same along a row stays exact, since the schedules do it only once. */
 #include "kernels/program.h"
 
+#include "kernels/tuning.h"
+
 #include <math.h>
 
 typedef enum accuracy {
@@ -178,6 +180,13 @@ static void narrow_comparison(df_program *program, df_instruction *test) {
   }
 }
 
+/* A size as a real: the divisor of a mean, whose reciprocal all rows share and needs no scaling. */
+static bool is_count(const df_program *program, df_code code) {
+  const df_instruction *integer = df_code_at(program, df_code_at(program, code)->operands[0]);
+  return is_op(program, code, DF_OP_CAST) && df_code_at(program, code)->dtype == DF_F32 &&
+         integer->kind == DF_CODE_FROM_INDEX && !integer->varies;
+}
+
 static df_code rewrite_one(const rewriter *r, const df_instruction *old, accuracy needed) {
   df_instruction copy = *old;
   for (int k = 0; k < DF_COUNT(copy.operands); k++) copy.operands[k] = r->facts[old->operands[k]].copy;
@@ -186,6 +195,9 @@ static df_code rewrite_one(const rewriter *r, const df_instruction *old, accurac
     df_code cheaper = rules[i](r, old, copy.operands, needed);
     if (cheaper) return cheaper;
   }
+  if (computes && is_single && old->op == DF_OP_DIV && needed != EXACT && is_count(r->new, copy.operands[1]))
+    return call(r->new, "divide($0, $1, $2)", copy.operands[0], copy.operands[1],
+                apply(r->new, DF_OP_DIV, real(r->new, 1), copy.operands[1]));
   if (computes && (old->op == DF_OP_EQ || old->op == DF_OP_NE)) narrow_comparison(r->new, &copy);
   bool sums = (old->kind == DF_CODE_REDUCE || old->kind == DF_CODE_CLOSE) && old->op == DF_SUM;
   if (sums && is_single && is_contractible(r, old->operands[0])) {
@@ -210,6 +222,28 @@ static void mark_passes(df_program *program) {
   }
 }
 
+static bool is_recomputed(const df_instruction *it) {
+  return it->kind == DF_CODE_COMPUTE && it->varies & DF_BY_COLUMN && it->passes & 1 && it->passes > 1;
+}
+
+/* Keeps the last values of the work that several passes share, where that work is much. */
+static void mark_kept(df_program *program) {
+  int *costs = DF_NEW(program->arena, int, program->code.count), count = 0;
+  for (int i = 1; costs && i < program->code.count; i++) {
+    df_instruction *it = &program->code.items[i];
+    for (int k = 0; k < DF_COUNT(it->operands); k++) {
+      df_instruction *operand = &program->code.items[it->operands[k]];
+      int cost = costs[it->operands[k]], again = cost * (__builtin_popcount(operand->passes) - 1);
+      if (cost > costs[i]) costs[i] = cost;
+      bool is_single = operand->dtype == DF_F32 || df_dtype_is_half(operand->dtype);
+      if (is_recomputed(it) || it->passes <= 1 || operand->kept || !is_single) continue;
+      operand->kept = again >= DF_RECOMPUTED_INSTRUCTIONS && count++ < DF_MOST_KEPT_VALUES;
+    }
+    bool costly = it->op < DF_OP_COUNT && df_ops[it->op].traits & DF_COSTLY;
+    costs[i] = is_recomputed(it) ? costs[i] + (costly ? DF_COSTLY_INSTRUCTIONS : it->op == DF_OP_COUNT ? 2 : 1) : 0;
+  }
+}
+
 df_program df_program_rewrite(const df_program *program, df_arena *arena) {
   df_program result = {.arena = program->arena};
   rewriter r = {program, &result, DF_NEW(program->arena, fact, program->code.count)};
@@ -220,6 +254,7 @@ df_program df_program_rewrite(const df_program *program, df_arena *arena) {
   result.rows = r.facts[program->rows].copy;
   result.columns = r.facts[program->columns].copy;
   mark_passes(&result);
+  mark_kept(&result);
   result.code.items = df_arena_copy(arena, result.code.items, (size_t)result.code.count, sizeof(df_instruction));
   result.arena = NULL;
   result.interned = (df_table){0};

@@ -64,6 +64,8 @@ static int hold(const chooser *c, df_holding holding) {
     c->key->classes[at->access] |= DF_ACCESS_HELD;
     words += pack_words(c, at);
   }
+  for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++)
+    if (at->kept && holding != DF_HOLD_RELOAD) words += c->form->width;
   return words ? words : 1;
 }
 
@@ -74,8 +76,7 @@ static int slots_for(int words, int wanted_words) {
 
 /* ---- Maps */
 
-/* The words in a slot of the largest tensor that is streamed, in or out. */
-static int streamed_words(const chooser *c) {
+static int widest_pack_words(const chooser *c) {
   int most = 1;
   for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++)
     if (df_is_access(at) && pack_words(c, at) > most) most = pack_words(c, at);
@@ -102,7 +103,7 @@ static void choose_map(const chooser *flat, const chooser *turned) {
     int64_t tile_rows = (int64_t)form->block / form->across * form->slots;
     extent->teams = df_ceil_div(extent->packs, form->across) * df_ceil_div(extent->rows, tile_rows);
   } else {
-    form->slots = (uint8_t)clamp(DF_MAP_WORDS / streamed_words(c), 1, DF_USUAL_SLOTS);
+    form->slots = (uint8_t)clamp(DF_MAP_WORDS / widest_pack_words(c), 1, DF_USUAL_SLOTS);
     extent->teams = df_ceil_div(extent->packs, (int64_t)form->block * form->slots);
   }
   if (hold(c, DF_HOLD_RELOAD) * form->slots > 2 * DF_MOST_HELD_WORDS) hold(c, DF_HOLD_REGISTERS);
@@ -159,11 +160,9 @@ static void set_team(const chooser *c, df_holding holding, int64_t lanes, int sl
 static void choose_reload(const chooser *c) {
   df_extent *extent = c->extent;
   int words = hold(c, DF_HOLD_RELOAD), slots = slots_for(words, DF_TEAM_WORDS);
-  int64_t spanned = round_up(item_count(c), c->form->across); /* idle threads have nothing in flight */
-  if (item_count(c) * 100 < spanned * DF_BUSY_PERCENT) slots = slots_for(words, 2 * DF_TEAM_WORDS);
-  int64_t most = most_lanes(c, DF_BLOCK_THREADS), rounds = c->form->down ? DF_LEAST_ROUNDS : 1;
+  int64_t most = most_lanes(c, DF_BLOCK_THREADS), rounds = c->form->down ? DF_DOWN_ROUNDS : 1;
   int64_t lanes = clamp(power_of_two_above(df_ceil_div(extent->packs, slots * rounds)), 1, most);
-  while (lanes < df_min64(most, extent->packs) && !fills_device(c, lanes)) lanes *= 2;
+  while (lanes < df_min64(most, extent->packs) && !fills_device(c, lanes / rounds)) lanes *= 2;
   set_team(c, DF_HOLD_RELOAD, lanes, slots, DF_SPLIT_NONE, 1);
   if (c->form->schedule == DF_SCHEDULE_SCAN || extent->packs < lanes * slots * DF_LEAST_SPLIT_ROUNDS) return;
   int64_t blocks =
@@ -181,8 +180,8 @@ static bool choose_registers(const chooser *c) {
   if (lanes > most_lanes(c, DF_BLOCK_THREADS)) return false;
   int64_t most = most_lanes(c, words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK : DF_BLOCK_THREADS);
   for (; slots > 1 && lanes < df_min64(most, packs) && !fills_device(c, lanes); slots /= 2) lanes *= 2;
-  for (; slots > 2 && lanes * c->form->across < DF_LEAST_TEAM && lanes * 4 <= power_of_two_above(packs); slots /= 2)
-    lanes *= 2;
+  int64_t least = DF_LEAST_TEAM_BYTES / (4 * widest_pack_words(c) * c->form->across);
+  for (; slots > 2 && lanes < least && lanes * 4 <= power_of_two_above(packs); slots /= 2) lanes *= 2;
   if (slots == 1) hold(c, DF_HOLD_RELOAD); /* then only latency counts */
   set_team(c, DF_HOLD_REGISTERS, lanes, slots, DF_SPLIT_NONE, 1);
   return true;
@@ -214,6 +213,8 @@ static bool choose_shared(const chooser *c) {
   /* Where few blocks fit on a multiprocessor they are wider, if their registers allow. */
   bool light = words <= DF_LIGHT_WORDS && c->program->code.count <= DF_LIGHT_INSTRUCTIONS;
   int block = bytes > pieces * share && words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK : DF_BLOCK_THREADS;
+  if (c->form->down && packs * c->form->across / pieces < (int64_t)block * DF_DOWN_SLOTS_PER_WIDTH * c->form->width)
+    block /= 2;
   int64_t part =
       df_min64(target->multiprocessor_shared_bytes / DF_SHARING_BLOCKS - RESERVED_SHARED, target->block_shared_bytes);
   return stage(c, words, pieces, block, part) <= DF_SHARING_PERCENT ||
@@ -224,7 +225,7 @@ static bool choose_shared(const chooser *c) {
 static void widen_runs(const chooser *c) {
   for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++) {
     if (at->kind != DF_CODE_LOAD || df_class_of(c->key, at) != DF_ACCESS_RUN || pack_words(c, at) != 4) continue;
-    if (df_is_held(c->key, at) && c->form->holding != DF_HOLD_RELOAD) continue;
+    if (c->form->holding != DF_HOLD_RELOAD && (df_is_held(c->key, at) || !df_is_staged(c->form))) continue;
     if (c->form->width < DF_LEAST_WINDOW_WIDTH || df_length_of(c->call, at->number.integer) < DF_LEAST_WINDOWED)
       continue;
     c->key->classes[at->access] += DF_ACCESS_WINDOW - DF_ACCESS_RUN;
@@ -245,48 +246,57 @@ static void choose_team_packing(const chooser *c, bool down, bool may_peel) {
   if (down) form->across = (uint8_t)df_min64(power_of_two_above(item_count(c)), WARP);
 }
 
-/* Wide tiles suit the memory, and narrow ones are held more easily and give more blocks. */
+/* Wide tiles suit the memory, above all where they are not aligned to its lines. Narrow ones are held more easily, and
+ * give more blocks. */
 static void narrow_tile(const chooser *c, bool held) {
-  int64_t pack_bytes = 4LL * hold(c, held ? DF_HOLD_SHARED : DF_HOLD_RELOAD);
-  for (df_form *form = c->form; form->across > 1 && form->across * pack_bytes > DF_NARROW_TILE_BYTES;
-       form->across /= 2) {
-    bool too_large = held && c->extent->packs > DF_WIDE_TILE_BYTES / (form->across * pack_bytes);
-    bool too_few = item_count(c) < (int64_t)form->across * c->target->multiprocessors &&
-                   (held || c->extent->packs < (int64_t)DF_BLOCK_THREADS * DF_LEAST_SPLIT_ROUNDS);
-    if (!too_large && !too_few) return;
+  int64_t pack_bytes = 4LL * widest_pack_words(c), held_bytes = 4LL * hold(c, DF_HOLD_SHARED), packs = c->extent->packs;
+  int64_t most = df_is_line_aligned(c->call, c->program, DF_NARROW_TILE_BYTES) ? DF_STAGED_BYTES : DF_WIDE_TILE_BYTES;
+  for (df_form *form = c->form; form->across * pack_bytes > DF_NARROW_TILE_BYTES; form->across /= 2) {
+    bool too_large = held && packs > most / (form->across * held_bytes);
+    bool is_cut = held ? packs > DF_STAGED_BYTES / (form->across * held_bytes)
+                       : packs >= (int64_t)DF_BLOCK_THREADS * DF_LEAST_SPLIT_ROUNDS;
+    if (!too_large && (is_cut || item_count(c) >= (int64_t)form->across * c->target->multiprocessors)) return;
   }
 }
 
-/* For short rows that would be peeled, where all that differs from row to row is dense. */
+/* For short rows that are not whole vectors. An operand that the next row shares is loaded where it is used. */
+static bool is_tiled(const chooser *c, const df_instruction *at) {
+  return df_is_access(at) && at->varies & DF_BY_COLUMN &&
+         (at->kind == DF_CODE_STORE || df_steps_down(c->call, c->program, at));
+}
+
 static bool choose_tile(const chooser *c) {
   const df_instruction *first = c->program->code.items, *end = first + c->program->code.count;
   df_extent *extent = c->extent;
-  if (c->program != c->call->family->programs || c->form->down || !extent->head_per_row ||
-      extent->packs > (int64_t)DF_TILE_PACKS_PER_WIDTH * c->form->width)
+  bool awkward = extent->head_per_row || widest_pack_words(c) < 4;
+  if (c->program != c->call->family->programs || c->form->down || !awkward || extent->columns > DF_TILE_ROW_BYTES)
     return false;
-  int64_t row_bytes = 0, tiles = 0;
+  int64_t row_bytes = 0, tiles = 0, narrowest = 8;
   for (const df_instruction *at = first; at < end; at++) {
-    if (!df_is_access(at) || !(at->varies & DF_BY_COLUMN)) continue;
-    bool dense = df_is_dense(c->call, c->program, at, extent);
-    if (!dense && (at->kind == DF_CODE_STORE || df_steps_down(c->call, c->program, at))) return false;
-    row_bytes += dense * extent->columns * (int64_t)df_dtype_size(at->dtype);
-    tiles += dense;
+    if (!is_tiled(c, at)) continue;
+    if (at->stage > 0 && at->kind == DF_CODE_LOAD) return false;
+    if (at->kind == DF_CODE_STORE && !df_is_dense(c->call, c->program, at, extent)) return false;
+    row_bytes += extent->columns * (int64_t)df_dtype_size(at->dtype);
+    narrowest = clamp((int64_t)df_dtype_size(at->dtype), 2, narrowest);
+    tiles++;
   }
-  int64_t lanes = df_min64(power_of_two_above(df_ceil_div(extent->columns, DF_TILE_ELEMENTS)), DF_BLOCK_THREADS / WARP);
-  int64_t block = df_max64(lanes * WARP, DF_SMALLEST_BLOCK),
-          bytes = block / lanes * row_bytes + tiles * (16 + SHARED_ALIGNMENT);
+  int64_t lanes = power_of_two_above(df_ceil_div(row_bytes, DF_TILE_THREAD_BYTES)),
+          block = df_max64(lanes * WARP, DF_SMALLEST_BLOCK);
+  int64_t bytes = block / lanes * row_bytes + tiles * (16 + SHARED_ALIGNMENT);
   int64_t states = block * df_largest_state_bytes(c->program) * c->program->last_stage;
-  if (block > c->target->block_threads || bytes + states > df_min64(DF_STAGED_BYTES, c->target->block_shared_bytes))
+  if (!row_bytes || extent->columns * narrowest > DF_TILE_ROW_BYTES || block > threads(c, DF_BLOCK_THREADS) ||
+      bytes + states > df_min64(DF_STAGED_BYTES, c->target->block_shared_bytes))
     return false;
 
   c->form->down = true;
   c->form->across = WARP;
   df_choose_packing(c->call, c->program, (df_packing_limits){.widest = 1}, c->form, extent, c->key);
   for (const df_instruction *at = first; at < end; at++)
-    if (df_is_access(at) && df_is_dense(c->call, c->program, at, extent)) c->key->classes[at->access] = DF_ACCESS_TILE;
+    if (is_tiled(c, at))
+      c->key->classes[at->access] = df_is_dense(c->call, c->program, at, extent) ? DF_ACCESS_TILE : DF_ACCESS_PICKED;
   extent->packs = extent->columns;
   extent->shared_bytes = bytes;
-  set_team(c, DF_HOLD_TILE, lanes, DF_TILE_UNROLL, DF_SPLIT_NONE, 1);
+  set_team(c, DF_HOLD_TILE, lanes, DF_MOST_SLOTS, DF_SPLIT_NONE, 1);
   return true;
 }
 
@@ -317,8 +327,10 @@ static bool choose_sweep(const chooser *c, const chooser *closing) {
   if (!extent->rows || !extent->columns || df_runs_down(c->call, c->program, extent)) return false;
   choose_team_packing(c, false, false);
   int words = hold(c, DF_HOLD_RELOAD), state_words = c->form->width * df_state_bytes(closing->program, 0) / 4;
-  int slots = (int)df_min64(DF_SWEEP_WORDS / (2 * words + state_words), DF_USUAL_SLOTS),
-      block = threads(c, DF_BLOCK_THREADS);
+  int slot_words = words + state_words; /* and once more for what is loaded a row ahead */
+  for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++)
+    if (df_is_held(c->key, at) && at->varies & DF_BY_ROW) slot_words += pack_words(c, at);
+  int slots = (int)df_min64(DF_SWEEP_WORDS / slot_words, DF_SWEEP_SLOTS), block = threads(c, DF_BLOCK_THREADS);
   if (!slots || 2 * block * state_words + 2 * static_shared_bytes(c, block) >
                     df_min64(MOST_STATIC_SHARED, target->block_shared_bytes) / 2)
     return false;
@@ -332,7 +344,7 @@ static bool choose_sweep(const chooser *c, const chooser *closing) {
 
   /* All blocks are resident at once. Clusters of more than two leave some multiprocessors of each group unused. */
   int64_t resident =
-      df_min64(target->multiprocessor_registers / block / (c->form->slots * (2 * words + state_words) + 64),
+      df_min64(target->multiprocessor_registers / block / (c->form->slots * slot_words + DF_SWEEP_SPARE_WORDS),
                DF_SWEEP_BYTES / (4 * block * c->form->slots * words));
   int64_t blocks = (pieces > 2 ? target->multiprocessors * 7 / 8 : target->multiprocessors) *
                    clamp(resident, 1, DF_STREAMING_BLOCKS);

@@ -113,17 +113,39 @@ static void bind_held(df_writer *w, const code_set *targets, bool staged) {
   }
 }
 
+static bool is_kept(const df_writer *w, df_code code) {
+  bool holds = w->form->holding == DF_HOLD_REGISTERS || df_is_staged(w->form);
+  return at(w, code)->kept && !w->uniform[code] && holds && w->form->schedule == DF_SCHEDULE_TEAM;
+}
+
+/* Where a pass finds what was loaded ahead of it. Values are kept between passes in the last two. */
+typedef enum source { FROM_ROUND, FROM_REGISTERS, FROM_SHARED } source;
+
 /* The rest of a loop over slots, which this closes. */
-static void write_pass(df_writer *w, const code_set *targets, bool staged, const df_scope_state *outer) {
-  if (!staged) df_line(w, "if (!at.live) continue;");
-  bind_held(w, targets, staged);
-  df_write_targets(w, targets->has);
+static void write_pass(df_writer *w, code_set targets, int stage, source from, const df_scope_state *outer) {
+  if (from != FROM_SHARED) df_line(w, "if (!at.live) continue;");
+  bind_held(w, &targets, from == FROM_SHARED);
+  EACH_CODE(w, code) {
+    if (from == FROM_ROUND || !is_kept(w, code)) continue;
+    targets.has[code] = stage == 0;
+    if (stage == 0) continue;
+    df_line(w, from == FROM_SHARED ? "const auto x%d = staged%d.read(slot);" : "const auto &x%d = held%d[slot];", code,
+            code);
+    w->scope.has[code] |= DF_HAS_ALL;
+  }
+  df_write_targets(w, targets.has);
+  EACH_CODE(w, code)
+    if (from != FROM_ROUND && is_kept(w, code) && stage == 0)
+      df_line(w,
+              from == FROM_SHARED ? "staged%d.write(slot, pack<float, %d>(x%d));"
+                                  : "held%d[slot] = pack<float, %d>(x%d);",
+              code, w->form->width, code);
   df_close(w, outer, "");
 }
 
 static void write_held_pass(df_writer *w, const code_set *targets, const char *lanes) {
   df_scope_state outer = open_slots(w, lanes);
-  write_pass(w, targets, false, &outer);
+  write_pass(w, *targets, 0, FROM_ROUND, &outer);
 }
 
 /* Opens a loop that loads what `targets` need, some slots at a time, from slot `first` on. */
@@ -145,18 +167,6 @@ static df_scope_state open_staged_slots(df_writer *w, int unroll) {
   return outer;
 }
 
-static void write_tiles(const work *k, df_instruction_kind kind, const char *action) {
-  df_writer *w = k->w;
-  EACH_CODE(w, code) {
-    if (!k->needed.has[code] || at(w, code)->kind != kind || df_class_of(w->key, at(w, code)) != DF_ACCESS_TILE)
-      continue;
-    if (action)
-      df_line(w, "tile%d.%s();", code, action);
-    else
-      df_write_tile(w, code);
-  }
-}
-
 static void write_staging(const work *k) {
   df_writer *w = k->w;
   code_set held = held_loads(w, &k->needed);
@@ -164,6 +174,10 @@ static void write_staging(const work *k) {
     if (held.has[code])
       df_line(w, "const Staged<%E, %d, %d> staged%d(shared, staged_slots%d);", code, w->form->width, w->form->block,
               code, w->index);
+  EACH_CODE(w, code)
+    if (is_kept(w, code))
+      df_line(w, "const Staged<float, %d, %d> staged%d(shared, staged_slots%d);", w->form->width, w->form->block, code,
+              w->index);
   df_line(w, "const u32 filled = team.filled_slots(staged_slots%d);", w->index);
   df_scope_state outer = open_staged_slots(w, w->form->slots);
   EACH_CODE(w, code)
@@ -233,7 +247,10 @@ static void write_team_pass(const work *k, int stage) {
   df_writer *w = k->w;
   code_set targets = pass_targets(k, stage);
   df_holding holding = w->form->holding;
-  if (holding == DF_HOLD_REGISTERS) write_held_pass(w, &targets, "team.lanes(slot)");
+  if (holding == DF_HOLD_REGISTERS) {
+    df_scope_state outer = open_slots(w, "team.lanes(slot)");
+    write_pass(w, targets, stage, FROM_REGISTERS, &outer);
+  }
   if (holding == DF_HOLD_RELOAD || holding == DF_HOLD_OVERFLOWING) {
     char first[24] = "0";
     if (holding == DF_HOLD_OVERFLOWING) snprintf(first, sizeof first, "staged_slots%d", w->index);
@@ -248,7 +265,7 @@ static void write_team_pass(const work *k, int stage) {
     if (stage == 0) df_line(w, "await_copies();");
     if (stage == 0 && holding == DF_HOLD_TILE) df_line(w, "__syncthreads();");
     df_scope_state outer = open_staged_slots(w, w->form->width > 1 ? 2 : w->form->slots);
-    write_pass(w, &targets, true, &outer);
+    write_pass(w, targets, stage, FROM_SHARED, &outer);
   }
 }
 
@@ -281,21 +298,23 @@ static void write_team(const work *k, int first, int last) {
   write_row_values(k, 0);
   if (df_is_staged(w->form)) write_staging(k);
   if (w->form->holding == DF_HOLD_TILE) {
-    write_tiles(k, DF_CODE_LOAD, NULL);
-    write_tiles(k, DF_CODE_LOAD, "fill");
-    write_tiles(k, DF_CODE_STORE, NULL);
+    EACH_CODE(w, code)
+      if (k->needed.has[code] && df_is_in_tile(w->key, at(w, code))) df_write_tile(w, code);
     df_line(w, "const u32 filled = team.filled_slots(~0u);");
   }
   if (w->form->holding == DF_HOLD_REGISTERS) {
     code_set held = held_loads(w, &k->needed);
     declare_slots(w, &held, "held");
+    EACH_CODE(w, code)
+      if (is_kept(w, code)) df_line(w, "Pack<float, %d> held%d[%d];", w->form->width, code, w->form->slots);
     write_fetch(w, &held, "held", "team.lanes(slot)");
   }
   if (w->form->split == DF_SPLIT_CLUSTER) df_line(w, "cluster.meet();");
   write_stages(k, first, last);
   if (w->form->holding != DF_HOLD_TILE) return;
   df_line(w, "__syncthreads();");
-  write_tiles(k, DF_CODE_STORE, "flush");
+  EACH_CODE(w, code)
+    if (k->own.has[code] && df_is_in_tile(w->key, at(w, code))) df_line(w, "tile%d.flush();", code);
 }
 
 /* ---- Sweeps */

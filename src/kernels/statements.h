@@ -26,6 +26,7 @@ typedef struct df_writer {
   const df_form *form;
   int index; /* of the program */
   int depth;
+  bool picking; /* a tile is being filled, so none can be read */
   bool uniform[DF_MOST_INSTRUCTIONS];
   df_scope_state scope;
 } df_writer;
@@ -47,7 +48,7 @@ const char *df_tensor_role(const df_tensor_use *tensor);
 void df_write_load(df_writer *w, df_code load);
 void df_write_staging(df_writer *w, df_code load);
 
-/* Declares `tile<code>`, for a load or a store. */
+/* Declares `tile<code>` for a store, or for a load, and then starts to fill it. */
 void df_write_tile(df_writer *w, df_code access);
 
 /* Writes the statements that compute `targets`: stores, accumulations and scans, or values to keep in this block. */

@@ -6,53 +6,60 @@ enum {
   /* ---- Blocks */
   DF_BLOCK_THREADS = 256,  /* maps, and teams up to this size */
   DF_SMALLEST_BLOCK = 128, /* smaller teams share a block */
-  DF_WIDE_BLOCK = 512,     /* for few rows, and where shared memory lets only a few blocks in */
-  DF_WIDEST_BLOCK = 1024,
+  DF_WIDE_BLOCK = 512,     /* for few rows, and for two or three blocks in shared memory: 54 us against 57 */
+  DF_WIDEST_BLOCK = 1024,  /* for one: 273 us against 289. It leaves 64 registers, so the group must be light. */
   DF_LIGHT_WORDS = 8,
   DF_LIGHT_INSTRUCTIONS = 80,
   DF_FILLING_THREADS = 256,     /* with fewer for each multiprocessor, rows are spread over more threads */
+  DF_LEAST_TEAM_BYTES = 64,     /* side by side in one store; a softmax with 16 took 164 us against 90 */
   DF_STATE_BYTES_IN_PACK = 128, /* the reductions' states that a thread may hold for a pack of rows */
 
   /* ---- Slots. A thread needs about 64 bytes in flight to hide the latency of memory in a team, and 16 in a map. */
   DF_MAP_WORDS = 4,
   DF_TEAM_WORDS = 16,
-  DF_DOWN_WORDS = 32,      /* down the columns, where a reduction costs a shuffle for each lane */
+  DF_DOWN_WORDS = 32,      /* down the columns, where each lane's state is reduced: 242 us against 258 */
   DF_MOST_SLOTS = 8,       /* more only compiles longer */
   DF_USUAL_SLOTS = 4,      /* for a group with more words in a slot too, up to the next limit */
   DF_MOST_HELD_WORDS = 48, /* past this, occupancy falls faster than loads in flight rise */
-  DF_LEAST_TEAM = 4,       /* threads on a short row: one alone writes half a sector at a time, and took 164 us */
-  DF_BUSY_PERCENT = 75,    /* with fewer of a tile's threads inside the loop, each takes twice the slots */
+
+  /* ---- Instructions for each element, past which a value is kept between passes and not computed again */
+  DF_RECOMPUTED_INSTRUCTIONS = 20,
+  DF_COSTLY_INSTRUCTIONS = 12, /* what a function such as tanh counts for */
+  DF_MOST_KEPT_VALUES = 2,
 
   /* ---- Odd lengths */
-  DF_TILE_PACKS_PER_WIDTH = 5,
-  DF_TILE_ELEMENTS = 40, /* for each thread */
-  DF_TILE_UNROLL = 4,
-  DF_LEAST_WINDOW_WIDTH = 8,
-  DF_LEAST_WINDOWED = 1024,
+  DF_TILE_ROW_BYTES = 320,    /* 65 halves take 102 us as a tile and 158 peeled; 197 take 109 and 97 */
+  DF_TILE_THREAD_BYTES = 160, /* with half that, 117 us against 102; with twice, 110 */
+  DF_LEAST_WINDOW_WIDTH = 8,  /* four loads of a word beat a window; eight of a half lose, 131 us against 95 */
+  DF_LEAST_WINDOWED = 1024,   /* elements in the tensor, whose ends are loaded lane by lane as well */
 
   /* ---- Shared memory and clusters */
-  DF_STAGED_BYTES = 44 * 1024,     /* a block's share of a row; six such blocks hide each other's barriers */
-  DF_WIDE_TILE_BYTES = 256 * 1024, /* held columns are narrowed to this */
-  DF_NARROW_TILE_BYTES = 128,      /* but to no less than a cache line across */
-  DF_CHUNK_ALIGNMENT = 8,          /* in packs: staging aligned to 16 bytes, not 128, took 195 us against 176 */
-  DF_SHARING_BLOCKS = 2,
-  DF_SHARING_PERCENT = 150,
-  DF_OVERFLOW_PERCENT = 250, /* of a cluster's shared memory; a longer row is cut between kernels */
+  DF_STAGED_BYTES = 44 * 1024, /* a block's share of a row; five such blocks hide each other's barriers */
+  DF_CHUNK_ALIGNMENT = 8,      /* in packs: staging aligned to 16 bytes, not 128, took 195 us against 176 */
+  DF_SHARING_BLOCKS = 2,       /* on a multiprocessor, even if some of a row is then reloaded: 109 us against 129 */
+  DF_SHARING_PERCENT = 150,    /* the longest such row, in percent of what is staged */
+  DF_OVERFLOW_PERCENT = 250,   /* the same for one block; a longer row is cut between kernels */
+  DF_NARROW_TILE_BYTES = 128,  /* columns are narrowed to no less than a cache line across */
+  DF_WIDE_TILE_BYTES = 1600 * 1024, /* and to no less than this in all, if they straddle the lines */
+  DF_DOWN_SLOTS_PER_WIDTH = 1,      /* with fewer, half the threads have half the states to reduce */
 
-  /* ---- Pieces */
-  DF_STREAMING_BLOCKS = 4,   /* for each multiprocessor */
-  DF_LEAST_ROUNDS = 2,       /* of slots in a piece, to pay for the second kernel */
-  DF_LEAST_SPLIT_ROUNDS = 8, /* of slots in a row, below which one block is as quick as two kernels */
-  DF_COLLECTED_PIECES = 8,
-  DF_LONGEST_SUM = 4096, /* packs that one thread adds in turn; bounds the rounding error */
+  /* ---- Reloading, in rounds of a thread's slots */
+  DF_DOWN_ROUNDS = 8,        /* for each thread, before a column is shared between more of them */
+  DF_STREAMING_BLOCKS = 4,   /* for each multiprocessor: 90 us, against 100 with 2 and 91 with 8 */
+  DF_LEAST_ROUNDS = 2,       /* in a piece */
+  DF_LEAST_SPLIT_ROUNDS = 8, /* in a row, below which one block is as quick as two kernels */
+  DF_COLLECTED_PIECES = 8,   /* for each thread of the second kernel, past which a whole block takes one pack */
+  DF_LONGEST_SUM = 4096,     /* packs that one thread adds; bounds the rounding error */
 
   /* ---- Sweeps */
-  DF_SWEEP_WORDS = 160,       /* this row, the next and the columns' states; 144 fit in 255 registers with no spill */
-  DF_SWEEP_BYTES = 32 * 1024, /* in flight on a multiprocessor */
+  DF_SWEEP_WORDS = 160,      /* this row, the next and the columns' states; 144 take 202 of the 255 registers */
+  DF_SWEEP_SPARE_WORDS = 64, /* the other registers */
+  DF_SWEEP_SLOTS = 5,
+  DF_SWEEP_BYTES = 32 * 1024, /* in flight on a multiprocessor: 145 us, against 169 with half */
   DF_SWEEP_CLUSTER_BLOCKS = 8,
 
   /* ---- The turned map */
-  DF_TURNED_ACROSS = 16, /* a warp then takes whole sectors both ways */
+  DF_TURNED_ACROSS = 16, /* a warp then takes whole sectors both ways; 8 took 156 us against 143 */
   DF_LEAST_TURNED = 8,   /* columns */
 
   /* ---- Costs of a pack, roughly in issued instructions and cycles of the L1 cache */

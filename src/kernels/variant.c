@@ -73,7 +73,7 @@ bool df_variant_takes(const df_family *family, const df_key *key, const df_param
 static void describe_program(df_text *text, const df_program *program, const df_key *key, const df_form *form) {
   static const char *const holdings[] = {"registers", "shared", "overflowing", "reload", "tile"};
   static const char *const splits[] = {"", " cluster", " pieces"};
-  static const char *const classes[] = {"lanes", "run", "vector", "splat", "turned", "window", "tile"};
+  static const char *const classes[] = {"lanes", "run", "vector", "splat", "turned", "window", "tile", "picked"};
   df_text_put(text, schedule_names[form->schedule]);
   if (form->schedule >= DF_SCHEDULE_TEAM)
     df_text_printf(text, " %s %s%s lanes=%d", holdings[form->holding], form->down ? "columns" : "rows",

@@ -1,1 +1,1 @@
-check_programs += {'kernels': files('maps.c', 'sweeps.c', 'teams.c')}
+check_programs += {'kernels': files('accuracy.c', 'maps.c', 'sweeps.c', 'teams.c')}

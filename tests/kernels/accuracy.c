@@ -1,0 +1,106 @@
+/* The functions and their rewritten forms, against float64 over each one's range, in units of the last place of the
+ * type that is stored. */
+#include "base/dtype.h"
+#include "kernels/expect.h"
+
+#include <float.h>
+#include <math.h>
+
+enum { MOST_UNITS = 4 };
+
+static double logistic(double x) { return 1 / (1 + exp(-x)); }
+static double shifted_tanh(double x) { return 2 * logistic(2 * x); }
+static double silu(double x) { return x * logistic(x); }
+static double third(double x) { return x / 3; }
+static double inverse(double x) { return 3 / x; }
+
+/* A sigmoid in a half type gives 0 where it would be below f32's normal numbers, so its range stops there. */
+static const struct function {
+  const char *formula;
+  double (*exact)(double);
+  double low, high;
+} functions[] = {
+    {"exp(x)", exp, -104, 89},
+    {"sigmoid(x)", logistic, -87, 90},
+    {"1 + tanh(x)", shifted_tanh, -43, 45},
+    {"x * sigmoid(x)", silu, -87, 90},
+    {"x / (1 + exp(-x))", silu, -87, 90},
+    {"x / 3", third, -FLT_MAX, FLT_MAX},
+    {"3 / x", inverse, -FLT_MAX, FLT_MAX},
+};
+
+static const struct format {
+  const char *name;
+  int digits, least_exponent;
+} formats[] = {{"f16", 11, -13}, {"bf16", 8, -125}, {"f32", 24, -125}};
+
+static const struct function *function;
+static const struct format *format;
+
+/* Bit patterns at even steps, so that every magnitude is met: all of a half type's. */
+static void spread(cli_tensors inputs) {
+  cli_tensor *x = inputs.items;
+  size_t size = df_dtype_size(x->dtype);
+  for (int64_t i = 0; i < x->count; i++) {
+    uint32_t bits = size == 2 ? (uint32_t)i : (uint32_t)i * 65537U;
+    double value = df_number_load(x->dtype, &bits).real;
+    df_number_store(x->dtype, x->data + i * size,
+                    (df_number){.real = value >= function->low && value <= function->high ? value : 1});
+  }
+}
+
+static void compare(cli_tensors inputs, cli_tensors outputs) {
+  df_dtype dtype = inputs.items->dtype;
+  size_t size = df_dtype_size(dtype);
+  for (int64_t i = 0; i < inputs.items->count; i++) {
+    double x = df_number_load(dtype, inputs.items->data + i * size).real, exact = function->exact(x);
+    double got = df_number_load(dtype, outputs.items->data + i * size).real;
+    uint32_t rounded;
+    df_number_store(dtype, &rounded, (df_number){.real = exact});
+    int exponent;
+    frexp(exact, &exponent);
+    double unit = ldexp(1, (exponent < format->least_exponent ? format->least_exponent : exponent) - format->digits);
+    if (got != df_number_load(dtype, &rounded).real && !(fabs(got - exact) <= MOST_UNITS * unit))
+      ck_abort_msg("%s in %s at %g is %g, should be %g", function->formula, format->name, x, got, exact);
+  }
+}
+
+TEST_EACH(functions_are_within_a_few_units, 21) {
+  char text[200];
+  function = &functions[_i / 3];
+  format = &formats[_i % 3];
+  snprintf(text, sizeof text, "input x: %s[N]; y = %s; output y", format->name, function->formula);
+  TRIAL(text, "N=65536", .edit = spread, .inspect = compare);
+}
+
+static void spread_divisors(cli_tensors inputs) {
+  float *x = (float *)inputs.items[0].data, *by = (float *)inputs.items[1].data;
+  for (int row = 0; row < 280; row++) {
+    by[row] = row == 0 ? 0 : ldexpf(49, row - 155);
+    for (int column = 0; column < 64; column++) x[64 * row + column] = by[row] * (float)(column - 8) / 16;
+  }
+}
+
+TEST(a_division_by_a_value_of_the_row_is_exact_at_any_magnitude) {
+  TRIAL("input x: f32[M, N]; input by: f32[M, 1]; y = x / by; s = max(x, axes=[1]); output y, s", "M=280,N=64",
+        .edit = spread_divisors, .exact = true);
+}
+
+TEST(a_product_with_several_uses_has_the_same_bits_at_each) {
+  TRIAL("input x: f32[M, N]; p = x * 12345.678; y = p - max(p, axes=[1], keep=true); output y", "M=9,N=40",
+        .exact = true);
+}
+
+static const char *const operations[] = {"a / b",       "a // b",     "a % b",     "fmod(a, b)",       "abs(a - b)",
+                                         "sign(a - b)", "min(a, -b)", "a * b + a", "pow(a, b % 5 - 1)"};
+static const char *const types[] = {"i8", "u32", "i64", "f64"};
+
+TEST_EACH(arithmetic_and_casts_agree_in_each_kind_of_type, 4) {
+  char text[1000];
+  int length = snprintf(text, sizeof text, "input x: %s[N]; input y: %s[N]; input r: f32[N]; a = x - 50; b = y - 3\n",
+                        types[_i], types[_i]);
+  for (int i = 0; i < 9; i++)
+    length += snprintf(text + length, sizeof text - length, "z%d = %s; output z%d\n", i, operations[i], i);
+  snprintf(text + length, sizeof text - length, "c = %s(r * 1e10); d = f16(a); e = bool(b); output c, d, e", types[_i]);
+  TRIAL(text, "N=999", .specials = true);
+}
