@@ -44,12 +44,19 @@ static uint64_t power(uint64_t a, uint64_t b, bool is_signed) {
   return result;
 }
 
-#define REAL_CASE(id, name, arity, traits, cuda_real, real, cuda_integer, integer)                                     \
-  case DF_OP_##id: return (real);
-static double apply_real(df_op op, double a, double b, double c) {
+/* The loop is inside each case, so that the reference evaluator does not choose a case for every element. */
+#define REAL_CASE(id, name, arity, traits, cuda_real, meaning, cuda_integer, integer)                                  \
+  case DF_OP_##id:                                                                                                     \
+    for (int i = 0; i < count; i++) {                                                                                  \
+      __attribute__((unused)) double a = first[i].real, b = second[i].real, c = last[i].real;                          \
+      results[i].real = (meaning);                                                                                     \
+    }                                                                                                                  \
+    break;
+static void apply_real(df_op op, int count, const df_number *first, const df_number *second, const df_number *last,
+                       df_number *results) {
   switch (op) {
     DF_OPS(REAL_CASE) /* NOLINT(bugprone-branch-clone) */
-  default: return 0;
+  default: break;
   }
 }
 
@@ -96,15 +103,30 @@ static df_number cast(df_dtype from, df_dtype to, df_number x) {
   return df_number_load(to, &half);
 }
 
+void df_op_apply_each(df_op op, df_dtype operand_type, df_dtype result_type, int count,
+                      const df_number *const *operands, df_number *results) {
+  const df_number *first = operands[0], *second = operands[df_ops[op].arity > 1],
+                  *last = operands[df_ops[op].arity - 1];
+  if (op == DF_OP_CAST) {
+    for (int i = 0; i < count; i++) results[i] = cast(operand_type, result_type, first[i]);
+  } else if (op == DF_OP_WHERE) {
+    for (int i = 0; i < count; i++) results[i] = operands[first[i].integer ? 1 : 2][i];
+  } else if (!df_dtype_is_real(operand_type)) {
+    for (int i = 0; i < count; i++)
+      results[i] = wrapped(result_type, apply_integer(op, (uint64_t)first[i].integer, (uint64_t)second[i].integer,
+                                                      (uint64_t)last[i].integer, df_dtype_is_signed(operand_type)));
+  } else {
+    apply_real(op, count, first, second, last, results);
+    for (int i = 0; result_type == DF_BOOL && i < count; i++) results[i].integer = results[i].real != 0;
+    for (int i = 0; result_type != DF_BOOL && result_type != DF_F64 && i < count; i++)
+      results[i].real = (float)results[i].real;
+  }
+}
+
 df_number df_op_apply(df_op op, df_dtype operand_type, df_dtype result_type, const df_number *operands) {
-  if (op == DF_OP_CAST) return cast(operand_type, result_type, operands[0]);
-  if (op == DF_OP_WHERE) return operands[operands[0].integer ? 1 : 2];
   int arity = df_ops[op].arity;
-  df_number a = operands[0], b = operands[arity > 1], c = operands[arity - 1];
-  if (!df_dtype_is_real(operand_type))
-    return wrapped(result_type, apply_integer(op, (uint64_t)a.integer, (uint64_t)b.integer, (uint64_t)c.integer,
-                                              df_dtype_is_signed(operand_type)));
-  double result = apply_real(op, a.real, b.real, c.real);
-  if (result_type == DF_BOOL) return (df_number){.integer = result != 0};
-  return (df_number){.real = result_type == DF_F64 ? result : (float)result};
+  df_number result;
+  df_op_apply_each(op, operand_type, result_type, 1,
+                   (const df_number *[]){operands, operands + (arity > 1), operands + arity - 1}, &result);
+  return result;
 }

@@ -95,3 +95,7 @@ extern const df_op_info df_ops[DF_OP_COUNT];
 /* One element of the result. `operand_type` is that of the last operand. A half result is rounded to f32 only, except
  * by `cast`. */
 df_number df_op_apply(df_op op, df_dtype operand_type, df_dtype result_type, const df_number *operands);
+
+/* The same for `count` elements, with an array for each operand. */
+void df_op_apply_each(df_op op, df_dtype operand_type, df_dtype result_type, int count,
+                      const df_number *const *operands, df_number *results);

@@ -137,8 +137,7 @@ static void elementwise(const evaluator *run, df_value node, const df_array *res
   for (int64_t left = df_array_count(result); left > 0; left -= DF_BLOCK) {
     int count = df_block_length(left);
     for (int i = 0; i < arity; i++) df_cursor_read(&sources[i], count, in[i]);
-    for (int i = 0; i < count; i++)
-      out[i] = df_op_apply(node->as.op, given, node->dtype, (df_number[]){in[0][i], in[1][i], in[2][i]});
+    df_op_apply_each(node->as.op, given, node->dtype, count, (const df_number *[]){in[0], in[1], in[2]}, out);
     df_cursor_write(&target, count, out);
   }
 }
@@ -170,12 +169,17 @@ static total empty_total(df_reduction kind, df_dtype dtype) {
   return (total){.value.integer = (int64_t)(!largest ? most : df_dtype_is_signed(dtype) ? ~most : 0)};
 }
 
-static void take_in(total *so_far, df_reduction kind, df_dtype dtype, df_number x) {
+static inline void take_in(total *so_far, df_reduction kind, df_dtype dtype, df_number x) {
   static const df_op ops[] = {[DF_SUM] = DF_OP_ADD, [DF_MEAN] = DF_OP_ADD,  [DF_PRODUCT] = DF_OP_MUL,
                               [DF_MAX] = DF_OP_MAX, [DF_MIN] = DF_OP_MIN,   [DF_ANY] = DF_OP_OR,
                               [DF_ALL] = DF_OP_AND, [DF_ARGMAX] = DF_OP_LT, [DF_ARGMIN] = DF_OP_GT};
   bool real = df_dtype_is_real(dtype);
   df_dtype wide = real ? DF_F64 : dtype;
+  if (real && kind <= DF_MEAN) { /* by far the most common */
+    so_far->value.real += x.real;
+    so_far->count++;
+    return;
+  }
   df_number result = df_op_apply(ops[kind], wide, kind >= DF_ARGMAX ? DF_BOOL : wide, (df_number[]){so_far->value, x});
   if (kind < DF_ARGMAX) {
     so_far->value = result;

@@ -57,17 +57,20 @@ void df_array_drop(df_env *env, df_array *array) {
 
 void df_cursor_offsets(df_cursor *cursor, int count, int64_t *offsets) {
   const df_array *array = cursor->array;
-  int64_t offset = cursor->offset;
-  for (int i = 0; i < count; i++) {
-    offsets[i] = array->offset + offset;
-    for (int axis = array->rank - 1; axis >= 0; axis--) {
-      offset += array->strides[axis];
-      if (++cursor->position[axis] < array->shape[axis]) break;
-      offset -= array->strides[axis] * array->shape[axis];
+  int last = array->rank - 1;
+  int64_t stride = last < 0 ? 0 : array->strides[last];
+  for (int done = 0, run; done < count; done += run) {
+    run = last < 0 ? count : (int)df_min64(count - done, array->shape[last] - cursor->position[last]);
+    int64_t start = array->offset + cursor->offset;
+    for (int i = 0; i < run; i++) offsets[done + i] = start + i * stride;
+    for (int axis = last, steps = run; axis >= 0; axis--, steps = 1) {
+      cursor->offset += steps * array->strides[axis];
+      cursor->position[axis] += steps;
+      if (cursor->position[axis] < array->shape[axis]) break;
+      cursor->offset -= array->strides[axis] * array->shape[axis];
       cursor->position[axis] = 0;
     }
   }
-  cursor->offset = offset;
 }
 
 /* Nearly all the time goes on f32, so both directions spare it the general conversion. */

@@ -104,8 +104,8 @@ static void count_variant(tally *totals, const char *variant) {
   for (char *part; (part = strsep(&rest, " "));) {
     const char *key = strsep(&part, "=");
     bool tuning = part && *part >= '0' && *part <= '9' && strcmp(key, "index") != 0;
-    if (!part || tuning) count_word(totals, key);
-    for (const char *value; !tuning && (value = strsep(&part, ","));) {
+    if (!part && strcmp(key, "then") != 0) count_word(totals, key);
+    for (const char *value; !tuning && (value = strsep(&part, ",")) && *value;) {
       snprintf(word, sizeof word, "%.15s=%.20s", key, value);
       count_word(totals, word);
     }
