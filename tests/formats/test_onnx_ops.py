@@ -118,7 +118,7 @@ OPAQUE = [
     Case(KERNELS, "y = Conv<group=2, strides=[2, 3], pads=[1, 0, 2, 1], dilations=[2, 1]>(x, w);"
                   'y1 = Conv<group=2, strides=[2, 3], auto_pad="SAME_LOWER">(x, w)'),
     Case(KERNELS, "y = ConvTranspose<group=2, strides=[2, 3], pads=[1, 0, 2, 1], output_padding=[1, 0]>(x, t);"
-                  'y1 = ConvTranspose<strides=[2, 2], auto_pad="SAME_UPPER">(x, t)'),
+                  'y1 = ConvTranspose<strides=[2, 3], auto_pad="SAME_UPPER">(x, t)'),
     Case("float[A,4,3,3] x, float[4,3,3,3] t", "y = ConvTranspose<strides=[3, 2], output_shape=[10, 8]>(x, t)"),
     Case(IMAGE, "y, y1 = MaxPool<kernel_shape=[3, 2], strides=[2, 3], pads=[1, 1, 1, 1], ceil_mode=1>(x);"
                 'y2 = AveragePool<kernel_shape=[3, 2], strides=[2, 3], auto_pad="VALID">(x)'),

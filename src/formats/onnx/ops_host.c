@@ -60,10 +60,10 @@ static df_dim transposed_size(const onnx_call *call, int index, window w) {
   const onnx_attribute *stated = df_onnx_attribute(call, "output_shape", ONNX_INTEGERS);
   int leading = stated && stated->n_integers == (size_t)count + 2 ? 2 : 0;
   if (stated) return setting(call, "output_shape", leading + index, leading + count, 0);
-  if (w.same) return df_dim_mul(scope, size, w.stride);
   df_dim spread = df_dim_mul(scope, df_dim_sub(scope, size, df_onnx_number(call, 1)), w.stride);
-  df_dim whole = df_dim_add(scope, df_dim_add(scope, spread, w.span), setting(call, "output_padding", index, count, 0));
-  return df_dim_sub(scope, whole, df_dim_add(scope, w.before, w.after));
+  df_dim last = df_dim_add(scope, w.span, setting(call, "output_padding", index, count, 0));
+  if (w.same) last = df_dim_min(scope, last, w.stride); /* the padding only ever crops */
+  return df_dim_sub(scope, df_dim_add(scope, spread, last), df_dim_add(scope, w.before, w.after));
 }
 
 /* `variant` is true for ConvTranspose. The weight alone gives the rank and the channels, so what follows can fuse even
