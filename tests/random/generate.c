@@ -14,6 +14,7 @@ typedef struct generator {
   df_context *context;
   df_graph *graph; /* of the statements before this move */
   df_dtype real;   /* the type that this graph favours */
+  bool crooked;    /* a reduction, then layout ops over few distinct sizes: the planner's hardest case */
   int x;           /* the statement that the move works on, */
   df_value value;  /* and its value */
 } generator;
@@ -61,7 +62,8 @@ static df_dim number(generator *maker, int64_t value) { return df_dim_constant(m
 static df_dim any_size(generator *maker) {
   static const char *const sizes[] = {"A", "A", "A", "A", "B", "B", "B",  "B",  "B",     "C",     "C",     "C",
                                       "D", "1", "2", "3", "4", "8", "33", "64", "A * B", "2 * B", "4 * C", "A + 1"};
-  return df_dim_parse(maker->graph->scope, ONE_OF(maker->state, sizes));
+  static const char *const few[] = {"A", "A", "A", "A", "B", "B", "2", "2 * A", "A * B"};
+  return df_dim_parse(maker->graph->scope, maker->crooked ? ONE_OF(maker->state, few) : ONE_OF(maker->state, sizes));
 }
 
 static df_dtype any_type(generator *maker) {
@@ -123,6 +125,7 @@ static int add_fresh_input(generator *maker) {
   static const int ranks[] = {1, 2, 2, 2, 2, 3, 3, 3, 4};
   df_dim shape[DF_MAX_RANK];
   int rank = ONE_OF(maker->state, ranks);
+  if (maker->crooked && rank < 3) rank += one_in(maker->state, rank);
   for (int i = 0; i < rank; i++) shape[i] = any_size(maker);
   return add_input(maker, any_type(maker), rank, shape);
 }
@@ -427,41 +430,32 @@ static void opaque(generator *maker) {
 
 static void fresh(generator *maker) { add_fresh_input(maker); }
 
+/* clang-format off */
 static const struct {
   void (*make)(generator *maker);
-  int weight, least_rank;
+  int weights[2]; /* in any graph, and in a crooked one */
+  int least_rank;
 } moves[] = {
-    {any_elementwise, 12, 0},
-    {arithmetic, 12, 0},
-    {look_back, 14, 0},
-    {choose, 3, 0},
-    {cast, 4, 0},
-    {reduce, 12, 1},
-    {normalize, 10, 1},
-    {composite, 4, 1},
-    {regroup, 7, 1},
-    {reshape_back, 6, 1},
-    {transpose, 8, 2},
-    {broadcast, 3, 0},
-    {slice, 7, 1},
-    {shift, 4, 1},
-    {pad, 3, 1},
-    {concat, 4, 1},
-    {gather, 4, 1},
-    {scan, 2, 1},
-    {matmul, 2, 1},
-    {opaque, 1, 0},
-    {fresh, 1, 0},
+    {any_elementwise, {12, 0}, 0}, {arithmetic, {12, 1}, 0}, {look_back, {14, 24}, 0}, {choose, {3, 0}, 0},
+    {cast, {4, 0}, 0},             {reduce, {12, 10}, 1},    {normalize, {10, 10}, 1}, {composite, {4, 0}, 1},
+    {regroup, {7, 10}, 1},         {reshape_back, {6, 8}, 1}, {transpose, {8, 12}, 2}, {broadcast, {3, 4}, 0},
+    {slice, {7, 7}, 1},            {shift, {4, 6}, 1},       {pad, {3, 2}, 1},         {concat, {4, 2}, 1},
+    {gather, {4, 2}, 1},           {scan, {2, 0}, 1},        {matmul, {2, 0}, 1},      {opaque, {1, 0}, 0},
+    {fresh, {1, 0}, 0},
 };
+/* clang-format on */
 
 static void make_move(generator *maker) {
   int total = 0;
-  for (int i = 0; i < DF_COUNT(moves); i++) total += moves[i].weight;
+  for (int i = 0; i < DF_COUNT(moves); i++) total += moves[i].weights[maker->crooked];
   int count = maker->code->count, chosen = 0;
   maker->x = one_in(maker->state, 5) ? below(maker->state, count) : count - 1;
   maker->value = program_value(maker->graph, maker->x);
-  for (int left = below(maker->state, total); (left -= moves[chosen].weight) >= 0;) chosen++;
-  if (maker->value->rank >= moves[chosen].least_rank) moves[chosen].make(maker);
+  for (int left = below(maker->state, total); (left -= moves[chosen].weights[maker->crooked]) >= 0;) chosen++;
+  if (maker->crooked && count == 1)
+    (one_in(maker->state, 2) ? reduce : normalize)(maker);
+  else if (maker->value->rank >= moves[chosen].least_rank)
+    moves[chosen].make(maker);
 }
 
 /* A move that ties sizes together is mostly taken back, so that most graphs run at any size. */
@@ -493,6 +487,7 @@ void generate(program *code, uint64_t seed) {
   static const df_dtype reals[] = {DF_F32, DF_F32, DF_F32, DF_F32, DF_F16, DF_BF16, DF_F64};
   uint64_t state = draw(&seed);
   generator maker = {.state = &state, .code = code, .context = df_context_new(NULL), .real = ONE_OF(&state, reals)};
+  maker.crooked = one_in(&state, 2);
   code->count = 0;
   code->reprinted = one_in(&state, 4);
   maker.graph = program_parse(maker.context, code, NULL);
