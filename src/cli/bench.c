@@ -110,8 +110,8 @@ static void print_text(const benchmark *self, cli_tensors inputs) {
   for (int i = 0; i < self->launch_count && self->launch_count <= MOST_LISTED_KERNELS; i++)
     printf("launch  %s\n", self->launches[i]);
   if (self->launch_count > MOST_LISTED_KERNELS) printf("launch  %d kernels and matrix products\n", self->launch_count);
-  printf("bytes   %.6g MB of inputs and outputs, in each of %d sets%s\n", 1e-6 * (double)self->bytes, self->set_count,
-         self->exceeds_cache ? "" : ", which all fit in the L2 cache");
+  printf("bytes   %.6g MB of inputs and outputs, in %d set%s of buffers%s\n", 1e-6 * (double)self->bytes,
+         self->set_count, self->set_count > 1 ? "s" : "", self->exceeds_cache ? "" : ", which all fit in the L2 cache");
   printf("time    %.2f us, %.1f GB/s\n", 1e6 * self->seconds, 1e-9 * bandwidth(self));
   printf("copy    %.2f us, %.1f GB/s\n", 1e6 * self->copy_seconds, 1e-9 * copy_bandwidth(self));
   printf("ratio   %.3f of the copy's bandwidth\n", divide(bandwidth(self), copy_bandwidth(self)));

@@ -82,7 +82,8 @@ cli_comparison cli_compare(cli_call *cli, const cli_tensor *got, const cli_tenso
                              result.wrong_count, wanted->count, position_text(cli, wanted, worst_at),
                              cli_element_text(cli, got, worst_at), cli_element_text(cli, wanted, worst_at));
   else if (result.worst > 0)
-    result.text = cli_format(cli, "agrees, within %.2g of the tolerance of %.2g", result.worst, tolerance.relative);
+    result.text = cli_format(cli, "agrees: its worst error is %.1f%% of what a tolerance of %.2g allows",
+                             100 * result.worst, tolerance.relative);
   else
     result.text = "agrees exactly";
   return result;
