@@ -49,10 +49,11 @@ DF_API df_status df_analysis_set_contents(df_analysis *analysis, uint64_t value,
 DF_API int df_analysis_contents_count(df_analysis *analysis, uint64_t value);
 DF_API df_dim df_analysis_element(df_analysis *analysis, uint64_t value, int index);
 
-/* Whether two axes' sizes compare so: DF_EQ for equal, DF_LE for at most. To compare with a number, as in "greater than
- * one", give df_analysis_dim to df_proves. */
+/* Whether two axes' sizes compare so: DF_EQ for equal, DF_LE for at most. For other questions, give df_analysis_dim
+ * to df_proves. */
 DF_API bool df_analysis_compare(df_analysis *analysis, uint64_t a, int a_axis, df_comparison comparison, uint64_t b,
                                 int b_axis);
+DF_API bool df_analysis_greater_than_one(df_analysis *analysis, uint64_t value, int axis);
 DF_API bool df_analysis_products_equal(df_analysis *analysis, uint64_t a, int a_count, const int *a_axes, uint64_t b,
                                        int b_count, const int *b_axes);
 DF_API bool df_analysis_numels_equal(df_analysis *analysis, uint64_t a, uint64_t b);

@@ -170,6 +170,11 @@ bool df_analysis_compare(df_analysis *analysis, uint64_t a, int a_axis, df_compa
   return df_proves(df_analysis_scope(analysis), left, comparison, right);
 }
 
+bool df_analysis_greater_than_one(df_analysis *analysis, uint64_t value, int axis) {
+  df_dim size = stated_item(analysis, value, false, axis);
+  return size && df_proves(analysis->scope, size, DF_GT, df_dim_constant(analysis->scope, 1));
+}
+
 bool df_analysis_products_equal(df_analysis *analysis, uint64_t a, int a_count, const int *a_axes, uint64_t b,
                                 int b_count, const int *b_axes) {
   df_dim left = df_analysis_product(analysis, a, a_count, a_axes),

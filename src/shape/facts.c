@@ -11,7 +11,6 @@ typedef struct learning {
   df_scope *scope;
   df_arena *arena;
   DF_LIST(df_condition) pending;
-
 } learning;
 
 static void queue(learning *lesson, df_condition fact) {

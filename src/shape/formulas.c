@@ -18,7 +18,7 @@ static int find(const df_formulas *formulas, const void *key, size_t length) {
 }
 
 static int remember(df_formulas *formulas, const void *key, size_t length, int slot) {
-  void *value = (void *)(intptr_t)(slot + 1); // NOLINT(performance-no-int-to-ptr)
+  void *value = (void *)(intptr_t)(slot + 1);
   return slot >= 0 && df_table_set(&formulas->slots, formulas->arena, key, length, value) ? slot : -1;
 }
 

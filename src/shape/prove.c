@@ -118,7 +118,9 @@ static void add_constraint(df_scope *scope, df_condition condition) {
   df_memo *memo = condition && !df_failed(scope->env) ? df_memo_for(scope, DF_MEMO_ASSUMED, condition, NULL) : NULL;
   if (!memo || memo->holds) return;
   df_condition normal = df_normal_form(scope, condition);
-  if (normal && !df_condition_is(normal, true)) {
+  if (df_condition_is(normal, false))
+    refuse_contradiction(scope, condition);
+  else if (normal && !df_condition_is(normal, true)) {
     bool is_new = !is_impossible(scope, df_make_negation(scope, normal));
     if (is_new && scope->frozen)
       refuse(scope, DF_ERROR_ARGUMENT, condition, "cannot be assumed: planning has frozen the scope");

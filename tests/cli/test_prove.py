@@ -21,7 +21,13 @@ def test_the_status_is_zero_only_for_always(command):
 
 @pytest.mark.parametrize(
     "text",
-    [CLAIMS, CLAIMS.replace("\n", "\r\n"), CLAIMS.replace("\n", "\r"), "\ufeff" + CLAIMS, CLAIMS.replace(" ", "\t")[:-1]],
+    [
+        CLAIMS,
+        CLAIMS.replace("\n", "\r\n"),
+        CLAIMS.replace("\n", "\r"),
+        "\ufeff" + CLAIMS,
+        CLAIMS.replace(" ", "\t")[:-1],
+    ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(command, text):
     assert command("prove", "--file", written(text), status=1) == "always\nnever\n"

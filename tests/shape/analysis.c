@@ -31,7 +31,8 @@ TEST(products_and_shapes_compare_under_the_facts) {
   ck_assert(df_analysis_broadcastable(a, X, BIAS) && !df_analysis_broadcastable(a, X, OTHER));
   ck_assert(!df_analysis_shapes_equal(a, X, OTHER) && !df_analysis_shapes_equal(a, X, FLAT));
 
-  assume(f.scope, "E % H == 0 and T == S");
+  assume(f.scope, "E % H == 0 and T == S and T >= 2");
+  ck_assert(df_analysis_greater_than_one(a, X, 1) && !df_analysis_greater_than_one(a, X, 0));
   ck_assert(df_analysis_numels_equal(a, X, HEADS) && df_analysis_shapes_equal(a, X, OTHER));
   ck_assert_str_eq(df_dim_text(f.scope, df_analysis_product(a, HEADS, 2, (int[]){-2, -1})), "E");
   ck_assert_str_eq(df_dim_text(f.scope, df_analysis_dim(a, OTHER, 1)), "S");

@@ -157,7 +157,7 @@ static void require_same_constraints(df_scope *scope, const df_condition *assume
 
 /* The first fact goes to the outermost scope, and the others to a child, as in a kernel. NULL if they contradict. */
 static df_scope *assume_facts(fixture f) {
-  df_condition assumed[MOST_FACTS];
+  df_condition assumed[MOST_FACTS] = {0};
   df_scope *scope = drawn.fact_count ? f.scope : df_scope_new(f.scope);
   for (int i = 0; i < drawn.fact_count; i++) {
     assumed[i] = tree_condition(scope, drawn.facts[i]);
