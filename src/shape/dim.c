@@ -85,10 +85,3 @@ df_dim df_dim_broadcast(df_scope *scope, df_dim a, df_dim b) {
   if (assumed && assumed->holds) mark_defined(scope, result);
   return result;
 }
-
-df_range df_dim_range(df_scope *scope, df_dim dim) {
-  df_dim simple = df_dim_simplify_quickly(scope, dim);
-  df_range range = df_poly_range(scope, simple);
-  if (range.low < 0 && simple && df_is_nonnegative(scope, simple)) range.low = 0;
-  return range;
-}

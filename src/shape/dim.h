@@ -73,15 +73,6 @@ df_env *df_scope_env(const df_scope *scope);
 /* For good, and its ancestors too: no new symbol, and no new fact. Assuming what is already known still succeeds. */
 void df_scope_freeze(df_scope *scope);
 
-/* Whether the dim is not NULL, and was made by this scope or an ancestor. */
-bool df_scope_sees(const df_scope *scope, df_dim dim);
-
-/* What the quick tier knows of a dim's values, ends included. INT64_MIN and INT64_MAX stand for no bound. */
-typedef struct df_range {
-  int64_t low, high;
-} df_range;
-df_range df_dim_range(df_scope *scope, df_dim dim);
-
 /* `dim` with `value` in place of `symbol`, at any depth. */
 df_dim df_dim_substitute(df_scope *scope, df_dim dim, df_dim symbol, df_dim value);
 

@@ -52,9 +52,10 @@ static df_poly cancel(const fraction *f) {
 
 /* The one number that `a // b` can be, for b above 0. */
 static df_poly only_value(const fraction *f, df_poly a, df_poly b) {
-  if (df_poly_is_number(b)) {
+  int64_t number = df_poly_is_number(b) ? df_poly_offset(b) : 0;
+  if (number > 0) {
     df_range range = df_poly_range(f->scope, a);
-    int64_t low = df_floor_div(range.low, df_poly_offset(b)), high = df_floor_div(range.high, df_poly_offset(b));
+    int64_t low = df_floor_div(range.low, number), high = df_floor_div(range.high, number);
     if (low == high && range.low != INT64_MIN && range.high != INT64_MAX) return df_poly_number(f->arena, low);
   }
   bool is_small =
@@ -135,8 +136,9 @@ static df_division pull_multiples(const fraction *f) {
   df_division parts = df_poly_divide(f->arena, f->a, f->b);
   if (!parts.remainder || parts.remainder->term_count >= f->a->term_count)
     parts = (df_division){df_poly_number(f->arena, 0), f->a};
-  if (!df_poly_is_number(f->b) || df_poly_offset(f->b) < 0) return parts;
-  df_poly carry = df_poly_number(f->arena, df_floor_div(df_poly_offset(parts.remainder), df_poly_offset(f->b)));
+  int64_t number = df_poly_is_number(f->b) ? df_poly_offset(f->b) : 0;
+  if (number <= 0) return parts;
+  df_poly carry = df_poly_number(f->arena, df_floor_div(df_poly_offset(parts.remainder), number));
   df_poly remainder = df_poly_sub(f->arena, parts.remainder, df_poly_mul(f->arena, carry, f->b));
   return remainder ? (df_division){df_poly_add(f->arena, parts.quotient, carry), remainder} : parts;
 }
@@ -155,9 +157,9 @@ static df_poly simplify_remainder(const fraction *f, bool is_positive) {
 
 static df_poly simplest(const fraction *f) {
   if (!f->a->term_count || !f->b->term_count) return df_poly_number(f->arena, 0);
-  if (df_poly_is(f->b, -1)) return negated(f, f->a);
-  if (df_poly_is_number(f->a) && df_poly_is_number(f->b))
-    return df_poly_number(f->arena, df_floor_div(df_poly_offset(f->a), df_poly_offset(f->b)));
+  int64_t number = df_poly_is_number(f->b) ? df_poly_offset(f->b) : 0;
+  if (number == -1) return negated(f, f->a);
+  if (number && df_poly_is_number(f->a)) return df_poly_number(f->arena, df_floor_div(df_poly_offset(f->a), number));
   if (f->rules > MOST_RULES || df_failed(f->scope->env)) return NULL;
 
   bool is_positive = df_is_nonnegative(f->scope, f->b);

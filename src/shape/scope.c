@@ -73,8 +73,6 @@ static bool descends_from(const df_scope *scope, const df_scope *ancestor) {
   return scope != NULL;
 }
 
-bool df_scope_sees(const df_scope *scope, df_dim dim) { return dim && descends_from(scope, dim->scope); }
-
 bool df_scope_enter(df_scope *scope) {
   if (!scope || df_failed(scope->env)) return false;
   for (const df_scope *child = scope; child->parent; child = child->parent)

@@ -11,6 +11,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* The values that something can take, ends included. INT64_MIN and INT64_MAX stand for no bound. */
+typedef struct df_range {
+  int64_t low, high;
+} df_range;
+
 /* A list that shares its tail, so that a child scope can extend its parent's. */
 typedef struct df_link {
   const void *item;

@@ -61,6 +61,18 @@ TEST(a_dim_that_doubles_at_each_level_is_cheap_until_it_is_printed) {
   fixture_free(f);
 }
 
+TEST(scopes_nest_only_so_deep) {
+  fixture f = fixture_new(NULL);
+  int depth = -1;
+  for (df_scope *scope = f.scope, *child; scope; scope = child, depth++) {
+    child = df_scope_new(scope);
+    df_scope_free(scope);
+  }
+  ck_assert_int_eq(depth, DF_MOST_SCOPE_DEPTH);
+  ASSERT_FAILED(f, DF_ERROR_LIMIT, "scopes nest");
+  fixture_free(f);
+}
+
 enum { MANY = 1000 };
 
 static df_dim *many_symbols(df_scope *scope) {

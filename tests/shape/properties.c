@@ -3,6 +3,7 @@
 #include "shape/fixture.h"
 #include "shape/formulas.h"
 #include "shape/random.h"
+#include "shape/scope.h"
 
 #include <stdio.h>
 
@@ -115,6 +116,33 @@ TEST(huge_numbers_give_no_wrong_answer) {
   drawn.trees.has_huge_numbers = false;
 }
 
+/* Thin triangles, which hold a whole point or just miss one: the cases that the Omega test must split. */
+TEST(linear_claims_are_decided_exactly) {
+  enum { SIDE = 24, ROWS = 3 };
+  fixture f = fixture_new(NULL);
+  for (int n = 0, cases = cases_to_draw(3000); n < cases; n++) {
+    start(n);
+    int rows[ROWS][3] = {0}, x = forest_draw(&drawn.trees, SIDE), y = forest_draw(&drawn.trees, SIDE);
+    df_text_printf(&drawn.story, "A < %d and B < %d", SIDE, SIDE);
+    for (int i = 0; i < ROWS; i++) {
+      for (int k = 0; k < 2; k++) rows[i][k] = i < 2 ? forest_draw(&drawn.trees, 31) - 15 : -rows[0][k] - rows[1][k];
+      rows[i][2] = forest_draw(&drawn.trees, 16) - 4 - rows[i][0] * x - rows[i][1] * y;
+      df_text_printf(&drawn.story, " and %d*A + %d*B + %d >= 0", rows[i][0], rows[i][1], rows[i][2]);
+    }
+    bool found = false;
+    for (int point = 0; !found && point < SIDE * SIDE; point++) {
+      found = true;
+      for (int i = 0; i < ROWS; i++)
+        found &= rows[i][0] * (point / SIDE) + rows[i][1] * (point % SIDE) + rows[i][2] >= 0;
+    }
+    df_answer *answer = df_prove_claim(f.scope, df_text_string(&drawn.story), NULL, NULL);
+    REQUIRE(answer && answer->truth == (found ? DF_SOMETIMES : DF_NEVER), answer ? answer->text : "no answer");
+    df_answer_free(answer);
+    df_text_free(&drawn.story);
+  }
+  fixture_free(f);
+}
+
 static fixture with_symbols(void) {
   fixture f = fixture_new(NULL);
   df_dim_parse(f.scope, "A + B + C");
@@ -127,7 +155,7 @@ static void require_equal(df_scope *scope, const tree *expression, df_dim dim) {
   df_formulas formulas = {.arena = &arena};
   int slot = df_formulas_add(&formulas, dim), checked = 0;
   int64_t *slots = DF_NEW(&arena, int64_t, formulas.steps.count), expected;
-  df_range range = df_dim_range(scope, dim);
+  df_range range = df_poly_range(scope, dim);
   for (int i = 0; i < POINTS; i++) {
     const int64_t *point = drawn.trees.points[i];
     if (!drawn.allowed[i] || !tree_evaluate(expression, point, &expected)) continue;

@@ -1,6 +1,6 @@
 /* Facts, constraints, child scopes and freezing. */
-#include "shape/dim.h"
 #include "shape/fixture.h"
+#include "shape/scope.h"
 
 #include <pthread.h>
 
@@ -38,7 +38,7 @@ TEST(an_equality_keeps_the_older_symbol) {
   assume(f.scope, "S == later + 1");
   ck_assert_ptr_eq(df_dim_simplify(f.scope, s), s);
   ck_assert_str_eq(df_dim_text(f.scope, df_dim_simplify(f.scope, later)), "S - 1");
-  df_range range = df_dim_range(f.scope, s);
+  df_range range = df_poly_range(f.scope, s);
   ck_assert(range.low == 1 && range.high == 10);
   fixture_free(f);
 }
