@@ -129,7 +129,7 @@ bool df_steps_down(const df_call_sizes *call, const df_program *program, const d
 bool df_is_line_aligned(const df_call_sizes *call, const df_program *program, int line) {
   motion of[DF_MOST_INSTRUCTIONS];
   follow(call, program, (packing){.width = 1}, of);
-  for (const df_instruction *at = program->code.items; at < program->code.items + program->code.count; at++) {
+  DF_EACH_INSTRUCTION(program, at) {
     int64_t step = df_is_access(at) ? (int64_t)of[at->operands[0]].slope * element_bytes(at) : 0;
     if (step > line && step % line) return false;
   }
@@ -142,7 +142,7 @@ bool df_runs_down(const df_call_sizes *call, const df_program *program, const df
   double bytes[2] = {0};
   for (int down = 0; down < 2; down++) {
     follow(call, program, (packing){.width = 1, .down = down}, of);
-    for (const df_instruction *at = program->code.items; at < program->code.items + program->code.count; at++)
+    DF_EACH_INSTRUCTION(program, at)
       if (df_is_access(at) && at->varies & DF_BY_COLUMN && of[at->operands[0]].slope == 1)
         bytes[down] += (double)df_length_of(call, at->number.integer) * element_bytes(at);
   }
@@ -179,7 +179,7 @@ static void class_turned(search *s, int width, uint8_t *classes) {
   packing down = {.width = width, .down = true};
   if (width == 1 || s->extent->rows % width) return;
   follow(s->call, s->program, down, s->of);
-  for (const df_instruction *at = s->program->code.items; at < s->program->code.items + s->program->code.count; at++) {
+  DF_EACH_INSTRUCTION(s->program, at) {
     if (at->kind != DF_CODE_LOAD || classes[at->access] != DF_ACCESS_LANES) continue;
     if (class_of(s->call, at, down, s->of) == DF_ACCESS_VECTOR) classes[at->access] = DF_ACCESS_TURNED;
   }
@@ -198,7 +198,7 @@ static double try_packing(search *s, packing pack, uint8_t *classes) {
   }
   if (s->turned) class_turned(s, pack.width, classes);
   double cost = DF_COST_PACK + (is_ragged(s->extent, pack) ? DF_COST_RAGGED + pack.width : 0);
-  for (const df_instruction *at = program->code.items + 1; at < program->code.items + program->code.count; at++) {
+  DF_EACH_INSTRUCTION(program, at) {
     double share = at->varies & DF_BY_COLUMN ? 1 : 1 / fmax(1, (double)s->extent->columns);
     if (df_is_access(at)) cost += share * access_cost(s, at, classes[at->access], pack.width);
     if (at->kind == DF_CODE_QUOTIENT && at->access >= 0)
@@ -212,7 +212,7 @@ static double try_packing(search *s, packing pack, uint8_t *classes) {
 /* The largest load, or store, that runs along the packs. */
 static const df_instruction *find_anchor(const search *s, df_instruction_kind kind) {
   const df_instruction *anchor = NULL;
-  for (const df_instruction *at = s->program->code.items; at < s->program->code.items + s->program->code.count; at++)
+  DF_EACH_INSTRUCTION(s->program, at)
     if (at->kind == kind && at->varies & DF_BY_COLUMN && s->nearby[at->operands[0]].slope == 1 &&
         (!anchor || df_length_of(s->call, at->number.integer) > df_length_of(s->call, anchor->number.integer)))
       anchor = at;
@@ -234,7 +234,7 @@ static packing peel_for(const search *s, packing pack, const df_instruction *anc
 static int natural_width(const search *s) {
   int narrowest = VECTOR_BYTES + 1;
   bool any_bytes = false;
-  for (const df_instruction *at = s->program->code.items; at < s->program->code.items + s->program->code.count; at++) {
+  DF_EACH_INSTRUCTION(s->program, at) {
     if (!df_is_access(at) || !(at->varies & DF_BY_COLUMN) || !s->nearby[at->operands[0]].slope) continue;
     any_bytes |= element_bytes(at) == 1;
     if (element_bytes(at) > 1 && element_bytes(at) < narrowest) narrowest = element_bytes(at);

@@ -25,14 +25,13 @@ static void write_states(df_writer *w) {
   static const char *const states[] = {
       [DF_SUM] = "Sum", [DF_PRODUCT] = "Product", [DF_MAX] = "Max",       [DF_MIN] = "Min",
       [DF_ANY] = "Max", [DF_ALL] = "Min",         [DF_ARGMAX] = "ArgMax", [DF_ARGMIN] = "ArgMin"};
-  const df_instruction *first = w->program->code.items, *end = first + w->program->code.count;
   for (int stage = 0; stage < w->program->last_stage; stage++) {
     df_scope_state outer = df_open(w, "struct Loop%dStage%d {", w->index, stage);
-    for (const df_instruction *it = first; it < end; it++)
+    DF_EACH_INSTRUCTION(w->program, it)
       if (it->kind == DF_CODE_REDUCE && df_pass_of(it) == stage)
         df_line(w, "%s<%T> r%d;", states[it->op], it->operands[0], (int)it->number.integer);
     df_scope_state merge = df_open(w, "DEV void merge(const Loop%dStage%d &other) {", w->index, stage);
-    for (const df_instruction *it = first; it < end; it++)
+    DF_EACH_INSTRUCTION(w->program, it)
       if (it->kind == DF_CODE_REDUCE && df_pass_of(it) == stage)
         df_line(w, "r%d.merge(other.r%d);", (int)it->number.integer, (int)it->number.integer);
     df_close(w, &merge, "");

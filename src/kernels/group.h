@@ -101,7 +101,7 @@ typedef enum df_access_class {
   DF_ACCESS_TURNED, /* a vector down the columns */
   DF_ACCESS_WINDOW, /* a run that is cut from two vectors */
   DF_ACCESS_TILE,   /* through shared memory, with the whole block's rows */
-  DF_ACCESS_PICKED, /* into such a tile, element by element */
+
   DF_ACCESS_CLASS = 7,
   DF_ACCESS_HELD = 8, /* a flag: loaded ahead of the pass, for all slots */
 } df_access_class;
@@ -132,7 +132,7 @@ static inline bool df_is_held(const df_key *key, const df_instruction *instructi
 }
 
 static inline bool df_is_in_tile(const df_key *key, const df_instruction *instruction) {
-  return df_class_of(key, instruction) >= DF_ACCESS_TILE;
+  return df_class_of(key, instruction) == DF_ACCESS_TILE;
 }
 
 static inline bool df_is_staged(const df_form *form) {

@@ -258,7 +258,7 @@ static void lower_closing(loop *in, df_program *program, df_dim count) {
 static void lower_closings(loop *in) {
   df_family *family = in->lowering.family;
   const df_step *step = in->lowering.step;
-  df_dim columns = in->columns, counts[DF_MOST_PROGRAMS];
+  df_dim columns = in->columns, counts[DF_MOST_PROGRAMS] = {0};
   for (const df_root *root = step->roots; root < step->roots + step->root_count; root++) {
     if (root->kind != DF_ROOT_CLOSE) continue;
     if (family->program_count == 1) prepare_closing(in);

@@ -63,6 +63,10 @@ typedef struct df_program {
   int last_stage;
 } df_program;
 
+#define DF_EACH_INSTRUCTION(program, each)                                                                             \
+  for (const df_instruction *each = (program)->code.items + 1; (each) < (program)->code.items + (program)->code.count; \
+       (each)++)
+
 static inline const df_instruction *df_code_at(const df_program *program, df_code code) {
   static const df_instruction none = {0};
   return code ? &program->code.items[code] : &none;

@@ -33,8 +33,8 @@ static chooser begin(const df_call_sizes *call, const int64_t *most_pieces, df_k
 
 static void cancel(const chooser *c) {
   *c->form = (df_form){0};
-  for (int i = 1; i < c->program->code.count; i++)
-    if (c->program->code.items[i].access >= 0) c->key->classes[c->program->code.items[i].access] = 0;
+  DF_EACH_INSTRUCTION(c->program, at)
+    if (at->access >= 0) c->key->classes[at->access] = 0;
 }
 
 /* ---- What is loaded ahead */
@@ -54,17 +54,22 @@ static bool is_worth_holding(const chooser *c, const df_instruction *load, df_ho
   return holding == DF_HOLD_REGISTERS && load->passes & (load->passes - 1);
 }
 
+static void hold_none(const chooser *c) {
+  DF_EACH_INSTRUCTION(c->program, at)
+    if (at->kind == DF_CODE_LOAD) c->key->classes[at->access] &= DF_ACCESS_CLASS;
+}
+
 /* Marks the loads to hold, as far as the registers go, and returns their words in one slot. */
 static int hold(const chooser *c, df_holding holding) {
   int words = 0;
-  for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++) {
+  hold_none(c);
+  DF_EACH_INSTRUCTION(c->program, at) {
     if (at->kind != DF_CODE_LOAD) continue;
-    c->key->classes[at->access] &= DF_ACCESS_CLASS;
     if (!is_worth_holding(c, at, holding) || words + pack_words(c, at) > DF_MOST_HELD_WORDS) continue;
     c->key->classes[at->access] |= DF_ACCESS_HELD;
     words += pack_words(c, at);
   }
-  for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++)
+  DF_EACH_INSTRUCTION(c->program, at)
     if (at->kept && holding != DF_HOLD_RELOAD) words += c->form->width;
   return words ? words : 1;
 }
@@ -78,7 +83,7 @@ static int slots_for(int words, int wanted_words) {
 
 static int widest_pack_words(const chooser *c) {
   int most = 1;
-  for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++)
+  DF_EACH_INSTRUCTION(c->program, at)
     if (df_is_access(at) && pack_words(c, at) > most) most = pack_words(c, at);
   return most;
 }
@@ -106,7 +111,7 @@ static void choose_map(const chooser *flat, const chooser *turned) {
     form->slots = (uint8_t)clamp(DF_MAP_WORDS / widest_pack_words(c), 1, DF_USUAL_SLOTS);
     extent->teams = df_ceil_div(extent->packs, (int64_t)form->block * form->slots);
   }
-  if (hold(c, DF_HOLD_RELOAD) * form->slots > 2 * DF_MOST_HELD_WORDS) hold(c, DF_HOLD_REGISTERS);
+  if (hold(c, DF_HOLD_RELOAD) * form->slots > 2 * DF_MOST_HELD_WORDS) hold_none(c);
 }
 
 /* ---- Teams */
@@ -136,8 +141,8 @@ static int64_t most_lanes(const chooser *c, int block) {
   return team / c->form->across;
 }
 
-static bool fills_device(const chooser *c, int64_t lanes) {
-  return (double)item_count(c) * (double)lanes >= (double)c->target->multiprocessors * DF_FILLING_THREADS;
+static bool fills_device(const chooser *c, double lanes) {
+  return (double)item_count(c) * lanes >= (double)c->target->multiprocessors * DF_FILLING_THREADS;
 }
 
 static void set_team(const chooser *c, df_holding holding, int64_t lanes, int slots, df_split split, int64_t pieces) {
@@ -162,7 +167,7 @@ static void choose_reload(const chooser *c) {
   int words = hold(c, DF_HOLD_RELOAD), slots = slots_for(words, DF_TEAM_WORDS);
   int64_t most = most_lanes(c, DF_BLOCK_THREADS), rounds = c->form->down ? DF_DOWN_ROUNDS : 1;
   int64_t lanes = clamp(power_of_two_above(df_ceil_div(extent->packs, slots * rounds)), 1, most);
-  while (lanes < df_min64(most, extent->packs) && !fills_device(c, lanes / rounds)) lanes *= 2;
+  while (lanes < df_min64(most, extent->packs) && !fills_device(c, (double)lanes / (double)rounds)) lanes *= 2;
   set_team(c, DF_HOLD_RELOAD, lanes, slots, DF_SPLIT_NONE, 1);
   if (c->form->schedule == DF_SCHEDULE_SCAN || extent->packs < lanes * slots * DF_LEAST_SPLIT_ROUNDS) return;
   int64_t blocks =
@@ -175,12 +180,11 @@ static void choose_reload(const chooser *c) {
 static bool choose_registers(const chooser *c) {
   int64_t packs = c->extent->packs;
   int words = hold(c, DF_HOLD_REGISTERS), slots = slots_for(words, c->form->down ? DF_DOWN_WORDS : DF_TEAM_WORDS);
-
   int64_t lanes = power_of_two_above(df_ceil_div(packs, slots));
   if (lanes > most_lanes(c, DF_BLOCK_THREADS)) return false;
   int64_t most = most_lanes(c, words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK : DF_BLOCK_THREADS);
-  for (; slots > 1 && lanes < df_min64(most, packs) && !fills_device(c, lanes); slots /= 2) lanes *= 2;
-  int64_t least = DF_LEAST_TEAM_BYTES / (4 * widest_pack_words(c) * c->form->across);
+  for (; slots > 1 && lanes < df_min64(most, packs) && !fills_device(c, (double)lanes); slots /= 2) lanes *= 2;
+  int64_t least = DF_LEAST_TEAM_BYTES / (4 * df_min64(widest_pack_words(c), 4) * c->form->across);
   for (; slots > 2 && lanes < least && lanes * 4 <= power_of_two_above(packs); slots /= 2) lanes *= 2;
   if (slots == 1) hold(c, DF_HOLD_RELOAD); /* then only latency counts */
   set_team(c, DF_HOLD_REGISTERS, lanes, slots, DF_SPLIT_NONE, 1);
@@ -210,11 +214,9 @@ static bool choose_shared(const chooser *c) {
   while (pieces < target->cluster_blocks && teams <= target->multiprocessors / (2 * pieces) &&
          packs * c->form->across >= 2 * pieces * DF_BLOCK_THREADS)
     pieces *= 2;
-  /* Where few blocks fit on a multiprocessor they are wider, if their registers allow. */
-  bool light = words <= DF_LIGHT_WORDS && c->program->code.count <= DF_LIGHT_INSTRUCTIONS;
-  int block = bytes > pieces * share && words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK : DF_BLOCK_THREADS;
-  if (c->form->down && packs * c->form->across / pieces < (int64_t)block * DF_DOWN_SLOTS_PER_WIDTH * c->form->width)
-    block /= 2;
+  /* Where few blocks fit on a multiprocessor they are wider, if their registers allow. Down the columns they do not. */
+  bool light = !c->form->down && words <= DF_LIGHT_WORDS && c->program->code.count <= DF_LIGHT_INSTRUCTIONS;
+  int block = !c->form->down && bytes > pieces * share && words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK : DF_BLOCK_THREADS;
   int64_t part =
       df_min64(target->multiprocessor_shared_bytes / DF_SHARING_BLOCKS - RESERVED_SHARED, target->block_shared_bytes);
   return stage(c, words, pieces, block, part) <= DF_SHARING_PERCENT ||
@@ -223,7 +225,7 @@ static bool choose_shared(const chooser *c) {
 
 /* A run is cut from two vectors where it is not packed for holding, and the tensor's ends are a small part of it. */
 static void widen_runs(const chooser *c) {
-  for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++) {
+  DF_EACH_INSTRUCTION(c->program, at) {
     if (at->kind != DF_CODE_LOAD || df_class_of(c->key, at) != DF_ACCESS_RUN || pack_words(c, at) != 4) continue;
     if (c->form->holding != DF_HOLD_RELOAD && (df_is_held(c->key, at) || !df_is_staged(c->form))) continue;
     if (c->form->width < DF_LEAST_WINDOW_WIDTH || df_length_of(c->call, at->number.integer) < DF_LEAST_WINDOWED)
@@ -266,16 +268,14 @@ static bool is_tiled(const chooser *c, const df_instruction *at) {
 }
 
 static bool choose_tile(const chooser *c) {
-  const df_instruction *first = c->program->code.items, *end = first + c->program->code.count;
   df_extent *extent = c->extent;
-  bool awkward = extent->head_per_row || widest_pack_words(c) < 4;
+  bool awkward = extent->head_per_row || widest_pack_words(c) == 1;
   if (c->program != c->call->family->programs || c->form->down || !awkward || extent->columns > DF_TILE_ROW_BYTES)
     return false;
   int64_t row_bytes = 0, tiles = 0, narrowest = 8;
-  for (const df_instruction *at = first; at < end; at++) {
+  DF_EACH_INSTRUCTION(c->program, at) {
     if (!is_tiled(c, at)) continue;
-    if (at->stage > 0 && at->kind == DF_CODE_LOAD) return false;
-    if (at->kind == DF_CODE_STORE && !df_is_dense(c->call, c->program, at, extent)) return false;
+    if (!df_is_dense(c->call, c->program, at, extent)) return false;
     row_bytes += extent->columns * (int64_t)df_dtype_size(at->dtype);
     narrowest = clamp((int64_t)df_dtype_size(at->dtype), 2, narrowest);
     tiles++;
@@ -291,9 +291,8 @@ static bool choose_tile(const chooser *c) {
   c->form->down = true;
   c->form->across = WARP;
   df_choose_packing(c->call, c->program, (df_packing_limits){.widest = 1}, c->form, extent, c->key);
-  for (const df_instruction *at = first; at < end; at++)
-    if (is_tiled(c, at))
-      c->key->classes[at->access] = df_is_dense(c->call, c->program, at, extent) ? DF_ACCESS_TILE : DF_ACCESS_PICKED;
+  DF_EACH_INSTRUCTION(c->program, at)
+    if (is_tiled(c, at)) c->key->classes[at->access] = DF_ACCESS_TILE;
   extent->packs = extent->columns;
   extent->shared_bytes = bytes;
   set_team(c, DF_HOLD_TILE, lanes, DF_MOST_SLOTS, DF_SPLIT_NONE, 1);
@@ -326,9 +325,11 @@ static bool choose_sweep(const chooser *c, const chooser *closing) {
   df_extent *extent = c->extent;
   if (!extent->rows || !extent->columns || df_runs_down(c->call, c->program, extent)) return false;
   choose_team_packing(c, false, false);
+  /* A thread keeps its columns, so rows cannot be peeled; and unaligned stores cost more than a second read. */
+  if (c->form->ragged) return false;
   int words = hold(c, DF_HOLD_RELOAD), state_words = c->form->width * df_state_bytes(closing->program, 0) / 4;
   int slot_words = words + state_words; /* and once more for what is loaded a row ahead */
-  for (const df_instruction *at = c->program->code.items; at < c->program->code.items + c->program->code.count; at++)
+  DF_EACH_INSTRUCTION(c->program, at)
     if (df_is_held(c->key, at) && at->varies & DF_BY_ROW) slot_words += pack_words(c, at);
   int slots = (int)df_min64(DF_SWEEP_WORDS / slot_words, DF_SWEEP_SLOTS), block = threads(c, DF_BLOCK_THREADS);
   if (!slots || 2 * block * state_words + 2 * static_shared_bytes(c, block) >

@@ -241,9 +241,9 @@ void df_write_load(df_writer *w, df_code code) {
   df_access_class class = df_class_of(w->key, load);
   int tensor = (int)load->number.integer;
   if (w->scope.has[code] & DF_HAS_ALL) return;
-  if (w->picking) class = DF_ACCESS_SPLAT;
-  if (class != DF_ACCESS_LANES && class < DF_ACCESS_TILE) need_place(w, load, false);
-  if (class >= DF_ACCESS_TILE) {
+
+  if (class != DF_ACCESS_LANES && class != DF_ACCESS_TILE) need_place(w, load, false);
+  if (class == DF_ACCESS_TILE) {
     df_line(w, "const auto x%d = tile%d.read(team, at);", code, code);
   } else if (class == DF_ACCESS_LANES) {
     write_lanes_load(w, code);
@@ -273,25 +273,14 @@ void df_write_staging(df_writer *w, df_code code) {
   end_vector_load(w, at(w, code));
 }
 
-/* The lambdas here are called for other places than this thread's, so nothing that is in scope holds in them. */
 void df_write_tile(df_writer *w, df_code code) {
   const df_instruction *access = at(w, code);
-  bool picked = df_class_of(w->key, access) == DF_ACCESS_PICKED;
-  if (picked) df_line(w, "const Tile<%E> tile%d(shared, team, nullptr);", code, code);
-  df_scope_state outer = picked ? df_open(w, "tile%d.pick(team, [&](decltype(at) at) {", code)
-                                : df_open(w, "const Tile<%E> tile%d(shared, team, [&](decltype(at) at) {", code, code);
-  memset(&w->scope, 0, sizeof w->scope);
-  w->picking = true;
-  if (picked) {
-    df_write_load(w, code);
-    df_line(w, "return x%d;", code);
-  } else {
-    need(w, access->operands[0], false);
-    df_line(w, "return %s%d + Signed(%F);", role_of(w, access), (int)access->number.integer, access->operands[0]);
-  }
-  w->picking = false;
-  df_close(w, &outer, picked ? ");" : "(team.corner()));");
-  if (!picked && access->kind == DF_CODE_LOAD) df_line(w, "tile%d.fill();", code);
+  df_scope_state outer = df_open(w, "const Tile<%E> tile%d(shared, team, [&](decltype(at) at) {", code, code);
+  memset(&w->scope, 0, sizeof w->scope); /* what is in scope is for this thread's row, not the block's first */
+  need(w, access->operands[0], false);
+  df_line(w, "return %s%d + Signed(%F);", role_of(w, access), (int)access->number.integer, access->operands[0]);
+  df_close(w, &outer, "(team.corner()));");
+  if (access->kind == DF_CODE_LOAD) df_line(w, "tile%d.fill();", code);
 }
 
 /* ---- Targets. Each has a part ahead of the loop over the lanes, one inside it, and one after it. */

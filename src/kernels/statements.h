@@ -26,7 +26,7 @@ typedef struct df_writer {
   const df_form *form;
   int index; /* of the program */
   int depth;
-  bool picking; /* a tile is being filled, so none can be read */
+
   bool uniform[DF_MOST_INSTRUCTIONS];
   df_scope_state scope;
 } df_writer;
@@ -45,11 +45,11 @@ const char *df_element_type(df_dtype dtype);
 const char *df_tensor_role(const df_tensor_use *tensor);
 
 /* Makes sure that `x<code>` is the loaded pack, or that the load is on its way to `staged<code>`. */
-void df_write_load(df_writer *w, df_code load);
-void df_write_staging(df_writer *w, df_code load);
+void df_write_load(df_writer *w, df_code code);
+void df_write_staging(df_writer *w, df_code code);
 
 /* Declares `tile<code>` for a store, or for a load, and then starts to fill it. */
-void df_write_tile(df_writer *w, df_code access);
+void df_write_tile(df_writer *w, df_code code);
 
 /* Writes the statements that compute `targets`: stores, accumulations and scans, or values to keep in this block. */
 void df_write_targets(df_writer *w, const bool *targets);

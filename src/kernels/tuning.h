@@ -41,7 +41,6 @@ enum {
   DF_OVERFLOW_PERCENT = 250,   /* the same for one block; a longer row is cut between kernels */
   DF_NARROW_TILE_BYTES = 128,  /* columns are narrowed to no less than a cache line across */
   DF_WIDE_TILE_BYTES = 1600 * 1024, /* and to no less than this in all, if they straddle the lines */
-  DF_DOWN_SLOTS_PER_WIDTH = 1,      /* with fewer, half the threads have half the states to reduce */
 
   /* ---- Reloading, in rounds of a thread's slots */
   DF_DOWN_ROUNDS = 8,        /* for each thread, before a column is shared between more of them */

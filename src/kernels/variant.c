@@ -16,7 +16,7 @@ int df_pass_count(const df_program *program) {
 int df_state_bytes(const df_program *program, int stage) {
   int words = 0;
   bool all_narrow = true;
-  for (const df_instruction *at = program->code.items; at < program->code.items + program->code.count; at++) {
+  DF_EACH_INSTRUCTION(program, at) {
     if (at->kind != DF_CODE_REDUCE || df_pass_of(at) != stage) continue;
     bool with_position = at->op == DF_ARGMAX || at->op == DF_ARGMIN;
     words += 1 + with_position;
@@ -73,7 +73,7 @@ bool df_variant_takes(const df_family *family, const df_key *key, const df_param
 static void describe_program(df_text *text, const df_program *program, const df_key *key, const df_form *form) {
   static const char *const holdings[] = {"registers", "shared", "overflowing", "reload", "tile"};
   static const char *const splits[] = {"", " cluster", " pieces"};
-  static const char *const classes[] = {"lanes", "run", "vector", "splat", "turned", "window", "tile", "picked"};
+  static const char *const classes[] = {"lanes", "run", "vector", "splat", "turned", "window", "tile"};
   df_text_put(text, schedule_names[form->schedule]);
   if (form->schedule >= DF_SCHEDULE_TEAM)
     df_text_printf(text, " %s %s%s lanes=%d", holdings[form->holding], form->down ? "columns" : "rows",
@@ -82,7 +82,7 @@ static void describe_program(df_text *text, const df_program *program, const df_
   df_text_printf(text, " slots=%d width=%d%s index=%d", form->slots, form->width, form->ragged ? " peeled" : "",
                  key->index_bits);
   const char *separator = " access=";
-  for (const df_instruction *at = program->code.items; at < program->code.items + program->code.count; at++) {
+  DF_EACH_INSTRUCTION(program, at) {
     if (!df_is_access(at)) continue;
     df_text_printf(text, "%s%s", separator, classes[df_class_of(key, at)]);
     separator = ",";

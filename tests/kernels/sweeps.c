@@ -13,15 +13,16 @@ TEST(a_sweep_reads_its_inputs_once) {
   ck_assert_int_eq(result.loaded[0], 70 * 1000);
 }
 
-TEST(a_sweep_takes_many_short_or_odd_rows) {
+TEST(a_sweep_takes_many_short_or_misaligned_rows) {
   EXPECT("sweep", backward, "M=1500,N=40");
-  EXPECT("sweep", backward, "M=33,N=131", .misaligned = true);
+  EXPECT("sweep", backward, "M=33,N=136", .misaligned = true);
 }
 
 TEST(a_sweep_spreads_long_rows_over_a_cluster) { EXPECT("sweep registers rows cluster", backward, "M=140,N=8200"); }
 
 TEST(a_closed_group_that_cannot_sweep_reads_again) {
   EXPECT(", then team", backward, "M=5,N=9000", .gpu = "sm75");
+  EXPECT(", then team", backward, "M=33,N=1001");
   TRIAL(backward, "M=0,N=16");
 }
 

@@ -103,11 +103,6 @@ TEST(a_norm_gathers_its_rows) {
   TRIAL("input t: f32[V, H]; input ids: i32[S]; y = rms_norm(take(t, ids, axis=0)); output y", "V=100,H=36,S=7");
 }
 
-TEST(a_tile_picks_an_operand_that_is_not_dense) {
-  const char *text = "input x: f16[W, S, T]; input bias: f32[S, T]; y = f16(softmax(f32(x) + bias)); output y";
-  EXPECT("access=tile,picked,tile", text, "W=5,S=49,T=49");
-}
-
 TEST(a_costly_value_is_kept_between_passes) {
   const char *text = "input x: bf16[M, N]; y = log_softmax(30 * tanh(x / 30)); output y";
   EXPECT("registers", text, "M=3,N=1001");

@@ -6,7 +6,7 @@ template <class T> struct Tile {
   T *global, *shared; // of the span's first element, equally aligned
   u32 count, head, columns;
 
-  // `first` is the element in the block's first row and column, or null for a tile that is picked.
+  // `first` is the element in the block's first row and column.
   template <class Team> DEV Tile(Shared &memory, const Team &team, const T *first)
       : global((T *)first), columns(team.loop.columns) {
     count = u32(smaller(Index(Team::BLOCK_ITEMS), team.loop.rows - team.corner().row)) * columns;
@@ -36,24 +36,6 @@ template <class T> struct Tile {
     for (u32 at = before() + threadIdx.x * V; at < vectors_end(); at += blockDim.x * V)
       copy_async<16>(shared + at, global + at);
     if (u32 at = odd_element(); at < count) shared[at] = element_of(load_one(global, at, true));
-  }
-
-  // For an operand that is not dense. Threads take neighbouring elements, and step with no division.
-  template <class Team, class Load> DEV void pick(const Team &team, Load load) const {
-    constexpr int BATCH = 8;
-    u32 row = threadIdx.x / columns, column = threadIdx.x % columns;
-    const u32 rows_on = blockDim.x / columns, columns_on = blockDim.x % columns;
-#pragma unroll 1
-    for (u32 at = threadIdx.x; at < count; at += BATCH * blockDim.x) {
-      Pack<T, 1> batch[BATCH];
-      FOR(k, BATCH) {
-        batch[k] = load(Lanes<1, false>{team.corner().row + row, column, at + k * blockDim.x < count, 0});
-        row += rows_on, column += columns_on;
-        if (column >= columns) row++, column -= columns;
-      }
-      FOR(k, BATCH)
-        if (at + k * blockDim.x < count) shared[at + k * blockDim.x] = element_of(batch[k]);
-    }
   }
 
   DEV void flush() const {
