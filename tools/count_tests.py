@@ -13,7 +13,7 @@ from pathlib import Path
 
 def count(name: str, result: str, output: str) -> tuple[int, int]:
     """Check programs report in TAP, and pytest in its last line; any other program is one test."""
-    for reason in re.findall(r"^(?:SKIPPED \[\d+\] \S+|1\.\.0 # SKIP|skipped:) (.*)", output, re.M):
+    for reason in re.findall(r"(?:^SKIPPED \[\d+\] \S+|^1\.\.0 # SKIP|\bskipped:) (.*?)[ !]*$", output, re.M):
         print(f"skipped in {name}: {reason}")
     for test in re.findall(r"^(?:not ok \d+|FAILED|ERROR) (.*)", output, re.M):
         print(f"failed in {name}: {test[:200]}")
@@ -31,7 +31,7 @@ counts = []
 for argument in sys.argv[1:]:
     if Path(argument).exists():
         for entry in map(json.loads, Path(argument).read_text().splitlines()):
-            counts.append(count(entry["name"], entry["result"], entry["stdout"]))
+            counts.append(count(entry["name"], entry["result"], entry["stdout"] + entry.get("stderr", "")))
     else:
         print(argument.replace(":", ": ") if argument.startswith("failed:") else f"failed: there is no {argument}")
         counts.append((0, 1))
