@@ -251,8 +251,11 @@ static fraction exact(inquiry *reader, df_dtype dtype, fraction x) {
 static fraction constant_fraction(inquiry *reader, element at) {
   const void *data = df_constant_data(reader->graph->env, at.value);
   double real = data ? load(at.value, data, at.index).real : NAN;
-  for (int bits = 0; bits <= MOST_FRACTION_BITS && fabs(real) <= EXACT_IN_F32; bits++, real *= 2)
-    if (real == floor(real)) return (fraction){number(reader, (int64_t)real), number(reader, 1 << bits), false};
+  for (int bottom = 1; bottom <= 1 << MOST_FRACTION_BITS; bottom *= 2) {
+    double top = real * bottom;
+    if (top == floor(top) && fabs(top) <= EXACT_IN_F32)
+      return (fraction){number(reader, (int64_t)top), number(reader, bottom), false};
+  }
   return (fraction){0};
 }
 

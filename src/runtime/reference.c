@@ -122,10 +122,8 @@ static void gather(evaluator *run, df_value node, const df_array *result) {
 
 /* ---- Arithmetic */
 
-static void count_from(int64_t next, const df_array *result) {
-  df_cursor target = {.array = result};
-  for (int64_t left = df_array_count(result); left > 0; left--, next += left > 0)
-    df_cursor_write(&target, 1, &(df_number){.integer = next});
+static void count_from(int64_t first, const df_array *result) {
+  for (int64_t i = 0, count = df_array_count(result); i < count; i++) ((int64_t *)result->data)[i] = first + i;
 }
 
 static void elementwise(const evaluator *run, df_value node, const df_array *result) {

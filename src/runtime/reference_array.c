@@ -59,10 +59,11 @@ void df_cursor_offsets(df_cursor *cursor, int count, int64_t *offsets) {
   const df_array *array = cursor->array;
   int last = array->rank - 1;
   int64_t stride = last < 0 ? 0 : array->strides[last];
-  for (int done = 0, run; done < count; done += run) {
-    run = last < 0 ? count : (int)df_min64(count - done, array->shape[last] - cursor->position[last]);
+  for (int done = 0; done < count;) {
+    int64_t room = last < 0 ? count : array->shape[last] - cursor->position[last];
     int64_t start = array->offset + cursor->offset;
-    for (int i = 0; i < run; i++) offsets[done + i] = start + i * stride;
+    int run = 0;
+    for (; run < room && done < count; run++) offsets[done++] = start + run * stride;
     for (int axis = last, steps = run; axis >= 0; axis--, steps = 1) {
       cursor->offset += steps * array->strides[axis];
       cursor->position[axis] += steps;

@@ -239,7 +239,7 @@ static void compare_output(session *run, int index, const df_reference_tensor *r
 
 static void run_trial(session *run, df_text *variants) {
   run->state = run->setting->seed;
-  run->fixed = program_parse(run->context, run->code, run->setting->sizes);
+  run->fixed = df_graph_parse(run->context, program_text(run->code, run->setting->sizes, false), NULL);
   if (df_fail_within(run->env, "with its sizes fixed: ") == DF_OK) compare_shapes(run);
   int made = 0;
   for (; made < run->input_count + run->output_count && !df_failed(run->env); made++)
@@ -257,8 +257,8 @@ static void run_trial(session *run, df_text *variants) {
   run->totals->trials++;
 }
 
-static df_graph *load(df_context *context, const program *code) {
-  df_graph *graph = program_parse(context, code, NULL);
+static df_graph *load(df_context *context, const program *code, const trial *first) {
+  df_graph *graph = df_graph_parse(context, program_text(code, code->fixed ? first->sizes : NULL, true), NULL);
   if (!graph || !code->reprinted) return graph;
   char *text = df_graph_text(graph);
   df_graph_free(graph);
@@ -274,7 +274,7 @@ int run_trials(const program *code, const trial *trials, int count, df_device *d
   df_env_init(&spare, NULL);
   session run = {
       .context = context, .env = &context->env, .device = device, .code = code, .totals = totals, .arena.env = &spare};
-  run.graph = load(context, code);
+  run.graph = load(context, code, trials);
   run.input_count = df_graph_input_count(run.graph);
   run.output_count = df_graph_output_count(run.graph);
   df_plan *plan = df_plan_new(run.graph, NULL);

@@ -461,7 +461,7 @@ static void make_move(generator *maker) {
 /* A move that ties sizes together is mostly taken back, so that most graphs run at any size. */
 static bool keep_move(generator *maker) {
   static const int64_t fours[SYMBOL_COUNT] = {4, 4, 4, 4, 4};
-  df_graph *graph = program_parse(maker->context, maker->code, NULL);
+  df_graph *graph = program_parse(maker->context, maker->code);
   df_context_clear(maker->context);
   int64_t largest = graph ? largest_value(graph, fours) : -1;
   bool kept = largest >= 0 && largest <= 1 << 13 &&
@@ -489,8 +489,9 @@ void generate(program *code, uint64_t seed) {
   generator maker = {.state = &state, .code = code, .context = df_context_new(NULL), .real = ONE_OF(&state, reals)};
   maker.crooked = one_in(&state, 2);
   code->count = 0;
+  code->fixed = seed % 5 == 0;
   code->reprinted = one_in(&state, 4);
-  maker.graph = program_parse(maker.context, code, NULL);
+  maker.graph = program_parse(maker.context, code);
   int wanted = 3 + below(&state, one_in(&state, 8) ? 14 : 6);
   for (int attempt = 0; wanted && attempt < MOST_ATTEMPTS && code->count + STATEMENTS_PER_MOVE <= MOST_STATEMENTS;
        attempt++) {

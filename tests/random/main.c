@@ -73,10 +73,14 @@ static void prepare_job(void) {
   alarm(SECONDS_PER_GRAPH);
   generate(&current->code, (uint64_t)current->seed);
   df_context *context = df_context_new(NULL);
-  df_graph *graph = program_parse(context, &current->code, NULL);
+  df_graph *graph = program_parse(context, &current->code);
   for (int i = 0; graph && i < TRIALS_PER_GRAPH; i++)
     current->trial_count +=
         choose_trial(graph, (uint64_t)current->seed, i, options.elements, &current->trials[current->trial_count]);
+  if (current->code.fixed && current->trial_count) {
+    current->trials[0] = current->trials[current->trials[0].seed % (uint64_t)current->trial_count];
+    current->trial_count = 1;
+  }
   df_graph_free(graph);
   df_context_free(context);
 }
@@ -88,7 +92,7 @@ static void print_case(const program *code, const trial *setting) {
   if (setting)
     printf("%s%s%s\n", setting->misaligned ? ", misaligned" : "", setting->specials ? ", with NaN and infinities" : "",
            code->reprinted ? ", printed and read back" : "");
-  printf("%s\n", program_text(code, NULL));
+  printf("%s\n", program_text(code, setting && code->fixed ? setting->sizes : NULL, true));
   fflush(stdout);
 }
 
@@ -98,8 +102,9 @@ static int work(void) {
     prepare_job();
     current->why[0] = '\0';
     if (options.print) print_case(&current->code, NULL);
+    if (!current->trial_count) continue;
     if (!run_job(&current->code, current->trials, current->trial_count, totals)) return 1;
-    totals->graphs += current->trial_count > 0;
+    totals->graphs++;
   }
   return 0;
 }

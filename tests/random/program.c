@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *program_text(const program *code, const int64_t *sizes) {
+const char *program_text(const program *code, const int64_t *sizes, bool outputs) {
   static char text[MOST_STATEMENTS * (3 * STATEMENT_BYTES + 64)];
   FILE *file = fmemopen(text, sizeof text, "w");
   for (int i = 0; i < SYMBOL_COUNT; i++)
@@ -19,15 +19,15 @@ const char *program_text(const program *code, const int64_t *sizes) {
     if (line->kind == INPUT) fprintf(file, "\ninput v%d: %s%s", i, line->text, line->strides);
     if (line->kind == EXPRESSION) fprintf(file, "\nv%d = %s", i, line->text);
     if (line->kind == OPAQUE) fprintf(file, "\nv%d: %s = opaque(\"copy\", v%d)", i, line->text, line->copied);
-    if (line->output && !sizes) fprintf(file, "\noutput v%d%s", i, line->kind == INPUT ? "" : line->strides);
+    if (line->output && outputs) fprintf(file, "\noutput v%d%s", i, line->kind == INPUT ? "" : line->strides);
   }
   fputc('\n', file);
   fclose(file);
   return text;
 }
 
-df_graph *program_parse(df_context *context, const program *code, const int64_t *sizes) {
-  return df_graph_parse(context, program_text(code, sizes), NULL);
+df_graph *program_parse(df_context *context, const program *code) {
+  return df_graph_parse(context, program_text(code, NULL, true), NULL);
 }
 
 df_value program_value(const df_graph *graph, int index) {

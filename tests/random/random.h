@@ -37,6 +37,7 @@ typedef struct statement {
 typedef struct program {
   int count;
   statement statements[MOST_STATEMENTS];
+  bool fixed;     /* plan it with every size a number, for one trial */
   bool reprinted; /* run what it prints as */
 } program;
 
@@ -50,9 +51,9 @@ typedef struct trial {
 
 /* ---- program.c */
 
-/* With `sizes`, the symbols are fixed and the outputs left out. Valid until the next call. */
-const char *program_text(const program *code, const int64_t *sizes);
-df_graph *program_parse(df_context *context, const program *code, const int64_t *sizes);
+/* With `sizes`, the symbols are fixed. Valid until the next call. */
+const char *program_text(const program *code, const int64_t *sizes, bool outputs);
+df_graph *program_parse(df_context *context, const program *code);
 df_value program_value(const df_graph *graph, int index);
 bool mentions(const statement *line, int index);
 bool is_used(const program *code, int index);

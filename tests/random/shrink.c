@@ -16,7 +16,7 @@ static bool attempt(shrinker *work, trial setting) {
   program *edited = &work->edited;
   for (int i = edited->count - 1; i >= 0; i--)
     if (!edited->statements[i].output && !is_used(edited, i)) edited->statements[i].kind = UNUSED;
-  df_graph *graph = program_parse(work->context, edited, NULL);
+  df_graph *graph = program_parse(work->context, edited);
   df_context_clear(work->context);
   bool better = df_graph_output_count(graph) && largest_value(graph, setting.sizes) >= 0 &&
                 largest_value(graph, setting.sizes) < 1 << 24 && work->fails(edited, &setting);
@@ -42,7 +42,7 @@ static bool shorten(shrinker *work, int index) {
 static bool simplify(shrinker *work, int index) {
   statement *line = &work->edited.statements[index];
   if (line->kind != EXPRESSION && line->kind != OPAQUE) return false;
-  df_graph *graph = program_parse(work->context, work->code, NULL);
+  df_graph *graph = program_parse(work->context, work->code);
   df_value value = program_value(graph, index);
   line->kind = INPUT;
   write_type(line->text, graph, value->dtype, value->rank, value->shape);
@@ -64,6 +64,8 @@ static void simplify_trial(shrinker *work) {
   plain.whole = true;
   work->edited.reprinted = false;
   attempt(work, plain);
+  work->edited.fixed = false;
+  attempt(work, *work->failing);
   for (int i = 0; i < work->code->count; i++) {
     if (work->code->statements[i].kind == UNUSED || !work->code->statements[i].strides[0]) continue;
     work->edited.statements[i].strides[0] = '\0';
