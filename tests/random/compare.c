@@ -173,6 +173,18 @@ static df_status copy_on_host(void *user, df_value node, const df_reference_tens
   return DF_OK;
 }
 
+/* Folding may leave a gather unused at these sizes, and a bad index in it is still one. */
+static void keep_gathers(df_graph *graph) {
+  df_value total = df_real(graph, DF_F32, 0);
+  for (int id = 0, count = graph->nodes.count; id < count; id++) {
+    df_value node = graph->nodes.items[id];
+    if (node->kind == DF_NODE_GATHER)
+      total = df_add(graph, total,
+                     df_reduce_over(graph, DF_SUM, df_cast(graph, node, DF_F32), (1U << node->rank) - 1, false));
+  }
+  df_output(graph, "gathers", total, NULL);
+}
+
 /* Gives each output two tensors: its elements and their bounds. Whether a bad index was reported. */
 static bool run_reference(session *run, df_reference_tensor *results) {
   df_graph *fixed = run->fixed;
@@ -192,6 +204,8 @@ static bool run_reference(session *run, df_reference_tensor *results) {
         .data = DF_NEW(&run->arena, double, df_array_count(&run->buffers[run->input_count + i / 2].array))};
   }
   free(bounds);
+  keep_gathers(fixed);
+  results[2 * run->output_count] = (df_reference_tensor){.data = DF_NEW(&run->arena, float, 1)};
   df_reference_call call = {
       .symbols = run->setting->sizes, .inputs = inputs, .outputs = results, .run_opaque = copy_on_host};
   bool bad_index = !df_failed(run->env) && df_reference_run(run->env, fixed, &call) == DF_ERROR_INDEX;
@@ -246,7 +260,7 @@ static void run_trial(session *run, df_text *variants) {
     make_tensor(run, made,
                 made < run->input_count ? df_graph_input(run->graph, made)
                                         : df_graph_output(run->graph, made - run->input_count));
-  df_reference_tensor results[2 * MOST_STATEMENTS];
+  df_reference_tensor results[2 * MOST_STATEMENTS + 1];
   bool flagged = !df_failed(run->env) && run_on_device(run, variants);
   if (!df_failed(run->env) && !run_reference(run, results) && flagged)
     FAIL(run, "a bad index was reported, but there is none");
