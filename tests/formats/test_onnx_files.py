@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import zipfile
 
 import numpy as np
@@ -9,7 +10,7 @@ import onnx
 import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
-from onnx_models import ROOT, dimfuse, model, saved, shapes
+from onnx_models import COMMAND, ROOT, dimfuse, model, saved, shapes
 
 X = "float[B,S] x"
 
@@ -50,7 +51,8 @@ def declared(*sizes):
 
 
 def test_a_dim_param_is_a_formula_or_else_one_symbol(infer):
-    got = infer(declared("seq", "seq + past", "batch size", "batch_size", "batch size", "seq-past", "n-1", "max-len"))["y"]
+    given = ["seq", "seq + past", "batch size", "batch_size", "batch size", "seq-past", "n-1", "max-len"]
+    got = infer(declared(*given))["y"]
     assert got == ["seq", "seq + past", "batch_size_2", "batch_size", "batch_size_2", "seq - past", "n - 1", "max_len"]
 
 
@@ -134,7 +136,7 @@ def test_nodes_may_come_in_any_order(infer):
 
 
 def test_an_unknown_op_is_opaque_and_only_stops_a_run(tmp_path):
-    body = "a = Exp(x); b = local.Mystery<n=1, f=[1.], s=\"s\">(a, , x); c = Relu(b); s = Shape(x);"
+    body = 'a = Exp(x); b = local.Mystery<n=1, f=[1.], s="s">(a, , x); c = Relu(b); s = Shape(x);'
     path = saved(tmp_path, model(X, body + "d = Reshape<allowzero=1>(c, s); e = Cast<to=1>(d); y = Add(e, x)"))
     values = shapes(path)["values"]
     assert (values["b"]["shape"], values["c"]["shape"], values["y"]["shape"]) == (None, None, ["B", "S"])
@@ -251,6 +253,12 @@ def test_a_link_leads_to_external_data_only_beside_the_linked_model(tmp_path):
 # ---- Writing a model back
 
 
+def test_a_nameless_input_dim_is_written_with_its_symbol(tmp_path):
+    dimfuse("shapes", saved(tmp_path, declared(None, "batch size", 3)), "-o", tmp_path / "out.onnx")
+    sizes = onnx.load(tmp_path / "out.onnx").graph.input[0].type.tensor_type.shape.dim
+    assert [dim.dim_param or dim.dim_value for dim in sizes] == ["x_dim0", "batch size", 3]
+
+
 def test_an_annotated_model_gains_shapes_and_loses_nothing(tmp_path):
     original = onnx.load(ROOT / "data" / "encoder.onnx")
     original.doc_string, original.graph.node[0].doc_string, original.graph.output[0].doc_string = "a", "b", "c"
@@ -302,6 +310,12 @@ def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path, content, caus
     assert cause in message.split("m.onnx: ")[1]
 
 
+def test_a_model_may_come_through_a_pipe():
+    content = (ROOT / "data" / "encoder.onnx").read_bytes()
+    done = subprocess.run([COMMAND, "shapes", "/dev/stdin"], input=content, capture_output=True, check=True)
+    assert b"seq <= 128" in done.stdout
+
+
 def test_a_checkpoint_is_recognised_under_any_name(tmp_path):
     with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:
         archive.writestr("archive/data.pkl", b"\x80\x02")
@@ -323,9 +337,11 @@ def test_a_checkpoint_is_recognised_under_any_name(tmp_path):
         ("y = Reshape(x, [1., 2.])", "not an integer"),
         ("y = Add([1., 2.], [1., 2., 3.])", "node 'y': cannot broadcast [2] with [3]"),
         ('y = Einsum<equation="abc->a">(x)', "equation"),
+        (f'y = Einsum<equation="ab{" " * 5000}">(x)', "longer than 4096"),
         ("y = Conv(x, x)", "the weight has rank 2, where Conv takes at least 3"),
         ("y = Constant<value=float[3] {1., 2.}>()", "holds 2 elements, where its shape needs 3"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_malformed_graph_gets_a_message_with_the_cause(refusal, body, cause):
     assert cause in refusal(model(X, body))

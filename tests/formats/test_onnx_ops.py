@@ -85,8 +85,9 @@ COMPOSED = [
          [{"A": 2, "B": 4, "C": 3}]),
     Case(X, "y, y1 = Split<axis=1, num_outputs=2>(x)", sizes=LARGE),
     Case("float[A,5] x", "y, y1, y2 = Split<axis=1, split=[2, 0, 3]>(x)", 11),
-    Case(X, f"y = Slice(x, [1], [-1]); y1 = Slice(x, [-3, 1], [{END}, 4], [1, 2], [2, 1]); y2 = Slice(x, [9], [2], [1]);"
-            f"y3 = Slice(x, [-1], [-{END}], [1], [-2]); y4 = Slice(x, [-4], [-9], [1], [-1])", sizes=EMPTY),
+    Case(X, f"y = Slice(x, [1], [-1]); y1 = Slice(x, [-3, 1], [{END}, 4], [1, 2], [2, 1]);"
+            f"y2 = Slice(x, [9], [2], [1]); y3 = Slice(x, [-1], [-{END}], [1], [-2]);"
+            "y4 = Slice(x, [-4], [-9], [1], [-1])", sizes=EMPTY),
     Case(X, "a = Shape<end=1>(x); n = Sub(a, [3]); y = Slice(x, n, a, [2]); y1 = Slice(x, n, [-9], [2], [-1])"),
     Case(X, "y = Pad(x, [0, 1, 2, 1, 0, -1], 7.); y1 = Pad(x, [1, 2], , [-2])"),
     Case(X, each('Pad<mode="edge"> Pad<mode="wrap">', "(x, [0, 3, 1, 0, 1, 6])"), by_reference=True),

@@ -174,6 +174,8 @@ static df_value resize(onnx_call *call) {
 
 /* ---- Einsum */
 
+enum { MOST_EQUATION_BYTES = 4096 };
+
 typedef struct labels {
   df_dim sizes[128];
   int uses[128];
@@ -184,6 +186,9 @@ typedef struct labels {
 static char *read_equation(const onnx_call *call) {
   const onnx_attribute *given = df_onnx_attribute(call, "equation", ONNX_TEXT);
   ProtobufCBinaryData text = given ? given->text : (ProtobufCBinaryData){0};
+  if (text.len > MOST_EQUATION_BYTES)
+    df_graph_fail(call->graph, DF_ERROR_LIMIT, "its equation is longer than %d bytes", MOST_EQUATION_BYTES);
+  if (df_onnx_failed(call)) return NULL;
   char *equation = DF_NEW(&call->frame->importer->arena, char, text.len + 1), *end = equation;
   for (size_t i = 0; equation && i < text.len; i++) {
     if (text.data[i] == ' ') continue;

@@ -40,25 +40,27 @@ typedef struct external_tensor {
   df_external external;
   onnx_model *model;
   onnx_extent extent;
-  layout form;
+  const void *data; /* once it is open */
   char pair[2 * sizeof(int64_t)];
 } external_tensor;
 
+/* Only the first call that succeeds changes anything, so after it threads may share the tensor. */
 static const void *open_external(df_external *external, df_env *env) {
   external_tensor *tensor = (external_tensor *)external;
+  if (tensor->data) return tensor->data;
   const void *data = df_onnx_map(tensor->model, &tensor->extent);
-  df_env *own = tensor->model->arena.env;
+  const df_env *own = tensor->model->arena.env;
   if (!data) df_fail(env, own->status, "%s", own->message);
-  if (!data || tensor->form.count != 1) return data;
-  memcpy(tensor->pair, data, (size_t)tensor->form.bytes);
-  return tensor->pair;
+  size_t length = (size_t)tensor->extent.length;
+  tensor->data = data && 2 * length <= sizeof tensor->pair ? memcpy(tensor->pair, data, length) : data;
+  return tensor->data;
 }
 
 static df_value read_external(onnx_importer *importer, const onnx_tensor *source, layout form) {
   df_graph *graph = importer->graph;
   external_tensor *tensor = DF_NEW(&importer->model->arena, external_tensor, 1);
   if (!tensor) return NULL;
-  *tensor = (external_tensor){.external = {open_external}, .model = importer->model, .form = form};
+  *tensor = (external_tensor){.external = {open_external}, .model = importer->model};
   if (!df_onnx_locate(importer->env, source, form.bytes, &tensor->extent)) return NULL;
   if (form.count != 1) return df_constant_external(graph, form.dtype, form.rank, form.shape, &tensor->external);
 
