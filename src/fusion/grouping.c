@@ -167,12 +167,13 @@ static bool can_cut(const df_planner *planner, df_value value) {
 }
 
 /* Where to cut the cone of `node`, which was walked last; NULL if it can stay as it is. */
-static df_value choose_cut(df_planner *planner, df_value node) {
-  const df_cone *cone = &planner->cone;
+static df_value choose_cut(df_planner *planner, df_value node, int most_nodes) {
+  df_cone *cone = &planner->cone;
   if (cone->repeated_work > (cone->fits ? MOST_REPEATED_WORK : MOST_REPEATED_WORK / 8)) {
     df_rule(planner, false, df_cost, "it would be computed again at too many indices");
     return cone->last_repeated;
   }
+  cone->fits = cone->fits && cone->bulk.nodes <= most_nodes;
   if (df_limits_consent(planner)) return NULL;
   df_value heaviest = NULL;
   for (int i = 0; i < node->operand_count; i++) {
@@ -193,7 +194,7 @@ static void cut_towards(df_planner *planner, df_value value, df_value user) {
     value = earlier;
     if (df_state(planner, value)->stored) break;
     walk_alone(planner, &draft, (df_group_root){.kind = DF_ROOT_STORE, .value = value});
-    if ((earlier = choose_cut(planner, value))) user = value;
+    if ((earlier = choose_cut(planner, value, DF_GROUP_MOST_NODES))) user = value;
   }
   df_keep_verdict(planner, false, NULL, value, user);
   df_store *store = df_first_store(planner, value);
@@ -205,10 +206,10 @@ static void cut_towards(df_planner *planner, df_value value, df_value user) {
 }
 
 /* Walks a root alone, after whatever cuts it needs. */
-static bool make_fit(df_planner *planner, df_draft *draft, df_group_root root) {
+static bool make_fit(df_planner *planner, df_draft *draft, df_group_root root, int most_nodes) {
   while (!df_failed(planner->env)) {
     walk_alone(planner, draft, root);
-    df_value earlier = choose_cut(planner, root.value);
+    df_value earlier = choose_cut(planner, root.value, most_nodes);
     if (!earlier) return true;
     cut_towards(planner, earlier, root.value);
   }
@@ -217,7 +218,7 @@ static bool make_fit(df_planner *planner, df_draft *draft, df_group_root root) {
 
 static void place(df_planner *planner, df_group_root root) {
   df_draft draft;
-  if (make_fit(planner, &draft, root)) place_fitting(planner, &draft);
+  if (make_fit(planner, &draft, root, DF_GROUP_MOST_NODES)) place_fitting(planner, &draft);
 }
 
 static void place_store(df_planner *planner, df_store *store) {
@@ -244,10 +245,9 @@ static void watch_growth(df_planner *planner, df_value node) {
   }
   if (state->unchecked < CHECK_EVERY || state->stores) return;
   df_draft draft;
-  if (!make_fit(planner, &draft, (df_group_root){.kind = DF_ROOT_STORE, .value = node})) return;
+  if (!make_fit(planner, &draft, (df_group_root){.kind = DF_ROOT_STORE, .value = node}, MOST_GROWING_NODES)) return;
   state->weight = planner->cone.bulk.nodes + planner->cone.bulk.accesses;
   state->unchecked = 1;
-  state->cut = planner->cone.bulk.nodes > MOST_GROWING_NODES && df_first_store(planner, node);
 }
 
 /* Asks the host whether a node may take in each of its trivial producers. */
