@@ -21,8 +21,8 @@ static tally *tally_of(struct counter *counter, df_value value) {
   if (*known) return *known;
   df_value like = value->kind == DF_NODE_ELEMENTWISE ? value->operands[0] : value;
   if (like->rank == value->rank && counter->by_node[like->id]) return *known = counter->by_node[like->id];
-  const void *key = value->rank ? (const void *)value->shape : "";
-  size_t length = (size_t)value->rank * sizeof *value->shape;
+  const void *key = value->rank > 0 ? (const void *)value->shape : "";
+  size_t length = (size_t)df_known_rank(value) * sizeof *value->shape;
   if ((*known = df_table_find(&counter->by_shape, key, length))) return *known;
   tally *fresh = DF_NEW(&counter->arena, tally, 1);
   if (!fresh || !df_table_set(&counter->by_shape, &counter->arena, key, length, fresh)) return &counter->spare;
@@ -93,7 +93,7 @@ df_traffic df_measure_traffic(const df_plan *plan, df_scope *scope) {
   }
   for (int i = 0; i < counter.tallies.count; i++) {
     const tally *sum = counter.tallies.items[i];
-    df_dim elements = df_dim_product(scope, sum->example->rank, sum->example->shape);
+    df_dim elements = df_dim_product(scope, df_known_rank(sum->example), sum->example->shape);
     traffic.unfused_bytes =
         df_dim_add(scope, traffic.unfused_bytes, df_dim_mul(scope, elements, df_dim_constant(scope, sum->unfused)));
     traffic.bytes = df_dim_add(scope, traffic.bytes, df_dim_mul(scope, elements, df_dim_constant(scope, sum->fused)));

@@ -21,7 +21,7 @@ static df_dim reach(df_scope *scope, df_value value, const df_dim *strides) {
 static df_store *add_store(df_planner *planner, df_value value, df_buffer_kind kind, int index, const df_dim *declared,
                            const int *order) {
   df_scope *scope = planner->scope;
-  int rank = value->rank < 0 ? 0 : value->rank;
+  int rank = df_known_rank(value);
   df_store *store = DF_NEW(&planner->scratch, df_store, 1);
   df_dim *strides = DF_NEW(&planner->plan->arena, df_dim, rank), length = df_dim_constant(scope, value->rank >= 0);
   if (!store || !strides) return NULL;
@@ -259,7 +259,7 @@ static void lay_out_operands(df_planner *planner, df_value user) {
     df_store *store = view_of_existing(planner, &chain, &place);
     if (!store) store = view_of_source(planner, &chain, &place);
     if (store) {
-      size_t rank = operand->rank < 0 ? 0 : (size_t)operand->rank;
+      size_t rank = (size_t)df_known_rank(operand);
       const df_dim *strides = df_arena_copy(&planner->plan->arena, place.strides, rank, sizeof *place.strides);
       layouts[i] = (df_operand_layout){store, {store->place.buffer, place.offset, strides}};
     } else if ((store = copy_for(planner, user, operand))) {

@@ -23,16 +23,16 @@ static int compare_nodes(const void *a, const void *b) {
 }
 
 /* A map's view is the value's shape, with its axes ordered as they lie in memory, as far as the strides tell. */
-static const df_loop_axis *axes_of_map(struct writer *writer, const df_store *store) {
+static const df_loop_axis *axes_of_map(struct writer *writer, const df_store *store, int rank) {
   df_value value = store->value;
-  df_loop_axis *axes = DF_NEW(writer->arena, df_loop_axis, value->rank);
+  df_loop_axis *axes = DF_NEW(writer->arena, df_loop_axis, rank);
   if (!axes) return NULL;
   df_scope *scope = writer->planner->scope;
   df_dim stride = store->dense ? NULL : df_dim_constant(scope, 1);
-  uint32_t left = (1u << value->rank) - 1;
-  for (int order = value->rank - 1; order >= 0; order--) {
+  uint32_t left = (1u << rank) - 1;
+  for (int order = rank - 1; order >= 0; order--) {
     int next = -1;
-    for (int axis = 0; axis < value->rank; axis++)
+    for (int axis = 0; axis < rank; axis++)
       if (left >> axis & 1 &&
           (next < 0 || store->place.strides[next] != stride || store->place.strides[axis] == stride))
         next = axis;
@@ -51,8 +51,8 @@ static df_root write_root(struct writer *writer, const df_group_root *from, int 
     root.rank = from->view->rank;
     root.axes = df_arena_copy(writer->arena, from->view->axes, (size_t)root.rank, sizeof *root.axes);
   } else {
-    root.rank = from->value->rank;
-    root.axes = axes_of_map(writer, from->store);
+    root.rank = df_known_rank(from->value);
+    root.axes = axes_of_map(writer, from->store, root.rank);
   }
   if (!from->store) return root;
   root.place = from->store->place;

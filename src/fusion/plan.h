@@ -26,6 +26,9 @@ static inline bool df_is_boundary(df_value node) {
 /* Only a change of offset and strides, if any will do. */
 static inline bool df_is_view(df_value value) { return value->kind >= DF_NODE_RESHAPE && value->kind <= DF_NODE_SLICE; }
 
+/* A value of unknown rank is planned as a scalar. Such a plan can be read, but not run. */
+static inline int df_known_rank(df_value value) { return value->rank < 0 ? 0 : value->rank; }
+
 /* ---- Storage */
 
 typedef enum df_buffer_kind {

@@ -87,6 +87,13 @@ TEST(every_link_of_a_chain_is_an_output) {
   expect_within(plan_repeated(V0, "v$ = exp(v@); output v$\n", 3000, ""), 150, 1.1);
 }
 
+TEST(the_search_for_a_cycle_is_bounded) {
+  df_plan *plan = plan_repeated("input x: f32[A, B]; input w: f32[B, B]; v0 = softmax(x)\n", "v$ = matmul(v@, w)\n",
+                                1000, "y = v0 + v@; output y");
+  ck_assert_str_eq(refusal_of(plan)->reason, "too many steps wait for the group to rule out a cycle");
+  expect_within(plan, 1002, 1);
+}
+
 TEST(a_deep_residual_stream) {
   expect_within(plan_repeated(V0 "input w: f32[B, B]\n", "v$ = v@ + matmul(layer_norm(v@), w)\n", 2000, "output v@"),
                 4001, 1.1);

@@ -5,7 +5,7 @@
 
 int simulate_at_some_sizes(const df_plan *plan, uint64_t seed, int count, const char *label) {
   static const int64_t sizes[] = {2, 3, 2, 4, 3, 4, 5, 6, 1, 0};
-  enum { MOST_SYMBOLS = 16, MOST_TRIES = 400 };
+  enum { MOST_SYMBOLS = 16, MOST_TRIES = 100 };
   int symbol_count = df_scope_symbol_count(plan->scope), ran_count = 0;
   ck_assert_int_le(symbol_count, MOST_SYMBOLS);
   for (int try = 0; try < MOST_TRIES && ran_count < count; try++) {

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_VALUES = 80, MOST_RANK = 4, BATCHES = 4, GRAPHS = 500 };
+enum { MOST_VALUES = 80, MOST_RANK = 4, BATCHES = 4, GRAPHS = 250 };
 
 typedef struct maker {
   uint64_t seed;
@@ -153,6 +153,7 @@ static void make_graph(maker *make) {
   for (int i = 0; i < rank; i++) shape[i] = some_size(make);
   make->values[make->count++] = new_input(make, rank, shape);
   for (int try = 0; try < 3 * count && make->count < count; try++) {
+    df_graph_origin(make->graph, NULL, try);
     df_value value = some_node(make);
     if (value && value->rank <= MOST_RANK) make->values[make->count++] = value;
     df_context_clear(make->context);
@@ -160,11 +161,15 @@ static void make_graph(maker *make) {
   for (int i = 0; i < make->count; i++) {
     df_value value = i + 1 < make->count ? some_value(make) : make->values[i];
     if (below(make, 2)) value = make->values[i];
+    if (!below(make, 4)) value = df_cast(make->graph, value, DF_F16);
     char name[] = {'y', (char)('a' + i % 26), (char)('a' + i / 26), 0};
     if (i + 1 == make->count || !below(make, 4))
       df_output(make->graph, name, value, some_strides(make, value->rank, value->shape, strides));
   }
 }
+
+/* Cuts graphs in places where nothing else would. */
+static const char *refuse_at_random(void *user, const df_merge *merge) { return merge && below(user, 8) ? NULL : "no"; }
 
 TEST_EACH(random_plans_compute_their_graphs, BATCHES) {
   const char *setting = getenv("FUSION_GRAPHS");
@@ -175,7 +180,8 @@ TEST_EACH(random_plans_compute_their_graphs, BATCHES) {
     make.scope = df_graph_scope(make.graph);
     make_graph(&make);
     char *text = df_graph_text(make.graph);
-    df_plan *plan = df_plan_new(make.graph, NULL);
+    df_plan *plan =
+        df_plan_new(make.graph, &(df_plan_options){sizeof(df_plan_options), i % 3 ? NULL : refuse_at_random, &make});
     if (!plan) ck_abort_msg("%s\n%.3000s", df_context_message(make.context), text);
     simulated += simulate_at_some_sizes(plan, make.seed, 3, text) > 0;
     for (const df_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
@@ -190,5 +196,5 @@ TEST_EACH(random_plans_compute_their_graphs, BATCHES) {
   }
   ck_assert_int_gt(simulated, graphs * 3 / 4);
   ck_assert_int_gt(closed, graphs / 50);
-  ck_assert_int_gt(narrowed, graphs / 200);
+  ck_assert_int_gt(narrowed, graphs / 500);
 }

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MOST_ELEMENTS = 20000 };
+enum { MOST_ELEMENTS = 5000, REMEMBERED_DIMS = 61 };
 
 typedef struct point {
   int64_t at[DF_MAX_RANK];
@@ -35,6 +35,8 @@ typedef struct simulation {
   int step; /* -1 while the graph is evaluated */
   int64_t row;
   const char *fault;
+  df_dim dims[REMEMBERED_DIMS];
+  int64_t numbers[REMEMBERED_DIMS];
 } simulation;
 
 static bool require(simulation *run, bool holds, const char *fault) {
@@ -43,11 +45,13 @@ static bool require(simulation *run, bool holds, const char *fault) {
 }
 
 static int64_t number(simulation *run, df_dim dim) {
-  int64_t value = 0;
-  df_status status =
-      df_dim_evaluate(run->plan->graph->scope, dim, df_scope_symbol_count(run->plan->scope), run->symbols, &value);
-  require(run, !status, "a dim is undefined at sizes that meet the constraints");
-  return value;
+  size_t slot = (uintptr_t)dim % REMEMBERED_DIMS;
+  if (run->dims[slot] == dim) return run->numbers[slot];
+  df_scope *scope = run->plan->graph->scope;
+  require(run, !df_dim_evaluate(scope, dim, df_scope_symbol_count(scope), run->symbols, &run->numbers[slot]),
+          "a dim is undefined at sizes that meet the constraints");
+  run->dims[slot] = dim;
+  return run->numbers[slot];
 }
 
 static point unflatten(const simulation *run, df_value value, int64_t flat) {

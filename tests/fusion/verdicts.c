@@ -74,6 +74,7 @@ TEST(a_reduction_of_the_kept_axes_closes_the_group) {
   ck_assert(fused_because(plan, "closes the group"));
   df_plan_free(plan);
   expect_steps(SUM "y = s / max(s, axes=[0]); output y", NULL, "reduce map");
+  expect_refused(SUM "m = f16(max(s, axes=[0])); y = s / f32(m); output m, y", "topology", "when the group ends", NULL);
   expect_refused(SUM "y = argmax(s, axis=0); output y", "relative judge", "reduces neither", NULL);
 }
 
