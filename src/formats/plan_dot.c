@@ -25,7 +25,7 @@ static void write_edge(df_report *report, df_text *label, int from_buffer, df_va
   df_text_printf(&report->text, "  %c%d -> %c%d [", is_input ? 'i' : 's',
                  is_input ? buffer->index : buffer->first_step - report->plan->setup_count, to, index);
   df_text_printf(label, " %s", df_dtype_name(value->dtype));
-  if (value->rank >= 0) df_shape_print(label, value->rank, value->shape);
+  if (value->rank >= 0) df_sizes_print(label, value->rank, value->shape);
   write_label(&report->text, label);
 }
 

@@ -38,27 +38,19 @@ bool df_report_shows(const df_report *report, const df_verdict *verdict) {
   return verdict->upstream_step >= report->plan->setup_count && verdict->downstream_step >= report->plan->setup_count;
 }
 
-static void write_axes(df_text *text, const df_root *root, bool kept) {
-  df_dim extents[DF_MOST_LOOP_AXES];
-  int count = 0;
-  for (int i = 0; i < root->rank; i++)
-    if (root->axes[i].kept == kept) extents[count++] = root->axes[i].extent;
-  df_shape_print(text, count, extents);
-}
-
 void df_report_heading(df_text *text, const df_step *step) {
   df_text_printf(text, "%s ", df_step_kind_name(step->kind));
   if (step->kind == DF_STEP_OPAQUE) {
     df_text_name(text, df_node_op_name(step->nodes[0]));
   } else if (step->kind == DF_STEP_MATMUL) {
-    df_shape_print(text, step->nodes[0]->rank, step->nodes[0]->shape);
+    df_sizes_print(text, step->nodes[0]->rank, step->nodes[0]->shape);
   } else if (step->kind == DF_STEP_MAP) {
-    write_axes(text, &step->roots[0], false);
+    df_axes_print(text, step->roots[0].rank, step->roots[0].axes, false);
     if (step->root_count > 1) df_text_printf(text, " +%d", step->root_count - 1);
   } else {
-    write_axes(text, &step->roots[0], true);
+    df_axes_print(text, step->roots[0].rank, step->roots[0].axes, true);
     df_text_put(text, " x ");
-    write_axes(text, &step->roots[0], false);
+    df_axes_print(text, step->roots[0].rank, step->roots[0].axes, false);
   }
 }
 

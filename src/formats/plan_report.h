@@ -1,7 +1,7 @@
 /* What the reports on a plan share. They number steps from 0, and leave out the set-up. */
 #pragma once
 
-#include "fusion/plan.h"
+#include "fusion/sizes.h"
 
 #include <dimfuse/formats.h>
 

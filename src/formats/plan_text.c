@@ -52,12 +52,12 @@ static void write_side(df_report *report, df_scope *scope, const char *label, in
   int64_t number;
   size_t start = text->length;
   if (!bytes) {
-    df_text_put(text, "too many bytes to count");
+    df_text_put(text, "more bytes, or sizes, than can be counted");
   } else if (df_dim_is_constant(bytes, &number)) {
     write_amount(text, (double)number);
   } else {
-    df_dim_print(text, bytes);
-    bool is_long = text->length > start + BYTES_WIDTH;
+    df_size_print(text, bytes);
+    bool is_long = !df_size_is_readable(bytes) || text->length > start + BYTES_WIDTH;
     if (is_long) text->length = start;
     df_text_put(text, is_long ? "bytes by a long formula: give sizes to count them" : " bytes");
   }

@@ -58,7 +58,7 @@ static bool refuse_at_obstacle(df_planner *planner) {
     break;
   case DF_OBSTACLE_UNSPLIT:
     df_text_printf(reason, "the rows are not proved to split as its %s of ", op);
-    df_shape_print(reason, obstacle->node->operands[0]->rank, obstacle->node->operands[0]->shape);
+    df_sizes_print(reason, obstacle->node->operands[0]->rank, obstacle->node->operands[0]->shape);
     say(planner, " needs");
     break;
   case DF_OBSTACLE_CLOSED: df_text_printf(reason, "it needs the %s that closes the group", op); break;
@@ -94,14 +94,14 @@ static df_dim columns_of(df_planner *planner, const df_view *view) {
 }
 
 static void say_failed_proof(df_planner *planner, df_dim a, const char *comparison, df_dim b) {
-  df_dim_print(&planner->reason, a);
+  df_size_print(&planner->reason, a);
   say(planner, comparison);
-  df_dim_print(&planner->reason, b);
+  df_size_print(&planner->reason, b);
 }
 
-static void suggest(df_planner *planner, df_dim a, df_comparison comparison, df_dim b) {
-  if (!df_proves(planner->scope, a, comparison == DF_EQ ? DF_NE : DF_GT, b))
-    planner->assumption = df_condition_compare(planner->scope, a, comparison, b);
+static void suggest_equal(df_planner *planner, df_dim a, df_dim b) {
+  if (df_size_is_readable(a) && df_size_is_readable(b) && !df_proves(planner->scope, a, DF_NE, b))
+    planner->assumption = df_condition_compare(planner->scope, a, DF_EQ, b);
 }
 
 /* The axes of U and of R that share the loop, the fake reduce axes, and the products of those that are left. */
@@ -164,14 +164,14 @@ static bool judge_store(df_planner *planner, const df_group *group, const df_vie
   df_rule(planner, passes, df_relative_judge, passes ? "by B: " : "");
   say_axes(planner, loop, view);
   say(planner, ", F = ");
-  df_shape_print(&planner->reason, pairs.count, pairs.fake_reduce_axes);
+  df_sizes_print(&planner->reason, pairs.count, pairs.fake_reduce_axes);
   if (passes) return true;
   say(planner, "; A needs ");
   say_failed_proof(planner, pairs.rest, " == ", pairs.unused);
   say(planner, " and B needs ");
   say_failed_proof(planner, outside, " <= ", group->rows);
   say(planner, ", and neither is proved");
-  suggest(planner, pairs.rest, DF_EQ, pairs.unused);
+  suggest_equal(planner, pairs.rest, pairs.unused);
   return false;
 }
 
@@ -213,7 +213,7 @@ static bool judge_reduction(df_planner *planner, const df_group *group, const df
   say(planner, "; the loops are shared only if ");
   say_failed_proof(planner, second, " == ", first);
   say(planner, ", which is not proved");
-  suggest(planner, second, DF_EQ, first);
+  suggest_equal(planner, second, first);
   return false;
 }
 

@@ -390,11 +390,3 @@ bool df_view_ends_with(const df_view *view, const df_loop_axis *factor) {
       return false;
   return true;
 }
-
-void df_view_print(df_text *text, const df_view *view, bool kept) {
-  df_dim extents[DF_MOST_LOOP_AXES];
-  int count = 0;
-  for (int i = 0; i < view->rank; i++)
-    if (view->axes[i].kept == kept) extents[count++] = view->axes[i].extent;
-  df_shape_print(text, count, extents);
-}

@@ -5,7 +5,7 @@
  * from others needs the factors to split exactly, and then only between those axes. */
 #pragma once
 
-#include "fusion/plan.h"
+#include "fusion/sizes.h"
 
 typedef struct df_view {
   int rank;
@@ -81,4 +81,6 @@ bool df_view_fastest(df_relations *relations, df_value value, const df_view *vie
 bool df_view_ends_with(const df_view *view, const df_loop_axis *factor);
 
 /* "[B, S]": the extents of the kept axes, or of the others. */
-void df_view_print(df_text *text, const df_view *view, bool kept);
+static inline void df_view_print(df_text *text, const df_view *view, bool kept) {
+  df_axes_print(text, view->rank, view->axes, kept);
+}

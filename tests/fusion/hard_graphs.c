@@ -2,6 +2,8 @@
  * its limits. */
 #include "plans.h"
 
+enum { MOST_SYMBOLS = 1024 };
+
 /* Plans `first`, then `line` for i from 1 to `count`, then `last`. In those two $ stands for i, and @ for i - 1. */
 static df_plan *plan_repeated(const char *first, const char *line, int count, const char *last) {
   df_env env;
@@ -19,9 +21,13 @@ static df_plan *plan_repeated(const char *first, const char *line, int count, co
   df_graph *graph = df_graph_parse(context, df_text_string(&text), NULL);
   df_plan *plan = df_plan_new(graph, NULL);
   ck_assert_msg(plan, "%s", df_context_message(context));
+  int64_t symbols[MOST_SYMBOLS] = {2};
+  for (int i = 1; i < MOST_SYMBOLS; i++) symbols[i] = 3;
   bool ran = false;
-  ck_assert_pstr_eq(simulate(plan, (const int64_t[]){2, 3}, &ran), NULL);
+  ck_assert_pstr_eq(simulate(plan, symbols, &ran), NULL);
   ck_assert(ran);
+  df_string_free(context, df_plan_text(plan, NULL));
+  ck_assert_msg(!df_context_status(context), "%s", df_context_message(context));
   df_graph_free(graph);
   df_context_free(context);
   df_text_free(&text);
@@ -56,6 +62,10 @@ TEST(a_value_with_many_users) {
 TEST(a_sum_of_many_inputs_and_reductions) {
   expect_within(plan_repeated(V0, "input x$: f32[A, B]; v$ = v@ + x$\n", 1000, "output v@"), 30, 1);
   expect_within(plan_repeated(V0, "v$ = v@ + sum(v0 + $, axes=[1], keep=true)\n", 1000, "output v@"), 200, 1.5);
+}
+
+TEST(a_thousand_symbols_that_may_broadcast) {
+  expect_within(plan_repeated(V0, "input x$: f32[S$]; v$ = v@ + x$\n", 1000, "y = softmax(v@); output y"), 40, 1);
 }
 
 TEST(a_long_concat) {

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MOST_ELEMENTS = 5000, REMEMBERED_DIMS = 61 };
+enum { MOST_ELEMENTS = 8000, REMEMBERED_DIMS = 61 };
 
 typedef struct point {
   int64_t at[DF_MAX_RANK];
