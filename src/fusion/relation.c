@@ -376,12 +376,11 @@ bool df_views_agree(df_scope *scope, const df_view *a, const df_view *b) {
 bool df_view_fastest(df_relations *relations, df_value value, const df_view *view, int axis, df_loop_axis *factor) {
   factors list;
   if (!align(relations->scope, &list, value, view, 2u << axis)) return false;
-  for (int i = list.count - 1; i >= 0; i--)
-    if (list.run[i] <= axis && !is_unit(&list.at[i])) {
-      *factor = list.at[i];
-      return true;
-    }
-  return false;
+  const df_loop_axis *last = NULL;
+  for (int i = 0; i < list.count && list.run[i] <= axis; i++)
+    if (!is_unit(&list.at[i])) last = &list.at[i];
+  if (last) *factor = *last;
+  return last;
 }
 
 bool df_view_ends_with(const df_view *view, const df_loop_axis *factor) {
