@@ -20,6 +20,7 @@ TEST(views_that_cublas_can_take_are_not_copied) {
 }
 
 TEST(other_operands_are_copied) {
+  expect_steps(PRODUCT "y = reshape(transpose(x, [1, 0, 2]), [S * B, H]) @ w; output y", NULL, "map matmul");
   expect_steps("input x: f32[M, K] strides [P, 1]; input w: f32[K, N]; y = x @ w; output y", "P * M >= K * M",
                "map matmul");
   expect_steps(PRODUCT "y = x[:, :, ::-1] @ w; output y", NULL, "map matmul");

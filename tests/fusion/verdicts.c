@@ -78,6 +78,12 @@ TEST(a_reduction_of_the_kept_axes_closes_the_group) {
   expect_refused(SUM "y = argmax(s, axis=0); output y", "relative judge", "reduces neither", NULL);
 }
 
+TEST(a_closing_result_is_no_rows_own_though_the_sizes_match) {
+  expect_refused("input x: f32[N, N]; m = max(x, axes=[1], keep=true)\n"
+                 "y = reshape(m, [N]) * sum(x - m, axes=[0]); output y",
+                 "relative judge", "sum that closes the group", NULL);
+}
+
 TEST(strided_stores_are_declined) {
   expect_refused("input x: f32[N, N]; y = x - sum(x, axes=[1]); output y", "cost", "every store would be strided",
                  NULL);
