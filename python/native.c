@@ -46,10 +46,8 @@ typedef struct {
 
 static df_dtype dtype_of(DLDataType type) {
   static const char *const prefixes[] = {[kDLInt] = "i", [kDLUInt] = "u", [kDLFloat] = "f", [kDLBfloat] = "bf"};
-  if (type.lanes == 1 && type.code == DLPACK_BOOL)
-    return DF_BOOL;
-  if (type.lanes != 1 || type.code > kDLBfloat || !prefixes[type.code])
-    return DF_NO_DTYPE;
+  if (type.lanes == 1 && type.code == DLPACK_BOOL) return DF_BOOL;
+  if (type.lanes != 1 || type.code > kDLBfloat || !prefixes[type.code]) return DF_NO_DTYPE;
   char name[8];
   PyOS_snprintf(name, sizeof name, "%s%d", prefixes[type.code], type.bits);
   return df_dtype_named(name);
@@ -60,15 +58,13 @@ static bool read_capsule(PyObject *capsule, bool written, df_tensor *tensor) {
   const DLTensor *from = NULL;
   if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
     const versioned_tensor *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
-    if (managed->major != 1)
-      return PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", managed->major);
+    if (managed->major != 1) return PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", managed->major);
     if (written && (managed->flags & DLPACK_READ_ONLY))
       return PyErr_Format(PyExc_BufferError, "an output is read-only");
     from = &managed->tensor;
   } else {
     const DLManagedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor");
-    if (!managed)
-      return false;
+    if (!managed) return false;
     from = &managed->dl_tensor;
   }
   DLDeviceType place = from->device.device_type;
@@ -95,12 +91,10 @@ static void free_slot(slot *s) {
 
 static slot *take_slot(runner *self) {
   slot *s = self->slots;
-  while (s && s->busy)
-    s = s->next;
+  while (s && s->busy) s = s->next;
   if (!s) {
     s = PyMem_Calloc(1, sizeof *s + sizeof(df_tensor) * (size_t)(self->input_count + self->output_count));
-    if (!s)
-      return (slot *)PyErr_NoMemory();
+    if (!s) return (slot *)PyErr_NoMemory();
     s->scalars = PyMem_Calloc((size_t)self->input_count, sizeof(scalar));
     s->context = df_context_new(NULL);
     s->call = df_call_new(s->context, self->executable);
@@ -133,15 +127,13 @@ static void run_bound(runner *self, slot *s, void *stream, PyObject *allocate) {
   df_tensor workspace = {0};
   if (bytes > 0) {
     memory = PyObject_CallFunction(allocate, "K", (unsigned long long)bytes + WORKSPACE_ALIGNMENT);
-    if (!memory || !read_capsule(memory, true, &workspace))
-      goto done;
+    if (!memory || !read_capsule(memory, true, &workspace)) goto done;
     workspace.data = (char *)workspace.data + -(uintptr_t)workspace.data % WORKSPACE_ALIGNMENT;
   }
   PyThreadState *thread = PyEval_SaveThread();
   df_status status =
       df_call_run(s->call, self->output_count, s->tensors + self->input_count, workspace.data, bytes, stream);
-  if (status == DF_OK && self->ordinal == DF_CPU)
-    df_call_check(s->call, stream);
+  if (status == DF_OK && self->ordinal == DF_CPU) df_call_check(s->call, stream);
   PyEval_RestoreThread(thread);
 done:
   Py_XDECREF(memory);
@@ -155,8 +147,7 @@ static PyObject *runner_launch(PyObject *object, PyObject *const *arguments, Py_
   if (count != 2 + tensor_count)
     return PyErr_Format(PyExc_TypeError, "launch takes %d arguments, not %zd", 2 + tensor_count, count);
   slot *s = take_slot(self);
-  if (!s)
-    return NULL;
+  if (!s) return NULL;
   void *stream = PyLong_AsVoidPtr(arguments[0]);
   for (int i = 0; i < tensor_count; i++) {
     PyObject *argument = arguments[2 + i];
@@ -182,8 +173,7 @@ static bool read_tuple(runner *self, slot *s, PyObject *tuple, int first, int co
   for (int i = first; i < first + count; i++) {
     PyObject *item = PyTuple_GetItem(tuple, i - first);
     s->tensors[i] = self->declared[i];
-    if (self->by_value[i])
-      s->tensors[i].data = PyBytes_AsString(item);
+    if (self->by_value[i]) s->tensors[i].data = PyBytes_AsString(item);
     if (self->by_value[i] ? !s->tensors[i].data : !read_capsule(item, i >= self->input_count, &s->tensors[i]))
       return false;
   }
@@ -194,8 +184,7 @@ static PyObject *tuple_of(int count, const int64_t *numbers) {
   PyObject *tuple = PyTuple_New(count);
   for (int i = 0; tuple && i < count; i++) {
     PyObject *number = PyLong_FromLongLong(numbers[i]);
-    if (!number || PyTuple_SetItem(tuple, i, number) < 0)
-      Py_CLEAR(tuple);
+    if (!number || PyTuple_SetItem(tuple, i, number) < 0) Py_CLEAR(tuple);
   }
   return tuple;
 }
@@ -206,8 +195,7 @@ static PyObject *describe_outputs(runner *self, slot *s) {
   for (int i = 0; all && i < self->output_count; i++) {
     const df_tensor *output = df_call_output(s->call, i);
     PyObject *one = Py_BuildValue("Ns", tuple_of(output->rank, output->shape), df_dtype_name(output->dtype));
-    if (!one || PyTuple_SetItem(all, i, one) < 0)
-      Py_CLEAR(all);
+    if (!one || PyTuple_SetItem(all, i, one) < 0) Py_CLEAR(all);
   }
   return all;
 }
@@ -220,8 +208,7 @@ static PyObject *runner_call(PyObject *object, PyObject *arguments) {
   if (!PyArg_ParseTuple(arguments, "KOO!Op", &stream, &allocate, &PyTuple_Type, &inputs, &make_outputs, &only_prepare))
     return NULL;
   slot *s = take_slot(self);
-  if (!s)
-    return NULL;
+  if (!s) return NULL;
   if (read_tuple(self, s, inputs, 0, self->input_count) &&
       df_call_bind(s->call, self->input_count, s->tensors) == DF_OK)
     outputs = PyObject_CallFunction(make_outputs, "(N)", describe_outputs(self, s));
@@ -242,8 +229,7 @@ static PyObject *runner_check(PyObject *object, PyObject *stream_object) {
   runner *self = (runner *)object;
   void *stream = PyLong_AsVoidPtr(stream_object);
   for (slot *s = self->slots; s && !PyErr_Occurred(); s = s->next) {
-    if (s->busy)
-      continue;
+    if (s->busy) continue;
     s->busy = true;
     PyThreadState *thread = PyEval_SaveThread();
     df_call_check(s->call, stream);
@@ -279,8 +265,7 @@ static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *k
   if (!PyArg_ParseTuple(arguments, "KKiiiO", &executable, &graph_address, &input_count, &output_count, &ordinal, &fail))
     return NULL;
   runner *self = (runner *)PyType_GenericAlloc(type, 0);
-  if (!self)
-    return NULL;
+  if (!self) return NULL;
   self->executable = (df_executable *)executable;
   self->fail = Py_NewRef(fail);
   self->ordinal = ordinal;
@@ -316,8 +301,7 @@ PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "dimfuse._native", .m_size = -1};
   PyObject *module = PyModule_Create(&definition);
   PyObject *type = module ? PyType_FromSpec(&spec) : NULL;
-  if (!type || PyModule_AddObjectRef(module, "Runner", type) < 0)
-    Py_CLEAR(module);
+  if (!type || PyModule_AddObjectRef(module, "Runner", type) < 0) Py_CLEAR(module);
   Py_XDECREF(type);
   return module;
 }

@@ -12,8 +12,8 @@ SKIPPED = 77  # to Meson
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-samples", action="store_true", help="every OpInfo sample, in place of a seeded subset")
-    parser.addoption("--sample-seed", type=int, default=0, help="picks that subset")
+    parser.addoption("--all-samples", action="store_true", help="every OpInfo sample and many random programs")
+    parser.addoption("--sample-seed", type=int, default=0, help="picks the subset that runs otherwise")
     parser.addoption("--sample-device", default="reference", choices=["reference", "emulator", "cuda"])
 
 

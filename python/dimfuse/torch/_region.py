@@ -61,9 +61,13 @@ class Builder:
     def integer(self, size: Expr) -> Value:
         """An integer as an operand. The host computes it, since it may be negative, or no dim expression."""
         if size not in self._integers:
-            self._integers[size] = self.graph.input_scalar(f"integer {len(self._integers)}", "i64")
+            self._integers[size] = self._scalar(f"integer {len(self._integers)}", "i64")
             self.arguments.append(size)
-        value = self._integers[size]
+        return self._integers[size]
+
+    def _scalar(self, name: str, dtype: str) -> Value:
+        """Python's numbers are passed as f64 or i64."""
+        value = self.graph.input_scalar(name, "f64" if "f" in dtype else "i64").cast(dtype)
         self.from_host.add(value)
         return value
 
@@ -110,17 +114,11 @@ class Builder:
 
     def _input(self, node: Node) -> Value:
         traced = node.meta["val"]
-        if not isinstance(traced, torch.Tensor) or node in self._nodes.on_host:
-            real = (
-                traced.is_floating_point()
-                if isinstance(traced, torch.Tensor)
-                else isinstance(traced, torch.SymFloat | float)
-            )
-            value = self.graph.input_scalar(node.name, "f64" if real else "i64")
-            value = value.cast(DTYPES[traced.dtype]) if isinstance(traced, torch.Tensor) else value
-            self.from_host.add(value)
-            return value
+        if not isinstance(traced, torch.Tensor):
+            return self._scalar(node.name, "f64" if isinstance(traced, torch.SymFloat | float) else "i64")
         layout = self._nodes.layout(node)
+        if node in self._nodes.on_host:
+            return self._scalar(node.name, DTYPES[layout.dtype])
         order, shape, strides = self._in_memory(layout)
         value = self.graph.input(node.name, DTYPES[layout.dtype], shape, strides)
         return value.transpose(sorted(range(len(order)), key=order.__getitem__))
