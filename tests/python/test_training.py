@@ -11,7 +11,7 @@ from torch._dynamo.utils import counters
 from torch.nn.parallel import DistributedDataParallel
 
 SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 4, "vocab_size": 50}
-PYTORCH_KEEPS = {"a matrix product", "fused attention", "a convolution", "an allocation"}
+PYTORCH_KEEPS = {"a matrix product", "fused attention", "a convolution", "an allocation", "a scalar on the host"}
 
 
 def compiled(model, cpu="reference"):

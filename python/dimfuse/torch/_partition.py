@@ -22,7 +22,6 @@ from ._sizes import Layout, Sizes
 aten = torch.ops.aten
 
 _CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
-_ON_THE_CPU = "a tensor is on the CPU"
 _MOST_RANK = 14  # lowerings add up to two axes
 
 _KEPT_BY_PYTORCH = {
@@ -91,7 +90,7 @@ class Nodes:
         for node in reversed(graph.nodes):
             if self.roles[node] is Role.SCALAR and any(self.roles[user] is Role.PYTORCH for user in node.users):
                 self.roles[node] = Role.PYTORCH
-                self.left[node] = _ON_THE_CPU
+                self.left[node] = "a scalar on the host"
 
     def layout(self, node: Node) -> Layout:
         (layout,) = self.layouts[node]
@@ -125,7 +124,7 @@ class Nodes:
                 return "a tensor is not plainly strided"
             for layout in self.layouts[each]:
                 if layout.device != self.device and each not in self.on_host:
-                    return _ON_THE_CPU if layout.device.type == "cpu" else "a tensor is on another device"
+                    return "a tensor is on the CPU" if layout.device.type == "cpu" else "a tensor is on another device"
                 if layout.dtype not in DTYPES:
                     return f"dimfuse has no type {layout.dtype}"
                 if not self.sizes.knows(layout.symbols):

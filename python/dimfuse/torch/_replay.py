@@ -16,7 +16,8 @@ import torch
 from torch._C._dynamo import guards
 from torch.fx import Node
 
-from ._partition import Nodes, Role, mutates
+from ._partition import Nodes, mutates
+from ._site import LOWERINGS
 
 _MOST_RECORDINGS = 64  # for one function; further sizes run plainly
 
@@ -25,25 +26,24 @@ def obstacle(nodes: Nodes) -> str | None:
     """Why a graph cannot be recorded."""
     if nodes.device.type != "cuda":
         return "it has no work for a GPU"
-    for node, role in nodes.roles.items():
+    for node in nodes.roles:
         if mutates(node) or isinstance(node.target, torch._ops.HigherOrderOperator):
             return f"{node.target} may mutate, or decide on the host"
         if isinstance(node.target, torch._ops.OpOverload) and not _is_capturable(node):
             return f"{node.target} cannot be captured"
         for layout in nodes.layouts[node]:
-            if (
-                layout.device.type != "meta"
-                and layout.device != nodes.device
-                and not _is_host_number(node, role, nodes)
-            ):
+            if layout.device.type != "meta" and layout.device != nodes.device and not _is_host_number(node, nodes):
                 return f"{node.name} is not on {nodes.device}"
             if not nodes.sizes.knows(layout.symbols):
                 return f"a size of {node.name} depends on data"
     return None
 
 
-def _is_host_number(node: Node, role: Role, nodes: Nodes) -> bool:
-    return node in nodes.on_host and (role is Role.SCALAR or node.op != "call_function")
+def _is_host_number(node: Node, nodes: Nodes) -> bool:
+    """One that follows from the inputs' numbers, by which a recording is chosen."""
+    return nodes.on_host.issuperset([node, *node.all_input_nodes]) and (
+        node.op != "call_function" or node.target in LOWERINGS
+    )
 
 
 def _is_capturable(node: Node) -> bool:
