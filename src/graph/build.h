@@ -97,8 +97,7 @@ typedef struct df_attention_options {
   double scale;  /* or 0 */
   double cap;    /* if not 0, scores become cap * tanh(scores / cap) before they are masked */
   bool causal;
-  df_dim causal_offset; /* query i sees the keys up to i + causal_offset; NULL for 0 */
-  bool zero_masked;     /* a query that sees no key gives 0, not NaN */
+  bool zero_masked; /* a query that sees no key gives 0, not NaN */
 } df_attention_options;
 
 /* The stages, each with the query's type and heads. */

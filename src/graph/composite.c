@@ -237,7 +237,6 @@ static df_value mask_scores(df_graph *graph, df_value scores, const df_attention
   }
   if (!options->causal) return scores;
   df_value last_seen = df_unsqueeze(graph, df_iota(graph, lengths[0]), 2);
-  if (options->causal_offset) last_seen = df_add(graph, last_seen, df_dim_as_value(graph, options->causal_offset));
   return df_where(graph, df_binary(graph, DF_OP_LE, df_iota(graph, lengths[1]), last_seen), scores, hidden);
 }
 
