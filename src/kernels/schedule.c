@@ -88,6 +88,14 @@ static int widest_pack_words(const chooser *c) {
   return most;
 }
 
+/* While a thread works out a function such as erf it has no load in flight, so it starts more of them. */
+static bool is_costly(const chooser *c) {
+  DF_EACH_INSTRUCTION(c->program, at)
+    if (at->kind == DF_CODE_COMPUTE && at->op < DF_OP_COUNT && at->varies && df_ops[at->op].traits & DF_COSTLY)
+      return c->form->width > 4;
+  return false;
+}
+
 static void choose_map(const chooser *flat, const chooser *turned) {
   df_packing_limits limits = {.widest = INT8_MAX, .may_peel = true};
   double cost = df_choose_packing(flat->call, flat->program, limits, flat->form, flat->extent, flat->key);
@@ -108,7 +116,7 @@ static void choose_map(const chooser *flat, const chooser *turned) {
     int64_t tile_rows = (int64_t)form->block / form->across * form->slots;
     extent->teams = df_ceil_div(extent->packs, form->across) * df_ceil_div(extent->rows, tile_rows);
   } else {
-    form->slots = (uint8_t)clamp(DF_MAP_WORDS / widest_pack_words(c), 1, DF_USUAL_SLOTS);
+    form->slots = (uint8_t)clamp(DF_MAP_WORDS * (is_costly(c) ? 2 : 1) / widest_pack_words(c), 1, DF_USUAL_SLOTS);
     extent->teams = df_ceil_div(extent->packs, (int64_t)form->block * form->slots);
   }
   if (hold(c, DF_HOLD_RELOAD) * form->slots > 2 * DF_MOST_HELD_WORDS) hold_none(c);
@@ -200,7 +208,10 @@ static int64_t stage(const chooser *c, int words, int64_t pieces, int block, int
   int64_t room = most_bytes - static_shared_bytes(c, c->form->block) - exchange_bytes(c, pieces) - SHARED_ALIGNMENT;
   extent->staged = df_min64(wanted, room / slot_bytes);
   extent->shared_bytes = exchange_bytes(c, pieces) + extent->staged * slot_bytes;
-  if (extent->staged < wanted) c->form->holding = DF_HOLD_OVERFLOWING;
+  if (extent->staged < wanted) {
+    c->form->holding = DF_HOLD_OVERFLOWING;
+    c->form->slots = (uint8_t)df_min64(c->form->slots, DF_OVERFLOW_SLOTS);
+  }
   return extent->staged > 0 && lanes * c->form->across >= DF_SMALLEST_BLOCK ? wanted * 100 / extent->staged : INT64_MAX;
 }
 
@@ -216,7 +227,8 @@ static bool choose_shared(const chooser *c) {
     pieces *= 2;
   /* Where few blocks fit on a multiprocessor they are wider, if their registers allow. Down the columns they do not. */
   bool light = !c->form->down && words <= DF_LIGHT_WORDS && c->program->code.count <= DF_LIGHT_INSTRUCTIONS;
-  int block = !c->form->down && bytes > pieces * share && words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK : DF_BLOCK_THREADS;
+  int block = !c->form->down && bytes > pieces * DF_WIDE_BLOCK_BYTES && words <= DF_TEAM_WORDS ? DF_WIDE_BLOCK
+                                                                                               : DF_BLOCK_THREADS;
   int64_t part =
       df_min64(target->multiprocessor_shared_bytes / DF_SHARING_BLOCKS - RESERVED_SHARED, target->block_shared_bytes);
   return stage(c, words, pieces, block, part) <= DF_SHARING_PERCENT ||

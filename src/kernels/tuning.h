@@ -34,13 +34,16 @@ enum {
   DF_LEAST_WINDOWED = 1024,   /* elements in the tensor, whose ends are loaded lane by lane as well */
 
   /* ---- Shared memory and clusters */
-  DF_STAGED_BYTES = 44 * 1024, /* a block's share of a row; five such blocks hide each other's barriers */
-  DF_CHUNK_ALIGNMENT = 8,      /* in packs: staging aligned to 16 bytes, not 128, took 195 us against 176 */
-  DF_SHARING_BLOCKS = 2,       /* on a multiprocessor, even if some of a row is then reloaded: 109 us against 129 */
-  DF_SHARING_PERCENT = 150,    /* the longest such row, in percent of what is staged */
-  DF_OVERFLOW_PERCENT = 250,   /* the same for one block; a longer row is cut between kernels */
-  DF_NARROW_TILE_BYTES = 128,  /* columns are narrowed to no less than a cache line across */
-  DF_WIDE_TILE_BYTES = 1600 * 1024, /* and to no less than this in all, if they straddle the lines */
+  DF_STAGED_BYTES = 44 * 1024,     /* a block's share of a row; five such blocks hide each other's barriers */
+  DF_WIDE_BLOCK_BYTES = 55 * 1024, /* past this, fewer than four fit */
+  DF_OVERFLOW_SLOTS = 2,           /* so that two wide blocks fit in the registers */
+  DF_CHUNK_ALIGNMENT = 8,          /* in packs: staging aligned to 16 bytes, not 128, took 195 us against 176 */
+  DF_SHARING_BLOCKS = 2,           /* on a multiprocessor, even if some of a row is then reloaded: 109 us against 129 */
+  DF_SHARING_PERCENT = 150,        /* the longest such row, in percent of what is staged */
+  DF_OVERFLOW_PERCENT = 250,       /* the same for one block; a longer row is cut between kernels */
+  DF_NARROW_TILE_BYTES = 128,      /* columns are narrowed to no less than a cache line across */
+  DF_WIDE_TILE_BYTES = 800 * 1024, /* and only to this in all where they straddle lines: 155 us, against 170 with twice
+                                      that and 193 with half */
 
   /* ---- Reloading, in rounds of a thread's slots */
   DF_DOWN_ROUNDS = 8,        /* for each thread, before a column is shared between more of them */
