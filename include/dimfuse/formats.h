@@ -12,8 +12,8 @@ extern "C" {
 /* Wherever these are taken, NULL means that every field is zero. */
 typedef struct df_load_options {
   size_t size;
-  /* Conditions on the inputs' sizes, in the language of df_condition_parse. They hold from the first node on, so they
-   * can decide a shape or an ONNX `If`. One that names a symbol which the graph lacks is an error. */
+  /* Conditions on the inputs' sizes, in the language of df_condition_parse. In an ONNX model they hold from the first
+   * node on, so they can decide a rank or an `If`. One that names a symbol which the graph lacks is an error. */
   const char *const *assumptions;
   int assumption_count;
 } df_load_options;

@@ -1,4 +1,5 @@
-/* Loading through the public API: from memory, with options, with bad arguments, and with memory running out. */
+/* Loading: from memory, with options, with bad arguments, and with memory running out. */
+#include "graph/ir.h"
 #include "support/test.h"
 
 #include <dimfuse/formats.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 
 static const char encoder[] = SOURCE_ROOT "/data/encoder.onnx";
+static const char structure[] = SOURCE_ROOT "/tests/fuzz/cases/onnx/seed_structure";
 
 static size_t read_encoder(char *bytes, size_t room) {
   FILE *file = fopen(encoder, "rb");
@@ -51,6 +53,27 @@ TEST(the_table_of_shapes_has_assumptions_applied) {
                          "constraints:\n  H == 8\n");
   df_string_free(context, text);
   df_graph_free(graph);
+  df_context_free(context);
+}
+
+TEST(the_host_gets_an_opaque_nodes_attributes_and_its_operands_in_place) {
+  df_context *context = df_context_new(NULL);
+  df_graph *graph = df_graph_load(context, structure, NULL);
+  df_value mystery = df_graph_find(graph, "m")->operands[0], branch = df_graph_find(graph, "y2")->operands[0];
+  ck_assert_str_eq(mystery->as.opaque->attributes, "{\"n\": 1, \"f\": [1.0], \"s\": \"s\", \"t\": [\"a\"]}");
+  ck_assert_int_eq(df_constant_count(mystery->operands[1]), 0);
+  ck_assert_ptr_eq(mystery->operands[2], df_graph_find(graph, "x"));
+  ck_assert_int_eq(branch->operand_count, 3);
+  ck_assert_ptr_eq(branch->operands[1], df_graph_find(graph, "y1"));
+  df_graph_free(graph);
+  df_context_free(context);
+}
+
+TEST(a_model_that_would_swell_in_decoding_is_refused) {
+  static uint8_t bytes[4 + (1 << 20)] = {0x3a, 0x80, 0x80, 0x40}; /* a graph of 2^20 bytes, all empty nodes */
+  for (size_t i = 4; i < sizeof bytes; i += 2) bytes[i] = 0x0a;
+  df_context *context = df_context_new(NULL);
+  expect_failure(context, df_graph_from_onnx(context, bytes, sizeof bytes, NULL, NULL), DF_ERROR_LIMIT, "decoding");
   df_context_free(context);
 }
 
@@ -98,7 +121,7 @@ static void release_to(void *user, void *block) {
 }
 
 TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, 2) {
-  const char *path = _i ? encoder : SOURCE_ROOT "/tests/fuzz/cases/onnx/seed_structure";
+  const char *path = _i ? encoder : structure;
   df_load_options options = {sizeof options, (const char *[]){_i ? "seq % 2 == 0" : "B >= 1"}, 1};
   for (int failing = 1;; failing++) {
     supply memory = {.left = failing};

@@ -154,6 +154,10 @@ def test_fusion_resumes_after_a_convolution_of_something_unknown(tmp_path):
     ("body", "known"),
     [
         ("y = Reshape(x, n)", [None, None]),
+        ("b = Shape<end=1>(x); s = Concat<axis=0>(b, k, [-1]); y = Reshape(x, s)", ["B", None, None]),
+        ("y = ConstantOfShape(n)", [None, None]),
+        ("y = Resize(x, , [1., 0.7234567])", ["B", None]),
+        ('y = Constant<value_strings=["a", "b"]>()', [2]),
         ("y = Expand(x, n)", [None, None]),
         ("y = Tile(x, n)", [None, None]),
         ("y = Slice(x, k, k, [1])", ["B", None]),
@@ -173,6 +177,12 @@ def test_a_size_that_depends_on_data_is_a_new_symbol(tmp_path, body, known):
     path = saved(tmp_path, model(X + ", int64[2] n, int64[1] k", body))
     assert [size if size in ("B", "S", 2) else None for size in shapes(path)["values"]["y"]["shape"]] == known
     assert len(opaque_steps(path)) == 1
+
+
+def test_a_squeeze_of_all_axes_needs_each_size_decided(infer):
+    proto = model(X, "y = Squeeze(x)")
+    assert infer(proto)["y"] is None
+    assert infer(proto, "--assume", "B == 1", "--assume", "S >= 2")["y"] == ["S"]
 
 
 def annotated(body, **sizes):
