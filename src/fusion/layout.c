@@ -151,12 +151,17 @@ static void trace_uses(df_planner *planner, df_value node) {
   }
   df_value broadcast = df_expands(node) ? node : node->kind == DF_NODE_RESHAPE ? state->table_for : NULL;
   if (broadcast && df_is_trivial(node->operands[0])) df_state(planner, node->operands[0])->table_for = broadcast;
+  /* Its users' efforts count a stored value as one load, so it has to be one. */
+  if (state->stores && !state->table_for && df_is_trivial(node)) state->table_for = state->repeated_by;
   if (state->table_for && (node->kind == DF_NODE_RESHAPE || !df_worth_tabulating(planner, node)))
     state->table_for = NULL;
   if (!state->constant && (state->stores || state->table_for || !df_is_trivial(node)))
     state->first_use = state->last_use = state->stage;
-  for (int i = 0; i < node->operand_count; i++)
+  df_value repeated_by = df_expands(node) ? node : df_is_trivial(node) && !state->table_for ? state->repeated_by : NULL;
+  for (int i = 0; i < node->operand_count; i++) {
     note_use(df_state(planner, node->operands[i]), state->first_use, state->last_use);
+    if (repeated_by) df_state(planner, node->operands[i])->repeated_by = repeated_by;
+  }
 }
 
 /* ---- Outputs */

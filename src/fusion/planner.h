@@ -38,7 +38,8 @@ typedef struct df_value_state {
   int users;
   int inner_axis; /* along which its sources are contiguous; -1 if they are broadcast */
   bool constant;
-  df_value table_for; /* a broadcast of it, where that makes it worth storing */
+  df_value table_for;   /* a broadcast of it, where that makes it worth storing */
+  df_value repeated_by; /* a broadcast of it, or of cheap work on it */
   df_store *stores;
   const df_operand_layout *operands;
 

@@ -75,6 +75,10 @@ TEST(work_on_constants_is_set_up) {
   df_plan_free(plan);
 }
 
+TEST(a_stored_table_is_loaded_under_a_broadcast_of_cheap_work_on_it) {
+  expect_steps("input x: f32[B, S]; c = f16(cos(f32(iota(S)))); y = x * f32(c); output y, c", NULL, "map map");
+}
+
 TEST(a_mask_from_indices_is_not_folded_but_a_table_of_sines_is_stored) {
   df_plan *plan =
       plan_of("input x: f32[B, 9, 9]; y = where(reshape(iota(9), [9, 1]) >= iota(9), x, 0); output y", NULL);
