@@ -53,6 +53,11 @@ static df_code load(df_lowering *lowering, df_value value, const df_dim *index, 
   df_instruction instruction = {.kind = DF_CODE_LOAD, .dtype = value->dtype};
   instruction.number.integer = df_lower_tensor(lowering, place->buffer);
   instruction.operands[0] = df_lower_offset(lowering, place, value->rank, index);
+  /* With a stride of 0 the load may move out of a loop that is empty, and so is the tensor then. */
+  df_dim none = number(lowering, 0);
+  for (int axis = 0; axis < value->rank; axis++)
+    if (place->strides[axis] == none && !df_proves_quickly(lowering->scope, value->shape[axis], DF_GT, none))
+      guard = df_program_both(lowering->program, guard, df_index_below(&lowering->indexer, none, value->shape[axis]));
   instruction.operands[1] = guard;
   return df_program_add(lowering->program, instruction);
 }

@@ -89,6 +89,12 @@ TEST(an_empty_reduction_gives_its_identity) {
         "M=5,N=0");
 }
 
+TEST(an_empty_tensor_with_a_stride_of_0_is_not_read) {
+  const char *text = "input x: f32[M, N] strides [1, 0]; y = sum(x, axes=[1]); output y";
+  TRIAL(text, "M=8,N=0");
+  TRIAL(text, "M=8,N=3");
+}
+
 TEST(a_sliced_result_is_stored_by_its_own_rows) {
   ck_assert_int_eq(TRIAL("input x: f32[M, N]; y = sum(x, axes=[1])[::-2] / 3; output y", "M=10,N=9").launches, 1);
 }
