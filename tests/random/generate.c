@@ -236,6 +236,18 @@ static void look_back(generator *maker) {
   DEFINE(maker, "%s(%s, %s)", plain_op(maker), as_type(maker, maker->x, dtype), other);
 }
 
+/* Meets another symbol along one axis, so that either side may turn out to be stretched. */
+static void stretch(generator *maker) {
+  df_dim shape[DF_MAX_RANK];
+  int axis = any_axis(maker);
+  for (int i = 0; i < maker->value->rank; i++) shape[i] = maker->value->shape[i];
+  shape[axis] = df_dim_symbol(maker->graph->scope, "D");
+  for (int i = 0; i < maker->value->rank; i++)
+    if (shape[i] == number(maker, 1)) shape[i] = any_size(maker);
+  int other = add_input(maker, number_type(maker), maker->value->rank, shape);
+  DEFINE(maker, "add(%s, v%d)", as_type(maker, maker->x, number_type(maker)), other);
+}
+
 static void choose(generator *maker) {
   const char *limit = partner(maker, maker->value->dtype), *other = partner(maker, maker->value->dtype);
   DEFINE(maker, "where(v%d > %s, v%d, %s)", maker->x, limit, maker->x, other);
@@ -269,7 +281,10 @@ static void normalize(generator *maker) {
   if (!one_in(maker->state, 3)) return;
   maker->code->statements[result].output = one_in(maker->state, 2);
   int closed = one_in(maker->state, 4) ? total : result;
-  DEFINE(maker, "%s(v%d, %s)", plain_reduction(maker, dtype), closed, axes_text(maker, others));
+  if (__builtin_popcount(others) == 1 && one_in(maker->state, 3))
+    DEFINE(maker, "argmax(v%d, %d)", closed, __builtin_ctz(others));
+  else
+    DEFINE(maker, "%s(v%d, %s)", plain_reduction(maker, dtype), closed, axes_text(maker, others));
 }
 
 static void composite(generator *maker) {
@@ -441,7 +456,7 @@ static const struct {
     {regroup, {7, 10}, 1},         {reshape_back, {6, 8}, 1}, {transpose, {8, 12}, 2}, {broadcast, {3, 4}, 0},
     {slice, {7, 7}, 1},            {shift, {4, 6}, 1},       {pad, {3, 2}, 1},         {concat, {4, 2}, 1},
     {gather, {4, 2}, 1},           {scan, {2, 0}, 1},        {matmul, {2, 0}, 1},      {opaque, {1, 0}, 0},
-    {fresh, {1, 0}, 0},
+    {fresh, {1, 0}, 0},            {stretch, {6, 9}, 1},
 };
 /* clang-format on */
 

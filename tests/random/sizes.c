@@ -24,6 +24,7 @@ static void draw_sizes(uint64_t *state, int number, int64_t most, int64_t *sizes
     int64_t size = long_size(state, most >> below(state, 8));
     sizes[below(state, AXIS_SYMBOLS)] = round ? size / 8 * 8 : size;
   }
+  if (one_in(state, 8)) sizes[below(state, AXIS_SYMBOLS)] = 1;
   while (one_in(state, 3)) {
     int64_t size = sizes[below(state, AXIS_SYMBOLS)];
     sizes[below(state, AXIS_SYMBOLS)] = size;
