@@ -40,7 +40,7 @@ TEST(a_row_past_all_that_is_cut_between_kernels) {
 }
 
 TEST(a_device_without_clusters_uses_one_block) {
-  EXPECT("team shared rows lanes", softmax, "M=3,N=20000", .gpu = "sm75");
+  EXPECT("team shared rows lanes", softmax, "M=3,N=14000", .gpu = "sm75");
   EXPECT("team reload rows lanes", softmax, "M=9,N=6000", .gpu = "small75");
 }
 
