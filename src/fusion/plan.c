@@ -148,13 +148,14 @@ static void write_plan(df_planner *planner) {
   writer.buffers =
       df_arena_copy(writer.arena, planner->buffers.items, (size_t)planner->buffers.count, sizeof(df_buffer));
   df_step *steps = DF_NEW(writer.arena, df_step, planner->order.count);
-  int *use_counts = DF_NEW(writer.arena, int, node_count);
+  int *use_counts = DF_NEW(writer.arena, int, node_count), *step_counts = DF_NEW(writer.arena, int, node_count);
   const df_place **places = DF_NEW(writer.arena, const df_place *, node_count);
   for (int i = 0; i < planner->order.count && !df_failed(planner->env); i++) {
     const df_group *group = planner->order.items[i];
     steps[i].kind = group->kind;
     (df_is_boundary(group->first) && !group->roots.count ? write_boundary : write_fused)(&writer, group, &steps[i]);
     write_sources(&writer, group, &steps[i]);
+    for (int k = 0; k < steps[i].node_count && !df_failed(planner->env); k++) step_counts[steps[i].nodes[k]->id]++;
     plan->setup_count += group->setup;
   }
   for (int i = 0; i < node_count && !df_failed(planner->env); i++) {
@@ -168,6 +169,7 @@ static void write_plan(df_planner *planner) {
   plan->buffers = writer.buffers;
   plan->places = places;
   plan->use_counts = use_counts;
+  plan->step_counts = step_counts;
   plan->step_count = planner->order.count;
   plan->steps = steps;
 }

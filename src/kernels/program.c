@@ -21,7 +21,7 @@ df_code df_program_add(df_program *program, df_instruction instruction) {
   const size_t identity = offsetof(df_instruction, nonnegative); /* no padding lies before it */
   const df_code *known = df_table_find(&program->interned, &instruction, identity);
   if (known) {
-    program->code.items[*known].used_widely |= instruction.used_widely;
+    program->code.items[*known].repeated |= instruction.repeated;
     return *known;
   }
   df_code code = program->code.count;

@@ -30,19 +30,28 @@ typedef struct rewriter {
 
 static const double LOG2_E = 1.4426950408889634;
 
+/* Functions that give NaN just beside arguments such as 1 - x / x, which a rough quotient misses. */
+static bool has_edge(const df_instruction *it) {
+  return it->kind == DF_CODE_COMPUTE && (it->op == DF_OP_SQRT || it->op == DF_OP_RSQRT || it->op == DF_OP_LOG ||
+                                         it->op == DF_OP_LOG2 || it->op == DF_OP_LOG1P || it->op == DF_OP_POW);
+}
+
 static accuracy needed_of_operands(const df_instruction *user, accuracy needed) {
   bool is_cast = user->kind == DF_CODE_COMPUTE && user->op == DF_OP_CAST;
   if (df_dtype_is_half(user->dtype) && (is_cast || user->kind == DF_CODE_STORE)) return HALF;
   if (!df_dtype_is_real(user->dtype)) return EXACT;
   if (user->kind == DF_CODE_COMPUTE && df_ops[user->op].traits & DF_STEPWISE) return EXACT;
+  if (needed == HALF && user->varies & DF_BY_COLUMN && has_edge(user)) return SINGLE;
   return df_is_effect(user) ? SINGLE : needed;
 }
 
-static void find_needs(const df_program *program, fact *facts) {
+static void find_needs(const df_program *program, bool closing, fact *facts) {
   facts[program->rows].needed = facts[program->columns].needed = EXACT;
   for (int i = program->code.count - 1; i > 0; i--) {
     const df_instruction *user = &program->code.items[i];
     if (df_is_effect(user)) facts[i].needed = SINGLE;
+    if (closing && user->kind == DF_CODE_REDUCE && facts[i].needed == HALF) facts[i].needed = SINGLE;
+    if (user->repeated && facts[i].needed) facts[i].needed = EXACT;
     for (int k = 0; facts[i].needed && k < DF_COUNT(user->operands); k++) {
       fact *operand = &facts[user->operands[k]];
       accuracy needed = needed_of_operands(user, facts[i].needed);
@@ -244,11 +253,11 @@ static void mark_kept(df_program *program) {
   }
 }
 
-df_program df_program_rewrite(const df_program *program, df_arena *arena) {
+df_program df_program_rewrite(const df_program *program, bool closing, df_arena *arena) {
   df_program result = {.arena = program->arena};
   rewriter r = {program, &result, DF_NEW(program->arena, fact, program->code.count)};
   if (df_failed(arena->env)) return result;
-  find_needs(program, r.facts);
+  find_needs(program, closing, r.facts);
   for (int i = 1; i < program->code.count && !df_failed(arena->env); i++)
     if (r.facts[i].needed) r.facts[i].copy = rewrite_one(&r, &program->code.items[i], r.facts[i].needed);
   result.rows = r.facts[program->rows].copy;

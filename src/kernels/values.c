@@ -69,7 +69,7 @@ static df_code elementwise(df_lowering *lowering, df_value node, const df_dim *i
   for (int i = 0; i < node->operand_count; i++)
     instruction.operands[i] = df_lower_value(lowering, node->operands[i], index, guard);
   if (node->as.op == DF_OP_CAST) return df_program_convert(lowering->program, instruction.operands[0], node->dtype);
-  instruction.used_widely = lowering->plan->use_counts[node->id] > 1;
+  instruction.repeated = lowering->plan->step_counts[node->id] > 1;
   return df_program_add(lowering->program, instruction);
 }
 
@@ -205,7 +205,10 @@ static df_code lower_anew(df_lowering *lowering, df_value value, df_dim *index, 
   if (!is_in_group(lowering->step, value)) return load(lowering, value, index, guard);
   df_code code = compute(lowering, value, index, guard);
   bool stored = lowering->plan->places[value->id];
-  return stored ? df_program_convert(program, code, value->dtype) : code; /* as those who load it see it */
+  if (stored) code = df_program_convert(program, code, value->dtype); /* as those who load it see it */
+  /* The uses of a view, or of a cast that changes nothing, are uses of the instruction under it. */
+  if (code && lowering->plan->use_counts[value->id] > 1) program->code.items[code].used_widely = true;
+  return code;
 }
 
 df_code df_lower_value(df_lowering *lowering, df_value value, const df_dim *index, df_code guard) {

@@ -91,6 +91,28 @@ TEST(a_product_with_several_uses_has_the_same_bits_at_each) {
         .exact = true);
 }
 
+TEST(a_product_under_a_view_has_the_same_bits_in_a_closing_reduction) {
+  TRIAL("input x: f32[M, N]; p = reshape(x * 1.37e12, [M, N, 1])\n"
+        "y = sum(exp(p - max(p, axes=[1], keep=true)), axes=[0]); output y",
+        "M=30,N=41");
+}
+
+TEST(a_quotient_has_the_same_bits_in_a_closing_reduction) {
+  TRIAL("input x: f32[M, N]; p = x * 1e12 / 0.7\n"
+        "y = bf16(sum(exp(p - max(p, axes=[1], keep=true)), axes=[0])); output y",
+        "M=30,N=41");
+}
+
+TEST(a_value_has_the_same_bits_in_each_step_that_computes_it) {
+  TRIAL("input x: f32[M, N]; p = x * 1.37 + 0.3\n"
+        "y = (p == max(p, axes=[0], keep=true)) & (p == max(p, axes=[1], keep=true)); output y",
+        "M=30,N=40");
+}
+
+TEST(a_quotient_in_a_half_type_stays_inside_the_domain_of_a_root) {
+  TRIAL("input x: f16[N]; y = sqrt(7 - x * 7 / x); output y", "N=999");
+}
+
 static const char *const operations[] = {"a / b",       "a // b",     "a % b",     "fmod(a, b)",       "abs(a - b)",
                                          "sign(a - b)", "min(a, -b)", "a * b + a", "pow(a, b % 5 - 1)"};
 static const char *const types[] = {"i8", "u32", "i64", "f64"};
