@@ -11,7 +11,8 @@
  * NULL. Objects keep alive what they depend on, so they may be freed in any order.
  *
  * Growth. An enum may gain values at its end. A struct that starts with `size` may gain fields at its end: set `size`
- * to its sizeof, and zero the fields that you do not use. */
+ * to its sizeof, and zero the fields that you do not use. A library that is older than your headers refuses one that
+ * has grown. A struct that the library hands you by pointer may gain fields too, unless it says that it never grows. */
 #ifndef DIMFUSE_CONTEXT_H
 #define DIMFUSE_CONTEXT_H
 
@@ -79,7 +80,7 @@ typedef struct df_allocator {
 
 typedef struct df_context df_context;
 
-/* A new context, or NULL when memory runs out. `allocator` is copied; NULL means malloc. */
+/* A new context, or NULL when memory runs out or `allocator` is incomplete. That is copied; NULL means malloc. */
 DF_API df_context *df_context_new(const df_allocator *allocator);
 DF_API void df_context_free(df_context *context);
 

@@ -1,9 +1,10 @@
 #include "base/context.h"
 
 df_context *df_context_new(const df_allocator *allocator) {
-  if (allocator && (allocator->size < sizeof *allocator || !allocator->allocate || !allocator->release)) return NULL;
   df_env env;
-  df_env_init(&env, allocator);
+  df_env_init(&env, NULL);
+  if (allocator) DF_READ_SIZED(&env, df_allocator, &env.allocator, allocator);
+  if (!env.allocator.allocate || !env.allocator.release) return NULL;
   df_context *context = df_allocate(&env, 1, sizeof *context);
   if (!context) return NULL;
   context->env = env;

@@ -48,6 +48,20 @@ df_status df_fail_within(df_env *env, const char *format, ...) {
   return env->status;
 }
 
+df_status df_read_sized(df_env *env, const char *type, void *copy, size_t size, const void *given) {
+  memset(copy, 0, size);
+  if (!given) return env->status;
+  size_t given_size = *(const size_t *)given;
+  if (given_size < sizeof given_size)
+    return df_fail(env, DF_ERROR_ARGUMENT, "the `size` of a %s is not set: give sizeof(%s)", type, type);
+  if (given_size > size)
+    return df_fail(env, DF_ERROR_ARGUMENT,
+                   "the `size` of a %s is %zu, not %zu: are the headers newer than the library?", type, given_size,
+                   size);
+  memcpy(copy, given, given_size);
+  return env->status;
+}
+
 void *df_allocate(df_env *env, size_t count, size_t size) {
   size_t bytes;
   void *memory = NULL;

@@ -26,6 +26,12 @@ df_status df_fail(df_env *env, df_status status, const char *format, ...) DF_PRI
 /* Puts a place, such as "model.onnx: ", before the message of a failure. Does nothing without one. */
 df_status df_fail_within(df_env *env, const char *format, ...) DF_PRINTF(2);
 
+/* Copies a host's struct that starts with `size`, or NULL, over one of this release's, and zeroes the fields that it
+ * lacks. A field that is added must make its struct larger, since the padding at the end of an older one is not zero.
+ */
+df_status df_read_sized(df_env *env, const char *type, void *copy, size_t size, const void *given);
+#define DF_READ_SIZED(env, type, copy, given) df_read_sized(env, #type, copy, sizeof(type), given)
+
 /* Zeroed memory for `count` items, or NULL with the failure recorded. Never NULL for a count of 0. */
 void *df_allocate(df_env *env, size_t count, size_t size);
 void df_release(const df_env *env, void *memory);

@@ -19,13 +19,13 @@
 /* Protocol buffers hold no more, so larger models keep their weights in external data. */
 enum { MOST_FILE_BYTES = INT32_MAX };
 
-static bool accept_call(df_context *context, const void *source, const df_load_options *options) {
+static bool accept_call(df_context *context, const void *source, const df_load_options *given,
+                        df_load_options *options) {
   if (!context) return false;
   df_env *env = &context->env;
   if (!source) df_fail(env, DF_ERROR_ARGUMENT, "there is nothing to load: a path, text or bytes are NULL");
-  if (options && options->size < sizeof *options)
-    df_fail(env, DF_ERROR_ARGUMENT, "the `size` of df_load_options is not set");
-  for (int i = 0; options && !df_failed(env) && i < options->assumption_count; i++)
+  DF_READ_SIZED(env, df_load_options, options, given);
+  for (int i = 0; !df_failed(env) && i < options->assumption_count; i++)
     if (!options->assumptions || !options->assumptions[i]) df_fail(env, DF_ERROR_ARGUMENT, "assumption %d is NULL", i);
   return source && !df_failed(env);
 }
@@ -54,8 +54,9 @@ static df_graph *read_text(df_context *context, const char *path, const char *te
   return NULL;
 }
 
-df_graph *df_graph_parse(df_context *context, const char *text, const df_load_options *options) {
-  return accept_call(context, text, options) ? read_text(context, NULL, text, strlen(text), options) : NULL;
+df_graph *df_graph_parse(df_context *context, const char *text, const df_load_options *given) {
+  df_load_options options;
+  return accept_call(context, text, given, &options) ? read_text(context, NULL, text, strlen(text), &options) : NULL;
 }
 
 /* ---- ONNX */
@@ -67,11 +68,12 @@ static char *resolve(onnx_model *model, const char *path) {
 }
 
 df_graph *df_graph_from_onnx(df_context *context, const void *bytes, size_t length, const char *folder,
-                             const df_load_options *options) {
-  if (!accept_call(context, bytes, options) || !accept_size(&context->env, length)) return NULL;
+                             const df_load_options *given) {
+  df_load_options options;
+  if (!accept_call(context, bytes, given, &options) || !accept_size(&context->env, length)) return NULL;
   onnx_model *model = df_onnx_decode(&context->env, bytes, length);
   if (model) model->folder = resolve(model, folder);
-  return df_onnx_import(context, model, options);
+  return df_onnx_import(context, model, &options);
 }
 
 static void note_folders(onnx_model *model, const char *path) {
@@ -139,19 +141,20 @@ static bool is_text(const char *path, const file_bytes *file) {
   return true;
 }
 
-df_graph *df_graph_load(df_context *context, const char *path, const df_load_options *options) {
-  if (!accept_call(context, path, options)) return NULL;
+df_graph *df_graph_load(df_context *context, const char *path, const df_load_options *given) {
+  df_load_options options;
+  if (!accept_call(context, path, given, &options)) return NULL;
   df_env *env = &context->env;
   file_bytes file = open_file(env, path);
   if (!df_failed(env) && is_text(path, &file)) {
-    df_graph *graph = read_text(context, path, file.bytes, file.length, options);
+    df_graph *graph = read_text(context, path, file.bytes, file.length, &options);
     close_file(&file);
     return graph;
   }
   onnx_model *model = df_failed(env) ? NULL : df_onnx_decode(env, file.bytes, file.length);
   close_file(&file);
   if (model) note_folders(model, path);
-  df_graph *graph = df_onnx_import(context, model, options);
+  df_graph *graph = df_onnx_import(context, model, &options);
   df_fail_within(env, "%s: ", path);
   return graph;
 }

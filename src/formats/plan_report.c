@@ -13,10 +13,7 @@ char *df_report_write(df_plan *plan, const df_report_options *options, void (*wr
   const df_graph *graph = plan->graph;
   df_env *env = graph->env;
   df_report report = {.plan = plan, .env = env, .arena = {.env = env}, .text = {.env = env}};
-  if (options && options->size < sizeof *options)
-    df_fail(env, DF_ERROR_ARGUMENT, "the report's options have no size: set it to sizeof(df_report_options)");
-  else if (options)
-    report.options = *options;
+  DF_READ_SIZED(env, df_report_options, &report.options, options);
   report.step_count = plan->step_count - plan->setup_count;
   report.steps = plan->steps + plan->setup_count;
   report.names = DF_NEW(&report.arena, const char *, graph->nodes.count);

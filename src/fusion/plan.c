@@ -181,13 +181,11 @@ static void run_passes(df_planner *planner) {
   for (int i = 0; i < DF_COUNT(passes) && !df_failed(planner->env); i++) passes[i](planner);
 }
 
-df_plan *df_plan_new(df_graph *graph, const df_plan_options *options) {
+df_plan *df_plan_new(df_graph *graph, const df_plan_options *given) {
   if (!graph || df_failed(graph->env)) return NULL;
   df_env *env = graph->env;
-  if (options && options->size < sizeof *options) {
-    df_fail(env, DF_ERROR_ARGUMENT, "the plan's options have no size: set it to sizeof(df_plan_options)");
-    return NULL;
-  }
+  df_plan_options options;
+  if (DF_READ_SIZED(env, df_plan_options, &options, given)) return NULL;
   if (!graph->outputs.count) {
     df_fail(env, DF_ERROR_ARGUMENT, "the graph has no outputs");
     return NULL;
@@ -206,8 +204,7 @@ df_plan *df_plan_new(df_graph *graph, const df_plan_options *options) {
     return NULL;
   }
   df_scope_freeze(graph->scope);
-  *planner = (df_planner){.env = env, .scope = graph->scope, .graph = plan->graph, .plan = plan};
-  if (options) planner->options = *options;
+  *planner = (df_planner){.env = env, .scope = graph->scope, .graph = plan->graph, .plan = plan, .options = options};
   planner->scratch.env = planner->reason.env = env;
   planner->relations = (df_relations){.scope = graph->scope, .arena = &planner->scratch};
   run_passes(planner);

@@ -210,13 +210,15 @@ static void apply_rule(df_graph *graph, const df_opaque_op *op, int count, const
     accept_type(graph, types[i].dtype, types[i].rank, types[i].shape, types[i].shape);
 }
 
-df_status df_opaque(df_graph *graph, const df_opaque_op *op, int operand_count, const df_value *operands,
+df_status df_opaque(df_graph *graph, const df_opaque_op *given, int operand_count, const df_value *operands,
                     df_value *results) {
-  bool described = op && op->size >= sizeof *op && op->name && op->result_count >= 0 && (results || !op->result_count);
-  for (int i = 0; described && i < op->result_count; i++) results[i] = NULL;
+  df_env unheard = {0}; /* without a graph, the results are still cleared */
+  df_opaque_op whole, *op = &whole;
+  DF_READ_SIZED(graph ? graph->env : &unheard, df_opaque_op, op, given);
+  for (int i = 0; results && i < op->result_count; i++) results[i] = NULL;
   if (!df_accept_any(graph, operand_count, operands)) return status_of(graph);
-  if (!described) {
-    df_graph_fail(graph, DF_ERROR_ARGUMENT, "an opaque op needs its `size`, a name, and room for its results");
+  if (!op->name || op->result_count < 0 || (op->result_count && !results)) {
+    df_graph_fail(graph, DF_ERROR_ARGUMENT, "an opaque op needs a name, and room for its results");
     return status_of(graph);
   }
   df_opaque_op *copy = df_arena_copy(&graph->arena, op, 1, sizeof *op);

@@ -22,16 +22,6 @@ static const struct {
 } typical_gpus[] = {{75, 40, 64},   {80, 108, 164},  {86, 84, 100},  {89, 128, 100},
                     {90, 132, 228}, {100, 148, 228}, {120, 170, 100}};
 
-df_status df_read_options(df_env *env, void *options, size_t size, const void *given) {
-  memset(options, 0, size);
-  if (!given) return env->status;
-  size_t given_size = *(const size_t *)given;
-  if (given_size < sizeof(size_t))
-    return df_fail(env, DF_ERROR_ARGUMENT, "the options' `size` is %zu: set it to their sizeof", given_size);
-  memcpy(options, given, given_size < size ? given_size : size);
-  return env->status;
-}
-
 df_status df_fail_from(df_env *env, df_env *from) {
   if (df_failed(from)) df_fail(env, from->status, "%s", from->message);
   df_env_clear(from);
@@ -128,7 +118,7 @@ df_device *df_device_new(df_context *context, int ordinal, const df_device_optio
   df_env *env = &context->env;
   df_device_options options;
   if (ordinal < DF_CPU) df_fail(env, DF_ERROR_ARGUMENT, "device %d is neither a GPU's ordinal nor DF_CPU", ordinal);
-  if (df_read_options(env, &options, sizeof options, given)) return unless_failed(env, device);
+  if (DF_READ_SIZED(env, df_device_options, &options, given)) return unless_failed(env, device);
   if (ordinal == DF_CPU) {
     device->info.ordinal = DF_CPU;
     snprintf(device->name, sizeof device->name, "the reference evaluator");

@@ -51,8 +51,5 @@ void df_device_leave(const df_device *device, bool entered);
 df_cu_graph_exec df_device_capture(df_env *env, const df_device *device, void (*queue)(void *user, void *stream),
                                    void *user);
 
-/* Copies a struct that starts with `size` over one of this library's size. `given` may be NULL. */
-df_status df_read_options(df_env *env, void *options, size_t size, const void *given);
-
 /* Moves a failure, if there is one, to another environment. */
 df_status df_fail_from(df_env *env, df_env *from);

@@ -92,8 +92,7 @@ df_executable *df_executable_new(df_plan *plan, df_device *device, const df_exec
   executable->formulas.arena = &executable->arena;
   executable->plan = df_plan_retain(plan);
   executable->device = df_device_retain(device);
-  if (!df_read_options(env, &executable->options, sizeof executable->options, options) &&
-      !check_opaque_ops(env, executable) &&
+  if (!DF_READ_SIZED(env, df_executable_options, &executable->options, options) && !check_opaque_ops(env, executable) &&
       !df_signature_init(&executable->signature, &executable->formulas, plan, device->info.ordinal))
     lower(env, executable);
   if (device->cuda || df_device_is_cpu(device)) open_constants(env, plan->graph);

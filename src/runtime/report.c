@@ -79,7 +79,7 @@ static void report_cache(df_text *text, const df_device_options *options) {
 char *df_cuda_report(df_context *context, const df_device_options *given, bool *complete) {
   df_device_options options;
   if (complete) *complete = false;
-  if (!context || df_read_options(&context->env, &options, sizeof options, given)) return NULL;
+  if (!context || DF_READ_SIZED(&context->env, df_device_options, &options, given)) return NULL;
   df_text text = {.env = &context->env};
   bool found = report_cuda(&text, options.library_path);
   report_cache(&text, &options);

@@ -23,3 +23,16 @@ TEST(the_first_failure_is_kept) {
   df_fail_within(&env, "%s: ", "a.df");
   ck_assert_str_eq(env.message, "a.df: out of memory");
 }
+
+TEST(an_older_struct_is_filled_with_zeros_and_a_newer_one_refused) {
+  typedef struct options {
+    size_t size, first, added;
+  } options;
+  df_env env;
+  df_env_init(&env, NULL);
+  options copy = {1, 1, 1};
+  ck_assert(!DF_READ_SIZED(&env, options, &copy, ((size_t[]){2 * sizeof(size_t), 7})));
+  ck_assert(copy.first == 7 && copy.added == 0);
+  ck_assert_int_eq(DF_READ_SIZED(&env, options, &copy, (size_t[4]){4 * sizeof(size_t)}), DF_ERROR_ARGUMENT);
+  ck_assert_ptr_nonnull(strstr(env.message, "newer"));
+}
