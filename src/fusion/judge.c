@@ -134,11 +134,11 @@ static void pair_axes(df_scope *scope, const df_view *loop, const df_view *view,
 }
 
 static void say_axes(df_planner *planner, const df_view *loop, const df_view *view) {
-  say(planner, "K = ");
+  say(planner, "the group keeps ");
   df_view_print(&planner->reason, loop, true);
-  say(planner, ", R = ");
+  say(planner, " and reduces ");
   df_view_print(&planner->reason, loop, false);
-  say(planner, ", U = ");
+  say(planner, ", and the value's other axes are ");
   df_view_print(&planner->reason, view, false);
 }
 
@@ -150,7 +150,7 @@ static bool judge_store(df_planner *planner, const df_group *group, const df_vie
   bool all_paired = df_is_number(pairs.rest, 1);
   if (pairs.rest == pairs.unused ||
       (!all_paired && df_same_size(scope, columns_of(planner, view), columns_of(planner, loop)))) {
-    df_rule(planner, true, df_relative_judge, all_paired ? "by A: " : "by A, on products: ");
+    df_rule(planner, true, df_relative_judge, all_paired ? "by rule A: " : "by rule A, on products: ");
     say_axes(planner, loop, view);
     return true;
   }
@@ -161,14 +161,16 @@ static bool judge_store(df_planner *planner, const df_group *group, const df_vie
   if (passes && !all_paired && !df_proves(scope, pairs.rest, DF_LE, pairs.unused) &&
       !df_proves(scope, pairs.rest, DF_LE, df_dim_constant(scope, 1)))
     return df_rule(planner, false, df_cost, "a few rows would do the work of all");
-  df_rule(planner, passes, df_relative_judge, passes ? "by B: " : "");
+  df_rule(planner, passes, df_relative_judge, passes ? "by rule B: " : "");
   say_axes(planner, loop, view);
-  say(planner, ", F = ");
-  df_sizes_print(&planner->reason, pairs.count, pairs.fake_reduce_axes);
+  if (pairs.count) {
+    say(planner, ", with the fake reduce axes ");
+    df_sizes_print(&planner->reason, pairs.count, pairs.fake_reduce_axes);
+  }
   if (passes) return true;
-  say(planner, "; A needs ");
+  say(planner, "; sharing the loop needs ");
   say_failed_proof(planner, pairs.rest, " == ", pairs.unused);
-  say(planner, " and B needs ");
+  say(planner, ", fitting in the rows needs ");
   say_failed_proof(planner, outside, " <= ", group->rows);
   say(planner, ", and neither is proved");
   suggest_equal(planner, pairs.rest, pairs.unused);

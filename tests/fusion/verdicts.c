@@ -27,29 +27,30 @@ static void expect_refused(const char *text, const char *policy, const char *wor
 #define SCALED "input x: f32[B, K]; input y: f32[B, M]; z = sum(x, axes=[1], keep=true) * y; output z"
 
 TEST(a_norm_fuses_by_a) {
-  expect_fused(RMS "output y", NULL, "by A: K = [B, S], R = [H], U = [H]");
-  expect_fused(RMS "z = exp(reshape(y, [B * S, H])); output z", NULL, "by A");
+  expect_fused(RMS "output y", NULL,
+               "by rule A: the group keeps [B, S] and reduces [H], and the value's other axes are [H]");
+  expect_fused(RMS "z = exp(reshape(y, [B * S, H])); output z", NULL, "by rule A");
 }
 
 TEST(group_norm_fuses_by_a_on_products) {
   expect_fused("input x: f32[N, C, H, W]; g = reshape(x, [N, 2, -1])\n"
                "y = reshape(g - mean(g, axes=[2], keep=true), [N, C, H, W]) * x; output y",
-               NULL, "by A");
+               NULL, "by rule A");
   expect_fused("input x: f32[N, H * W]; input y: f32[N, H, W]\n"
                "z = y * reshape(sum(x, axes=[1]), [N, 1, 1]); output z",
-               NULL, "by A, on products");
+               NULL, "by rule A, on products");
 }
 
 TEST(work_on_the_result_fuses_by_b) {
-  expect_fused(SUM "y = s / 3; output y", NULL, "by B");
-  expect_fused(SUM "y = (s / 3)[1:]; output y", NULL, "by B");
-  expect_fused(SUM "y = s[::-2][1:] / 3; output y", NULL, "by B");
+  expect_fused(SUM "y = s / 3; output y", NULL, "by rule B");
+  expect_fused(SUM "y = (s / 3)[1:]; output y", NULL, "by rule B");
+  expect_fused(SUM "y = s[::-2][1:] / 3; output y", NULL, "by rule B");
   expect_fused("input x: f32[B, H, W]; input w: f32[H]; y = reshape(sum(x, axes=[1, 2]), [B, 1]) * w; output y", NULL,
-               "F = [H]");
+               "fake reduce axes [H]");
 }
 
 TEST(unrelated_extents_need_an_assumption) {
-  expect_refused(SCALED, "relative judge", "A needs M == K and B needs B*M <= B", "M == K");
+  expect_refused(SCALED, "relative judge", "the loop needs M == K, fitting in the rows needs B*M <= B", "M == K");
   expect_steps(SCALED, NULL, "reduce map");
   expect_steps(SCALED, "2*M == K + K", "reduce");
   expect_steps(SCALED, "M <= 1", "reduce");
