@@ -88,6 +88,8 @@ static void report_plan(cli_call *cli, df_graph *graph, df_plan *plan) {
 
 static cli_exit fuse(cli_call *cli) {
   if (cli_flag(cli, "json") && cli_flag(cli, "dot")) return cli_fail(cli, "give --json or --dot, not both");
+  if (cli_flag(cli, "arch") && !cli_flag(cli, "emit") && !cli_flag(cli, "dims"))
+    return cli_fail(cli, "--arch chooses kernels, so it needs --emit or --dims");
   df_graph *graph = cli_load_graph(cli, cli->operand);
   if (!graph) return CLI_ERROR;
   df_plan *plan = df_plan_new(graph, NULL);
@@ -104,6 +106,10 @@ const cli_command cli_fuse = {
     .summary = "plan which ops share a kernel, and say why",
     .description = "Plans GRAPH once, with its sizes symbolic, and sums up the plan: its steps, and\n"
                    "the launches and bytes that fusion saves. It needs no GPU.\n"
+                   "\n"
+                   "A step's line has its sizes ([rows] x [columns] for a reduction, and +N for more\n"
+                   "stores), its ops, and after -> the values that it stores. A matrix product or an\n"
+                   "opaque op is always a step of its own; --explain says why others stay apart.\n"
                    "\n"
                    "With --dims it also shows the kernel variants for those sizes. A symbol that\n"
                    "--dims leaves out gets a small size.\n",

@@ -21,7 +21,7 @@ static void print_help(void) {
 static cli_exit dispatch(cli_call *cli, int argc, char **argv) {
   if (argc < 2) return cli_fail(cli, "no command is given; see 'dimfuse --help'");
   const char *name = argv[1];
-  if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0) {
+  if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
     print_help();
     return CLI_YES;
   }

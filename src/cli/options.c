@@ -67,6 +67,11 @@ static bool is_negated_claim(const char *argument) {
   return argument[0] == '-' && argument[1] != '-' && argument[1] != 'o' && strpbrk(argument, "<=>");
 }
 
+/* getopt_long also takes the start of a name, which a new option could then make ambiguous. */
+static bool is_abbreviated(const char *argument, const struct option *found) {
+  return strcspn(argument + 2, "=") != strlen(found->name);
+}
+
 static void read_arguments(cli_call *cli, const option_list *list, int argc, char **argv) {
   struct option longs[MOST_OPTIONS + 1] = {{0}};
   char shorts[2 * MOST_OPTIONS + 3] = "-:", *end = shorts + 2;
@@ -88,7 +93,7 @@ static void read_arguments(cli_call *cli, const option_list *list, int argc, cha
       take_operand(cli, optarg);
     else if (code == ':')
       cli_fail(cli, "%s needs an argument; see 'dimfuse %s --help'", argument, argv[0]);
-    else if (code == '?')
+    else if (code == '?' || (code >= FIRST_CODE && is_abbreviated(argument, &longs[code - FIRST_CODE])))
       cli_fail(cli, "%s has no option %s; see 'dimfuse %s --help'", argv[0], argument, argv[0]);
     else
       take_option(cli, list, code);

@@ -81,7 +81,8 @@ static df_scope *find_scope(hearing *self, df_analysis *analysis) {
 
 static cli_exit prove(cli_call *cli) {
   const char *path = cli_value(cli, "file"), *only_line;
-  if (!path == !cli->operand) return cli_fail(cli, "give a claim, or --file, but not both; see 'dimfuse prove --help'");
+  if (path && cli->operand) return cli_fail(cli, "give a claim or --file, not both");
+  if (!path && !cli->operand) return cli_fail(cli, "prove needs a claim, such as '2 * (S // 2) == S', or --file");
   df_analysis *analysis = df_analysis_new(cli->context, DF_NO_PROGRAM);
   hearing self = {cli, .lines = &only_line, .all_hold = true};
   self.scope = find_scope(&self, analysis);

@@ -50,6 +50,8 @@ def refused(command):
         ("run sum.df more.df", "takes one GRAPH"),
         ("doctor now", "takes no argument"),
         ("run sum.df --frob", "no option --frob"),
+        ("run sum.df --dev cpu", "no option --dev"),
+        ("fuse sum.df --arch 80", "needs --emit or --dims"),
         ("run sum.df --inputs", "--inputs needs an argument"),
         ("run sum.df --device cpu --device cuda", "given twice"),
         ("run sum.df --device tpu", '"tpu"'),

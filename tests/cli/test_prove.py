@@ -49,7 +49,7 @@ def test_a_graph_gives_its_constraints_and_values(command):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([], "give a claim"),
+        ([], "needs a claim"),
         (["S > 0", "--file", "claims.txt"], "not both"),
         (["--file", "missing.txt"], "missing.txt"),
         (["S > 0 given S < 2, S > 2"], "contradict"),
