@@ -4,7 +4,7 @@
 /* Work is counted in cheap instructions for one element. */
 enum {
   COSTLY_WORK = 4, /* such as exp, or a division */
-  SLOW_WORK = 16,  /* sin, cos and pow, which reduce their range in software */
+  SLOW_WORK = 16,  /* such as sin */
   WORK_OF_A_LOAD = 8,
   WORK_OF_A_ROUND_TRIP = 32,  /* a store and a load, at which arithmetic starts to bound a kernel */
   WORK_OF_A_TABLE = 16,       /* repeated along a broadcast axis, this outweighs one more launch */
@@ -21,8 +21,8 @@ static int work_of_gather(df_value gather) {
 
 int df_work_of(df_value node) {
   if (node->kind != DF_NODE_ELEMENTWISE) return node->kind == DF_NODE_GATHER ? work_of_gather(node) : !df_is_view(node);
-  if (node->as.op == DF_OP_SIN || node->as.op == DF_OP_COS || node->as.op == DF_OP_POW) return SLOW_WORK;
-  return df_ops[node->as.op].traits & DF_COSTLY ? COSTLY_WORK : 1;
+  unsigned traits = df_ops[node->as.op].traits;
+  return traits & DF_SLOW ? SLOW_WORK : traits & DF_COSTLY ? COSTLY_WORK : 1;
 }
 
 /* Whether it is a broadcast that repeats elements at all but the smallest sizes. */

@@ -14,6 +14,7 @@ enum {
   DF_GIVES_BOOL = 8,
   DF_STEPWISE = 16, /* the last bit of an operand can change the result by any amount */
   DF_COSTLY = 32,   /* takes many instructions, which counts against computing it twice */
+  DF_SLOW = 64,     /* a costly one that also reduces its range in software */
 
   DF_ON_BITS = DF_TAKES_BOOLS | DF_TAKES_INTEGERS,
   DF_ON_NUMBERS = DF_TAKES_INTEGERS | DF_TAKES_REALS,
@@ -43,8 +44,8 @@ enum {
   OP(LOG1P,    "log1p",    1, DF_FUNCTION,                 "log1p($0)",         log1p(a),         NULL,               0) \
   OP(SQRT,     "sqrt",     1, DF_FUNCTION,                 "sqrt($0)",          sqrt(a),          NULL,               0) \
   OP(RSQRT,    "rsqrt",    1, DF_FUNCTION,                 "rsqrt($0)",         1 / sqrt(a),      NULL,               0) \
-  OP(SIN,      "sin",      1, DF_FUNCTION,                 "sin($0)",           sin(a),           NULL,               0) \
-  OP(COS,      "cos",      1, DF_FUNCTION,                 "cos($0)",           cos(a),           NULL,               0) \
+  OP(SIN,      "sin",      1, DF_FUNCTION | DF_SLOW,       "sin($0)",           sin(a),           NULL,               0) \
+  OP(COS,      "cos",      1, DF_FUNCTION | DF_SLOW,       "cos($0)",           cos(a),           NULL,               0) \
   OP(TANH,     "tanh",     1, DF_FUNCTION,                 "tanh($0)",          tanh(a),          NULL,               0) \
   OP(SIGMOID,  "sigmoid",  1, DF_FUNCTION,                 "sigmoid($0)",       real_sigmoid(a),  NULL,               0) \
   OP(ERF,      "erf",      1, DF_FUNCTION,                 "erf($0)",           erf(a),           NULL,               0) \
@@ -59,7 +60,7 @@ enum {
   OP(FLOORDIV, "floordiv", 2, DF_ROUNDING | DF_COSTLY,     "floordiv($0, $1)",  real_floordiv(a, b), "floordiv($0, $1)", floordiv(a, b, is_signed)) \
   OP(FMOD,     "fmod",     2, DF_ROUNDING | DF_COSTLY,     "fmod($0, $1)",      fmod(a, b),       "leftover($0, $1)", b ? a - b * quotient(a, b, is_signed) : 0) \
   OP(MOD,      "mod",      2, DF_ROUNDING | DF_COSTLY,     "modulo($0, $1)",    real_mod(a, b),   "modulo($0, $1)",   b ? a - b * floordiv(a, b, is_signed) : 0) \
-  OP(POW,      "pow",      2, DF_ON_NUMBERS | DF_COSTLY,   "pow($0, $1)",       pow(a, b),        "power($0, $1)",    power(a, b, is_signed)) \
+  OP(POW,      "pow",      2, DF_ON_NUMBERS | DF_COSTLY | DF_SLOW, "pow($0, $1)",       pow(a, b),        "power($0, $1)",    power(a, b, is_signed)) \
   OP(MIN,      "min",      2, DF_ON_ALL,                   "smaller($0, $1)",   a < b || isnan(a) ? a : b, "smaller($0, $1)", less(a, b, is_signed) ? a : b) \
   OP(MAX,      "max",      2, DF_ON_ALL,                   "larger($0, $1)",    a > b || isnan(a) ? a : b, "larger($0, $1)",  less(a, b, is_signed) ? b : a) \
   OP(AND,      "and",      2, DF_ON_BITS,                  NULL,                0,                "$0 & $1",          a & b) \
