@@ -1,4 +1,5 @@
 /* Graphs from files and text, and reports on them. Failure, threads and ownership are as context.h describes.
+ * A node's id, in a plan, is its position from 0 among an ONNX model's nodes or a .df file's definitions.
  * Each string that is returned is the caller's, for df_string_free, and is NULL on failure. */
 #ifndef DIMFUSE_FORMATS_H
 #define DIMFUSE_FORMATS_H

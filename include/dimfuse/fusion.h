@@ -22,7 +22,8 @@ typedef enum df_step_kind {
   DF_STEP_OPAQUE  /* one op that the host runs */
 } df_step_kind;
 
-/* Source nodes, under the ids that the graph's builder gave them. Each appears once, in the graph's order. */
+/* Source nodes, under the ids that df_graph_origin gave them. Each appears once, in the graph's order. This
+ * struct never grows. */
 typedef struct df_node_ids {
   int count;
   const int64_t *ids;
@@ -43,9 +44,11 @@ typedef struct df_plan_options {
   void *user;
 } df_plan_options;
 
-/* Plans the work that the graph's outputs need. `options` may be NULL. The graph stays readable and can be planned
- * again; later changes to it, or to its facts, do not reach this plan. Fails with DF_ERROR_ARGUMENT for a graph without
- * outputs. */
+/* Plans the work that the graph's outputs need. `options` may be NULL. Fails with DF_ERROR_ARGUMENT for a graph without
+ * outputs.
+ *
+ * The graph may then gain values and be planned again, which does not reach this plan. But its scope is frozen, and
+ * takes no new fact or symbol: to follow a verdict's `assumption`, build the graph again in a new analysis. */
 DF_API df_plan *df_plan_new(df_graph *graph, const df_plan_options *options);
 DF_API void df_plan_free(df_plan *plan);
 

@@ -31,7 +31,7 @@ DF_API struct df_analysis *df_graph_analysis(const df_graph *graph);
 DF_API df_scope *df_graph_scope(const df_graph *graph);
 
 /* Says which of the host's nodes the next values come from. Plans and messages speak of them by `name`, which may be
- * NULL, and give back `id`. */
+ * NULL, and give back `id`. A value that is made before the first such call has the id -1, and no step lists it. */
 DF_API df_status df_graph_origin(df_graph *graph, const char *name, int64_t id);
 
 /* ---- Inputs, outputs and names. A name is any text but "", and stands for one value; a value may have several. */
@@ -47,9 +47,11 @@ DF_API df_value df_input_scalar(df_graph *graph, const char *name, df_dtype dtyp
 /* An i64 scalar that equals `dim`. It binds a symbol that no tensor's size gives. */
 DF_API df_value df_input_dim(df_graph *graph, const char *name, df_dim dim);
 
-/* Adds an output, and gives the value that name. It may be an input, or another output too. */
+/* Adds an output, and gives the value that name. It may be an input, or another output too. `strides` are as for
+ * df_input. */
 DF_API df_status df_output(df_graph *graph, const char *name, df_value value, const df_dim *strides);
 
+/* Gives a value a name, by which df_graph_find, claims and reports know it. */
 DF_API df_status df_graph_name(df_graph *graph, const char *name, df_value value);
 
 /* The value of that name, or NULL, which is no failure. */
@@ -108,8 +110,8 @@ DF_API df_value df_cast(df_graph *graph, df_value x, df_dtype dtype);
 /* One size may be the constant -1, for whatever is left. */
 DF_API df_value df_reshape(df_graph *graph, df_value x, int rank, const df_dim *shape);
 
-/* The result's axis i is the axis permutation[i] of x. `rank` is that of x. */
-DF_API df_value df_transpose(df_graph *graph, df_value x, int rank, const int *permutation);
+/* The result's axis i is the axis axes[i] of x. `rank` is that of x. */
+DF_API df_value df_transpose(df_graph *graph, df_value x, int rank, const int *axes);
 
 /* To exactly that shape. Each size of x is the one that it lines up with, or 1. */
 DF_API df_value df_broadcast(df_graph *graph, df_value x, int rank, const df_dim *shape);
@@ -192,16 +194,18 @@ DF_API df_value df_attention(df_graph *graph, df_value query, df_value key, df_v
 
 /* ---- The host's own ops */
 
-/* `dtype` may be DF_NO_DTYPE and `rank` DF_UNKNOWN_RANK. A size that depends on data is a df_dim_fresh. */
+/* `dtype` may be DF_NO_DTYPE and `rank` DF_UNKNOWN_RANK. A size that depends on data is a df_dim_fresh. This
+ * struct never grows. */
 typedef struct df_type {
   df_dtype dtype;
   int rank;
   df_dim shape[DF_MAX_RANK];
 } df_type;
 
-/* Fills in `results`, and may assume conditions in `scope`. It is called once, by df_opaque. */
-typedef df_status (*df_shape_rule)(void *user, df_scope *scope, int operand_count, const df_value *operands,
-                                   int result_count, df_type *results);
+/* Fills in `results`, and may assume conditions in `scope`. It is called once, by df_opaque, which fails with
+ * DF_ERROR_HOST if it returns anything but DF_OK. */
+typedef df_status df_shape_rule(void *user, df_scope *scope, int operand_count, const df_value *operands,
+                                int result_count, df_type *results);
 
 typedef struct df_opaque_op {
   size_t size;
@@ -209,7 +213,7 @@ typedef struct df_opaque_op {
   const char *attributes; /* any text that the host wants back, or NULL */
   int result_count;       /* an op with no results is kept for its effect; any other, only if it is used */
   const df_type *types;   /* of the results; NULL leaves them unknown */
-  df_shape_rule rule;     /* may then change them; NULL for none */
+  df_shape_rule *rule;    /* may then change them; NULL for none */
   void *user;             /* for the rule, and for the host when it runs the op */
 } df_opaque_op;
 

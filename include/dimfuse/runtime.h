@@ -89,7 +89,7 @@ DF_API df_status df_device_time(df_context *context, df_device *device, df_statu
 /* A view of memory that is someone else's. This struct never grows. */
 typedef struct df_tensor {
   void *data; /* the first element, aligned to its own size; anything where there are no elements */
-  int device; /* DF_CPU for a host scalar */
+  int device; /* an ordinal, or DF_CPU, which a host scalar always has */
   df_dtype dtype;
   int rank;
   /* NULL vouches that the sizes and strides are those that the graph declares, and so gives no symbol. */

@@ -103,9 +103,9 @@ class Graph:
         steps = None if strides is None else self._strides(strides, value.rank)
         self._call(library.df_output, encode(name), value._handle, steps)
 
-    def origin(self, name: str, number: int) -> None:
-        """Says which of the caller's nodes the next values come from. Plans print `name` and give back `number`."""
-        self._call(library.df_graph_origin, encode(name), integer(number))
+    def origin(self, name: str, id: int) -> None:
+        """Says which of the caller's nodes the next values come from. Plans print `name` and give back `id`."""
+        self._call(library.df_graph_origin, encode(name), integer(id))
 
     @property
     def inputs(self) -> dict[str, Value]:

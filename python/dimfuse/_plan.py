@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Step:
     kind: str  # "map", "reduce", "scan", "matmul" or "opaque"
-    nodes: tuple[int, ...]  # the numbers given to Graph.origin, or the positions of a file's nodes
+    nodes: tuple[int, ...]  # the ids given to Graph.origin, or the positions of a file's nodes
 
 
 @dataclass(frozen=True)

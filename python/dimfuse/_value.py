@@ -104,8 +104,8 @@ class Value:
     def reshape(self, shape: Sequence[DimLike]) -> Value:
         return self._build(library.df_reshape, len(shape), self.graph._dims(shape))
 
-    def transpose(self, permutation: Sequence[int]) -> Value:
-        return self._build(library.df_transpose, *self._axes(permutation))
+    def transpose(self, axes: Sequence[int]) -> Value:
+        return self._build(library.df_transpose, *self._axes(axes))
 
     def broadcast(self, shape: Sequence[DimLike]) -> Value:
         return self._build(library.df_broadcast, len(shape), self.graph._dims(shape))

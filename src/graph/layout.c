@@ -85,17 +85,17 @@ df_value df_squeeze(df_graph *graph, df_value x, uint32_t axes) {
   return df_build_reshape(graph, x, rank, shape);
 }
 
-df_value df_transpose(df_graph *graph, df_value x, int rank, const int *permutation) {
+df_value df_transpose(df_graph *graph, df_value x, int rank, const int *axes) {
   uint32_t listed;
   if (!df_accept(graph, 1, &x)) return NULL;
   if (rank != x->rank)
     return df_graph_fail(graph, DF_ERROR_SHAPE, "cannot transpose %s by %d axes",
                          df_show_shape(graph, x->rank, x->shape), rank);
-  if (!df_axis_set(graph, rank, rank, permutation, &listed)) return NULL;
+  if (!df_axis_set(graph, rank, rank, axes, &listed)) return NULL;
   int order[DF_MAX_RANK];
   df_dim shape[DF_MAX_RANK];
   for (int i = 0; i < rank; i++) {
-    order[i] = df_axis(graph, permutation[i], rank);
+    order[i] = df_axis(graph, axes[i], rank);
     shape[i] = x->shape[order[i]];
   }
   struct df_node node = df_node_over(DF_NODE_TRANSPOSE, &x, rank, shape);

@@ -123,7 +123,8 @@ static void add_constraint(df_scope *scope, df_condition condition) {
   else if (normal && !df_condition_is(normal, true)) {
     bool is_new = !is_impossible(scope, df_make_negation(scope, normal));
     if (is_new && scope->frozen)
-      refuse(scope, DF_ERROR_ARGUMENT, condition, "cannot be assumed: planning has frozen the scope");
+      refuse(scope, DF_ERROR_ARGUMENT, condition,
+             "cannot be assumed: planning has frozen the scope, so build the graph again");
     if (is_new && !df_failed(scope->env)) (void)DF_PUSH(&scope->arena, &scope->constraints, condition);
     if (!scope->frozen && !df_learn(scope, normal)) refuse_contradiction(scope, condition);
   }
