@@ -99,9 +99,16 @@ bool df_cost_consents(df_planner *planner, const df_group *group, const df_group
 
 /* ---- The host */
 
+/* Such as the reshape that keeps a reduction's axes, which belongs with the reduction wherever it is read. */
+static bool views_its_sources_work(df_value view) {
+  df_value work = view->operands[0];
+  return work->operand_count && work->origin && work->origin->source == view->origin->source;
+}
+
 void df_list_sources(df_planner *planner, df_value node, int mark, bool all) {
   /* What many nodes made for their own use, such as a broadcast of a shared weight, stands for none of them. */
-  if (df_is_immediate(node) || (df_is_view(node) && node->origin && node->origin->next)) return;
+  if (df_is_immediate(node) || !node->origin) return;
+  if (df_is_view(node) && (node->origin->next || views_its_sources_work(node))) return;
   for (const df_origin *origin = node->origin; origin; origin = all ? origin->next : NULL) {
     if (planner->source_marks[origin->source->index] == mark) continue;
     planner->source_marks[origin->source->index] = mark;

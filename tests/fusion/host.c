@@ -51,6 +51,14 @@ TEST(steps_and_verdicts_come_back_under_the_hosts_ids) {
   df_plan_free(plan);
 }
 
+TEST(a_refused_reduction_is_in_its_own_step_alone) {
+  df_plan *plan = plan_of("input x: f32[B, K], y: f32[B, M]; s = sum(x, 1, keep=true); z = s * y; output z", NULL);
+  ck_assert_int_eq(df_plan_step_count(plan), 2);
+  for (int i = 0; i < 2; i++)
+    ck_assert(df_plan_step(plan, i)->nodes.count == 1 && has(df_plan_step(plan, i)->nodes, i));
+  df_plan_free(plan);
+}
+
 TEST_EACH(a_hosts_policy_keeps_any_two_nodes_apart, 16) {
   int64_t pair[] = {EXP + _i / 4, EXP + _i % 4};
   df_context *context = df_context_new(NULL);
