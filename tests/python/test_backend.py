@@ -245,3 +245,21 @@ def test_conform_restores_a_broadcast():
 def test_an_unknown_option_is_refused():
     with pytest.raises(Exception, match="one option"):
         torch.compile(lambda x: x + 1, backend="dimfuse", options={"triton.cudagraphs": True})(torch.ones(2))
+
+
+def test_rotary_tables_are_not_recomputed_for_each_head():
+    def function(angles, q, k, v, scale):
+        angles = torch.cat([angles.transpose(1, 2)] * 2, -1)
+        cos, sin = (angles.cos() * scale).half(), (angles.sin() * scale).half()
+        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+        q, k = (x * cos[:, None] + torch.cat([-x[..., 4:], x[..., :4]], -1) * sin[:, None] for x in (q, k))
+        return cos, sin, q, *(x[:, :, None].expand(-1, -1, 3, -1, -1).flatten(1, 2) for x in (k, v))
+
+    inputs = torch.randn(1, 4, 7), *(torch.randn(5, 7, heads, 8).half() for heads in (6, 2, 2)), 0.9
+    for x in inputs[1:4]:
+        torch._dynamo.mark_static(x, (2, 3))
+    torch._dynamo.mark_static(inputs[0], 1)
+    (region,) = agree(function, inputs).fused
+    steps = [line for line in repr(region.plan).splitlines() if " cos " in line]
+    assert steps
+    assert not [line for line in steps if " neg " in line], region.plan

@@ -77,10 +77,14 @@ def check(op, sample, dtype, cpu_device):
         if not torch.equal(tensor, data) and not tensor.isnan().any():
             tensor.detach().copy_(data)
     dimfuse.torch.backend.reset()
-    compiled = aot_function(function, dynamic=True, **compilers(cpu_device=cpu_device, record=False))
+    # PyTorch cannot trace a weighted cross entropy against probabilities with symbolic sizes.
+    static = "cross_entropy" in op.name and "weight" in sample.kwargs and sample.args[0].is_floating_point()
+    compiled = aot_function(function, dynamic=not static, **compilers(cpu_device=cpu_device, record=False))
     for ours, theirs in zip(run(compiled, tensors, backward), expected, strict=True):
         assert_close(ours, theirs, dtype)
     report = dimfuse.torch.report()
+    if op.name == "narrow" and torch.is_tensor(sample.args[1]):
+        return  # a start that depends on data is rightly left to PyTorch
     inference_or_forward = report.graphs[0]
     assert inference_or_forward.fused
     assert not [left for left in inference_or_forward.left if left.reason != "an allocation"], report

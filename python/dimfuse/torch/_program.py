@@ -151,7 +151,8 @@ class Program:
         self._names |= {node: f"t_{node.name}" for node in placeholders}
         self._as_traced.update(placeholders if guarded else ())
         self._lines += [f"[{', '.join(self._names.values())}] = inputs", "inputs.clear()"]
-        self._lines += [f"{symbol} = t_{node.name}{part}" for symbol, (node, part) in self._nodes.sizes.sources.items()]
+        for symbol, (node, text) in self._nodes.sizes.sources.items():
+            self._lines.append(f"{symbol} = {text.format(self._names[node])}")
 
     def _run(self, node: Node) -> None:
         if node.op == "get_attr":

@@ -70,16 +70,17 @@ class Sizes:
     """The symbols that a graph's inputs give, and the facts that PyTorch's guards enforce."""
 
     def __init__(self, placeholders: Iterable[Node]) -> None:
-        self.sources: dict[Expr, tuple[Node, str]] = {}  # an input, and what to append to its name in Python
+        self.sources: dict[Expr, tuple[Node, str]] = {}  # an input, and Python for the symbol with {} for that input
         self.examples: dict[Expr, Expr] = {}
         self.ranges: dict[Expr, Any] = {}
         environment = None
-        for node, suffix, size in sorted(_input_sizes(placeholders), key=lambda found: found[1] != ""):
-            symbol = size.node.expr
-            if symbol.is_Symbol and symbol not in self.sources and size.node.hint is not None:
-                environment = size.node.shape_env
-                self.sources[symbol] = node, suffix
-                self.examples[symbol] = sympy.Integer(size.node.hint)
+        for node, text, size in sorted(_input_sizes(placeholders), key=lambda found: not found[2].expr.is_Symbol):
+            offset, term = size.expr.as_coeff_Add()  # a backward graph may have only the gradient's size, 2*s + 3
+            factor, symbol = term.as_coeff_Mul()
+            if symbol.is_Symbol and symbol not in self.sources and size.hint is not None:
+                environment = size.shape_env
+                self.sources[symbol] = node, text if size.expr == symbol else f"({text} - {offset}) // {factor}"
+                self.examples[symbol] = (size.hint - offset) // factor
                 self.ranges[symbol] = environment.var_to_range[symbol]
         guards = (
             (part for guard in environment.guards for part in sympy.And.make_args(guard.expr)) if environment else ()
@@ -112,12 +113,12 @@ class Sizes:
 def _input_sizes(placeholders: Iterable[Node]) -> Iterator[tuple[Node, str, Any]]:
     for node in placeholders:
         value = node.meta.get("val")
-        sizes = [("", value)]
+        sizes = [("{}", value)]
         if Layout.of(value):
-            sizes += [(f".size({axis})", size) for axis, size in enumerate(value.shape)]
-            sizes += [(f".stride({axis})", stride) for axis, stride in enumerate(value.stride())]
-            sizes += [(".storage_offset()", value.storage_offset())]
-        yield from ((node, suffix, size) for suffix, size in sizes if isinstance(size, torch.SymInt))
+            sizes += [(f"{{}}.size({axis})", size) for axis, size in enumerate(value.shape)]
+            sizes += [(f"{{}}.stride({axis})", stride) for axis, stride in enumerate(value.stride())]
+            sizes += [("{}.storage_offset()", value.storage_offset())]
+        yield from ((node, text, size.node) for text, size in sizes if isinstance(size, torch.SymInt))
 
 
 class Dims:
