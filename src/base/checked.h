@@ -14,7 +14,6 @@ static inline bool df_checked_mul(int64_t a, int64_t b, int64_t *product) {
 /* For b other than 0, and not INT64_MIN over -1. */
 static inline int64_t df_floor_div(int64_t a, int64_t b) { return a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 static inline int64_t df_ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0 && (a < 0) == (b < 0)); }
-static inline int64_t df_floor_mod(int64_t a, int64_t b) { return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0); }
 
 static inline int64_t df_min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t df_max64(int64_t a, int64_t b) { return a > b ? a : b; }
