@@ -13,7 +13,8 @@ from pathlib import Path
 
 def count(name: str, result: str, output: str) -> tuple[int, int]:
     """Check programs report in TAP, and pytest in its last line; any other program is one test."""
-    for reason in re.findall(r"(?:^SKIPPED \[\d+\] \S+|^1\.\.0 # SKIP|\bskipped:) (.*?)[ !]*$", output, re.M):
+    reasons = re.findall(r"(?:^SKIPPED \[\d+\] \S+|^1\.\.0 # SKIP|\bskipped:) (.*?)[ !]*$", output, re.M)
+    for reason in dict.fromkeys(reasons):
         print(f"skipped in {name}: {reason}")
     for test in re.findall(r"^(?:not ok \d+|FAILED|ERROR) (.*)", output, re.M):
         print(f"failed in {name}: {test[:200]}")

@@ -19,26 +19,28 @@ static const char *failure_message(const cli_call *cli) {
   return cli->failure ? cli->failure : df_context_message(cli->context);
 }
 
+static void *run_out_of_memory(cli_call *cli) {
+  if (!cli_failed(cli)) cli->failure = out_of_memory;
+  return NULL;
+}
+
 void *cli_allocate(cli_call *cli, size_t count, size_t size) {
   size_t bytes;
   struct cli_block *block = NULL;
   if (!__builtin_mul_overflow(count, size, &bytes) && bytes < PTRDIFF_MAX / 2) block = calloc(1, sizeof *block + bytes);
-  if (!block) {
-    if (!cli_failed(cli)) cli->failure = out_of_memory;
-    return NULL;
-  }
+  if (!block) return run_out_of_memory(cli);
   block->next = cli->blocks;
   cli->blocks = block;
   return block->bytes;
 }
 
 __attribute__((format(printf, 2, 0))) static char *format_list(cli_call *cli, const char *format, va_list arguments) {
-  va_list again;
-  va_copy(again, arguments);
-  size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-  char *text = cli_allocate(cli, size, 1);
-  if (text) vsnprintf(text, size, format, again);
-  va_end(again);
+  char *formatted;
+  int length = vasprintf(&formatted, format, arguments);
+  if (length < 0) return run_out_of_memory(cli);
+  char *text = cli_allocate(cli, (size_t)length + 1, 1);
+  if (text) memcpy(text, formatted, (size_t)length);
+  free(formatted);
   return text;
 }
 
