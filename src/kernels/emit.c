@@ -1,6 +1,7 @@
 /* A variant's translation unit: the device headers that it uses, its types, and its kernels. */
 #include "kernels/device.h"
 #include "kernels/skeletons.h"
+#include "kernels/tuning.h"
 
 #include <string.h>
 
@@ -70,10 +71,10 @@ static void write_parameter(df_text *text, const df_family *family, const df_par
 static void write_kernel(df_writer *w, int kernel) {
   char name[32];
   df_kernel_name(name, w->key, w->index, kernel);
-  /* With no count of blocks, ptxas aims at a step of occupancy. That is faster, but it spills 64-bit indices to get
-   * there. */
+  /* With no count of blocks, ptxas aims at a step of occupancy. That is faster, but these would spill to get there. */
+  bool is_tight = w->key->index_bits == 64 || w->form->block > DF_WIDE_BLOCK;
   df_text_printf(w->text, "extern \"C\" __global__ void __launch_bounds__(%d%s) %s(", w->form->block,
-                 w->key->index_bits == 64 ? ", 1" : "", name);
+                 is_tight ? ", 1" : "", name);
   const df_parameter *previous = NULL;
   for (int i = 0; i < w->family->parameters.count; i++) {
     const df_parameter *parameter = &w->family->parameters.items[i];
