@@ -9,7 +9,7 @@ typedef unsigned long long address;
 int cuInit(unsigned), cuDevicePrimaryCtxRetain(void **, int), cuCtxPushCurrent_v2(void *);
 int cuDeviceGetAttribute(int *, int, int), cuMemAlloc_v2(address *, size_t), cuStreamSynchronize(void *);
 int cuMemcpyHtoDAsync_v2(address, const void *, size_t, void *), cuMemcpyDtoHAsync_v2(void *, address, size_t, void *);
-int cuModuleLoadData(void **, const void *), cuModuleGetFunction(void **, void *, const char *);
+int cuModuleLoadData(void **, const void *), cuModuleGetFunction(void **, void *, const char *), cuModuleUnload(void *);
 int cuLaunchKernel(void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
                    void **);
 int nvrtcCreateProgram(void **, const char *, const char *, int, const char *const *, const char *const *);
@@ -30,8 +30,8 @@ static int attribute(int which) {
   return value;
 }
 
-static void *compile(const char *source, const char *kernel, int architecture) {
-  void *program, *module, *function;
+static void *compile(const char *source, int architecture) {
+  void *program, *module;
   char target[32];
   size_t bytes;
   snprintf(target, sizeof target, "--gpu-architecture=sm_%d", architecture);
@@ -41,17 +41,17 @@ static void *compile(const char *source, const char *kernel, int architecture) {
   char *image = malloc(bytes);
   MUST(nvrtcGetCUBIN(program, image));
   MUST(cuModuleLoadData(&module, image));
-  MUST(cuModuleGetFunction(&function, module, kernel));
   nvrtcDestroyProgram(&program);
   free(image);
-  return function;
+  return module;
 }
 
 /* This graph has one input and one output, so one address for each region is enough. An argument is a little-endian
  * integer of at most 8 bytes. Rows this short need no cluster, and little shared memory. */
-static void launch(const df_command *command, void *function, const address *regions) {
+static void launch(const df_command *command, void *module, const address *regions) {
   address values[512];
-  void *arguments[512];
+  void *arguments[512], *function;
+  MUST(cuModuleGetFunction(&function, module, command->kernel));
   for (int i = 0; i < command->operand_count; i++) {
     values[i] = regions[command->operands[i].region] + (address)command->operands[i].offset;
     arguments[i] = &values[i];
@@ -90,7 +90,10 @@ int main(void) {
     char *source = df_call_source(call, i);
     must(source != NULL, df_context_message(context));
     printf("%s<<<%u, %u>>>: %s\n", command->kernel, command->blocks, command->threads, command->variant);
-    launch(command, compile(source, command->kernel, architecture), regions);
+    void *module = compile(source, architecture);
+    launch(command, module, regions);
+    MUST(cuStreamSynchronize(NULL));
+    MUST(cuModuleUnload(module));
     df_string_free(context, source);
   }
   MUST(cuMemcpyDtoHAsync_v2(y, regions[DF_REGION_OUTPUT], sizeof y, NULL));

@@ -3,7 +3,7 @@ runtime_tests = executable('test_runtime', 'binding.c', 'cache.c', 'devices.c', 
 test('runtime', runtime_tests, env: emulator_env, depends: emulator_libraries, protocol: 'tap', timeout: 600)
 test('cuda_declarations', find_program('declarations.sh'))
 
-# The third example's host uses CUDA itself. Like most, it leaves its GPU memory and modules to the end of the process.
+# The third example's host uses CUDA itself. Like most, it leaves its GPU memory to the end of the process.
 foreach name : ['shapes', 'planning', 'code', 'execution']
   example = executable('example_' + name, '../../examples' / name + '.c', dependencies: dimfuse_dep,
                        link_with: name == 'code' ? emulator_libraries : [])
