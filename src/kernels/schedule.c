@@ -165,8 +165,10 @@ static void set_team(const chooser *c, df_holding holding, int64_t lanes, int sl
   extent->chunk = round_up(df_ceil_div(extent->packs, pieces), pieces > 1 && !form->down ? DF_CHUNK_ALIGNMENT : 1);
   extent->items = item_count(c);
   extent->teams = df_ceil_div(extent->items, form->block / lanes);
+  /* A collector is one team. Where the states left no room for a team of a whole block, they leave none for that. */
+  bool is_narrowed = form->block > lanes * form->across;
   if (form->split == DF_SPLIT_KERNELS && df_pass_count(c->program) == c->program->last_stage)
-    form->collecting_across = (uint8_t)(pieces > lanes * DF_COLLECTED_PIECES ? 1 : form->across);
+    form->collecting_across = (uint8_t)(pieces > lanes * DF_COLLECTED_PIECES || is_narrowed ? 1 : form->across);
 }
 
 /* Keeps nothing, so it is right at any size. With few rows, each is cut into pieces. */

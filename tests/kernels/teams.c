@@ -114,3 +114,8 @@ TEST(a_costly_value_is_kept_between_passes) {
   EXPECT("registers", text, "M=3,N=1001");
   EXPECT("overflowing", text, "M=1,N=16000", .gpu = "sm75");
 }
+
+TEST(a_collector_fits_in_the_shared_memory_that_its_team_did) {
+  const char *text = "input x: f32[M, N]; y = argmin(x, axis=0); z = argmax(x, axis=0); output y, z";
+  EXPECT("columns pieces", text, "M=96,N=128", .gpu = "small75");
+}
