@@ -109,15 +109,7 @@ void cli_settle_outputs(cli_call *cli);
 /* Loads a graph and applies --assume. It is the caller's to free; NULL after a failure. */
 df_graph *cli_load_graph(cli_call *cli, const char *path);
 
-typedef struct cli_size {
-  const char *symbol;
-  int64_t value;
-} cli_size;
-
-/* What --dims gives, and how many; fails for a name that is no symbol of the graph. */
-int cli_read_dims(cli_call *cli, df_graph *graph, cli_size **sizes);
-
-/* The same by symbol number, with -1 where --dims says nothing. NULL after a failure. */
+/* What --dims gives, by symbol number, with -1 where it says nothing. NULL after a failure. */
 int64_t *cli_given_sizes(cli_call *cli, df_graph *graph);
 
 /* Replaces each -1 by a small size that the constraints allow, as far as one is found. */

@@ -8,6 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef struct cli_size {
+  const char *symbol;
+  int64_t value;
+} cli_size;
+
 df_graph *cli_load_graph(cli_call *cli, const char *path) {
   const char **assumptions = cli_allocate(cli, (size_t)cli->setting_count + 1, sizeof *assumptions);
   if (!assumptions) return NULL;
@@ -47,7 +52,7 @@ static void check_symbol(cli_call *cli, df_scope *scope, const cli_size *sizes, 
   if (known) cli_fail(cli, "--dims: the graph has no symbol %s; it has %s", cli_quote(cli, name), known);
 }
 
-int cli_read_dims(cli_call *cli, df_graph *graph, cli_size **sizes) {
+static int read_dims(cli_call *cli, df_graph *graph, cli_size **sizes) {
   size_t most = 0;
   const char *text;
   for (int n = 0; (text = cli_nth_value(cli, "dims", n)); n++) most += strlen(text);
@@ -67,7 +72,7 @@ int cli_read_dims(cli_call *cli, df_graph *graph, cli_size **sizes) {
 int64_t *cli_given_sizes(cli_call *cli, df_graph *graph) {
   df_scope *scope = df_graph_scope(graph);
   cli_size *given;
-  int count = cli_read_dims(cli, graph, &given);
+  int count = read_dims(cli, graph, &given);
   int64_t *sizes = cli_allocate(cli, (size_t)df_scope_symbol_count(scope), sizeof *sizes);
   if (cli_failed(cli)) return NULL;
   for (int i = 0; i < df_scope_symbol_count(scope); i++) sizes[i] = -1;

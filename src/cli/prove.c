@@ -67,9 +67,8 @@ static df_scope *find_scope(hearing *self, df_analysis *analysis) {
   cli_call *cli = self->cli;
   const char *path = cli_value(cli, "graph"), *text;
   if (path) {
-    cli_size *sizes;
     self->graph = cli_load_graph(cli, path);
-    if (self->graph) cli_read_dims(cli, self->graph, &sizes);
+    if (self->graph) cli_given_sizes(cli, self->graph);
     return self->graph ? df_graph_scope(self->graph) : NULL;
   }
   if (cli_nth_value(cli, "dims", 0)) cli_fail(cli, "--dims needs --graph; to fix a size, use --assume 'B == 8'");

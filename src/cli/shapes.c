@@ -15,8 +15,7 @@ static void write_annotated(cli_call *cli, df_graph *graph, const char *path) {
 
 static cli_exit run(cli_call *cli) {
   df_graph *graph = cli_load_graph(cli, cli->operand);
-  cli_size *sizes;
-  if (graph) cli_read_dims(cli, graph, &sizes);
+  if (graph) cli_given_sizes(cli, graph);
   const char *output = cli_value(cli, "output");
   if (output && !cli_failed(cli)) write_annotated(cli, graph, output);
   char *report = cli_failed(cli) ? NULL : (cli_flag(cli, "json") ? df_shapes_json : df_shapes_text)(graph);
