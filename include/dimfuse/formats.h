@@ -47,9 +47,9 @@ DF_API char *df_shapes_onnx(df_graph *graph, size_t *length);
 typedef struct df_report_options {
   size_t size;
   bool explain; /* adds the verdicts */
-  /* At which the text counts bytes: one for each symbol of the graph's scope, by number. -1 leaves that symbol as it
-   * is, and NULL all. */
-  const int64_t *sizes;
+  /* The sizes at which the text counts bytes, as --dims gives them: one for each symbol of the graph's scope, by
+   * number. -1 leaves that symbol as it is, and NULL all. */
+  const int64_t *dims;
 } df_report_options;
 
 /* A plan for a person, as JSON, and for Graphviz. They leave out the set-up, and number the other steps from 0. Each

@@ -57,7 +57,7 @@ DF_API const df_device_info *df_device_describe(const df_device *device);
 
 /* A line for each of the driver, NVRTC, cuBLAS, the GPUs and the cache: what was found, or what to install. `complete`,
  * unless NULL, is set to whether plans can run on a GPU. The text is the caller's, for df_string_free. */
-DF_API char *df_cuda_report(df_context *context, const df_device_options *options, bool *complete);
+DF_API char *df_doctor(df_context *context, const df_device_options *options, bool *complete);
 
 /* The rest of this part is for hosts that do not use CUDA themselves. */
 

@@ -5,7 +5,7 @@
 
 static cli_exit doctor(cli_call *cli) {
   bool is_complete = false;
-  char *report = df_cuda_report(cli->context, NULL, &is_complete);
+  char *report = df_doctor(cli->context, NULL, &is_complete);
   if (report) printf("dimfuse %s\n%s", df_version(), report);
   df_string_free(cli->context, report);
   return is_complete ? CLI_YES : CLI_NO;

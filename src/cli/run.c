@@ -34,7 +34,8 @@ static cli_exit run_plan(cli_runner *runner) {
   cli_exit status = CLI_YES;
   for (int i = 0; i < wanted.count; i++) {
     const cli_tensor *output = &outputs.items[i];
-    df_dtype precision = output->dtype == DF_F32 && cli_flag(cli, "tf32") ? DF_F16 : output->dtype; /* as many bits */
+    df_dtype precision =
+        output->dtype == DF_F32 && cli_flag(cli, "allow-tf32") ? DF_F16 : output->dtype; /* as many bits */
     cli_tolerance tolerance = cli_tolerance_for(runner->graph, df_plan_step_count(runner->plan), precision);
     cli_comparison comparison = cli_compare(cli, output, &wanted.items[i], tolerance);
     if (comparison.text) printf("check   %s %s\n", cli_quote(cli, output->name), comparison.text);

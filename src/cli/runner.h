@@ -73,7 +73,7 @@ cli_tensors cli_run_random_inputs(cli_runner *runner, uint64_t seed, int64_t per
   {"inputs", "FILE", ".npz, .safetensors or NAME=FILE.npy", 0, true}, \
   {"device", "DEVICE", "auto (the default), cuda, cuda:N or cpu", 0, false}, \
   {"seed", "N", "for the random inputs; 0 by default", 0, false}, \
-  {"tf32", NULL, "allow TF32 in f32 matrix products", 0, false}, \
+  {"allow-tf32", NULL, "allow TF32 in f32 matrix products", 0, false}, \
   {"misalign", NULL, "start each tensor one element off alignment", 0, false}
 /* clang-format on */
 

@@ -41,7 +41,7 @@ bool cli_start(cli_call *cli, cli_runner *runner) {
   if (!device) return false;
   runner->plan = df_plan_new(runner->graph, NULL);
   df_executable_options options = {.size = sizeof options,
-                                   .allow_tf32 = cli_flag(cli, "tf32"),
+                                   .allow_tf32 = cli_flag(cli, "allow-tf32"),
                                    .no_replay = true,
                                    .progress = isatty(STDERR_FILENO) ? show_progress : NULL};
   cli_runner_open(runner, device, &options);

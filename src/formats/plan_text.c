@@ -45,7 +45,7 @@ static void write_amount(df_text *text, double bytes) {
 static void write_side(df_report *report, df_scope *scope, const char *label, int launches, df_dim bytes) {
   df_text *text = &report->text;
   df_text_printf(text, "  %-8s %d launch%s, ", label, launches, launches == 1 ? "" : "es");
-  const int64_t *sizes = report->options.sizes;
+  const int64_t *sizes = report->options.dims;
   for (int i = 0; sizes && i < df_scope_symbol_count(scope); i++)
     if (sizes[i] >= 0)
       bytes = df_dim_substitute(scope, bytes, df_scope_symbol(scope, i), df_dim_constant(scope, sizes[i]));

@@ -25,8 +25,8 @@ TEST(the_summary_counts_launches_and_bytes) {
   const char *graph = "input x: f32[N]; y = exp(-x); output y";
   EXPECT(graph, df_plan_text, 0, "1 step: 1 fused group\n", "unfused  2 launches, 16*N bytes", "1 launch, 8*N bytes",
          "neg exp -> y");
-  EXPECT(graph, df_plan_text, .sizes = (const int64_t[]){1500000}, "24.0 MB", "12.0 MB");
-  EXPECT(graph, df_plan_text, .sizes = (const int64_t[]){INT64_MAX}, "more bytes");
+  EXPECT(graph, df_plan_text, .dims = (const int64_t[]){1500000}, "24.0 MB", "12.0 MB");
+  EXPECT(graph, df_plan_text, .dims = (const int64_t[]){INT64_MAX}, "more bytes");
   EXPECT("input t: f32[V, H]; input i: i64[N]; y = take(t, i, axis=0); output y", df_plan_text, 0,
          "fused    1 launch, 8*H*N + 8*N bytes");
 }

@@ -11,7 +11,7 @@ TEST(a_missing_gpu_is_named) {
   ck_assert_ptr_null(df_device_new(r.context, 0, NULL));
   ASSERT_FAILED(&r, DF_ERROR_DEVICE, "no GPU");
   bool complete = true;
-  char *report = df_cuda_report(r.context, NULL, &complete);
+  char *report = df_doctor(r.context, NULL, &complete);
   ck_assert(!complete && strstr(report, "CUDA Toolkit"));
   df_string_free(r.context, report);
 
@@ -23,7 +23,7 @@ TEST(a_missing_gpu_is_named) {
   ck_assert_ptr_null(df_device_new_offline(r.context, 70, 0));
   ASSERT_FAILED(&r, DF_ERROR_DEVICE, "needs sm_75");
   df_device_options options = {.size = sizeof options, .library_path = ":/nowhere:", .cache_folder = ""};
-  report = df_cuda_report(r.context, &options, &complete);
+  report = df_doctor(r.context, &options, &complete);
   ck_assert_msg(complete && strstr(report, "Emulated sm75, sm_75") && strstr(report, "libnvrtc.so") &&
                     strstr(report, "libcublas.so") && strstr(report, "turned off"),
                 "%s", report);

@@ -76,7 +76,7 @@ static void report_cache(df_text *text, const df_device_options *options) {
   df_text_free(&folder);
 }
 
-char *df_cuda_report(df_context *context, const df_device_options *given, bool *complete) {
+char *df_doctor(df_context *context, const df_device_options *given, bool *complete) {
   df_device_options options;
   if (complete) *complete = false;
   if (!context || DF_READ_SIZED(&context->env, df_device_options, &options, given)) return NULL;
