@@ -87,7 +87,7 @@ static void finish(df_family *family, df_scope *scope) {
   for (int i = 0; i < family->tensors.count && !df_failed(env); i++)
     family->tensors.items[i].length_slot = df_formulas_add(&family->formulas, family->tensors.items[i].length);
   for (int i = 0; i < family->program_count && !df_failed(env); i++) {
-    family->programs[i] = df_program_rewrite(&family->programs[i], i && family->kind == DF_STEP_REDUCE, &family->arena);
+    family->programs[i] = df_program_rewrite(&family->programs[i], &family->arena);
     if (df_failed(env)) return;
     if (family->programs[i].code.count > DF_MOST_INSTRUCTIONS)
       df_fail(env, DF_ERROR_LIMIT, "a group has more than %d instructions", DF_MOST_INSTRUCTIONS);

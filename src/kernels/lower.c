@@ -307,6 +307,7 @@ static int lower_turned(loop *in, df_dim count, const df_root *root, int last) {
   df_dim columns = df_dim_product(scope, order.count - last - 1, order.spans + last + 1);
   if (df_dim_mul(scope, rows, columns) != count) rows = df_dim_ceildiv(scope, count, columns);
   begin(in, &in->lowering.family->programs[1], rows, columns);
+  in->lowering.computed = (df_table){0}; /* it runs in place of the first program */
   in->turned_shape[0] = rows, in->turned_shape[1] = columns;
   in->turned_index[0] = in->row, in->turned_index[1] = in->column;
   in->column = df_index_join(scope, 2, in->turned_shape, in->turned_index);

@@ -20,10 +20,7 @@ df_code df_program_add(df_program *program, df_instruction instruction) {
   derive(program, &instruction);
   const size_t identity = offsetof(df_instruction, nonnegative); /* no padding lies before it */
   const df_code *known = df_table_find(&program->interned, &instruction, identity);
-  if (known) {
-    program->code.items[*known].repeated |= instruction.repeated;
-    return *known;
-  }
+  if (known) return *known;
   df_code code = program->code.count;
   const df_code *kept = df_arena_copy(program->arena, &code, 1, sizeof code);
   if (!kept || !DF_PUSH(program->arena, &program->code, instruction)) return 0;

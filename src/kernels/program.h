@@ -48,7 +48,7 @@ typedef struct df_instruction {
 
   /* What follows from that. */
   bool used_widely; /* a product that the graph does not use in just one sum */
-  bool repeated;    /* another step computes it too, and must get the same bits */
+  bool repeated;    /* its node is computed elsewhere too, and must get the same bits */
   bool kept;        /* a costly value of the first pass, which a team that holds its row keeps for the later ones */
   int stage;        /* the rounds of reduction that must come before it */
   unsigned passes;  /* bit s: the pass over the columns in stage s needs it */
@@ -91,6 +91,5 @@ df_code df_program_convert(df_program *program, df_code value, df_dtype dtype);
 /* Both guards at once. */
 df_code df_program_both(df_program *program, df_code a, df_code b);
 
-/* A copy, in `arena`, of what the effects need, with cheaper forms for what is accurate enough in them. A closing
- * program computes again what the group's own loop did, so its reductions ask for the same accuracy. */
-df_program df_program_rewrite(const df_program *program, bool closing, df_arena *arena);
+/* A copy, in `arena`, of what the effects need, with cheaper forms for what is accurate enough in them. */
+df_program df_program_rewrite(const df_program *program, df_arena *arena);

@@ -45,13 +45,11 @@ static accuracy needed_of_operands(const df_instruction *user, accuracy needed) 
   return df_is_effect(user) ? SINGLE : needed;
 }
 
-static void find_needs(const df_program *program, bool closing, fact *facts) {
+static void find_needs(const df_program *program, fact *facts) {
   facts[program->rows].needed = facts[program->columns].needed = EXACT;
   for (int i = program->code.count - 1; i > 0; i--) {
     const df_instruction *user = &program->code.items[i];
     if (df_is_effect(user)) facts[i].needed = SINGLE;
-    if (closing && user->kind == DF_CODE_REDUCE && facts[i].needed == HALF) facts[i].needed = SINGLE;
-    if (user->repeated && facts[i].needed) facts[i].needed = EXACT;
     for (int k = 0; facts[i].needed && k < DF_COUNT(user->operands); k++) {
       fact *operand = &facts[user->operands[k]];
       accuracy needed = needed_of_operands(user, facts[i].needed);
@@ -198,6 +196,7 @@ static bool is_count(const df_program *program, df_code code) {
 
 static df_code rewrite_one(const rewriter *r, const df_instruction *old, accuracy needed) {
   df_instruction copy = *old;
+  if (old->repeated) needed = EXACT;
   for (int k = 0; k < DF_COUNT(copy.operands); k++) copy.operands[k] = r->facts[old->operands[k]].copy;
   bool is_single = old->dtype == DF_F32 || df_dtype_is_half(old->dtype), computes = old->kind == DF_CODE_COMPUTE;
   for (int i = 0; computes && is_single && needed != EXACT && old->varies & DF_BY_COLUMN && i < DF_COUNT(rules); i++) {
@@ -253,11 +252,11 @@ static void mark_kept(df_program *program) {
   }
 }
 
-df_program df_program_rewrite(const df_program *program, bool closing, df_arena *arena) {
+df_program df_program_rewrite(const df_program *program, df_arena *arena) {
   df_program result = {.arena = program->arena};
   rewriter r = {program, &result, DF_NEW(program->arena, fact, program->code.count)};
   if (df_failed(arena->env)) return result;
-  find_needs(program, closing, r.facts);
+  find_needs(program, r.facts);
   for (int i = 1; i < program->code.count && !df_failed(arena->env); i++)
     if (r.facts[i].needed) r.facts[i].copy = rewrite_one(&r, &program->code.items[i], r.facts[i].needed);
   result.rows = r.facts[program->rows].copy;

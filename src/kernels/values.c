@@ -64,13 +64,30 @@ static df_code load(df_lowering *lowering, df_value value, const df_dim *index, 
 
 /* ---- Primitives. Each may change `index`, which is its own copy. */
 
+/* A value has the same bits at every use. So one that several steps, programs or indices compute keeps its plain form.
+ */
+static void note_computation(df_lowering *lowering, df_value node, df_code code) {
+  struct computation {
+    df_program *program;
+    df_code code;
+  } now = {lowering->program, code};
+  df_arena *arena = now.program->arena;
+  const struct computation *first = df_table_find(&lowering->computed, &node->id, sizeof node->id);
+  if (lowering->plan->step_counts[node->id] > 1) now.program->code.items[code].repeated = true;
+  if (!first)
+    df_table_set(&lowering->computed, arena, &node->id, sizeof node->id, df_arena_copy(arena, &now, 1, sizeof now));
+  else if (first->program != now.program || first->code != code)
+    first->program->code.items[first->code].repeated = now.program->code.items[code].repeated = true;
+}
+
 static df_code elementwise(df_lowering *lowering, df_value node, const df_dim *index, df_code guard) {
   df_instruction instruction = {.kind = DF_CODE_COMPUTE, .op = (int)node->as.op, .dtype = node->dtype};
   for (int i = 0; i < node->operand_count; i++)
     instruction.operands[i] = df_lower_value(lowering, node->operands[i], index, guard);
   if (node->as.op == DF_OP_CAST) return df_program_convert(lowering->program, instruction.operands[0], node->dtype);
-  instruction.repeated = lowering->plan->step_counts[node->id] > 1;
-  return df_program_add(lowering->program, instruction);
+  df_code code = df_program_add(lowering->program, instruction);
+  if (code) note_computation(lowering, node, code);
+  return code;
 }
 
 static df_code reshape(df_lowering *lowering, df_value node, const df_dim *index, df_code guard) {

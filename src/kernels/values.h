@@ -12,6 +12,7 @@ typedef struct df_lowering {
   df_program *program;
   df_indexer indexer;
   df_table memo;
+  df_table computed; /* by node: the first instruction for it, in this program or in one that runs before it */
   df_code results[DF_GROUP_MOST_REDUCTIONS]; /* of the group's reductions, for this row, in the order of their roots */
   df_value reductions[DF_GROUP_MOST_REDUCTIONS];
   int reduction_count;

@@ -109,6 +109,17 @@ TEST(a_value_has_the_same_bits_in_each_step_that_computes_it) {
         "M=30,N=40");
 }
 
+TEST(a_value_that_only_the_loop_compares_has_the_same_bits_in_a_closing_reduction) {
+  TRIAL("input x: f32[M, N]; p = x * 1.37e6 + 3e5; m = max(p, axes=[1], keep=true)\n"
+        "k = p == m; y = sum(sqrt(m - p), axes=[0]); output y, k",
+        "M=30,N=41");
+}
+
+TEST(a_value_has_the_same_bits_at_each_index) {
+  TRIAL("input x: f32[M, N]; p = x * 1.37e6 + 3e5; y = sqrt(max(p, axes=[1], keep=true) - p[:, :1]); output y",
+        "M=300,N=2", .exact = true);
+}
+
 TEST(a_quotient_in_a_half_type_stays_inside_the_domain_of_a_root) {
   TRIAL("input x: f16[N]; y = sqrt(7 - x * 7 / x); output y", "N=999");
 }
