@@ -215,6 +215,7 @@ typedef struct df_opaque_op {
   const df_type *types;   /* of the results; NULL leaves them unknown */
   df_shape_rule *rule;    /* may then change them; NULL for none */
   void *user;             /* for the rule, and for the host when it runs the op */
+  const char *reason;     /* why the op is left to the host, for messages and reports; or NULL */
 } df_opaque_op;
 
 /* Adds work that only the host can do, and puts its values in `results`. It is never merged with an equal op. */

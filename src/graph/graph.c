@@ -227,6 +227,7 @@ df_status df_opaque(df_graph *graph, const df_opaque_op *given, int operand_coun
   copy->size = sizeof *copy;
   copy->name = copy_string(graph, op->name);
   copy->attributes = copy_string(graph, op->attributes);
+  copy->reason = copy_string(graph, op->reason);
   copy->types = types;
   apply_rule(graph, op, operand_count, operands, types);
   if (!df_build_opaque(graph, copy, operand_count, operands, results))

@@ -30,7 +30,8 @@ static df_value leave_to_host(df_graph *graph, layout form) {
   df_type type = {form.dtype, form.rank, {0}};
   for (int i = 0; i < form.rank; i++) type.shape[i] = df_dim_constant(graph->scope, form.shape[i]);
   df_value value = NULL;
-  df_opaque(graph, &(df_opaque_op){sizeof(df_opaque_op), "Constant", NULL, 1, &type, NULL, NULL}, 0, NULL, &value);
+  df_opaque(graph, &(df_opaque_op){sizeof(df_opaque_op), "Constant", NULL, 1, &type, NULL, NULL, NULL}, 0, NULL,
+            &value);
   return value;
 }
 
