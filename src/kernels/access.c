@@ -16,6 +16,7 @@ enum { VECTOR_BYTES = 16, SECTOR_BYTES = 32, IRREGULAR = INT32_MIN };
 typedef struct motion {
   int32_t slope;
   uint8_t per_step, constant, known;
+  bool paired; /* the slope is from one pair of lanes to the next, and the two in a pair are equal */
 } motion;
 
 typedef struct packing {
@@ -24,7 +25,9 @@ typedef struct packing {
   int head_per_row, head;
 } packing;
 
-static const motion SAME_IN_ALL_LANES = {0, 0, 0, 1}, UNRELATED = {IRREGULAR, 0, 0, 1};
+static const motion SAME_IN_ALL_LANES = {.known = 1}, UNRELATED = {.slope = IRREGULAR, .known = 1};
+
+static bool is_run(motion index) { return index.slope == 1 && !index.paired; }
 
 static bool is_aligned(motion index, int modulus) {
   return index.known >= modulus && index.per_step % modulus == 0 && index.constant % modulus == 0;
@@ -33,19 +36,19 @@ static bool is_aligned(motion index, int modulus) {
 static motion term_motion(motion sum, motion index, int64_t size) {
   if (size == 0) return sum;
   int64_t slope = IRREGULAR;
-  if (sum.slope != IRREGULAR && index.slope != IRREGULAR && (index.slope == 0 || llabs(size) <= INT32_MAX))
+  bool agree = sum.paired == index.paired || !sum.slope || !index.slope;
+  if (agree && sum.slope != IRREGULAR && index.slope != IRREGULAR && (index.slope == 0 || llabs(size) <= INT32_MAX))
     slope = sum.slope + index.slope * size;
   uint8_t factor = (uint8_t)size, twos = factor % VECTOR_BYTES ? factor & -factor : VECTOR_BYTES;
   return (motion){llabs(slope) <= INT32_MAX ? (int32_t)slope : IRREGULAR,
                   (uint8_t)(sum.per_step + index.per_step * factor), (uint8_t)(sum.constant + index.constant * factor),
-                  (uint8_t)df_min64(sum.known, (int64_t)index.known * twos)};
+                  (uint8_t)df_min64(sum.known, (int64_t)index.known * twos), slope && (sum.paired || index.paired)};
 }
 
 /* Whether no multiple of `step` falls after a pack's first lane and up to its last. */
 static bool stays_between_multiples(motion index, int64_t step, int width) {
   if (index.slope == 0) return true;
-  return index.slope != IRREGULAR &&
-         (width == 1 || (index.slope == 1 && step % width == 0 && is_aligned(index, width)));
+  return index.slope != IRREGULAR && (width == 1 || (is_run(index) && step % width == 0 && is_aligned(index, width)));
 }
 
 static motion motion_of(const df_call_sizes *call, const df_program *program, const df_instruction *at, packing pack,
@@ -53,15 +56,19 @@ static motion motion_of(const df_call_sizes *call, const df_program *program, co
   const df_code *operands = at->operands;
   switch (at->kind) {
   case DF_CODE_SIZE:
-    return (motion){0, 0, (uint8_t)df_size_of(call, program, (df_code)(at - program->code.items)), VECTOR_BYTES};
+    return (motion){.constant = (uint8_t)df_size_of(call, program, (df_code)(at - program->code.items)),
+                    .known = VECTOR_BYTES};
   case DF_CODE_ROW:
   case DF_CODE_COLUMN:
-    if ((at->kind == DF_CODE_ROW) != pack.down) return (motion){0, 1, 0, VECTOR_BYTES};
-    return (motion){1, (uint8_t)-pack.head_per_row, (uint8_t)-pack.head, (uint8_t)pack.width};
+    if ((at->kind == DF_CODE_ROW) != pack.down) return (motion){.per_step = 1, .known = VECTOR_BYTES};
+    return (motion){1, (uint8_t)-pack.head_per_row, (uint8_t)-pack.head, (uint8_t)pack.width, false};
   case DF_CODE_TERM: return term_motion(of[operands[0]], of[operands[1]], df_size_of(call, program, operands[2]));
   case DF_CODE_QUOTIENT: {
     int64_t divisor = df_size_of(call, program, operands[1]);
     if (divisor <= 1) return of[operands[0]];
+    if (divisor == 2 && pack.width > 2 && stays_between_multiples(of[operands[0]], 0, pack.width) &&
+        of[operands[0]].slope)
+      return (motion){.slope = 1, .known = (uint8_t)(pack.width / 2), .paired = true};
     return stays_between_multiples(of[operands[0]], divisor, pack.width) ? SAME_IN_ALL_LANES : UNRELATED;
   }
   case DF_CODE_NEGATIVE: return stays_between_multiples(of[operands[0]], 0, pack.width) ? SAME_IN_ALL_LANES : UNRELATED;
@@ -73,7 +80,7 @@ static motion motion_of(const df_call_sizes *call, const df_program *program, co
 }
 
 static void follow(const df_call_sizes *call, const df_program *program, packing pack, motion *of) {
-  of[0] = (motion){0, 0, 0, VECTOR_BYTES};
+  of[0] = (motion){.known = VECTOR_BYTES};
   for (int i = 1; i < program->code.count; i++) of[i] = motion_of(call, program, &program->code.items[i], pack, of);
 }
 
@@ -86,15 +93,30 @@ static motion address_of(const df_call_sizes *call, const df_instruction *access
   return offset;
 }
 
+/* Interleaved halves, as a rotary embedding has them, are picked from vectors. Each of those must lie all inside the
+ * tensor or all outside it, since it is loaded whatever the guard says. */
+static df_access_class pairs_class(const df_call_sizes *call, const df_instruction *load, int width, motion offset) {
+  bool skips = offset.slope == 2;
+  if (width <= 2 || !(skips || (offset.paired && offset.slope == 1))) return DF_ACCESS_LANES;
+  int vector = (int)df_min64(width << skips >> offset.paired, VECTOR_BYTES / element_bytes(load));
+  int odd = skips && offset.constant % 2;
+  offset.constant -= odd;
+  if (!is_aligned(offset, vector) || df_length_of(call, load->number.integer) % vector ||
+      call->misalignments[load->number.integer] / element_bytes(load) % vector)
+    return DF_ACCESS_LANES;
+  return DF_ACCESS_PAIRS | offset.paired * DF_ACCESS_TWICE | skips * DF_ACCESS_SKIPPING | odd * DF_ACCESS_ODD;
+}
+
 static df_access_class class_of(const df_call_sizes *call, const df_instruction *access, packing pack,
                                 const motion *of) {
   motion address = address_of(call, access, of);
   bool loads = access->kind == DF_CODE_LOAD;
   if (!pack.down && !(access->varies & DF_BY_COLUMN)) return DF_ACCESS_SPLAT;
-  if (of[access->operands[1]].slope) return DF_ACCESS_LANES;
+  df_access_class pairs = loads ? pairs_class(call, access, pack.width, of[access->operands[0]]) : DF_ACCESS_LANES;
+  if (pairs || of[access->operands[1]].slope) return pairs;
   if (address.slope == 0 && loads) return DF_ACCESS_SPLAT;
   if (pack.width == 1) return DF_ACCESS_VECTOR;
-  if (address.slope != 1) return DF_ACCESS_LANES;
+  if (!is_run(address)) return DF_ACCESS_LANES;
   return is_aligned(address, (int)df_min64(pack.width, VECTOR_BYTES / element_bytes(access))) ? DF_ACCESS_VECTOR
                                                                                               : DF_ACCESS_RUN;
 }
@@ -163,7 +185,7 @@ typedef struct search {
 static double access_cost(const search *s, const df_instruction *access, df_access_class class, int width) {
   int32_t slope = s->nearby[access->operands[0]].slope;
   bool scattered = slope == IRREGULAR || llabs(slope) * element_bytes(access) >= SECTOR_BYTES;
-  if (class == DF_ACCESS_SPLAT || class == DF_ACCESS_TURNED) return DF_COST_ACCESS;
+  if (class == DF_ACCESS_SPLAT || class == DF_ACCESS_TURNED || class == DF_ACCESS_PAIRS) return DF_COST_ACCESS;
   /* What one instruction of a warp spans: each lane is a whole pack from the next. */
   double spread = scattered ? DF_COST_SECTOR / (s->turned ? 2.0 : 1) : slope ? width * element_bytes(access) / 8.0 : 0;
   if (class == DF_ACCESS_VECTOR) return DF_COST_ACCESS + (scattered ? spread : 0);
@@ -200,7 +222,7 @@ static double try_packing(search *s, packing pack, uint8_t *classes) {
   double cost = DF_COST_PACK + (is_ragged(s->extent, pack) ? DF_COST_RAGGED + pack.width : 0);
   DF_EACH_INSTRUCTION(program, at) {
     double share = at->varies & DF_BY_COLUMN ? 1 : 1 / fmax(1, (double)s->extent->columns);
-    if (df_is_access(at)) cost += share * access_cost(s, at, classes[at->access], pack.width);
+    if (df_is_access(at)) cost += share * access_cost(s, at, classes[at->access] & DF_ACCESS_CLASS, pack.width);
     if (at->kind == DF_CODE_QUOTIENT && at->access >= 0)
       cost += share * DF_COST_QUOTIENT * (classes[at->access] == DF_ACCESS_SPLAT ? 1 : pack.width);
   }
@@ -224,7 +246,7 @@ static packing peel_for(const search *s, packing pack, const df_instruction *anc
   if (!anchor) return pack;
   motion address = address_of(s->call, anchor, s->of);
   int modulus = (int)df_min64(pack.width, VECTOR_BYTES / element_bytes(anchor));
-  if (address.slope != 1 || address.known < modulus || (pack.down && address.per_step % modulus)) return pack;
+  if (!is_run(address) || address.known < modulus || (pack.down && address.per_step % modulus)) return pack;
   pack.head_per_row = address.per_step % modulus;
   pack.head = address.constant % modulus;
   return pack;
@@ -268,7 +290,10 @@ double df_choose_packing(const df_call_sizes *call, const df_program *program, d
   form->ragged = is_ragged(extent, best);
   extent->head_per_row = best.head_per_row;
   extent->head = best.head;
-  return try_packing(&s, best, key->classes);
+  least = try_packing(&s, best, key->classes);
+  form->bounded = false;
+  DF_EACH_INSTRUCTION(program, at) form->bounded |= df_class_of(key, at) == DF_ACCESS_PAIRS;
+  return least;
 }
 
 /* ---- The width of an index */

@@ -24,7 +24,7 @@ typedef struct df_target {
   int grid_blocks;    /* the most along x; indices past it take 64 bits */
 } df_target;
 
-enum { DF_VARIANT_BYTES = 512, DF_MOST_ARGUMENTS = 512, DF_MOST_LAUNCHES = 2 * DF_GROUP_MOST_REDUCTIONS + 4 };
+enum { DF_VARIANT_BYTES = 576, DF_MOST_ARGUMENTS = 512, DF_MOST_LAUNCHES = 2 * DF_GROUP_MOST_REDUCTIONS + 4 };
 
 /* Equal bytes give equal text. */
 typedef struct df_variant {

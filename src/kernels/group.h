@@ -101,9 +101,13 @@ typedef enum df_access_class {
   DF_ACCESS_TURNED, /* a vector down the columns */
   DF_ACCESS_WINDOW, /* a run that is cut from two vectors */
   DF_ACCESS_TILE,   /* through shared memory, with the whole block's rows */
+  DF_ACCESS_PAIRS,  /* picked from a vector, as the last three flags say */
 
   DF_ACCESS_CLASS = 7,
-  DF_ACCESS_HELD = 8, /* a flag: loaded ahead of the pass, for all slots */
+  DF_ACCESS_HELD = 8,      /* loaded ahead of the pass, for all slots */
+  DF_ACCESS_TWICE = 16,    /* each element is in two lanes */
+  DF_ACCESS_SKIPPING = 32, /* every other element is left out */
+  DF_ACCESS_ODD = 64,      /* and the first is one of those */
 } df_access_class;
 
 /* The template arguments of one program's schedule; device/team.cuh says what they mean. */
@@ -112,7 +116,9 @@ typedef struct df_form {
   uint8_t across, width, slots;
   uint8_t schedule, holding, split;
   uint8_t collecting_across; /* of a kernel that only collects partial results */
-  bool down, ragged, windowed;
+  bool down, ragged;
+  bool bounded;  /* a load that is not ragged needs its tensor's length */
+  bool hands_on; /* keeps the values that are `handed_on` */
 } df_form;
 
 typedef struct df_key {

@@ -129,15 +129,22 @@ static void add_store(df_lowering *lowering, int tensor, df_code offset, df_code
                                                      .varies = by_column ? DF_BY_COLUMN : DF_BY_ROW});
 }
 
+/* Where a row is cut into pieces, each starts from the totals of those before it. */
+static df_code running_sum(df_program *program, df_code value, df_dtype dtype) {
+  df_instruction total = {.kind = DF_CODE_REDUCE, .op = DF_SUM, .dtype = dtype, .operands = {value}};
+  df_instruction scan = {.kind = DF_CODE_SCAN, .dtype = dtype, .varies = DF_BY_ROW | DF_BY_COLUMN};
+  scan.operands[0] = value;
+  scan.operands[1] = df_program_add(program, total);
+  return df_program_add(program, scan);
+}
+
 static void store(loop *in, const df_root *root) {
   df_lowering *lowering = &in->lowering;
   if (is_surely_empty(root)) return;
   bool by_column = needs_columns(lowering->scope, lowering->step, root), scans = root->kind == DF_ROOT_SCAN;
   position at = locate(in, root, by_column);
   df_code value = df_lower_value(lowering, scans ? root->value->operands[0] : root->value, at.index, at.guard);
-  df_instruction scan = {.kind = DF_CODE_SCAN, .dtype = root->value->dtype, .operands = {value}};
-  scan.varies = DF_BY_ROW | DF_BY_COLUMN;
-  if (scans) value = df_program_add(lowering->program, scan);
+  if (scans) value = running_sum(lowering->program, value, root->value->dtype);
   int tensor = df_lower_tensor(lowering, root->place.buffer);
   add_store(lowering, tensor, df_lower_offset(lowering, &root->place, root->value->rank, at.index), at.guard, value,
             by_column);

@@ -26,7 +26,7 @@ typedef enum df_instruction_kind {
   DF_CODE_REPORT,     /* (value, bool): the value; raises the fault flag where the bool is true */
   DF_CODE_LOAD,       /* (offset, guard): from tensor `number`; anything where the guard is false */
   DF_CODE_REDUCE,     /* (value, guard, factor or none): reduction `op` over the columns, for root `number` */
-  DF_CODE_SCAN,       /* (value): its running sum over the columns */
+  DF_CODE_SCAN,       /* (value, its sum): its running sum over the columns */
   /* Effects, which are what the program is for */
   DF_CODE_STORE, /* (offset, guard, value): to tensor `number` */
   DF_CODE_CLOSE, /* as a reduction, but over the rows, for root `number`; only a sweep runs it */
@@ -49,6 +49,7 @@ typedef struct df_instruction {
   /* What follows from that. */
   bool used_widely; /* a product that the graph does not use in just one sum */
   bool repeated;    /* its node is computed elsewhere too, and must get the same bits */
+  bool handed_on;   /* the last value of its first pass that later ones use, which a team may keep in registers */
   bool kept;        /* a costly value of the first pass, which a team that holds its row keeps for the later ones */
   int stage;        /* the rounds of reduction that must come before it */
   unsigned passes;  /* bit s: the pass over the columns in stage s needs it */
@@ -77,6 +78,10 @@ static inline bool df_is_effect(const df_instruction *instruction) { return inst
 
 static inline bool df_is_access(const df_instruction *instruction) {
   return instruction->kind == DF_CODE_LOAD || instruction->kind == DF_CODE_STORE;
+}
+
+static inline int df_first_pass(const df_instruction *instruction) {
+  return __builtin_ffs((int)instruction->passes) - 1;
 }
 
 /* The stage whose pass over the columns does this instruction's own work, or -1 if it is there only for its users or

@@ -19,6 +19,7 @@ typedef enum accuracy {
 typedef struct fact {
   accuracy needed;
   int uses;
+  const df_instruction *user; /* one of them */
   df_code copy;
 } fact;
 
@@ -29,6 +30,8 @@ typedef struct rewriter {
 } rewriter;
 
 static const double LOG2_E = 1.4426950408889634;
+
+static bool is_single(const df_instruction *it) { return it->dtype == DF_F32 || df_dtype_is_half(it->dtype); }
 
 /* Functions that give NaN just beside arguments such as 1 - x / x, which a rough quotient misses. */
 static bool has_edge(const df_instruction *it) {
@@ -55,6 +58,7 @@ static void find_needs(const df_program *program, fact *facts) {
       accuracy needed = needed_of_operands(user, facts[i].needed);
       if (needed > operand->needed) operand->needed = needed;
       operand->uses++;
+      operand->user = user;
     }
   }
 }
@@ -106,6 +110,21 @@ static df_code fast_sigmoid(df_program *program, df_code x, double factor) {
 /* ---- The rules. Each is given an old instruction and the copies of its operands, and returns 0 to decline. */
 
 typedef df_code rule(const rewriter *r, const df_instruction *old, const df_code *operands, accuracy needed);
+
+/* In the sum of exp(x - max(x)) one term is 1. Beside it a term that is flushed, or a little off for being far below
+ * it, does not show. */
+static df_code summed_exponential(const rewriter *r, const df_instruction *old, const df_code *operands,
+                                  accuracy needed) {
+  (void)needed;
+  const fact *power = &r->facts[old - r->old->code.items];
+  if (old->op != DF_OP_EXP || old->used_widely || power->uses > 1 || !is_op(r->old, old->operands[0], DF_OP_SUB))
+    return 0;
+  const df_code *difference = df_code_at(r->old, old->operands[0])->operands;
+  const df_instruction *largest = df_code_at(r->old, difference[1]), *sum = power->user;
+  if (largest->kind != DF_CODE_REDUCE || largest->op != DF_MAX || largest->operands[0] != difference[0]) return 0;
+  if (sum->kind != DF_CODE_REDUCE || sum->op != DF_SUM || sum->operands[1] != largest->operands[1]) return 0;
+  return call(r->new, "exp2_approx($0)", scaled(r->new, operands[0], LOG2_E), 0, 0);
+}
 
 /* The root of the result is computed and squared, since the instruction flushes subnormals. */
 static df_code exponential(const rewriter *r, const df_instruction *old, const df_code *operands, accuracy needed) {
@@ -171,7 +190,7 @@ static df_code contraction(const rewriter *r, const df_instruction *old, const d
   return 0;
 }
 
-static rule *const rules[] = {exponential, logistic, shifted_tanh, division, contraction};
+static rule *const rules[] = {summed_exponential, exponential, logistic, shifted_tanh, division, contraction};
 
 /* An iota that is compared with a value of the row, as for a one-hot target, is compared as an index. */
 static void narrow_comparison(df_program *program, df_instruction *test) {
@@ -198,17 +217,18 @@ static df_code rewrite_one(const rewriter *r, const df_instruction *old, accurac
   df_instruction copy = *old;
   if (old->repeated) needed = EXACT;
   for (int k = 0; k < DF_COUNT(copy.operands); k++) copy.operands[k] = r->facts[old->operands[k]].copy;
-  bool is_single = old->dtype == DF_F32 || df_dtype_is_half(old->dtype), computes = old->kind == DF_CODE_COMPUTE;
-  for (int i = 0; computes && is_single && needed != EXACT && old->varies & DF_BY_COLUMN && i < DF_COUNT(rules); i++) {
+  bool computes = old->kind == DF_CODE_COMPUTE;
+  for (int i = 0; computes && is_single(old) && needed != EXACT && old->varies & DF_BY_COLUMN && i < DF_COUNT(rules);
+       i++) {
     df_code cheaper = rules[i](r, old, copy.operands, needed);
     if (cheaper) return cheaper;
   }
-  if (computes && is_single && old->op == DF_OP_DIV && needed != EXACT && is_count(r->new, copy.operands[1]))
+  if (computes && is_single(old) && old->op == DF_OP_DIV && needed != EXACT && is_count(r->new, copy.operands[1]))
     return call(r->new, "divide($0, $1, $2)", copy.operands[0], copy.operands[1],
                 apply(r->new, DF_OP_DIV, real(r->new, 1), copy.operands[1]));
   if (computes && (old->op == DF_OP_EQ || old->op == DF_OP_NE)) narrow_comparison(r->new, &copy);
   bool sums = (old->kind == DF_CODE_REDUCE || old->kind == DF_CODE_CLOSE) && old->op == DF_SUM;
-  if (sums && is_single && is_contractible(r, old->operands[0])) {
+  if (sums && is_single(old) && is_contractible(r, old->operands[0])) {
     copy.operands[0] = factor_of(r, old->operands[0], 0);
     copy.operands[2] = factor_of(r, old->operands[0], 1);
   }
@@ -243,13 +263,25 @@ static void mark_kept(df_program *program) {
       df_instruction *operand = &program->code.items[it->operands[k]];
       int cost = costs[it->operands[k]], again = cost * (__builtin_popcount(operand->passes) - 1);
       if (cost > costs[i]) costs[i] = cost;
-      bool is_single = operand->dtype == DF_F32 || df_dtype_is_half(operand->dtype);
-      if (is_recomputed(it) || it->passes <= 1 || operand->kept || !is_single) continue;
+      if (is_recomputed(it) || it->passes <= 1 || operand->kept || !is_single(operand)) continue;
       operand->kept = again >= DF_RECOMPUTED_INSTRUCTIONS && count++ < DF_MOST_KEPT_VALUES;
     }
     bool costly = it->op < DF_OP_COUNT && df_ops[it->op].traits & DF_COSTLY;
     costs[i] = is_recomputed(it) ? costs[i] + (costly ? DF_COSTLY_INSTRUCTIONS : it->op == DF_OP_COUNT ? 2 : 1) : 0;
   }
+}
+
+static void mark_handed_on(df_program *program) {
+  unsigned found = 0;
+  for (const df_instruction *user = program->code.items + program->code.count - 1; user > program->code.items; user--)
+    for (int k = 0; k < DF_COUNT(user->operands); k++) {
+      df_instruction *value = &program->code.items[user->operands[k]];
+      int first = df_first_pass(value);
+      if (value->kind != DF_CODE_COMPUTE || !(value->varies & DF_BY_COLUMN) || !is_single(value)) continue;
+      if (first >= df_first_pass(user) || found >> first & 1) continue;
+      value->handed_on = true;
+      found |= 1U << first;
+    }
 }
 
 df_program df_program_rewrite(const df_program *program, df_arena *arena) {
@@ -263,6 +295,7 @@ df_program df_program_rewrite(const df_program *program, df_arena *arena) {
   result.columns = r.facts[program->columns].copy;
   mark_passes(&result);
   mark_kept(&result);
+  mark_handed_on(&result);
   result.code.items = df_arena_copy(arena, result.code.items, (size_t)result.code.count, sizeof(df_instruction));
   result.arena = NULL;
   result.interned = (df_table){0};

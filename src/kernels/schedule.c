@@ -3,6 +3,8 @@
 #include "kernels/call.h"
 #include "kernels/tuning.h"
 
+#include <math.h>
+
 enum { WARP = 32, SHARED_ALIGNMENT = 128, MOST_STATIC_SHARED = 48 * 1024, RESERVED_SHARED = 1024 };
 
 typedef struct chooser {
@@ -56,7 +58,7 @@ static bool is_worth_holding(const chooser *c, const df_instruction *load, df_ho
 
 static void hold_none(const chooser *c) {
   DF_EACH_INSTRUCTION(c->program, at)
-    if (at->kind == DF_CODE_LOAD) c->key->classes[at->access] &= DF_ACCESS_CLASS;
+    if (at->kind == DF_CODE_LOAD) c->key->classes[at->access] &= ~DF_ACCESS_HELD;
 }
 
 /* Marks the loads to hold, as far as the registers go, and returns their words in one slot. */
@@ -174,17 +176,28 @@ static void set_team(const chooser *c, df_holding holding, int64_t lanes, int sl
 /* Keeps nothing, so it is right at any size. With few rows, each is cut into pieces. */
 static void choose_reload(const chooser *c) {
   df_extent *extent = c->extent;
-  int words = hold(c, DF_HOLD_RELOAD), slots = slots_for(words, DF_TEAM_WORDS);
-  int64_t most = most_lanes(c, DF_BLOCK_THREADS), rounds = c->form->down ? DF_DOWN_ROUNDS : 1;
+  bool scans = c->form->schedule == DF_SCHEDULE_SCAN, alone = scans && c->form->down;
+  int words = hold(c, DF_HOLD_RELOAD), slots = slots_for(words, alone ? DF_DOWN_WORDS : DF_TEAM_WORDS);
+  int64_t most = alone ? 1 : most_lanes(c, DF_BLOCK_THREADS), rounds = c->form->down ? DF_DOWN_ROUNDS : 1;
   int64_t lanes = clamp(power_of_two_above(df_ceil_div(extent->packs, slots * rounds)), 1, most);
   while (lanes < df_min64(most, extent->packs) && !fills_device(c, (double)lanes / (double)rounds)) lanes *= 2;
   set_team(c, DF_HOLD_RELOAD, lanes, slots, DF_SPLIT_NONE, 1);
-  if (c->form->schedule == DF_SCHEDULE_SCAN || extent->packs < lanes * slots * DF_LEAST_SPLIT_ROUNDS) return;
+  int64_t least = lanes * slots * (scans ? DF_LEAST_SCAN_ROUNDS : DF_LEAST_SPLIT_ROUNDS);
+  if (extent->packs < least || (scans && fills_device(c, (double)lanes))) return;
   int64_t blocks =
       (int64_t)c->target->multiprocessors * DF_STREAMING_BLOCKS * df_max64(1, DF_TEAM_WORDS / (slots * words));
-  int64_t pieces = df_min64(blocks / extent->teams, extent->packs / (lanes * slots * DF_LEAST_ROUNDS));
+  int64_t pieces = df_min64(blocks / extent->teams, extent->packs * DF_LEAST_PIECES / least);
+  if (alone) pieces = df_min64(pieces, (int64_t)sqrt((double)extent->packs)); /* each adds up all those before it */
   pieces = df_max64(pieces, df_ceil_div(extent->packs, lanes * DF_LONGEST_SUM));
   set_team(c, DF_HOLD_RELOAD, lanes, slots, DF_SPLIT_KERNELS, df_min64(pieces, c->most_pieces));
+}
+
+static int repeated_instructions(const df_program *program) {
+  int count = 0;
+  DF_EACH_INSTRUCTION(program, at)
+    if (at->kind == DF_CODE_COMPUTE && at->varies & DF_BY_COLUMN && at->passes)
+      count += __builtin_popcount(at->passes) - 1;
+  return count;
 }
 
 static bool choose_registers(const chooser *c) {
@@ -196,8 +209,13 @@ static bool choose_registers(const chooser *c) {
   for (; slots > 1 && lanes < df_min64(most, packs) && !fills_device(c, (double)lanes); slots /= 2) lanes *= 2;
   int64_t least = DF_LEAST_TEAM_BYTES / (4 * df_min64(widest_pack_words(c), 4) * c->form->across);
   for (; slots > 2 && lanes < least && lanes * 4 <= power_of_two_above(packs); slots /= 2) lanes *= 2;
+  /* Peeled rows are bound by instructions, so one just past a power of two does not leave half its slots idle. */
+  if (c->form->ragged && slots == DF_USUAL_SLOTS && lanes > DF_LEAST_HALVED_LANES && packs <= lanes / 2 * (slots + 1))
+    lanes /= 2, slots++;
   if (slots == 1) hold(c, DF_HOLD_RELOAD); /* then only latency counts */
   set_team(c, DF_HOLD_REGISTERS, lanes, slots, DF_SPLIT_NONE, 1);
+  c->form->hands_on = slots * c->form->width <= DF_HANDED_ON_WORDS &&
+                      (c->form->ragged || repeated_instructions(c->program) >= DF_REPEATED_INSTRUCTIONS);
   return true;
 }
 
@@ -245,7 +263,7 @@ static void widen_runs(const chooser *c) {
     if (c->form->width < DF_LEAST_WINDOW_WIDTH || df_length_of(c->call, at->number.integer) < DF_LEAST_WINDOWED)
       continue;
     c->key->classes[at->access] += DF_ACCESS_WINDOW - DF_ACCESS_RUN;
-    c->form->windowed = true;
+    c->form->bounded = true;
   }
 }
 
@@ -286,8 +304,10 @@ static bool choose_tile(const chooser *c) {
   bool awkward = extent->head_per_row || widest_pack_words(c) == 1;
   if (c->program != c->call->family->programs || c->form->down || !awkward || extent->columns > DF_TILE_ROW_BYTES)
     return false;
-  int64_t row_bytes = 0, tiles = 0, narrowest = 8;
+  int64_t row_bytes = 0, tiles = 0, narrowest = 8, longest = DF_TILE_ROW_BYTES;
   DF_EACH_INSTRUCTION(c->program, at) {
+    bool is_loaded_again = at->kind == DF_CODE_LOAD && at->varies & DF_BY_COLUMN && at->passes & (at->passes - 1);
+    if (is_loaded_again && !is_tiled(c, at)) longest = DF_MASKED_TILE_ROW_BYTES;
     if (!is_tiled(c, at)) continue;
     if (!df_is_dense(c->call, c->program, at, extent)) return false;
     row_bytes += extent->columns * (int64_t)df_dtype_size(at->dtype);
@@ -298,7 +318,7 @@ static bool choose_tile(const chooser *c) {
           block = df_max64(lanes * WARP, DF_SMALLEST_BLOCK);
   int64_t bytes = block / lanes * row_bytes + tiles * (16 + SHARED_ALIGNMENT);
   int64_t states = block * df_largest_state_bytes(c->program) * c->program->last_stage;
-  if (!row_bytes || extent->columns * narrowest > DF_TILE_ROW_BYTES || block > threads(c, DF_BLOCK_THREADS) ||
+  if (!row_bytes || extent->columns * narrowest > longest || block > threads(c, DF_BLOCK_THREADS) ||
       bytes + states > df_min64(DF_STAGED_BYTES, c->target->block_shared_bytes))
     return false;
 
@@ -324,12 +344,11 @@ static void choose_team(const chooser *c) {
   widen_runs(c);
 }
 
-/* Down the columns one thread walks a whole row, which pays only where there are many. */
+/* Down the columns one thread walks a row, or a piece of one, which pays only where there are many. */
 static void choose_scan(const chooser *c) {
-  bool many = c->extent->rows >= df_min64(c->extent->columns, (int64_t)WARP * c->target->multiprocessors);
+  bool many = c->extent->rows >= df_min64(c->extent->columns, WARP);
   choose_team_packing(c, many && df_runs_down(c->call, c->program, c->extent), true);
   choose_reload(c);
-  if (c->form->down) set_team(c, DF_HOLD_RELOAD, 1, c->form->slots, DF_SPLIT_NONE, 1);
 }
 
 /* ---- Sweeps */

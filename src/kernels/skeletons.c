@@ -115,7 +115,8 @@ static void bind_held(df_writer *w, const code_set *targets, bool staged) {
 
 static bool is_kept(const df_writer *w, df_code code) {
   bool holds = w->form->holding == DF_HOLD_REGISTERS || df_is_staged(w->form);
-  return at(w, code)->kept && !w->uniform[code] && holds && w->form->schedule == DF_SCHEDULE_TEAM;
+  bool wanted = at(w, code)->kept || (at(w, code)->handed_on && w->form->hands_on);
+  return wanted && !w->uniform[code] && holds && w->form->schedule == DF_SCHEDULE_TEAM;
 }
 
 /* Where a pass finds what was loaded ahead of it. Values are kept between passes in the last two. */
@@ -127,15 +128,15 @@ static void write_pass(df_writer *w, code_set targets, int stage, source from, c
   bind_held(w, &targets, from == FROM_SHARED);
   EACH_CODE(w, code) {
     if (from == FROM_ROUND || !is_kept(w, code)) continue;
-    targets.has[code] = stage == 0;
-    if (stage == 0) continue;
+    targets.has[code] = stage == df_first_pass(at(w, code));
+    if (stage <= df_first_pass(at(w, code))) continue;
     df_line(w, from == FROM_SHARED ? "const auto x%d = staged%d.read(slot);" : "const auto &x%d = held%d[slot];", code,
             code);
     w->scope.has[code] |= DF_HAS_ALL;
   }
   df_write_targets(w, targets.has);
   EACH_CODE(w, code)
-    if (from != FROM_ROUND && is_kept(w, code) && stage == 0)
+    if (from != FROM_ROUND && is_kept(w, code) && targets.has[code])
       df_line(w,
               from == FROM_SHARED ? "staged%d.write(slot, pack<float, %d>(x%d));"
                                   : "held%d[slot] = pack<float, %d>(x%d);",
@@ -148,12 +149,15 @@ static void write_held_pass(df_writer *w, const code_set *targets, const char *l
   write_pass(w, *targets, 0, FROM_ROUND, &outer);
 }
 
-/* Opens a loop that loads what `targets` need, some slots at a time, from slot `first` on. */
+/* Opens a loop that loads what `targets` need, some slots at a time: from slot `first` on or, where that is NULL, all
+ * of them backwards. */
 static df_scope_state open_rounds(df_writer *w, const code_set *targets, const char *first) {
   code_set needed = closure(w, targets), held = held_loads(w, &needed);
+  char last[32];
+  snprintf(last, sizeof last, "team.last_round(%d)", w->form->slots);
   df_line(w, "#pragma unroll 1");
-  df_scope_state outer =
-      df_open(w, "for (Index round = %s; round < team.slots(); round += %d) {", first, w->form->slots);
+  df_scope_state outer = df_open(w, "for (Index round = %s; round < team.slots(); round %s= %d) {",
+                                 first ? first : last, first ? "+" : "-", w->form->slots);
   declare_slots(w, &held, "held");
   write_fetch(w, &held, "held", "team.lanes(round + slot)");
   return outer;
@@ -254,8 +258,10 @@ static void write_team_pass(const work *k, int stage) {
   if (holding == DF_HOLD_RELOAD || holding == DF_HOLD_OVERFLOWING) {
     char first[24] = "0";
     if (holding == DF_HOLD_OVERFLOWING) snprintf(first, sizeof first, "staged_slots%d", w->index);
+    /* Passes take turns in direction, so that each starts on what the cache still holds. */
+    bool backwards = holding == DF_HOLD_RELOAD && (df_pass_count(w->program) - stage) % 2 == 0;
     bool in_parts = holding == DF_HOLD_RELOAD && stage < w->program->last_stage; /* which keeps long sums accurate */
-    df_scope_state outer = open_rounds(w, &targets, first);
+    df_scope_state outer = open_rounds(w, &targets, backwards ? NULL : first);
     if (in_parts) df_line(w, "decltype(stage%d) part;", stage);
     write_held_pass(w, &targets, "team.lanes(round + slot)");
     if (in_parts) df_line(w, "stage%d.merge(part);", stage);
@@ -376,7 +382,11 @@ static void write_scan(const work *k) {
   declare_team(w, false);
   df_line(w, "const auto at = team.whole();");
   write_row_values(k, 0);
-  df_line(w, "%T carried[%d] = {};", scan, state_lanes(w->form));
+  df_line(w, "Each<Loop0Stage0, %d> carried;", state_lanes(w->form));
+  if (w->form->split) {
+    df_line(w, "Partials earlier = {partials0, pitch0, team.piece};");
+    df_line(w, "team.collect(carried, earlier);");
+  }
   df_scope_state rounds = open_rounds(w, &k->own, "0"), slots = open_slots(w, "team.lanes(round + slot)");
   df_line(w, "if (round + slot >= team.slots()) break;");
   bind_held(w, &k->own, false);
@@ -397,7 +407,8 @@ static bool is_left_out(const df_writer *w, const df_instruction *it) {
 
 void df_write_body(df_writer *w, int kernel) {
   int first = 0, last = w->program->last_stage;
-  if (w->form->split == DF_SPLIT_KERNELS) first = last = w->form->schedule == DF_SCHEDULE_COLLECT ? last : kernel;
+  if (w->form->split == DF_SPLIT_KERNELS || w->form->schedule == DF_SCHEDULE_SCAN)
+    first = last -= df_kernel_count(w->program, w->form) - 1 - kernel;
   work k = {.w = w};
   EACH_CODE(w, code) {
     const df_instruction *it = at(w, code);
@@ -406,7 +417,8 @@ void df_write_body(df_writer *w, int kernel) {
         (df_is_effect(it) || it->kind == DF_CODE_REDUCE) && stage >= first && stage <= last && !is_left_out(w, it);
   }
   k.needed = closure(w, &k.own);
-  switch (w->form->schedule) {
+  /* The kernel that finds the totals of a scan's pieces is a team's. */
+  switch (last < w->program->last_stage ? DF_SCHEDULE_TEAM : w->form->schedule) {
   case DF_SCHEDULE_MAP: write_map(&k); break;
   case DF_SCHEDULE_TURNED: write_turned_map(&k); break;
   case DF_SCHEDULE_SWEEP: write_sweep(&k); break;

@@ -250,6 +250,11 @@ void df_write_load(df_writer *w, df_code code) {
   } else if (class == DF_ACCESS_SPLAT) {
     df_line(w, "const auto x%d = load_one(%s%d, %F, at.live && %F);", code, role_of(w, load), tensor, load->operands[0],
             load->operands[1]);
+  } else if (class == DF_ACCESS_PAIRS) {
+    int flags = w->key->classes[load->access];
+    df_line(w, "const auto x%d = load_pairs<%d, %d, %d>(at, %s%d, %F, length%d);", code,
+            flags & DF_ACCESS_TWICE ? 2 : 1, flags & DF_ACCESS_SKIPPING ? 2 : 1, flags & DF_ACCESS_ODD ? 1 : 0,
+            role_of(w, load), tensor, load->operands[0], tensor);
   } else if (class == DF_ACCESS_RUN) {
     df_line(w, "const auto x%d = load_run(at, %s%d, %F, %F);", code, role_of(w, load), tensor, load->operands[0],
             load->operands[1]);

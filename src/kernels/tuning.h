@@ -26,12 +26,16 @@ enum {
   DF_RECOMPUTED_INSTRUCTIONS = 20,
   DF_COSTLY_INSTRUCTIONS = 12, /* what a function such as tanh counts for */
   DF_MOST_KEPT_VALUES = 2,
+  DF_REPEATED_INSTRUCTIONS = 10, /* in all, for values in registers: 92 us against 112; at 6, 81 against 77 */
+  DF_HANDED_ON_WORDS = 40,
 
   /* ---- Odd lengths */
-  DF_TILE_ROW_BYTES = 320,    /* 65 halves take 102 us as a tile and 158 peeled; 197 take 109 and 97 */
-  DF_TILE_THREAD_BYTES = 160, /* with half that, 117 us against 102; with twice, 110 */
-  DF_LEAST_WINDOW_WIDTH = 8,  /* four loads of a word beat a window; eight of a half lose, 131 us against 95 */
-  DF_LEAST_WINDOWED = 1024,   /* elements in the tensor, whose ends are loaded lane by lane as well */
+  DF_TILE_ROW_BYTES = 320,       /* 65 halves take 102 us as a tile and 158 peeled; 197 take 109 and 97 */
+  DF_MASKED_TILE_ROW_BYTES = 80, /* beside a mask, which a tile loads in each pass: 131 halves take 69 us and 50 */
+  DF_TILE_THREAD_BYTES = 160,    /* with half that, 117 us against 102; with twice, 110 */
+  DF_LEAST_HALVED_LANES = 4,     /* past this, five slots beat four for twice the lanes: 92 us against 114 */
+  DF_LEAST_WINDOW_WIDTH = 8,     /* four loads of a word beat a window; eight of a half lose, 131 us against 95 */
+  DF_LEAST_WINDOWED = 1024,      /* elements in the tensor, whose ends are loaded lane by lane as well */
 
   /* ---- Shared memory and clusters */
   DF_STAGED_BYTES = 44 * 1024,     /* a block's share of a row; five such blocks hide each other's barriers */
@@ -48,8 +52,9 @@ enum {
   /* ---- Reloading, in rounds of a thread's slots */
   DF_DOWN_ROUNDS = 8,        /* for each thread, before a column is shared between more of them */
   DF_STREAMING_BLOCKS = 4,   /* for each multiprocessor: 90 us, against 100 with 2 and 91 with 8 */
-  DF_LEAST_ROUNDS = 2,       /* in a piece */
   DF_LEAST_SPLIT_ROUNDS = 8, /* in a row, below which one block is as quick as two kernels */
+  DF_LEAST_SCAN_ROUNDS = 2,  /* the same for a scan, whose rounds wait for each other: 3.6 us against 9.7 */
+  DF_LEAST_PIECES = 4,       /* of a row that is just so long */
   DF_COLLECTED_PIECES = 8,   /* for each thread of the second kernel, past which a whole block takes one pack */
   DF_LONGEST_SUM = 4096,     /* packs that one thread adds; bounds the rounding error */
 

@@ -34,7 +34,7 @@ int df_largest_state_bytes(const df_program *program) {
 
 int df_kernel_count(const df_program *program, const df_form *form) {
   if (form->schedule == DF_SCHEDULE_NONE) return 0;
-  return form->schedule == DF_SCHEDULE_TEAM && form->split == DF_SPLIT_KERNELS ? program->last_stage + 1 : 1;
+  return form->schedule != DF_SCHEDULE_COLLECT && form->split == DF_SPLIT_KERNELS ? program->last_stage + 1 : 1;
 }
 
 bool df_only_collects(const df_program *program, const df_form *form, int kernel) {
@@ -50,15 +50,15 @@ void df_kernel_name(char name[32], const df_key *key, int program, int kernel) {
 }
 
 bool df_variant_takes(const df_family *family, const df_key *key, const df_parameter *parameter) {
-  bool runs = false, ragged = false, windowed = false;
+  bool runs = false, ragged = false, bounded = false;
   for (int i = 0; i < family->program_count; i++) {
     if (!(parameter->programs >> i & 1) || key->forms[i].schedule == DF_SCHEDULE_NONE) continue;
     runs = true;
     ragged |= key->forms[i].ragged;
-    windowed |= key->forms[i].windowed;
+    bounded |= key->forms[i].bounded;
   }
   if (!runs || parameter->kind < DF_PARAMETER_CHUNK)
-    return parameter->kind == DF_PARAMETER_LENGTH ? ragged || windowed : runs;
+    return parameter->kind == DF_PARAMETER_LENGTH ? ragged || bounded : runs;
   const df_form *form = &key->forms[parameter->number];
   switch (parameter->kind) {
   case DF_PARAMETER_CHUNK: return form->schedule >= DF_SCHEDULE_TEAM;
@@ -73,7 +73,7 @@ bool df_variant_takes(const df_family *family, const df_key *key, const df_param
 static void describe_program(df_text *text, const df_program *program, const df_key *key, const df_form *form) {
   static const char *const holdings[] = {"registers", "shared", "overflowing", "reload", "tile"};
   static const char *const splits[] = {"", " cluster", " pieces"};
-  static const char *const classes[] = {"lanes", "run", "vector", "splat", "turned", "window", "tile"};
+  static const char *const classes[] = {"lanes", "run", "vector", "splat", "turned", "window", "tile", "pairs"};
   df_text_put(text, schedule_names[form->schedule]);
   if (form->schedule >= DF_SCHEDULE_TEAM)
     df_text_printf(text, " %s %s%s lanes=%d", holdings[form->holding], form->down ? "columns" : "rows",

@@ -71,12 +71,12 @@ using namespace emulated_math;
 
 // ---- ptx.cuh
 
-template <int BYTES> DEV void load_if(bool on, const void *from, u32 *to) {
+template <int BYTES> DEV void load_if(u32 on, const void *from, u32 *to) {
   static_assert(BYTES == 1 || BYTES == 2 || BYTES == 4 || BYTES == 8 || BYTES == 16);
   if (on) emulator->load(BYTES, from, to);
 }
 
-template <int BYTES> DEV void store_if(bool on, void *to, const u32 *from) {
+template <int BYTES> DEV void store_if(u32 on, void *to, const u32 *from) {
   static_assert(BYTES == 1 || BYTES == 2 || BYTES == 4 || BYTES == 8 || BYTES == 16);
   if (on) emulator->store(BYTES, to, from);
 }

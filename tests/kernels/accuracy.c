@@ -137,3 +137,18 @@ TEST_EACH(arithmetic_and_casts_agree_in_each_kind_of_type, 4) {
   snprintf(text + length, sizeof text - length, "c = %s(r * 1e10); d = f16(a); e = bool(b); output c, d, e", types[_i]);
   TRIAL(text, "N=999", .specials = true);
 }
+
+TEST(a_sum_of_powers_below_the_largest_keeps_the_accuracy_of_f32) {
+  TRIAL("input x: f32[M, N]; y = x * 9; z = sum(exp(y - max(y, axes=[1], keep=true)), axes=[1]); output z", "M=9,N=900",
+        .tolerance = 4 * FLT_EPSILON);
+}
+
+TEST(a_literal_factor_joins_that_of_an_exponential) {
+  TRIAL("input x: bf16[N]; y = exp(x * -3) + sigmoid(1.702 * x); output y", "N=999", .specials = true);
+}
+
+TEST(literals_at_the_ends_of_their_types_are_written_exactly) {
+  TRIAL("input x: f32[N]; input k: i64[N]; a = where(x > 1, nan, where(x > 0, inf, -inf)); b = f64(x) + -inf\n"
+        "c = min(k, -9223372036854775807 - 1); output a, b, c",
+        "N=40", .exact = true);
+}

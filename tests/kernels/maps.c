@@ -55,6 +55,20 @@ TEST(rotary_halves_are_vectors) {
   TRIAL(text, "S=9,D=5");
 }
 
+TEST(interleaved_pairs_are_picked_from_vectors) {
+  const char *text = "input q: bf16[S, 2 * D]; input c: f32[S, D]; input s: f32[S, D]\n"
+                     "y = rotary(q, c, s, interleaved=true); output y";
+  EXPECT("width=8 index=32 access=pairs,pairs,pairs,pairs,pairs,pairs,pairs,pairs,vector", text, "S=9,D=16");
+  TRIAL(text, "S=9,D=16", .misaligned = true);
+  TRIAL(text, "S=9,D=5");
+}
+
+TEST(every_other_element_is_picked_from_vectors) {
+  const char *text = "input x: u8[N]; y = pad(x[1::2], axis=0, before=16, after=3); output y";
+  EXPECT("access=pairs,vector", text, "N=992");
+  EXPECT("access=lanes,vector", text, "N=993");
+}
+
 TEST(padding_loads_nothing) {
   const char *text =
       "input x: f32[M, N]; y = pad(pad(x, axis=1, before=3, after=2, fill=7), axis=0, before=1); output y";
@@ -88,4 +102,17 @@ TEST(indices_widen_past_the_limit_of_the_device) {
 TEST(indices_widen_for_an_expression_larger_than_any_tensor) {
   EXPECT("index=64", "input x: f32[N]; y = reshape(broadcast(x, [N, N]), [-1])[::97]; output y", "N=200",
          .gpu = "small");
+}
+
+TEST(an_output_with_gaps_is_stored_lane_by_lane) {
+  EXPECT("vector,lanes",
+         "input x: bf16[N]; input y: bf16[N]; a = x + y; b = x - y; c = x * y; d = x > y\n"
+         "output a, b, c; output d strides [2]",
+         "N=64");
+}
+
+TEST(an_index_is_divided_by_a_size_of_no_known_sign) {
+  TRIAL("input x: f32[M, N - M]; input b: f32[N - M]; input m: f32[N]; y = x + b; output y", "M=5,N=12");
+  TRIAL("input x: f32[A, B * C - D * E]; input b: f32[B * C - D * E]; input m: f32[B, C, D, E]; y = x + b; output y",
+        "A=5,B=3,C=4,D=1,E=5");
 }

@@ -42,3 +42,9 @@ TEST(a_scan_runs_down_many_columns) {
 }
 
 TEST(small_integers_wrap_in_a_scan) { TRIAL("input x: i8[N]; y = cumsum(x, axis=0, reverse=true); output y", "N=700"); }
+
+TEST(few_long_rows_are_scanned_in_pieces) {
+  const char *text = "input x: i32[M, N]; y = cumsum(x, axis=1); z = cumsum(x, axis=0); output y, z";
+  EXPECT("scan reload rows pieces", text, "M=2,N=50001", .misaligned = true);
+  EXPECT("scan reload columns pieces", text, "M=901,N=37");
+}

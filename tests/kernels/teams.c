@@ -119,3 +119,22 @@ TEST(a_collector_fits_in_the_shared_memory_that_its_team_did) {
   const char *text = "input x: f32[M, N]; y = argmin(x, axis=0); z = argmax(x, axis=0); output y, z";
   EXPECT("columns pieces", text, "M=96,N=128", .gpu = "small75");
 }
+
+TEST(a_peeled_row_just_past_a_power_of_two_takes_a_fifth_slot) {
+  const char *text = "input x: f16[M, N]; input mask: f16[N]; y = softmax(x * 0.125 + mask); output y";
+  EXPECT("lanes=8 slots=5 ", text, "M=130,N=257", .gpu = "small", .specials = true);
+}
+
+static void spread_targets(cli_tensors inputs) {
+  const int64_t targets[] = {0, 49, 50, -1, INT64_C(1) << 32, (INT64_C(1) << 32) + 7, INT64_MIN};
+  memcpy(inputs.items[1].data, targets, sizeof targets);
+}
+
+TEST(a_target_matches_no_column_that_it_only_wraps_to) {
+  TRIAL("input x: f32[M, N]; input t: i64[M, 1]; y = sum(x * f32(iota(N) == t), axes=[1]); output y", "M=7,N=50",
+        .edit = spread_targets);
+}
+
+TEST(a_reduction_over_no_elements_at_any_size_gives_its_identity) {
+  TRIAL("input x: f32[M, 0]; input b: f32[M]; y = max(x, axes=[1]); z = sum(x, axes=[1]) + b; output y, z", "M=5");
+}

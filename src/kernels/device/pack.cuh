@@ -158,6 +158,9 @@ template <int V, bool RAGGED> struct Lanes {
 
   DEV bool owns(int j) const { return live && (!RAGGED || mask >> j & 1); }
   DEV bool is_whole() const { return !RAGGED || mask == ALL; }
+
+  // Not 0 where `on` and owns(j). As one bit of a word, it is a predicate after one instruction, not three.
+  DEV u32 enables(int j, bool on) const { return RAGGED ? (on && live ? mask : 0) & 1 << j : on && live; }
 };
 
 // An axis cut into packs, so that the first pack starts `head` elements before the axis does.
@@ -178,11 +181,11 @@ template <int V, bool RAGGED> struct Cut {
 
 // ---- Loads and stores. `offset` is that of lane 0, and nothing is touched unless `on`.
 
-template <int V, class T> DEV void load_aligned(Pack<T, V> &to, const T *from, bool on) {
+template <int V, class T> DEV void load_aligned(Pack<T, V> &to, const T *from, u32 on) {
   FOR(k, to.STEPS) load_if<Pack<T, V>::STEP>(on, (const char *)from + 16 * k, to.word + 4 * k);
 }
 
-template <int V, class T> DEV void store_aligned(T *to, const Pack<T, V> &from, bool on) {
+template <int V, class T> DEV void store_aligned(T *to, const Pack<T, V> &from, u32 on) {
   FOR(k, from.STEPS) store_if<Pack<T, V>::STEP>(on, (char *)to + 16 * k, from.word + 4 * k);
 }
 
@@ -196,7 +199,7 @@ template <class T> DEV Pack<T, 1> load_one(const T *tensor, Index offset, bool o
 template <int V, bool RAGGED, class T>
 DEV Loose<T, V> load_run(Lanes<V, RAGGED> at, const T *tensor, Index offset, bool on) {
   Loose<T, V> run;
-  FOR(j, V) load_aligned(run.lane[j], tensor + Signed(offset) + j, on && at.owns(j));
+  FOR(j, V) load_aligned(run.lane[j], tensor + Signed(offset) + j, at.enables(j, on));
   return run;
 }
 
@@ -205,13 +208,13 @@ template <int V, bool RAGGED> DEV bool is_inside(Lanes<V, RAGGED>, Index offset,
   return !RAGGED || (Signed(offset) >= 0 && offset + V <= length);
 }
 
-// Neighbouring elements, aligned as a pack.
+// Neighbouring elements, aligned as a pack. The rare case comes last, or the usual load would wait for those before it.
 template <int V, bool RAGGED, class T>
 DEV Pack<T, V> load_vector(Lanes<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) {
   Pack<T, V> vector;
   bool inside = is_inside(at, offset, length);
-  if (on && at.live && !inside) vector = load_run(at, tensor, offset, true);
   load_aligned(vector, tensor + Signed(offset), on && at.live && inside);
+  if (on && at.live && !inside) vector = load_run(at, tensor, offset, true);
   return vector;
 }
 
@@ -231,13 +234,29 @@ DEV Window<T, V> load_window(Lanes<V, RAGGED> at, const T *tensor, Index offset,
   return window;
 }
 
+// Lane j is element j / REPEATS * STRIDE + PHASE of some whole vectors. One that is outside the tensor is not loaded.
+template <int REPEATS, int STRIDE, int PHASE, int V, bool RAGGED, class T>
+DEV Loose<T, V> load_pairs(Lanes<V, RAGGED> at, const T *tensor, Index offset, Index length) {
+  Pack<T, V / REPEATS * STRIDE> span;
+  FOR(k, span.STEPS) {
+    Index start = offset - PHASE + k * 16 / sizeof(T);
+    load_if<decltype(span)::STEP>(at.live && start < length, tensor + start, span.word + 4 * k);
+  }
+  Loose<T, V> picked;
+  FOR(j, V) {
+    picked.lane[j] = span.lane(j / REPEATS * STRIDE + PHASE);
+    if constexpr (sizeof(T) < 4) picked.lane[j].word[0] &= (1 << span.BITS) - 1;
+  }
+  return picked;
+}
+
 template <class T> DEV void store_one(T *tensor, Index offset, bool on, Wide<T> value) {
   store_aligned(tensor + Signed(offset), pack<T, 1>(&value), on);
 }
 
 template <int V, bool RAGGED, class T>
 DEV void store_lanes(Lanes<V, RAGGED> at, T *to, const Pack<T, V> &from, bool on) {
-  FOR(j, V) store_aligned(to + j, from.lane(j), on && at.owns(j));
+  FOR(j, V) store_aligned(to + j, from.lane(j), at.enables(j, on));
 }
 
 template <int V, bool RAGGED, class T>

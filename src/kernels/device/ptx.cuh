@@ -17,37 +17,37 @@ typedef unsigned long long u64;
 // of one word. Accesses are predicated, so that no branch separates them. A load that is off leaves `to` as it was.
 
 // For memory that the kernel does not write.
-template <int BYTES> DEV void load_if(bool on, const void *from, u32 *to) {
+template <int BYTES> DEV void load_if(u32 on, const void *from, u32 *to) {
 #define DF_LOAD(rest) "{ .reg .pred p; setp.ne.u32 p, " rest "; }"
   if constexpr (BYTES == 16)
     asm volatile(DF_LOAD("%4, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%5]")
                  : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
-                 : "r"((u32)on), "l"(from));
+                 : "r"(on), "l"(from));
   else if constexpr (BYTES == 8)
     asm volatile(DF_LOAD("%2, 0; @p ld.global.nc.v2.u32 {%0, %1}, [%3]")
                  : "+r"(to[0]), "+r"(to[1])
-                 : "r"((u32)on), "l"(from));
+                 : "r"(on), "l"(from));
   else if constexpr (BYTES == 4)
-    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u32 %0, [%2]") : "+r"(to[0]) : "r"((u32)on), "l"(from));
+    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u32 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
   else if constexpr (BYTES == 2)
-    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u16 %0, [%2]") : "+r"(to[0]) : "r"((u32)on), "l"(from));
+    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u16 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
   else
-    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u8 %0, [%2]") : "+r"(to[0]) : "r"((u32)on), "l"(from));
+    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u8 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
 }
 
-template <int BYTES> DEV void store_if(bool on, void *to, const u32 *from) {
+template <int BYTES> DEV void store_if(u32 on, void *to, const u32 *from) {
 #define DF_STORE(rest) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." rest "; }"
   if constexpr (BYTES == 16)
-    asm volatile(DF_STORE("v4.u32 [%1], {%2, %3, %4, %5}")::"r"((u32)on), "l"(to), "r"(from[0]), "r"(from[1]),
-                 "r"(from[2]), "r"(from[3]));
+    asm volatile(DF_STORE("v4.u32 [%1], {%2, %3, %4, %5}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]),
+                 "r"(from[3]));
   else if constexpr (BYTES == 8)
-    asm volatile(DF_STORE("v2.u32 [%1], {%2, %3}")::"r"((u32)on), "l"(to), "r"(from[0]), "r"(from[1]));
+    asm volatile(DF_STORE("v2.u32 [%1], {%2, %3}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]));
   else if constexpr (BYTES == 4)
-    asm volatile(DF_STORE("u32 [%1], %2")::"r"((u32)on), "l"(to), "r"(from[0]));
+    asm volatile(DF_STORE("u32 [%1], %2")::"r"(on), "l"(to), "r"(from[0]));
   else if constexpr (BYTES == 2)
-    asm volatile(DF_STORE("u16 [%1], %2")::"r"((u32)on), "l"(to), "r"(from[0]));
+    asm volatile(DF_STORE("u16 [%1], %2")::"r"(on), "l"(to), "r"(from[0]));
   else
-    asm volatile(DF_STORE("u8 [%1], %2")::"r"((u32)on), "l"(to), "r"(from[0]));
+    asm volatile(DF_STORE("u8 [%1], %2")::"r"(on), "l"(to), "r"(from[0]));
 }
 
 // Stops the kernel, and leaves an error on its stream.

@@ -1,4 +1,5 @@
-// The scan schedule: a team walks its row, slot by slot, and carries the total.
+// The scan schedule: a team walks its row, slot by slot, and carries the total. Few long rows are cut into
+// pieces, whose totals an earlier kernel finds. `carried` is that sum's state.
 
 template <class T> DEV T shuffled(T value, int lane) {
   Words<T> words = Words<T>::of(value);
@@ -7,12 +8,15 @@ template <class T> DEV T shuffled(T value, int lane) {
 }
 
 // Packs down the columns: one thread walks V rows.
-template <class Team, class T, int V> DEV void scan_down(const Team &, T (&values)[V], T (&carried)[V]) {
-  FOR(j, V) values[j] = carried[j] = plus(carried[j], values[j]);
+template <class Team, class T, int V, class Totals> DEV void scan_down(const Team &, T (&values)[V], Totals &carried) {
+  FOR(j, V) {
+    carried[j].r0.add(values[j]);
+    values[j] = carried[j].r0.result();
+  }
 }
 
 // Packs along the row. Nothing is ever subtracted, so an infinity does not turn what is before it into NaN.
-template <class Team, class T, int V> DEV void scan_along(Team &team, T (&values)[V], T (&carried)[1]) {
+template <class Team, class T, int V, class Totals> DEV void scan_along(Team &team, T (&values)[V], Totals &carried) {
   constexpr int IN_WARP = Team::IN_WARP;
   const int self = threadIdx.x % 32, lane = threadIdx.x % IN_WARP;
   FOR(j, V - 1) values[j + 1] = plus(values[j], values[j + 1]);
@@ -37,6 +41,6 @@ template <class Team, class T, int V> DEV void scan_along(Team &team, T (&values
       total = plus(total, totals[warp]);
     }
   }
-  FOR(j, V) values[j] = plus(carried[0], plus(before, values[j]));
-  carried[0] = plus(carried[0], total);
+  FOR(j, V) values[j] = plus(carried[0].r0.result(), plus(before, values[j]));
+  carried[0].r0.add(total);
 }

@@ -32,6 +32,8 @@ template <int V, bool RAGGED, bool DOWN, int LANES, int ACROSS, int BLOCK> struc
 
   // The same for every thread of the grid, so that a loop over them may hold a barrier.
   DEV Index slots() const { return (loop.chunk + LANES - 1) / LANES; }
+  // The first slot of the last round. With no slots it wraps, and so is past them.
+  DEV Index last_round(u32 step) const { return (slots() - 1) / step * step; }
 
   DEV Index first_pack() const { return piece * loop.chunk + lane(); }
   DEV Index end_pack() const { return live() ? smaller((piece + 1) * loop.chunk, DOWN ? loop.columns : cut.packs) : 0; }
