@@ -185,6 +185,20 @@ def test_a_region_takes_work_that_comes_after_a_product_and_equal_regions_share_
     assert "left 3 times: mm (a matrix product)" in repr(report)
 
 
+@pytest.mark.parametrize(("keys", "masked_kernel"), [(1, False), (7, True)], ids=["same for each key", "dense"])
+def test_a_mask_of_whole_queries_is_moved_out_of_attention(keys, masked_kernel):
+    def function(q, k, v, sees):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, sees.expand(2, 1, 5, 7), scale=0.3)
+
+    tensors = [torch.randn(2, 3, length, 8, requires_grad=True) for length in (5, 7, 7)]
+    sees, weights = (torch.arange(5 * keys) % 3 > 0).view(5, keys), torch.randn(2, 3, 5, 8)
+    ours, theirs = (run(*tensors, sees) for run in (compiled(function), function))
+    torch.testing.assert_close(ours, theirs, check_stride=True)
+    torch.testing.assert_close(*(torch.autograd.grad(each, tensors, weights) for each in (ours, theirs)))
+    (call,) = [line for line in dimfuse.torch.report().graphs[0].source.splitlines() if "attention_for_cpu_default(" in line]
+    assert ("attn_mask" in call) == masked_kernel
+
+
 def test_random_numbers_keep_their_order():
     def function(x):
         first, second = torch.rand_like(x), torch.rand_like(x)

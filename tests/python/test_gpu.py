@@ -52,7 +52,7 @@ def test_a_transformer_at_three_sizes_from_one_compile(name, dtype, tolerance, m
     assert counters["stats"]["unique_graphs"] == 1
     assert [graph.not_recorded for graph in report.graphs] == [None, None], report
     reasons = {each.reason for each in report.left if each.op != "embedding_dense_backward"}
-    assert reasons - {"fused attention", "a scalar on the host"} == {"a matrix product"}, report
+    assert reasons - {"a scalar on the host"} == {"a matrix product", "fused attention"}, report
 
 
 def test_replays_follow_their_inputs_and_leave_earlier_results_alone():

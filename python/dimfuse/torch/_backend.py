@@ -16,6 +16,7 @@ from torch.fx import GraphModule, Node
 from .. import ArgumentError
 from .._executable import device_name
 from . import _elementwise, _layout, _reductions, _replay  # noqa: F401 (the first three fill the table of lowerings)
+from ._attention import move_masks
 from ._partition import Nodes, Region, Schedule, layouts_of
 from ._program import Program
 from ._region import Compiled, RefusedNodes, compile_region, signature
@@ -54,6 +55,7 @@ class Backend:
             raise ArgumentError(f'dimfuse has no mode {mode!r}: use "default" or "reduce-overhead"')
         if cpu == "emulator" and "emulat" not in device_name("cuda").lower():
             raise ArgumentError(f"the CUDA device is {device_name('cuda')}, not the emulator of tests/emulator")
+        move_masks(module)
         return aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode]))(module, example_inputs)
 
     def reset(self) -> None:
