@@ -8,9 +8,13 @@ import more_workloads
 import pytest
 import torch
 import workloads
+from dimfuse.torch._backend import compilers
 from dimfuse.torch._program import conform
 from ops import torch_ops
 from torch._dynamo.utils import counters
+from torch._functorch.aot_autograd import aot_function
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
@@ -195,7 +199,7 @@ def test_a_mask_of_whole_queries_is_moved_out_of_attention(keys, masked_kernel):
     ours, theirs = (run(*tensors, sees) for run in (compiled(function), function))
     torch.testing.assert_close(ours, theirs, check_stride=True)
     torch.testing.assert_close(*(torch.autograd.grad(each, tensors, weights) for each in (ours, theirs)))
-    (call,) = [line for line in dimfuse.torch.report().graphs[0].source.splitlines() if "attention_for_cpu_default(" in line]
+    (call,) = re.findall(r"attention_for_cpu_default\(.*", dimfuse.torch.report().graphs[0].source)
     assert ("attn_mask" in call) == masked_kernel
 
 
@@ -248,6 +252,42 @@ def test_a_saved_tensor_may_come_back_with_other_strides():
 
     torch.testing.assert_close(gradient(compiled(lambda x: x.sin())), gradient(torch.sin))
     assert [graph.kind for graph in dimfuse.torch.report().graphs] == ["forward", "backward"]
+
+
+def test_an_input_may_come_with_other_strides_where_dynamo_does_not_guard_it():
+    ours = aot_function(lambda x: x.sin(), **compilers(cpu_device="cpu", record=False))
+    ours(torch.randn(3, 4))
+    x = torch.randn(4, 3).t()
+    torch.testing.assert_close(ours(x), x.sin())
+    assert len(dimfuse.torch.report().fused) == 1
+
+
+def test_no_work_moves_across_an_op_on_streams():
+    def function(x):
+        y = x.exp()
+        torch.ops.streams.record_event(0, 0)
+        return y + x.sum()
+
+    with FakeTensorMode():
+        module = make_fx(function)(torch.ones(3))
+    compilers(cpu_device="cpu", record=False)["inference_compiler"](module, [])
+    (graph,) = dimfuse.torch.report().graphs
+    assert [region.ops for region in graph.fused] == [("exp",)]
+    assert graph.source.index("launch") < graph.source.index("record_event")
+
+
+def test_a_custom_op_may_have_any_keyword():
+    @torch.library.custom_op("dimfuse_tests::cap", mutates_args=())
+    def cap(x: torch.Tensor, *, t_max: float) -> torch.Tensor:
+        return x.clamp(max=t_max)
+
+    cap.register_fake(lambda x, t_max: torch.empty_like(x))
+    agree(lambda x: cap(x + 1, t_max=2.0) * 2, (torch.randn(3, 4),), left=["cap"])
+
+
+def test_a_number_is_rounded_to_half_precision_where_eager_rounds_it():
+    x = torch.tensor([-7, 0.7, 3, 100, 127], dtype=torch.float16)
+    agree(lambda x: (x % 0.7, x.fmod(0.7), 0.7**x, x.abs() ** 2.1, x * 1e-9 * 1e5), (x,))
 
 
 def test_conform_restores_a_broadcast():

@@ -8,7 +8,9 @@ import dimfuse
 import dimfuse.torch
 import pytest
 import torch
+from dimfuse.torch._backend import compilers
 from torch._dynamo.utils import counters
+from torch._functorch.aot_autograd import aot_function
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
 
@@ -70,6 +72,26 @@ def test_replays_follow_their_inputs_and_leave_earlier_results_alone():
     with torch.profiler.profile() as trace:
         ours(*inputs)
     assert any("cudaGraphLaunch" in event.name for event in trace.events())
+
+
+def test_replays_follow_sizes_that_only_a_tensor_gives():
+    ours = aot_function(lambda x: x.softmax(0), dynamic=True, **compilers(cpu_device=None, record=True))
+    for rows in (4, 4, 4, 9, 9, 9, 4):
+        x = torch.randn(rows, 6, device="cuda")
+        torch.testing.assert_close(ours(x), x.softmax(0))
+    assert dimfuse.torch.report().graphs[-1].not_recorded is None
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.index_put([x[:, 0] > 0], x[0] * 2), lambda x: x.as_strided((2, 2), (1, 6), 0) * 2],
+    ids=["a mask as an index", "as_strided"],
+)
+def test_what_a_replay_cannot_do_runs_plainly(function):
+    ours = torch.compile(function, backend="dimfuse", mode="reduce-overhead")
+    for x in [torch.randn(5, 6, device="cuda")[1:] for _ in range(4)]:
+        torch.testing.assert_close(ours(x), function(x))
+    assert dimfuse.torch.report().graphs[-1].not_recorded
 
 
 def test_work_goes_on_the_current_stream_and_can_be_captured():

@@ -25,7 +25,7 @@ from ._simplify import simplify
 from ._sizes import Sizes
 
 _MOST_REPORTS = 256
-_MODES = {None: False, "max-autotune-no-cudagraphs": False, "reduce-overhead": True, "max-autotune": True}
+_MODES = {"default": False, "max-autotune-no-cudagraphs": False, "reduce-overhead": True, "max-autotune": True}
 _CPU_DEVICES = {None: None, "reference": "cpu", "emulator": "cuda"}
 
 _reports: deque[GraphReport] = deque(maxlen=_MOST_REPORTS)
@@ -43,7 +43,7 @@ class Backend:
         self,
         module: GraphModule,
         example_inputs: Sequence[Any],
-        mode: str | None = None,
+        mode: str = "default",
         options: Mapping[str, Any] | None = None,
     ) -> Callable[..., Any]:
         """The one option is "cpu", for tests: "reference" or "emulator" runs CPU tensors there, not in PyTorch."""
@@ -90,7 +90,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
         if not more:
             break
         refused |= more
-    program = Program(module, nodes, schedule, compiled, guarded=kind != "backward")
+    program = Program(module, nodes, schedule, compiled)
     obstacle = _replay.obstacle(nodes) if record else None
     fused = tuple(Fused(_op_names(region.nodes), each.plan) for region, each in compiled.items())
     left = tuple(Left(_op_name(node), reason) for node, reason in nodes.left.items())

@@ -24,12 +24,13 @@ _SMALL_POWERS: dict[float, Callable[[Value], Value]] = {
 }
 
 
-def formula(names: str, function: Callable[..., Value]) -> None:
+def formula(names: str, function: Callable[..., Value], convert: Callable[[Site, Any], Value] = Site.operand) -> None:
     """For an op whose arguments are all operands of the type that it computes in."""
 
     @lowers(names)
     def build(at: Site, *operands: Any, **named: Any) -> Value:
-        return function(*map(at.operand, operands), **{name: at.operand(each) for name, each in named.items()})
+        operand = functools.partial(convert, at)
+        return function(*map(operand, operands), **{name: operand(each) for name, each in named.items()})
 
 
 def _same(op: str, *operands: Value) -> Value:
@@ -70,12 +71,15 @@ for _names, _op in {
     "minimum clamp_max clamp_max.Tensor": "min",
     "maximum clamp_min clamp_min.Tensor": "max",
     "floor_divide": "floordiv",
-    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": "mod",
-    "fmod.Tensor fmod.Scalar": "fmod",
     "div.Tensor div.Scalar": "div",
-    "pow.Tensor_Tensor pow.Scalar": "pow",
 }.items():
     formula(_names, functools.partial(_same, _op))
+for _names, _op in {
+    "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": "mod",
+    "fmod.Tensor fmod.Scalar": "fmod",
+    "pow.Tensor_Tensor pow.Scalar": "pow",
+}.items():
+    formula(_names, functools.partial(_same, _op), Site.rounded)
 
 formula("add.Tensor add.Scalar", lambda x, y, alpha=None: _plus(x, _scaled(y, alpha)))
 formula("sub.Tensor sub.Scalar", lambda x, y, alpha=None: x - _scaled(y, alpha))
@@ -103,7 +107,7 @@ def power(at: Site, x: Value, exponent: Any) -> Value:
         raise Refused("a power of bools")
     if isinstance(exponent, int | float) and exponent in _SMALL_POWERS:
         return _SMALL_POWERS[exponent](at.operand(x))
-    return at.operand(x) ** at.operand(exponent)
+    return at.rounded(x) ** at.rounded(exponent)
 
 
 @lowers("clamp clamp.Tensor")

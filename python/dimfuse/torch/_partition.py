@@ -47,8 +47,10 @@ class Region:
     outputs: list[Node] = field(default_factory=list)
 
 
-def mutates(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+def is_barrier(node: Node) -> bool:
+    """A mutation, or an op on streams and events: no work may move across it."""
+    op = node.target
+    return isinstance(op, torch._ops.OpOverload) and (op._schema.is_mutable or op.namespace == "streams")
 
 
 def operands(node: Node) -> list[Node]:
@@ -70,7 +72,7 @@ class Nodes:
         self.roles: dict[Node, Role] = {}
         self.on_host: set[Node] = set()
         self.left: dict[Node, str] = {}
-        mutated = False
+        barrier: str | None = None
         for node in graph.nodes:
             if self._is_host_scalar(node):
                 self.on_host.add(node)
@@ -81,12 +83,13 @@ class Nodes:
                 self.roles[node] = self.roles[node.args[0]]
             elif not isinstance(node.target, torch._ops.OperatorBase):
                 self.roles[node] = Role.PYTORCH
-            elif reason := refused.get(node) or self._obstacle(node) or (mutated and "it follows a mutation"):
+            elif reason := refused.get(node) or self._obstacle(node) or barrier:
                 self.roles[node] = Role.PYTORCH
                 self.left[node] = reason
             else:
                 self.roles[node] = self._role(node)
-            mutated = mutated or mutates(node)
+            if is_barrier(node):
+                barrier = f"it follows {self.left[node]}"
         for node in reversed(graph.nodes):
             if self.roles[node] is Role.SCALAR and any(self.roles[user] is Role.PYTORCH for user in node.users):
                 self.roles[node] = Role.PYTORCH
@@ -123,6 +126,8 @@ class Nodes:
             if not self.layouts[each]:
                 return "a tensor is not plainly strided"
             for layout in self.layouts[each]:
+                if layout.device.type == "meta":
+                    return "a tensor has no data"
                 if layout.device != self.device and each not in self.on_host:
                     return "a tensor is on the CPU" if layout.device.type == "cpu" else "a tensor is on another device"
                 if layout.dtype not in DTYPES:
@@ -162,8 +167,8 @@ def _why_not_ours(node: Node) -> str:
     if not isinstance(node.target, torch._ops.OpOverload):
         return "a higher-order op"
     name = node.target.overloadpacket.__name__
-    if mutates(node):
-        return "a mutation"
+    if is_barrier(node):
+        return "a mutation" if node.target._schema.is_mutable else "an op on streams"
     if "c10d" in node.target.namespace:
         return "a collective"
     if "attention" in name:
@@ -189,17 +194,17 @@ class Schedule:
             self._ready_after[node] = max(after + inherited, default=-1)
         self.steps: list[Node | Region] = []
         for node in self._pytorch():
-            needed = self._live_across(node) if mutates(node) else node.all_input_nodes
+            needed = self._live_across(node) if is_barrier(node) else node.all_input_nodes
             self._provide([nodes.root(each) for each in needed], nodes.position[node])
             self.steps.append(node)
 
     def _pytorch(self) -> Iterator[Node]:
         return (node for node, role in self._nodes.roles.items() if role is Role.PYTORCH)
 
-    def _live_across(self, mutation: Node) -> list[Node]:
+    def _live_across(self, barrier: Node) -> list[Node]:
         position = self._nodes.position
-        earlier = (node for node in position if position[node] < position[mutation])
-        return [node for node in earlier if any(position[user] >= position[mutation] for user in node.users)]
+        earlier = (node for node in position if position[node] < position[barrier])
+        return [node for node in earlier if any(position[user] >= position[barrier] for user in node.users)]
 
     def _is_pending(self, node: Node) -> bool:
         return self._nodes.roles[node] in (Role.CHEAP, Role.COMPUTED) and node not in self._home

@@ -22,11 +22,15 @@ aten = torch.ops.aten
 
 # These parse their arguments faster than torch.ops does.
 _FUNCTIONS = {aten.mm.default: torch.mm, aten.addmm.default: torch.addmm, aten.bmm.default: torch.bmm}
-_TENSOR_NAME = re.compile(r"\bt_\w+")
+_TENSOR_NAME = re.compile(r"\bt_\w+\b(?!=)")  # not a keyword argument's
 
 
 def conform(tensor: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
-    """The tensor as it was traced. An op's real strides may differ from those, and so may a saved tensor's."""
+    """The tensor as it was traced.
+
+    An op's real strides may differ from those. So may an input's: Dynamo guards neither a saved tensor nor one that
+    passes between the pieces into which DistributedDataParallel cuts a graph.
+    """
     try:
         guards.assert_size_stride(tensor, shape, strides)
         if tensor.dtype is dtype:
@@ -48,9 +52,8 @@ class Program:
     """`function` takes the graph's inputs in a list, which it empties so that each is freed after its last use."""
 
     def __init__(
-        self, module: GraphModule, nodes: Nodes, schedule: Schedule, compiled: Mapping[Region, Compiled], guarded: bool
+        self, module: GraphModule, nodes: Nodes, schedule: Schedule, compiled: Mapping[Region, Compiled]
     ) -> None:
-        """`guarded` says that Dynamo has checked the inputs' strides."""
         self._module, self._nodes = module, nodes
         self._lines: list[str] = []
         self._shared: dict[Any, str] = {}
@@ -67,7 +70,7 @@ class Program:
             "workspace": functools.partial(_workspace, empty),
             "stream": functools.partial(torch._C._cuda_getCurrentRawStream, nodes.device.index) if on_gpu else int,
         }
-        self._unpack(module.graph.find_nodes(op="placeholder"), guarded)
+        self._unpack(module.graph.find_nodes(op="placeholder"))
         for step in schedule.steps:
             if isinstance(step, Region):
                 self._launch(step, compiled[step])
@@ -147,9 +150,8 @@ class Program:
 
     # Steps
 
-    def _unpack(self, placeholders: list[Node], guarded: bool) -> None:
+    def _unpack(self, placeholders: list[Node]) -> None:
         self._names |= {node: f"t_{node.name}" for node in placeholders}
-        self._as_traced.update(placeholders if guarded else ())
         self._lines += [f"[{', '.join(self._names.values())}] = inputs", "inputs.clear()"]
         for symbol, (node, text) in self._nodes.sizes.sources.items():
             self._lines.append(f"{symbol} = {text.format(self._names[node])}")

@@ -16,7 +16,7 @@ import torch
 from torch._C._dynamo import guards
 from torch.fx import Node
 
-from ._partition import Nodes, mutates
+from ._partition import Nodes, is_barrier, layouts_of
 from ._site import LOWERINGS
 
 _MOST_RECORDINGS = 64  # for one function; further sizes run plainly
@@ -27,8 +27,12 @@ def obstacle(nodes: Nodes) -> str | None:
     if nodes.device.type != "cuda":
         return "it has no work for a GPU"
     for node in nodes.roles:
-        if mutates(node) or isinstance(node.target, torch._ops.HigherOrderOperator):
-            return f"{node.target} may mutate, or decide on the host"
+        if is_barrier(node) or isinstance(node.target, torch._ops.HigherOrderOperator):
+            return f"{node.target} may mutate, use another stream, or decide on the host"
+        if "as_strided" in str(node.target):
+            return f"{node.target} may read what lies around an input, which is not copied in"
+        if isinstance(node.meta.get("val"), torch.Tensor) and not nodes.layouts[node]:
+            return f"{node.name} is not plainly strided"
         if isinstance(node.target, torch._ops.OpOverload) and not _is_capturable(node):
             return f"{node.target} cannot be captured"
         for layout in nodes.layouts[node]:
@@ -47,12 +51,18 @@ def _is_host_number(node: Node, nodes: Nodes) -> bool:
 
 
 def _is_capturable(node: Node) -> bool:
-    """Attention keeps its dropout's seed on the host or on the device, depending on whether it is being captured."""
+    """Indexing waits for the device only where an index is a mask, whatever its tags say.
+
+    Attention keeps its dropout's seed on the host or on the device, depending on whether it is being captured.
+    """
     op = node.target
     names = [argument.name for argument in op._schema.arguments]
-    dropout = dict(zip(names, node.args, strict=False), **node.kwargs).get("dropout_p")
+    named = dict(zip(names, node.args, strict=False), **node.kwargs)
+    if isinstance(indices := named.get("indices"), list | tuple):
+        types = {each.meta["val"].dtype for each in indices if isinstance(each, Node) and layouts_of(each)}
+        return types.isdisjoint([torch.bool, torch.uint8])
     unsafe = {torch.Tag.cudagraph_unsafe, torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-    return not dropout and "c10d" not in op.namespace and (unsafe.isdisjoint(op.tags) or "index" in op.name())
+    return not named.get("dropout_p") and "c10d" not in op.namespace and unsafe.isdisjoint(op.tags)
 
 
 def _span(tensor: Any) -> Any:
@@ -130,6 +140,8 @@ class Replay:
         ]
         self._scalars = [i for i, node in enumerate(placeholders) if node in nodes.on_host]
         self._numbers = [i for i, node in enumerate(placeholders) if not nodes.layouts[node]]
+        givers = {node for node, _ in nodes.sizes.sources.values()}  # a size need not be passed as a number too
+        self._sized = [i for i in self.tensors if placeholders[i] in givers]
         self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(nodes.device)
         self._last_stream: Any = None
         self._moving: set[int] = set()
@@ -138,7 +150,11 @@ class Replay:
         self._lock = threading.Lock()
 
     def __call__(self, inputs: list[Any]) -> Any:
-        key = (*(inputs[i] for i in self._numbers), *(inputs[i].item() for i in self._scalars))
+        key = (
+            *(inputs[i] for i in self._numbers),
+            *(inputs[i].item() for i in self._scalars),
+            *((inputs[i].shape, inputs[i].stride()) for i in self._sized),
+        )
         with self._lock, torch.cuda.device(self._device):
             recording = None if torch.cuda.is_current_stream_capturing() else self._recording(key, inputs)
             if recording is None:

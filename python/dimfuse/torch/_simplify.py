@@ -6,7 +6,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 
-from ._partition import layouts_of, mutates
+from ._partition import is_barrier, layouts_of
 from ._site import LOWERINGS, Kind
 
 aten = torch.ops.aten
@@ -45,8 +45,8 @@ def _may_alias(node: Node) -> bool:
 
 
 def simplify(graph: Graph) -> None:
-    """A graph that mutates, or that reaches into a tensor's storage, is left as it is."""
-    if any(mutates(node) or "as_strided" in str(node.target) for node in graph.nodes):
+    """A graph that has a barrier, or that reaches into a tensor's storage, is left as it is."""
+    if any(is_barrier(node) or "as_strided" in str(node.target) for node in graph.nodes):
         return
     escaping = _escaping(graph)
     seen: dict[Any, Node] = {}

@@ -94,6 +94,10 @@ class Site:
             operand = operand.cast(self.dtype)
         return self.typed(operand, widened(self.dtype))
 
+    def rounded(self, operand: Any) -> Value:
+        """The same for the ops whose kernels in PyTorch round a number too."""
+        return wide(self.typed(operand, self.dtype))
+
     def along(self, x: Value, axis: int, rank: int) -> Value:
         """A vector, shaped to broadcast along one axis of that rank."""
         return x.reshape([*x.shape, *[1] * (rank - 1 - axis % rank)])
