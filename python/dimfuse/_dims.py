@@ -68,15 +68,19 @@ class Scope:
         return answer
 
 
-def _arithmetic(name: str, reflected: bool = False) -> Callable[[Dim, Dim | int], Dim]:
-    def method(self: Dim, other: Dim | int) -> Dim:
-        if not isinstance(other, Dim | int):
-            return NotImplemented
+def _function(name: str, reflected: bool = False) -> Callable[[Dim, DimLike], Dim]:
+    def method(self: Dim, other: DimLike) -> Dim:
         operands = self._handle, self._scope.dim(other)
         function = getattr(library, f"df_dim_{name}")
         return Dim(self._scope, self._scope.call(function, *operands[:: -1 if reflected else 1]))
 
     return method
+
+
+def _arithmetic(name: str, reflected: bool = False) -> Callable[[Dim, Dim | int], Dim]:
+    """An operator leaves any other operand, such as a value, to its own reflected one."""
+    function = _function(name, reflected)
+    return lambda self, other: function(self, other) if isinstance(other, Dim | int) else NotImplemented
 
 
 def _comparison(comparison: int) -> Callable[[Dim, object], Condition]:
@@ -100,8 +104,8 @@ class Dim:
     __mul__, __rmul__ = _arithmetic("mul"), _arithmetic("mul", reflected=True)
     __mod__, __rmod__ = _arithmetic("mod"), _arithmetic("mod", reflected=True)
     __floordiv__, __rfloordiv__ = _arithmetic("floordiv"), _arithmetic("floordiv", reflected=True)
-    ceildiv, broadcast = _arithmetic("ceildiv"), _arithmetic("broadcast")
-    min, max = _arithmetic("min"), _arithmetic("max")
+    ceildiv, broadcast = _function("ceildiv"), _function("broadcast")
+    min, max = _function("min"), _function("max")
     __eq__, __ne__ = _comparison(c.DF_EQ), _comparison(c.DF_NE)  # type: ignore[assignment]
     __lt__, __le__ = _comparison(c.DF_LT), _comparison(c.DF_LE)
     __gt__, __ge__ = _comparison(c.DF_GT), _comparison(c.DF_GE)

@@ -32,11 +32,16 @@ def _ordinal(device: str) -> int:
     raise ArgumentError(f'{device!r} is not a device: use "cpu", "cuda" or "cuda:N"')
 
 
+def cuda_folders() -> list[str]:
+    """Those that pip has installed."""
+    folders = (os.path.join(root, "nvidia", name, "lib") for root in sys.path for name in _WHEEL_FOLDERS)
+    return [folder for folder in folders if os.path.isabs(folder) and os.path.isdir(folder)]
+
+
 @functools.cache
 def _device(ordinal: int) -> int:
     """Open for the life of the process, since it holds the compiled kernels."""
-    folders = [os.path.join(root, "nvidia", name, "lib") for root in sys.path for name in _WHEEL_FOLDERS]
-    how = options(c.df_device_options, library_path=encode(":".join(filter(os.path.isdir, folders))))
+    how = options(c.df_device_options, library_path=encode(":".join(cuda_folders())))
     context = Context()
     return context.check(library.df_device_new(context.handle, ordinal, how))
 
@@ -49,7 +54,7 @@ def device_name(device: str) -> str:
 class Kernel:
     """One launch of a call."""
 
-    step: int
+    step: int  # its place in Plan.steps
     name: str
     variant: str  # which of its group's kernels the sizes chose
     blocks: int
@@ -66,18 +71,18 @@ class Executable:
         how = options(c.df_executable_options, **settings)
         handle = graph._context.check(library.df_executable_new(plan._handle, _device(self._ordinal), how))
         self._runner = Runner(handle, graph._handle, len(plan._inputs), plan._output_count, self._ordinal, fail)
-        self._handle, self._inputs = handle, plan._inputs
+        self._handle, self._inputs, self._setup_count = handle, plan._inputs, plan._setup_count
 
-    def __call__(self, *inputs: Any, out: Sequence[Any] | None = None, **named: Any) -> Any:
+    def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
         """Queues the work, and returns the output, or a tuple of several.
 
         Inputs are tensors with DLPack, or numbers for host scalars, in the graph's order or by name. Outputs are made
-        by the inputs' library, unless `out` has them. The work goes on that library's current stream.
+        by the inputs' library, unless `out` gives one or a list. The work goes on that library's current stream.
         """
         outputs = self._call(self._in_order(inputs, named), out, only_prepare=False)
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def prepare(self, *inputs: Any, out: Sequence[Any] | None = None, **named: Any) -> None:
+    def prepare(self, /, *inputs: Any, out: Any = None, **named: Any) -> None:
         """Compiles what that call needs, after which a CUDA graph can capture it. Threads do so in parallel."""
         self._call(self._in_order(inputs, named), out, only_prepare=True)
 
@@ -85,20 +90,20 @@ class Executable:
         """Waits for the stream, and raises GatherError if an index was out of range. Calls on the CPU do so anyway."""
         self._runner.check(stream)
 
-    def kernels(self, **sizes: int) -> list[Kernel]:
+    def kernels(self, /, **dims: int) -> list[Kernel]:
         """What a call launches for these values of the symbols, on aligned tensors."""
         context = Context()
         call = own(context, library.df_call_free, context.check(library.df_call_new(context.handle, self._handle)))
-        for name, size in sizes.items():
+        for name, size in dims.items():
             context.check(library.df_call_set_symbol(call, encode(name), integer(size)))
         context.check(library.df_call_bind_symbols(call))
         kernels = []
         for i in range(context.check(library.df_call_choose(call, 0, None))):
             command = c.df_command.from_address(library.df_call_command(call, i))
-            if command.kind == c.DF_COMMAND_KERNEL:
-                name, variant = decode(command.kernel), decode(command.variant)
+            if command.kind == c.DF_COMMAND_KERNEL and not command.setup:
+                step, name, variant = command.step - self._setup_count, decode(command.kernel), decode(command.variant)
                 source = context.take_text(library.df_call_source(call, i))
-                kernels.append(Kernel(command.step, name, variant, command.blocks, command.threads, source))
+                kernels.append(Kernel(step, name, variant, command.blocks, command.threads, source))
         return kernels
 
     def _in_order(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
@@ -108,12 +113,12 @@ class Executable:
             raise TypeError(f"the inputs are {', '.join(self._inputs)}; the call gave {given}")
         return (*inputs, *(named[name] for name in rest))
 
-    def _call(self, inputs: tuple[Any, ...], out: Sequence[Any] | None, only_prepare: bool) -> tuple[Any, ...]:
+    def _call(self, inputs: tuple[Any, ...], out: Any, only_prepare: bool) -> tuple[Any, ...]:
         declared = list(zip(self._inputs.items(), inputs, strict=True))
-        arrays = library_of([*(item for (_, scalar), item in declared if not scalar), *(out or ())], self._ordinal)
+        outputs = [] if out is None else list(out) if isinstance(out, Sequence) else [out]
+        arrays = library_of([*(item for (_, scalar), item in declared if not scalar), *outputs], self._ordinal)
         queue = arrays.stream()
         empty = self._empty or arrays.empty
-        outputs = list(out or ())
 
         def make_outputs(layouts: tuple[tuple[tuple[int, ...], str], ...]) -> tuple[Any, ...]:
             if out is None:

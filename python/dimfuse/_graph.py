@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import numbers
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,6 +17,15 @@ from ._plan import Plan
 from ._value import Operand, Value, dtype_number
 
 _LOOKUP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+
+
+def _holds(dtype: str, number: float) -> bool:
+    """A real type rounds a number, but to truncate or wrap one would change a comparison or a quotient."""
+    if not re.fullmatch(r"bool|[iu]\d+", dtype):
+        return True
+    bits = 1 if dtype == "bool" else int(dtype[1:])
+    lowest = -(1 << bits - 1) if dtype[0] == "i" else 0
+    return lowest <= number < lowest + (1 << bits) and number == int(number)
 
 
 class Graph:
@@ -45,7 +56,7 @@ class Graph:
         return None if strides is None else self._dims(strides)
 
     def _operand(self, operand: Operand, dtype: str) -> int:
-        if isinstance(operand, float) and not operand.is_integer() and "f" not in dtype:
+        if not isinstance(operand, Value | Dim) and not _holds(dtype, operand):
             raise ArgumentError(f"{operand} is not of type {dtype}: cast the other operand first")
         return (operand if isinstance(operand, Value) else self.constant(operand, dtype))._handle
 
@@ -126,7 +137,7 @@ class Graph:
         """A value of rank 0."""
         if isinstance(number, Dim):
             return self._build(library.df_dim_as_value, self._scope.dim(number)).cast(dtype)
-        if isinstance(number, int):
+        if isinstance(number, numbers.Integral):
             return self._build(library.df_integer, dtype_number(dtype), integer(number))
         return self._build(library.df_real, dtype_number(dtype), float(number))
 

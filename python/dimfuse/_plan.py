@@ -29,6 +29,8 @@ class Verdict:
     policy: str
     upstream: int
     downstream: int
+    upstream_step: int  # the places of those two in Plan.steps
+    downstream_step: int
     reason: str
     assumption: str | None  # a condition that would turn a refusal
 
@@ -45,6 +47,9 @@ class Plan:
             for named in graph._named(library.df_graph_input_count, library.df_graph_input)
         }
         self._output_count = library.df_graph_output_count(graph._handle)
+        # Work on constants alone comes first and runs once. As in the reports, the steps are numbered without it.
+        self._steps = self._entries(c.df_step_info, library.df_plan_step_count, library.df_plan_step)
+        self._setup_count = sum(step.setup for step in self._steps)
 
     def _entries(self, struct: Any, count: Any, entry: Any) -> list[Any]:
         return [struct.from_address(entry(self._handle, i)) for i in range(count(self._handle))]
@@ -60,8 +65,7 @@ class Plan:
                 decode(library.df_step_kind_name(step.kind)),
                 tuple(read_array(step.nodes.ids, step.nodes.count, ctypes.c_int64)),
             )
-            for step in self._entries(c.df_step_info, library.df_plan_step_count, library.df_plan_step)
-            if not step.setup
+            for step in self._steps[self._setup_count :]
         ]
 
     @property
@@ -72,6 +76,8 @@ class Plan:
                 decode(each.policy),
                 each.upstream,
                 each.downstream,
+                each.upstream_step - self._setup_count,
+                each.downstream_step - self._setup_count,
                 decode(each.reason),
                 decode(each.assumption) if each.assumption else None,
             )

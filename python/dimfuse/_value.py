@@ -73,7 +73,7 @@ class Value:
         return self.graph._build(function, self._handle, *arguments)
 
     def _axes(self, axes: Axes) -> tuple[int, Any]:
-        listed = range(self.rank) if axes is None else [axes] if isinstance(axes, int) else list(axes)
+        listed = range(self.rank) if axes is None else list(axes) if isinstance(axes, Iterable) else [axes]
         return len(listed), array((integer(axis, 32) for axis in listed), ctypes.c_int)
 
     # Elementwise ops. Graph.elementwise takes any by name.
@@ -85,7 +85,7 @@ class Value:
     __floordiv__, __rfloordiv__ = _binary("floordiv"), _reflected("floordiv")
     __mod__, __rmod__ = _binary("mod"), _reflected("mod")
     __pow__, __rpow__ = _binary("pow"), _reflected("pow")
-    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __and__, __or__, __xor__ = __rand__, __ror__, __rxor__ = _binary("and"), _binary("or"), _binary("xor")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
     eq, ne, minimum, maximum = _binary("eq"), _binary("ne"), _binary("min"), _binary("max")
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("not")
@@ -210,7 +210,9 @@ class Value:
     def attention(
         self, key: Value, value: Value, mask: Value | None = None, scale: float | None = None, causal: bool = False
     ) -> Value:
-        """With this value as the query."""
+        """With this value as the query. The scale is 1 / sqrt(size) unless it is given."""
+        if scale == 0:
+            raise ArgumentError("attention's scale cannot be 0")
         return self._build(library.df_attention, key._handle, value._handle, _optional(mask), scale or 0, causal)
 
 

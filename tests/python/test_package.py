@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -42,12 +43,26 @@ def test_the_package_holds_the_command():
     assert dimfuse.__version__ in output
 
 
+def test_the_command_finds_the_nvrtc_that_pip_installed(tmp_path):
+    """The emulator's stands in for it, and its driver stays on the library path."""
+    emulator = Path(os.environ["LD_LIBRARY_PATH"].partition(":")[0])
+    for pattern, folder in (("libnvrtc.so*", tmp_path / "nvidia/cu13/lib"), ("libcuda.so*", tmp_path / "driver")):
+        folder.mkdir(parents=True)
+        for library in emulator.glob(pattern):
+            (folder / library.name).symlink_to(library)
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path / "driver")}
+    command = [sys.executable, "-m", "dimfuse", "doctor"]
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert str(tmp_path / "nvidia/cu13/lib") in result.stdout
+
+
 def test_dims_have_operators():
     b, s = dimfuse.dims("B S")
     assert (b + s) * 2 - s == s + 2 * b
     assert (s - s + 7).constant == 7
     assert s.constant is None
     assert (s.min(4) <= 4).truth == "always"
+    assert s.max("B") == b.max(s)
     assert ((s > 1) | (s < 2)).truth == "always"
     assert {s + 1: "found"}[1 + s] == "found"
     with pytest.raises(dimfuse.ShapeError, match="not decided"):
@@ -98,6 +113,17 @@ def test_a_refusal_names_the_assumption_that_turns_it():
     assert refusal.assumption in plan.explain()
     assert len(plan.steps) == 2
     assert len(dimfuse.parse(text, assume=refusal.assumption).plan().steps) == 1
+
+
+def test_verdicts_and_kernels_number_steps_as_the_plan_does():
+    plan = dimfuse.parse("""
+        input x: f32[B, 2], y: f32[B, M]
+        once = cumsum(constant(f32[2], [1, 2]), axis=0)
+        output z = sum(x * once, axes=[1], keep=true) * y
+    """).plan()
+    assert [step.kind for step in plan.steps] == ["reduce", "map"]
+    assert [(each.upstream_step, each.downstream_step) for each in plan.verdicts if not each.fused] == [(0, 1)]
+    assert [kernel.step for kernel in plan.compile("cuda").kernels(B=8, M=5)] == [0, 1]
 
 
 def test_one_executable_serves_all_sizes_and_threads_and_outlives_its_graph():
@@ -159,11 +185,22 @@ def test_building_errors_are_exceptions_and_leave_the_graph_usable():
         x + rms_norm().inputs["x"]
     with pytest.raises(dimfuse.ArgumentError, match="float32"):
         x.cast("float32")
-    with pytest.raises(dimfuse.ArgumentError, match="cast"):
-        x.cast("i32") * 0.5
     with pytest.raises(OSError, match=r"missing\.onnx"):
         dimfuse.load("missing.onnx")
     assert repr(x.sum(0)) == "f32[H]"
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("i32", 0.5), ("i64", np.float32(0.5)), ("u8", 256), ("u8", -1)])
+def test_a_number_that_its_operands_type_cannot_hold_is_refused(dtype, number):
+    with pytest.raises(dimfuse.ArgumentError, match="cast"):
+        dimfuse.Graph().input("x", dtype, ["N"]).minimum(number)
+
+
+def test_numpys_integers_keep_every_bit_and_one_output_needs_no_list():
+    graph, out = dimfuse.Graph(), np.empty(1, np.int64)
+    graph.output("y", graph.input("self", "i64", [2, 1]).sum(np.int64(0)) + np.int64(2**62 + 1))
+    assert graph.plan().compile("cpu")(self=np.ones((2, 1), np.int64), out=out) is out
+    assert out.tolist() == [2**62 + 3]
 
 
 def test_sizes_choose_the_kernel():
