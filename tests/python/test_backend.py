@@ -137,6 +137,18 @@ def test_an_input_is_mutated_after_its_reads():
     torch.testing.assert_close(ours, theirs)
 
 
+def test_assignments_to_slices_are_one_step():
+    def function(x, value):
+        y = x * 2
+        y[0] = 3
+        y[1:, ::2] = value
+        y[:, -1].zero_()
+        return y
+
+    report = agree(function, *((torch.randn(rows, 6), torch.tensor(rows)) for rows in (4, 7)))
+    assert step_counts(report) == [1]
+
+
 def test_a_mutation_in_the_backward_pass_comes_after_our_reads():
     class Counted(torch.autograd.Function):
         @staticmethod

@@ -182,9 +182,9 @@ def select_scatter(at: Site, x: Value, part: Value, axis: int, index: Any) -> Va
 
 # Fills
 
-lowers("zeros zeros_like new_zeros", Kind.FILL)(lambda at, *_, **__: at.typed(0, at.dtype))
+lowers("zeros zeros_like new_zeros zero", Kind.FILL)(lambda at, *_, **__: at.typed(0, at.dtype))
 lowers("ones ones_like new_ones", Kind.FILL)(lambda at, *_, **__: at.typed(1, at.dtype))
-lowers("full full_like new_full scalar_tensor fill.Scalar", Kind.FILL)(
+lowers("full full_like new_full scalar_tensor fill.Scalar fill.Tensor", Kind.FILL)(
     lambda at, *args, **_: at.typed(args[-1], at.dtype)
 )
 

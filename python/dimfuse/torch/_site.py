@@ -33,7 +33,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 class Kind(enum.Enum):
     VIEW = enum.auto()  # shares its operand's memory
-    FILL = enum.auto()  # reads no tensor, so each region computes it anew
+    FILL = enum.auto()  # reads at most a scalar, so each region computes it anew
     MAP = enum.auto()
     REDUCTION = enum.auto()
 
