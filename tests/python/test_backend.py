@@ -298,8 +298,10 @@ def test_a_custom_op_may_have_any_keyword():
 
 
 def test_a_number_is_rounded_to_half_precision_where_eager_rounds_it():
-    x = torch.tensor([-7, 0.7, 3, 100, 127], dtype=torch.float16)
-    agree(lambda x: (x % 0.7, x.fmod(0.7), 0.7**x, x.abs() ** 2.1, x * 1e-9 * 1e5), (x,))
+    def function(x):
+        return x % 0.7, x.fmod(0.7), 0.7**x, x.abs() ** 2.1, x * 1e-3 * 1e5, x.div(0.1, rounding_mode="trunc")
+
+    agree(function, (torch.tensor([-7, 0.1, 0.7, 3, 100, 127], dtype=torch.float16),))
 
 
 def test_conform_restores_a_broadcast():

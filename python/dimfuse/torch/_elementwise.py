@@ -95,10 +95,12 @@ formula("sign sgn", _sign)
 
 @lowers("div.Tensor_mode div.Scalar_mode")
 def divide(at: Site, x: Any, y: Any, *, rounding_mode: str | None) -> Value:
-    x, y = at.operand(x), at.operand(y)
-    if rounding_mode == "trunc":
-        return _same("trunc", (x / y).cast(at.dtype))
-    return x // y if rounding_mode == "floor" else x / y
+    if rounding_mode == "floor":
+        return at.operand(x) // at.operand(y)
+    quotient = at.operand(x) / at.operand(y)
+    if rounding_mode == "trunc":  # PyTorch rounds a quotient of two tensors first
+        return _same("trunc", quotient if at.is_number(y) else quotient.cast(at.dtype))
+    return quotient
 
 
 @lowers("pow.Tensor_Scalar")

@@ -1,12 +1,11 @@
 """Lowerings of views, copies, fills and gathers."""
 
 import functools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 from .. import Dim, Value
-from ._site import Kind, Site, at_least_vector, axes_of, lowers, widened
+from ._site import Kind, Site, at_least_vector, axes_of, count_of, lowers, widened
 from ._sizes import Expr, Refused
 
 _BAD_INDEX = 2**62  # out of range on any axis
@@ -112,7 +111,7 @@ def flip(at: Site, x: Value, axes: Sequence[int]) -> Value:
 @lowers("roll")
 def roll(at: Site, x: Value, shifts: Sequence[Any], axes: Sequence[int] = ()) -> Value:
     if not axes or not x.rank:
-        x, axes = x.reshape([functools.reduce(operator.mul, x.shape, at.dim(1))]), [0]
+        x, axes = x.reshape([count_of(x)]), [0]
     for shift, axis in zip(shifts, axes, strict=True):
         size = x.shape[axis]
         moved = at.dim(shift) % size.max(1)

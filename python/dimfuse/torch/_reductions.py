@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 
 from .. import Dim, Value
 from ._layout import not_negative
-from ._site import Kind, Site, at_least_vector, axes_of, wide, widened
+from ._site import Kind, Site, at_least_vector, axes_of, count_of, wide, widened
 from ._site import lowers as _lowers
 
 Axes = int | Sequence[int] | None
@@ -20,10 +19,6 @@ lowers = functools.partial(_lowers, kind=Kind.REDUCTION)
 _NO_REDUCTION, _MEAN = 0, 1  # of a loss; 2 is the sum
 
 
-def _count(x: Value, axes: Sequence[int]) -> Dim:
-    return functools.reduce(operator.mul, (x.shape[axis] for axis in axes), x.graph.dim(1))
-
-
 def _others(x: Value, axes: Sequence[int]) -> list[int]:
     return [axis for axis in range(x.rank) if axis not in axes]
 
@@ -31,22 +26,29 @@ def _others(x: Value, axes: Sequence[int]) -> list[int]:
 # Plain reductions
 
 
+def _accumulable(at: Site, x: Value) -> Value:
+    """In the result's type, to which a `dtype` argument has converted the operand."""
+    return x.cast(at.dtype).cast("i64" if at.dtype == "bool" else widened(at.dtype))
+
+
+def _ordered(x: Value) -> Value:
+    return x.cast("u8") if x.dtype == "bool" else x
+
+
 def accumulate(
     reduce: Callable[..., Value], at: Site, x: Value, axes: Axes = None, keep: bool = False, **_: Any
 ) -> Value:
-    """In the result's type, to which a `dtype` argument has converted the operand."""
-    x = x.cast(at.dtype).cast("i64" if at.dtype == "bool" else widened(at.dtype))
-    return reduce(x, axes_of(x, axes), keep)
+    return reduce(_accumulable(at, x), axes_of(x, axes), keep)
 
 
 def extreme(reduce: Callable[..., Value], at: Site, x: Value, axes: Axes = None, keep: bool = False) -> Value:
-    return reduce(x.cast("u8") if x.dtype == "bool" else x, axes_of(x, axes), keep)
+    return reduce(_ordered(x), axes_of(x, axes), keep)
 
 
 def position(reduce: Callable[..., Value], at: Site, x: Value, axis: int | None = None, keep: bool = False) -> Value:
-    x = x.cast("u8") if x.dtype == "bool" else x
+    x = _ordered(x)
     if axis is None or not x.rank:
-        return reduce(x.reshape([_count(x, range(x.rank))]), 0)
+        return reduce(x.reshape([count_of(x)]), 0)
     return reduce(x, axis, keep)
 
 
@@ -71,15 +73,14 @@ lowers("logsumexp")(functools.partial(accumulate, Value.logsumexp))
 
 @lowers("cumsum")
 def cumsum(at: Site, x: Value, axis: int, **_: Any) -> Value:
-    x = x.cast(at.dtype).cast("i64" if at.dtype == "bool" else widened(at.dtype))
-    return x.cumsum(axis) if x.rank else x
+    return _accumulable(at, x).cumsum(axis) if x.rank else x
 
 
 @lowers("var_mean.correction")
 def var_mean(at: Site, x: Value, axes: Axes = None, *, correction: Any = None, keepdim: bool = False) -> list[Value]:
     x, axes = wide(x), axes_of(x, axes)
     centred = x - x.mean(axes, keep=True)
-    freedom = at.graph.constant(_count(x, axes), x.dtype) - at.typed(1 if correction is None else correction, x.dtype)
+    freedom = at.graph.constant(count_of(x, axes), x.dtype) - at.typed(1 if correction is None else correction, x.dtype)
     return [(centred * centred).sum(axes, keepdim) / freedom.maximum(0), x.mean(axes, keepdim)]
 
 
@@ -185,7 +186,7 @@ def rms_norm_backward(
 
 def _grouped(x: Value, groups: Dim) -> Value:
     x.graph.assume(x.shape[1] % groups == 0)
-    return x.reshape([x.shape[0], groups, x.shape[1] // groups * _count(x, range(2, x.rank))])
+    return x.reshape([x.shape[0], groups, x.shape[1] // groups * count_of(x, range(2, x.rank))])
 
 
 @lowers("native_group_norm")
@@ -226,7 +227,7 @@ def batch_norm(
     weight, bias, *running = _per_channel(at, x, weight, bias, running_mean, running_variance)
     if training:
         mean, variance, scale = _moments(at, x, axes, epsilon)
-        count, momentum = at.graph.constant(_count(x, axes), x.dtype), at.typed(momentum, x.dtype)
+        count, momentum = at.graph.constant(count_of(x, axes), x.dtype), at.typed(momentum, x.dtype)
         running = [
             new if old is None else (1 - momentum) * old + momentum * new
             for old, new in zip(running, (mean, variance * (count / (count - 1))), strict=True)
@@ -269,7 +270,7 @@ def batch_norm_backward(
     unit, factor = (x - mean) * scale, _affine(scale, weight)
     bias_gradient, weight_gradient = dy.sum(axes, keep=True), (dy * unit).sum(axes, keep=True)
     if training:
-        dy = dy - (bias_gradient + unit * weight_gradient) / _count(x, axes)
+        dy = dy - (bias_gradient + unit * weight_gradient) / count_of(x, axes)
     return [dy * factor, weight_gradient, bias_gradient]
 
 
@@ -286,7 +287,7 @@ def mse_loss(at: Site, x: Value, target: Value, reduction: int = _MEAN) -> Value
 @_lowers("mse_loss_backward")
 def mse_loss_backward(at: Site, dy: Value, x: Value, target: Value, reduction: int) -> Value:
     dx = 2 * (at.operand(x) - at.operand(target)) * at.operand(dy)
-    return dx / _count(x, range(x.rank)) if reduction == _MEAN else dx
+    return dx / count_of(x) if reduction == _MEAN else dx
 
 
 def _targets(at: Site, x: Value, target: Value, weight: Any, ignored: Any) -> tuple[int, Value, Value, Value]:

@@ -8,7 +8,8 @@ in f32. Its result is cast and broadcast to what PyTorch traced.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -88,11 +89,13 @@ class Site:
             operand = self._builder.integer(operand)
         return operand.cast(dtype) if isinstance(operand, Value) else self.graph.constant(operand, dtype)
 
+    def is_number(self, operand: Any) -> bool:
+        """Whether it comes from the host, even as a tensor."""
+        return not isinstance(operand, Value) or operand in self._builder.from_host
+
     def operand(self, operand: Any) -> Value:
         """An operand of arithmetic. A tensor is rounded to the result's type first; a number from the host is not."""
-        if isinstance(operand, Value) and operand not in self._builder.from_host:
-            operand = operand.cast(self.dtype)
-        return self.typed(operand, widened(self.dtype))
+        return self.typed(operand, widened(self.dtype)) if self.is_number(operand) else self.rounded(operand)
 
     def rounded(self, operand: Any) -> Value:
         """The same for the ops whose kernels in PyTorch round a number too."""
@@ -107,6 +110,12 @@ def axes_of(x: Value, axes: int | Sequence[int] | None) -> list[int]:
     """ATen's meaning: none is all, and a tensor of rank 0 has an axis in name only."""
     listed = [axes] if isinstance(axes, int) else axes or range(x.rank)
     return sorted(axis % x.rank for axis in listed) if x.rank else []
+
+
+def count_of(x: Value, axes: Iterable[int] | None = None) -> Dim:
+    """The number of elements along those axes, or in all."""
+    sizes = x.shape if axes is None else [x.shape[axis] for axis in axes]
+    return math.prod(sizes, start=x.graph.dim(1))
 
 
 def at_least_vector(x: Value) -> Value:
