@@ -1,7 +1,6 @@
 /* A command's memory and its first failure, and how a command ends. */
 #include "cli.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -109,7 +108,6 @@ static void print_failure(const char *message) {
 }
 
 cli_exit cli_finish(cli_call *cli, cli_exit status) {
-  if (fflush(stdout) != 0 || ferror(stdout)) cli_fail(cli, "cannot write to standard output: %s", strerror(errno));
   cli_settle_outputs(cli);
   if (cli_failed(cli)) {
     print_failure(cli->context ? failure_message(cli) : out_of_memory);

@@ -104,6 +104,10 @@ bool cli_close_outputs(cli_call *cli);
 /* Publishes the outputs, or after a failure removes them. cli_finish calls it. */
 void cli_settle_outputs(cli_call *cli);
 
+/* From now on a signal that stops the process first removes the outputs. A reader of standard output that leaves
+ * early, as `head` does, is no failure. */
+void cli_handle_signals(void);
+
 /* ---- Graphs: graph.c */
 
 /* Loads a graph and applies --assume. It is the caller's to free; NULL after a failure. */

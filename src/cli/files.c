@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -17,6 +18,10 @@ struct cli_output {
   FILE *stream;          /* NULL once it is closed */
   bool is_folder;
 };
+
+/* For the signal handlers: the call that has outputs to settle, and whether a pipe's reader has gone. */
+static const cli_call *_Atomic writing_call;
+static volatile sig_atomic_t pipe_is_broken;
 
 char *cli_read_file(cli_call *cli, const char *path, size_t *length) {
   FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb");
@@ -47,6 +52,7 @@ static struct cli_output *add_output(cli_call *cli, const char *path) {
   struct cli_output *output = cli_allocate(cli, 1, sizeof *output);
   if (!output || !(output->path = cli_format(cli, "%s", path))) return NULL;
   output->next = cli->outputs;
+  writing_call = cli;
   return cli->outputs = output;
 }
 
@@ -58,10 +64,13 @@ static FILE *open_temporary(cli_call *cli, struct cli_output *output, const stru
   if (!path) return NULL;
   const char *slash = strrchr(path, '/');
   char *temporary = cli_format(cli, "%.*s.dimfuse-XXXXXX", slash ? (int)(slash + 1 - path) : 0, path);
+  output->temporary = temporary; /* before the file exists, so that a signal cannot miss it */
   int descriptor = temporary ? mkstemp(temporary) : -1;
-  if (descriptor < 0) return NULL;
+  if (descriptor < 0) {
+    output->temporary = NULL;
+    return NULL;
+  }
   output->path = path;
-  output->temporary = temporary;
   mode_t mask = umask(0);
   umask(mask);
   fchmod(descriptor, existing ? existing->st_mode & 0777 : 0666 & ~mask);
@@ -113,14 +122,42 @@ bool cli_close_outputs(cli_call *cli) {
   return !cli_failed(cli);
 }
 
-void cli_settle_outputs(cli_call *cli) {
-  cli_close_outputs(cli);
+static void remove_outputs(const cli_call *cli) {
   for (const struct cli_output *output = cli->outputs; output; output = output->next) {
-    if (output->temporary && !cli_failed(cli) && rename(output->temporary, output->path) != 0)
-      fail_to_write(cli, output->path);
-    if (!cli_failed(cli)) continue;
     if (output->temporary) unlink(output->temporary);
     if (output->is_folder) rmdir(output->path);
   }
+}
+
+void cli_settle_outputs(cli_call *cli) {
+  if ((fflush(stdout) != 0 || ferror(stdout)) && !pipe_is_broken)
+    cli_fail(cli, "cannot write to standard output: %s", strerror(errno));
+  cli_close_outputs(cli);
+  for (const struct cli_output *output = cli->outputs; output && !cli_failed(cli); output = output->next)
+    if (output->temporary && rename(output->temporary, output->path) != 0) fail_to_write(cli, output->path);
+  if (cli_failed(cli)) remove_outputs(cli);
+  writing_call = NULL;
   cli->outputs = NULL;
+}
+
+/* ---- Signals */
+
+static void note_broken_pipe(int number) {
+  (void)number;
+  pipe_is_broken = true;
+}
+
+static void stop(int number) {
+  const cli_call *cli = writing_call;
+  if (cli) remove_outputs(cli);
+  signal(number, SIG_DFL);
+  raise(number);
+}
+
+void cli_handle_signals(void) {
+  static const int stopping[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+  for (int i = 0; i < CLI_COUNT(stopping); i++)
+    if (signal(stopping[i], stop) == SIG_IGN) signal(stopping[i], SIG_IGN); /* under nohup, one stays ignored */
+  signal(SIGPIPE, note_broken_pipe);
+  signal(SIGXFSZ, SIG_IGN); /* so that the write fails, with a message */
 }

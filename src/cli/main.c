@@ -18,24 +18,35 @@ static void print_help(void) {
        "success, 1 when the answer is no, and 2 for an error.");
 }
 
+static const cli_command *find_command(cli_call *cli, const char *name) {
+  for (const cli_command *const *command = commands; *command; command++)
+    if (strcmp(name, (*command)->name) == 0) return *command;
+  const char *hint = strchr(name, '.') ? "a command comes before the file, as in 'dimfuse fuse GRAPH'; " : "";
+  cli_fail(cli, "there is no command %s; %ssee 'dimfuse --help'", cli_quote(cli, name), hint);
+  return NULL;
+}
+
+static cli_exit run_command(cli_call *cli, int argc, char **argv) {
+  cli->command = find_command(cli, argv[0]);
+  return cli->command && cli_parse(cli, argc, argv) ? cli->command->run(cli) : CLI_YES;
+}
+
 static cli_exit dispatch(cli_call *cli, int argc, char **argv) {
   if (argc < 2) return cli_fail(cli, "no command is given; see 'dimfuse --help'");
   const char *name = argv[1];
-  if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+  bool wants_help = strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0;
+  if (wants_help && argc > 2) return run_command(cli, 2, (char *[]){argv[2], "--help", NULL});
+  if (wants_help)
     print_help();
-    return CLI_YES;
-  }
-  if (strcmp(name, "--version") == 0) {
+  else if (strcmp(name, "--version") == 0)
     printf("dimfuse %s\n", df_version());
-    return CLI_YES;
-  }
-  for (const cli_command *const *command = commands; *command; command++)
-    if (strcmp(name, (*command)->name) == 0) cli->command = *command;
-  if (!cli->command) return cli_fail(cli, "there is no command %s; see 'dimfuse --help'", cli_quote(cli, name));
-  return cli_parse(cli, argc - 1, argv + 1) ? cli->command->run(cli) : CLI_YES;
+  else
+    return run_command(cli, argc - 1, argv + 1);
+  return CLI_YES;
 }
 
 int main(int argc, char **argv) {
+  cli_handle_signals();
   cli_call cli = {.context = df_context_new(NULL)};
   cli_exit status = cli.context ? dispatch(&cli, argc, argv) : CLI_ERROR;
   return (int)cli_finish(&cli, status);

@@ -47,8 +47,9 @@ static void take_operand(cli_call *cli, const char *argument) {
   if (!command->operand)
     cli_fail(cli, "%s takes no argument, but got %s", command->name, cli_quote(cli, argument));
   else if (cli->operand)
-    cli_fail(cli, "%s takes one %s, but got %s and %s; put quotes around one that has spaces", command->name,
-             command->operand, cli_quote(cli, cli->operand), cli_quote(cli, argument));
+    cli_fail(cli, "%s takes one %s, but got %s and %s; put quotes around one that has spaces\nusage: dimfuse %s %s",
+             command->name, command->operand, cli_quote(cli, cli->operand), cli_quote(cli, argument), command->name,
+             command->usage);
   cli->operand = argument;
 }
 

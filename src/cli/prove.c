@@ -95,7 +95,7 @@ static cli_exit prove(cli_call *cli) {
 
 const cli_command cli_prove = {
     .name = "prove",
-    .usage = "CLAIM | --file F [--graph GRAPH]",
+    .usage = "CLAIM | --file FILE [--graph GRAPH]",
     .summary = "say whether a claim about sizes always holds",
     .description = "Judges a claim such as '(S // 8) * 8 == S given S % 8 == 0', where a name stands\n"
                    "for any integer from 0 up. Prints always, never, unknown, or sometimes with\n"
@@ -104,11 +104,14 @@ const cli_command cli_prove = {
                    "\n"
                    "A dim is made of integers, names, + - * // %, min, max, ceildiv and broadcast.\n"
                    "Comparisons are joined by 'and' and 'or'. With --graph, the graph's constraints\n"
-                   "are given too, and a claim can say dim(q, 1), dim(\"attn/mask\", 3) or numel(a).\n",
+                   "are given too, and a claim can say dim(q, 1), dim(\"attn/mask\", 3) or numel(a).\n"
+                   "So this asks whether two dims of a model are equal:\n"
+                   "\n"
+                   "  dimfuse prove --graph model.onnx 'dim(\"attn/q\", 1) == dim(mask, 1)'\n",
     .operand = "CLAIM",
     .operand_is_optional = true,
     .takes_graph = true,
-    .options = (const cli_option[]){{"file", "F", "one claim a line, with # comments; - for standard input", 0, false},
+    .options = (const cli_option[]){{"file", "FILE", "one claim a line; - for standard input", 0, false},
                                     {"graph", "GRAPH", "take the constraints and values of a graph", 0, false},
                                     {0}},
     .run = prove,

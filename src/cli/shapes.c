@@ -30,7 +30,9 @@ const cli_command cli_shapes = {
     .usage = "GRAPH [--json] [-o ANNOTATED.onnx]",
     .summary = "infer the symbolic shape of every value",
     .description = "Prints the type and shape of each named value, in terms of the inputs' symbols,\n"
-                   "and the constraints that those must meet. [...] is a shape of unknown rank.\n\n"
+                   "and the constraints that those must meet. [...] is a shape of unknown rank.\n"
+                   "A size that depends on data gets a new symbol, named after the op that makes it.\n"
+                   "To ask whether two sizes are equal, see 'dimfuse prove --help'.\n\n"
                    "A model written with -o refers to the same external data as the original, by\n"
                    "the same relative names, so keep it in the same folder.\n",
     .operand = "GRAPH",

@@ -25,7 +25,16 @@ def test_each_command_is_listed_and_has_help_that_fits_a_terminal(command, name)
     assert f"\n  {name} " in command("--help")
     text = command(name, "--help")
     assert text.startswith(f"usage: dimfuse {name}")
+    assert command("help", name) == text
     assert max(map(len, text.splitlines())) <= 100
+
+
+def test_outputs_are_kept_when_the_reader_of_the_report_leaves_early(command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command("run", graph(SOFTMAX), "--device", "cpu", "--outputs", "y.npy", stdout=writer)
+    os.close(writer)
+    assert sorted(os.listdir()) == ["graph.df", "y.npy"]
 
 
 def test_a_claim_may_start_with_a_minus_sign(command):

@@ -1,8 +1,11 @@
 """A failure gives exit status 2, one message that names its cause, and no output."""
 
+import os
 import resource
 import shlex
 import signal
+import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +49,9 @@ def refused(command):
     [
         ("", "no command"),
         ("frob", 'no command "frob"'),
+        ("sum.df", "a command comes before the file"),
+        ("help frob", 'no command "frob"'),
+        ("prove sum.df B==H", "[--graph GRAPH]"),
         ("run", "needs a GRAPH"),
         ("run sum.df more.df", "takes one GRAPH"),
         ("doctor now", "takes no argument"),
@@ -117,9 +123,22 @@ def test_a_failure_of_cuda(refused, call):
 
 def test_a_full_disk(refused):
     def limit_files():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     assert "out.npz: cannot write" in refused("run sum.df --device cpu --outputs out.npz", preexec_fn=limit_files)
     with open("/dev/full", "w") as full:
         assert "standard output" in refused("run sum.df --device cpu --outputs out.npz", stdout=full)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_file(build, tmp_path, number):
+    """Nobody reads the second output, a pipe, so the command waits with the first one under its temporary name."""
+    (tmp_path / "sum.df").write_text(GRAPHS["sum.df"])
+    os.mkfifo(tmp_path / "pipe.npz")
+    line = [build / "dimfuse", *shlex.split("run sum.df --device cpu --outputs out.npz --outputs pipe.npz")]
+    with subprocess.Popen(line, cwd=tmp_path, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as process:
+        while process.poll() is None and not list(tmp_path.glob(".dimfuse-*")):
+            time.sleep(0.01)
+        process.send_signal(number)
+    assert process.returncode == -number
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["pipe.npz", "sum.df"]
