@@ -167,6 +167,7 @@ def test_fusion_resumes_after_a_convolution_of_something_unknown(tmp_path):
         ("y = Unsqueeze(x, k)", [None, None, None]),
         ("y = Squeeze(x, k)", [None]),
         ("m = Squeeze(k); y = Range(0, m, 1)", [None]),
+        ("y = OneHot(x, k, [0., 1.])", [None, None, None]),
         ("y = NonZero(x)", [2, None]),
         ("y, y1 = TopK(x, k)", ["B", None]),
         ("t = Cast<to=9>(k); y = Dropout(x, 0.5, t)", ["B", "S"]),

@@ -43,6 +43,11 @@ COMPOSED = [
     Case("float16[A,B] x", each("Elu HardSigmoid Selu Softplus Softsign Softmax LeakyRelu", "(x)"), 13),
     Case(X, "h = Mul(x, 90.); y = Softplus(h); y1 = Elu<alpha=2.>(x); y2 = Selu<alpha=2., gamma=3.>(x)"),
     Case(X, 'y = Gelu<approximate="tanh">(x); y1 = HardSigmoid<alpha=0.5, beta=0.1>(x); y2, y3 = Dropout(x, 0.5)'),
+    Case(X, each("Celu Swish ThresholdedRelu Celu<alpha=-2.> Swish<alpha=2.> ThresholdedRelu<alpha=-0.5>", "(x)"),
+         by_reference=True),
+    Case(X + ", float[A,B,C] w", each('GeGLU GeGLU<approximate="tanh"> SwiGLU<alpha=2.>', "(x, w)") +
+         "; h = Abs(x); y = Log1p(h); y5 = Expm1(x)", 29, by_reference=True),
+    Case("int32[A,B] i, int32[B] j", each("BitwiseAnd BitwiseOr BitwiseXor", "(i, j)") + "; y = BitwiseNot(i)"),
     Case(PAIR, each("Add Div Equal Greater GreaterOrEqual Less LessOrEqual Mul PRelu Pow Sub", "(x, w)"), sizes=EMPTY),
     Case(PAIR, each("Max Min Sum", "(x, w, 0.5)") + "; y = Mean(x, x, x); y5 = Mod<fmod=1>(x, w)"),
     Case("bool[A,B] p, bool[B] q", each("And Or Xor", "(p, q)") + "; y = Not(p); y4 = Where(p, 1., 2.)"),
@@ -78,6 +83,7 @@ COMPOSED = [
     Case(X, "y = Reshape(x, [0, -1]); y1 = Flatten<axis=3>(x); y2 = Flatten<axis=-1>(x); y3 = Transpose(x);"
             "y4 = Unsqueeze(x, [-1, 1]); y5 = Squeeze(y4, [1]); y6 = Transpose<perm=[1, 2, 0]>(x)"),
     Case("float[1,3,1] x", "y = Squeeze(x); y1 = Squeeze<axes=[-1]>(x); y2 = Unsqueeze<axes=[0]>(x)", 11),
+    Case("float[1,3] x", "y = Squeeze(x, [])", by_reference=True),
     Case(X, "s = Shape(x); y = Tile(x, [2, 1, 3]); y1 = Tile(x, s); y2 = Expand(x, [2, 1, 1, 1])", sizes=EMPTY),
     Case("float[A,8,B,C] x", 'y = DepthToSpace<blocksize=2>(x); y1 = DepthToSpace<blocksize=2, mode="CRD">(x);'
                              "y2 = SpaceToDepth<blocksize=2>(y1)"),
@@ -97,6 +103,9 @@ COMPOSED = [
                                            "y3 = GatherElements<axis=1>(x, i); y4 = GatherND<batch_dims=1>(x, i)"),
     Case("float[3,3,C] x, int64[B,2] i, int64[A,1] j", "y = GatherND(x, i); y1 = GatherND(x, j)"),
     Case(X + ", int64 n", "y = Trilu<upper=0>(x, n); y1 = Trilu(x, -1)", sizes=EMPTY),
+    Case("float[A,B] x", "y = EyeLike(x); y1 = EyeLike<k=-1, dtype=7>(x)", sizes=EMPTY),
+    Case("int64[A,B] i, float[A] x, float[2] v", "n = Size(x); y = OneHot(i, n, v); y1 = OneHot<axis=-3>(i, [2], v);"
+                                                 "h = Mul(x, 9.); y2 = OneHot<axis=0>(h, 6.5, v)", 18),
     Case(X + ", float[C] v, float[C,B] m", "y = MatMul(x, v); y1 = MatMul(x, m); y2 = MatMul(v, m); y3 = MatMul(m, x)"),
     Case("int64[A,B] i, int64[B,C] j", "y = MatMul(i, j)"),
     Case("float[B,A] a, float[C,B] b, float[C] c", "y = Gemm<transA=1, transB=1, alpha=2., beta=0.5>(a, b, c);"
@@ -130,6 +139,12 @@ OPAQUE = [
     Case(X + ", float[C,B] m", 'y = Einsum<equation="...bc, cd -> d...b">(x, m); y1 = Einsum<equation="zbC,Ca">(x, m)'),
     Case(X, "y, y1 = TopK<axis=1>(x, [3]); h = Cast<to=7>(x); i = Mul(h, 0); y2 = ScatterElements(x, i, x)"),
     Case(X + ", float[1,B,C] u", "i = Unsqueeze([0], [0]); y = ScatterND(x, i, u)"),
+    Case(IMAGE, each("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan LRN<size=3>", "(x)"), 18),
+    Case(X + ", int8 z", "y = QuantizeLinear(x, 0.5); y1 = QuantizeLinear(x, 0.5, z); y2 = DequantizeLinear(y, 0.5)"),
+    Case("float[A,B,2] x, float[2,12,2] w, float[2,12,3] r",
+         'y, y1, y2 = LSTM<hidden_size=3, direction="bidirectional">(x, w, r)'),
+    Case("float[A,B,2] x, float[1,9,2] w, float[1,9,3] r, float[1,3,2] v, float[1,3,3] s",
+         "y, y1 = GRU<hidden_size=3, layout=1>(x, w, r); y2, y3 = RNN<hidden_size=3>(x, v, s)", by_reference=True),
 ]  # fmt: skip
 
 
@@ -156,6 +171,7 @@ def runs(case, path, default_sizes):
         wanted = dict(zip(report["outputs"], oracle.run(None, feeds), strict=True))
         for name, tensor in wanted.items():
             assert [evaluate(dim, sizes) for dim in report["values"][name]["shape"]] == list(tensor.shape), name
+            assert report["values"][name]["dtype"] == f"{tensor.dtype.kind}{8 * tensor.itemsize}".replace("b8", "bool")
         assert all(evaluate(constraint, sizes) for constraint in report["constraints"])
         yield feeds, wanted
 

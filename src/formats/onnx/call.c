@@ -51,6 +51,11 @@ double df_onnx_real(const onnx_call *call, const char *name, double otherwise) {
   return attribute ? attribute->real : otherwise;
 }
 
+df_dtype df_onnx_element(const onnx_call *call, const char *name, df_dtype otherwise) {
+  int64_t element_type = df_onnx_integer(call, name, 0);
+  return element_type ? df_onnx_dtype(element_type) : otherwise;
+}
+
 int df_onnx_choice(const onnx_call *call, const char *name, const char *words) {
   const onnx_attribute *attribute = df_onnx_attribute(call, name, ONNX_TEXT);
   if (!attribute || !attribute->text.len) return 0;
@@ -216,6 +221,12 @@ df_value df_onnx_opaque(onnx_call *call, int count, const df_type *types) {
   return call->results[0];
 }
 
+df_value df_onnx_opaque_like(onnx_call *call, df_dtype dtype) {
+  df_type type = df_onnx_type_of(call->operands[0]);
+  type.dtype = dtype;
+  return df_onnx_opaque(call, 1, &type);
+}
+
 df_dtype df_onnx_result_dtype(const onnx_call *call) {
   unsigned traits = call->op->traits;
   if (traits & (ONNX_GIVES_BOOL | ONNX_GIVES_I64)) return traits & ONNX_GIVES_BOOL ? DF_BOOL : DF_I64;
@@ -248,8 +259,7 @@ static bool has_its_operands(const onnx_call *call) {
 
 static bool has_unknown_operand(const onnx_call *call) {
   for (int i = 0; i < call->operand_count; i++)
-    if (call->operands[i] && (call->operands[i]->rank == DF_UNKNOWN_RANK || call->operands[i]->dtype == DF_NO_DTYPE))
-      return true;
+    if (call->operands[i] && !df_onnx_is_known(call->operands[i])) return true;
   return false;
 }
 

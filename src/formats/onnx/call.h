@@ -94,6 +94,9 @@ const onnx_attribute *df_onnx_attribute(const onnx_call *call, const char *name,
 int64_t df_onnx_integer(const onnx_call *call, const char *name, int64_t otherwise);
 double df_onnx_real(const onnx_call *call, const char *name, double otherwise);
 
+/* An attribute that names an element type. DF_NO_DTYPE is for one that dimfuse does not compute with. */
+df_dtype df_onnx_element(const onnx_call *call, const char *name, df_dtype otherwise);
+
 /* Which of `words`, a list with spaces between, the attribute is. The first is the default. */
 int df_onnx_choice(const onnx_call *call, const char *name, const char *words);
 
@@ -133,12 +136,18 @@ onnx_axes df_onnx_axes_from(int first, int rank);
 
 df_type df_onnx_type_of(df_value x);
 
+/* Whether both its element type and its rank are, as the builders need. */
+static inline bool df_onnx_is_known(df_value x) { return x->rank != DF_UNKNOWN_RANK && x->dtype != DF_NO_DTYPE; }
+
 /* The first result's element type, by the op's traits. */
 df_dtype df_onnx_result_dtype(const onnx_call *call);
 
 /* Makes the node an opaque op, and returns its first result. The first `count` results have `types`, in which a NULL
  * size depends on data. Nothing is known of the others. */
 df_value df_onnx_opaque(onnx_call *call, int count, const df_type *types);
+
+/* The same, where the first result has the shape of the first operand. */
+df_value df_onnx_opaque_like(onnx_call *call, df_dtype dtype);
 
 /* The same, where only the first result's rank is known, or not even that. */
 df_value df_onnx_opaque_of_rank(onnx_call *call, int rank);

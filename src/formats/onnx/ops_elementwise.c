@@ -56,11 +56,8 @@ static df_value is_infinite(onnx_call *call) {
 
 static df_value cast_to(onnx_call *call, df_dtype dtype) {
   df_value x = call->operands[0];
-  df_type type = df_onnx_type_of(x);
-  type.dtype = dtype;
-  if (dtype == DF_NO_DTYPE || x->dtype == DF_NO_DTYPE || x->rank == DF_UNKNOWN_RANK)
-    return df_onnx_opaque(call, 1, &type);
-  return df_cast(call->graph, x, dtype);
+  return dtype != DF_NO_DTYPE && df_onnx_is_known(x) ? df_cast(call->graph, x, dtype)
+                                                     : df_onnx_opaque_like(call, dtype);
 }
 
 static df_value cast(onnx_call *call) {
@@ -104,10 +101,6 @@ static df_value parametric_relu(onnx_call *call) {
   return below_zero(g, x, df_mul(g, x, df_broadcast(g, call->operands[1], x->rank, x->shape)));
 }
 
-static df_value gelu(onnx_call *call) {
-  return df_gelu(call->graph, call->operands[0], df_onnx_choice(call, "approximate", "none tanh") == 1);
-}
-
 static df_value times(df_graph *g, df_value x, double factor) { return df_mul(g, x, df_real_like(g, x, factor)); }
 static df_value plus(df_graph *g, df_value x, double term) { return df_add(g, x, df_real_like(g, x, term)); }
 
@@ -126,12 +119,36 @@ static df_value softplus(df_graph *g, df_value x) {
   return df_add(g, df_binary(g, DF_OP_MAX, x, df_real_like(g, x, 0)), tail);
 }
 
-typedef enum formula { ELU, HARD_SIGMOID, HARD_SWISH, LEAKY_RELU, MISH, RECIPROCAL, SELU, SOFTPLUS, SOFTSIGN } formula;
+static df_value continuous_unit(df_graph *g, df_value x, double alpha) {
+  return below_zero(g, x, times(g, df_unary(g, DF_OP_EXPM1, df_div(g, x, df_real_like(g, x, alpha))), alpha));
+}
+
+static df_value threshold(df_graph *g, df_value x, double alpha) {
+  return df_where(g, df_binary(g, DF_OP_GT, x, df_real_like(g, x, alpha)), x, df_real_like(g, x, 0));
+}
+
+typedef enum formula {
+  CELU,
+  ELU,
+  GELU,
+  HARD_SIGMOID,
+  HARD_SWISH,
+  LEAKY_RELU,
+  MISH,
+  RECIPROCAL,
+  SELU,
+  SOFTPLUS,
+  SOFTSIGN,
+  SWISH,
+  THRESHOLD
+} formula;
 
 static df_value apply_formula(const onnx_call *call, df_value x) {
   df_graph *g = call->graph;
   switch ((formula)call->op->variant) {
+  case CELU: return continuous_unit(g, x, df_onnx_real(call, "alpha", 1));
   case ELU: return exponential_unit(g, x, df_onnx_real(call, "alpha", 1));
+  case GELU: return df_gelu(g, x, df_onnx_choice(call, "approximate", "none tanh") == 1);
   case HARD_SIGMOID: return hard_sigmoid(g, x, df_onnx_real(call, "alpha", 0.2F), df_onnx_real(call, "beta", 0.5));
   case HARD_SWISH: return df_mul(g, x, hard_sigmoid(g, x, 1.0 / 6, 0.5));
   case LEAKY_RELU: return below_zero(g, x, times(g, x, df_onnx_real(call, "alpha", 0.01F)));
@@ -142,6 +159,8 @@ static df_value apply_formula(const onnx_call *call, df_value x) {
                  df_onnx_real(call, "gamma", 1.05070102F));
   case SOFTPLUS: return softplus(g, x);
   case SOFTSIGN: return df_div(g, x, plus(g, df_unary(g, DF_OP_ABS, x), 1));
+  case SWISH: return df_mul(g, x, df_unary(g, DF_OP_SIGMOID, times(g, x, df_onnx_real(call, "alpha", 1))));
+  case THRESHOLD: return threshold(g, x, df_onnx_real(call, "alpha", 1));
   }
   return NULL;
 }
@@ -154,6 +173,9 @@ static df_value real_formula(onnx_call *call) {
   return df_convert(call->graph, apply_formula(call, df_widen(call->graph, call->operands[0])), dtype);
 }
 
+/* The formula of the first operand, times the second. */
+static df_value gated_formula(onnx_call *call) { return df_mul(call->graph, real_formula(call), call->operands[1]); }
+
 /* Before opset 13 it takes integers too. */
 static df_value error_function(onnx_call *call) {
   df_value x = call->operands[0], real = df_dtype_is_real(x->dtype) ? x : df_cast(call->graph, x, DF_F64);
@@ -164,9 +186,14 @@ const onnx_op df_onnx_elementwise_ops[] = {
     {"Abs", primitive, 1, 1, DF_OP_ABS, 0},
     {"Add", primitive, 2, 2, DF_OP_ADD, ONNX_GIVES_COMMON},
     {"And", primitive, 2, 2, DF_OP_AND, 0},
+    {"BitwiseAnd", primitive, 2, 2, DF_OP_AND, ONNX_GIVES_COMMON},
+    {"BitwiseNot", primitive, 1, 1, DF_OP_NOT, 0},
+    {"BitwiseOr", primitive, 2, 2, DF_OP_OR, ONNX_GIVES_COMMON},
+    {"BitwiseXor", primitive, 2, 2, DF_OP_XOR, ONNX_GIVES_COMMON},
     {"Cast", cast, 1, 1, 0, ONNX_TAKES_UNKNOWN},
     {"CastLike", cast_like, 2, 2, 0, ONNX_TAKES_UNKNOWN},
     {"Ceil", primitive, 1, 1, DF_OP_CEIL, 0},
+    {"Celu", real_formula, 1, 1, CELU, 0},
     {"Clip", clip, 1, 3, 0, 0},
     {"Cos", primitive, 1, 1, DF_OP_COS, 0},
     {"Div", primitive, 2, 2, DF_OP_DIV, ONNX_GIVES_COMMON},
@@ -175,8 +202,10 @@ const onnx_op df_onnx_elementwise_ops[] = {
     {"Equal", primitive, 2, 2, DF_OP_EQ, ONNX_GIVES_BOOL},
     {"Erf", error_function, 1, 1, 0, 0},
     {"Exp", primitive, 1, 1, DF_OP_EXP, 0},
+    {"Expm1", primitive, 1, 1, DF_OP_EXPM1, 0},
     {"Floor", primitive, 1, 1, DF_OP_FLOOR, 0},
-    {"Gelu", gelu, 1, 1, 0, 0},
+    {"GeGLU", gated_formula, 2, 2, GELU, ONNX_GIVES_COMMON},
+    {"Gelu", real_formula, 1, 1, GELU, 0},
     {"Greater", primitive, 2, 2, DF_OP_GT, ONNX_GIVES_BOOL},
     {"GreaterOrEqual", primitive, 2, 2, DF_OP_GE, ONNX_GIVES_BOOL},
     {"HardSigmoid", real_formula, 1, 1, HARD_SIGMOID, 0},
@@ -188,6 +217,7 @@ const onnx_op df_onnx_elementwise_ops[] = {
     {"Less", primitive, 2, 2, DF_OP_LT, ONNX_GIVES_BOOL},
     {"LessOrEqual", primitive, 2, 2, DF_OP_LE, ONNX_GIVES_BOOL},
     {"Log", primitive, 1, 1, DF_OP_LOG, 0},
+    {"Log1p", primitive, 1, 1, DF_OP_LOG1P, 0},
     {"Max", fold, 1, ONNX_MANY, DF_OP_MAX, ONNX_GIVES_COMMON},
     {"Mean", mean, 1, ONNX_MANY, DF_OP_ADD, ONNX_GIVES_COMMON},
     {"Min", fold, 1, ONNX_MANY, DF_OP_MIN, ONNX_GIVES_COMMON},
@@ -211,7 +241,10 @@ const onnx_op df_onnx_elementwise_ops[] = {
     {"Sqrt", primitive, 1, 1, DF_OP_SQRT, 0},
     {"Sub", primitive, 2, 2, DF_OP_SUB, ONNX_GIVES_COMMON},
     {"Sum", fold, 1, ONNX_MANY, DF_OP_ADD, ONNX_GIVES_COMMON},
+    {"SwiGLU", gated_formula, 2, 2, SWISH, ONNX_GIVES_COMMON},
+    {"Swish", real_formula, 1, 1, SWISH, 0},
     {"Tanh", primitive, 1, 1, DF_OP_TANH, 0},
+    {"ThresholdedRelu", real_formula, 1, 1, THRESHOLD, 0},
     {"Where", primitive, 3, 3, DF_OP_WHERE, ONNX_GIVES_LAST},
     {"Xor", primitive, 2, 2, DF_OP_XOR, 0},
     {0},

@@ -1,4 +1,4 @@
-/* Shape rules for ops that the host runs: convolution, pooling, resizing, Einsum, TopK, NonZero and the scatters. */
+/* Shape rules for ops that the host runs: convolution, pooling, resizing, Einsum and others. */
 #include "formats/onnx/call.h"
 
 #include <math.h>
@@ -259,21 +259,60 @@ static df_value non_zero(onnx_call *call) {
   return df_onnx_opaque(call, 1, &(df_type){DF_I64, 2, {df_onnx_number(call, call->operands[0]->rank), NULL}});
 }
 
-static df_value scatter(onnx_call *call) {
-  df_type type = df_onnx_type_of(call->operands[0]);
-  return df_onnx_opaque(call, 1, &type);
+/* ---- Recurrent layers */
+
+/* The sequence of states, and then the last ones. Each has an axis for the directions. */
+static df_value recurrent(onnx_call *call) {
+  df_value x = call->operands[0], weight = call->operands[2];
+  if (!df_onnx_has_rank(call, x, "X", 3, 3) || !df_onnx_has_rank(call, weight, "R", 3, 3)) return NULL;
+  df_dim directions = weight->shape[0], hidden = weight->shape[2];
+  df_type all = {x->dtype, 4, {x->shape[0], directions, x->shape[1], hidden}};
+  df_type last = {x->dtype, 3, {directions, x->shape[1], hidden}};
+  if (df_onnx_integer(call, "layout", 0)) { /* the batch comes first */
+    all = (df_type){x->dtype, 4, {x->shape[0], x->shape[1], directions, hidden}};
+    last = (df_type){x->dtype, 3, {x->shape[0], directions, hidden}};
+  }
+  return df_onnx_opaque(call, 3, (df_type[]){all, last, last});
+}
+
+/* ---- Ops that keep the shape of their first operand */
+
+static df_value same_type(onnx_call *call) { return df_onnx_opaque_like(call, call->operands[0]->dtype); }
+
+static df_value quantize(onnx_call *call) {
+  df_value zero_point = df_onnx_optional(call, 2);
+  return df_onnx_opaque_like(call, df_onnx_element(call, "output_dtype", zero_point ? zero_point->dtype : DF_U8));
+}
+
+static df_value dequantize(onnx_call *call) {
+  return df_onnx_opaque_like(call, df_onnx_element(call, "output_dtype", call->operands[1]->dtype));
 }
 
 const onnx_op df_onnx_host_ops[] = {
+    {"Acos", same_type, 1, 1, 0, 0},
+    {"Acosh", same_type, 1, 1, 0, 0},
+    {"Asin", same_type, 1, 1, 0, 0},
+    {"Asinh", same_type, 1, 1, 0, 0},
+    {"Atan", same_type, 1, 1, 0, 0},
+    {"Atanh", same_type, 1, 1, 0, 0},
     {"AveragePool", pool, 1, 1, 0, 0},
     {"Conv", convolution, 2, 3, false, ONNX_GIVES_COMMON | ONNX_TAKES_UNKNOWN},
     {"ConvTranspose", convolution, 2, 3, true, ONNX_GIVES_COMMON | ONNX_TAKES_UNKNOWN},
+    {"Cosh", same_type, 1, 1, 0, 0},
+    {"DequantizeLinear", dequantize, 2, 3, 0, ONNX_TAKES_UNKNOWN},
     {"Einsum", einsum, 1, ONNX_MANY, 0, ONNX_GIVES_COMMON},
+    {"GRU", recurrent, 3, 6, 0, 0},
+    {"LRN", same_type, 1, 1, 0, 0},
+    {"LSTM", recurrent, 3, 8, 0, 0},
     {"MaxPool", pool, 1, 1, 0, 0},
     {"NonZero", non_zero, 1, 1, 0, ONNX_GIVES_I64},
+    {"QuantizeLinear", quantize, 2, 3, 0, ONNX_TAKES_UNKNOWN},
+    {"RNN", recurrent, 3, 6, 0, 0},
     {"Resize", resize, 1, 4, 0, 0},
-    {"ScatterElements", scatter, 3, 3, 0, ONNX_TAKES_UNKNOWN},
-    {"ScatterND", scatter, 3, 3, 0, ONNX_TAKES_UNKNOWN},
+    {"ScatterElements", same_type, 3, 3, 0, ONNX_TAKES_UNKNOWN},
+    {"ScatterND", same_type, 3, 3, 0, ONNX_TAKES_UNKNOWN},
+    {"Sinh", same_type, 1, 1, 0, 0},
+    {"Tan", same_type, 1, 1, 0, 0},
     {"TopK", top_k, 2, 2, 0, 0},
     {0},
 };

@@ -165,6 +165,11 @@ static df_value positions_along(df_graph *g, df_dim size, int axis, int rank) {
   return df_unsqueeze(g, df_iota(g, size), ((1U << (rank - axis)) - 1) & ~1U);
 }
 
+/* An i64 index, with a negative one counted from the end. */
+static df_value from_front(df_graph *g, df_value index, df_value size) {
+  return df_where(g, df_binary(g, DF_OP_LT, index, df_integer(g, DF_I64, 0)), df_add(g, index, size), index);
+}
+
 /* The indexed axes become one. A coordinate that is out of range makes the whole index so. */
 static df_value gather_nd(onnx_call *call) {
   df_graph *g = call->graph;
@@ -187,7 +192,7 @@ static df_value gather_nd(onnx_call *call) {
       at = df_narrow(g, indices, last, df_onnx_number(call, axis - batch), df_onnx_number(call, 1), 1);
       at = df_convert(g, df_squeeze(g, at, 1U << last), DF_I64);
       if (indexed == 1) return df_take(g, x, at, 0);
-      at = df_where(g, df_binary(g, DF_OP_LT, at, zero), df_add(g, at, size), at);
+      at = from_front(g, at, size);
       df_value within = df_binary(g, DF_OP_AND, df_binary(g, DF_OP_GE, at, zero), df_binary(g, DF_OP_LT, at, size));
       valid = df_binary(g, DF_OP_AND, valid, within);
     }
@@ -200,21 +205,51 @@ static df_value gather_nd(onnx_call *call) {
   return df_take(g, df_reshape(g, x, x->rank - indexed + 1, shape), flat, 0);
 }
 
+/* ---- Patterns */
+
+/* For each element of the last two axes of x, how far it is above the diagonal. */
+static df_value diagonals(df_graph *g, df_value x) {
+  return df_sub(g, df_iota(g, x->shape[x->rank - 1]), positions_along(g, x->shape[x->rank - 2], 0, 2));
+}
+
 static df_value triangle(onnx_call *call) {
   df_graph *g = call->graph;
   df_value x = call->operands[0], diagonal = df_onnx_optional(call, 1);
   if (!df_onnx_has_rank(call, x, "the input", 2, DF_MAX_RANK)) return NULL;
-  df_value above = df_sub(g, df_iota(g, x->shape[x->rank - 1]), positions_along(g, x->shape[x->rank - 2], 0, 2));
   diagonal = diagonal ? df_convert(g, df_reshape(g, diagonal, 0, NULL), DF_I64) : df_integer(g, DF_I64, 0);
-  df_value kept = df_binary(g, df_onnx_integer(call, "upper", 1) ? DF_OP_GE : DF_OP_LE, above, diagonal);
+  df_value kept = df_binary(g, df_onnx_integer(call, "upper", 1) ? DF_OP_GE : DF_OP_LE, diagonals(g, x), diagonal);
   return df_where(g, kept, x, df_real_like(g, x, 0));
+}
+
+static df_value eye(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value x = call->operands[0];
+  if (!df_onnx_has_rank(call, x, "the input", 2, 2)) return NULL;
+  df_value diagonal = df_integer(g, DF_I64, df_onnx_integer(call, "k", 0));
+  return df_cast(g, df_binary(g, DF_OP_EQ, diagonals(g, x), diagonal), df_onnx_element(call, "dtype", x->dtype));
+}
+
+/* Indices and depth may be reals. An index that is out of range marks no class. */
+static df_value one_hot(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value indices = call->operands[0], values = call->operands[2];
+  int rank = indices->rank + 1, axis = df_onnx_axis(call, df_onnx_integer(call, "axis", -1), rank);
+  df_value depth = df_convert(g, df_reshape(g, call->operands[1], 0, NULL), DF_I64);
+  const df_dim *count = df_contents(g, depth);
+  if (!count) return df_onnx_opaque_of_rank(call, rank);
+  df_value at = from_front(g, df_unsqueeze(g, df_convert(g, indices, DF_I64), 1U << axis), depth);
+  df_value marked = df_binary(g, DF_OP_EQ, at, positions_along(g, *count, axis, rank));
+  df_value off = df_take(g, values, df_integer(g, DF_I64, 0), 0), on = df_take(g, values, df_integer(g, DF_I64, 1), 0);
+  return df_where(g, marked, on, off);
 }
 
 const onnx_op df_onnx_indexing_ops[] = {
     {"Concat", concat, 1, ONNX_MANY, 0, ONNX_GIVES_COMMON},
+    {"EyeLike", eye, 1, 1, 0, 0},
     {"Gather", gather, 2, 2, false, 0},
     {"GatherElements", gather, 2, 2, true, 0},
     {"GatherND", gather_nd, 2, 2, 0, 0},
+    {"OneHot", one_hot, 3, 3, 0, ONNX_GIVES_LAST},
     {"Pad", pad, 2, 4, 0, 0},
     {"Slice", slice, 3, 5, 0, 0},
     {"Split", split, 1, 2, 0, 0},

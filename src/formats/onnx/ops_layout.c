@@ -99,8 +99,6 @@ static df_value size(onnx_call *call) {
 
 /* ---- Reshapes */
 
-static bool is_known(df_value x) { return x->rank != DF_UNKNOWN_RANK && x->dtype != DF_NO_DTYPE; }
-
 /* Only the host can do it, but the sizes that the target states outright are known. */
 static df_value opaque_reshape(onnx_call *call, df_type *type, bool copies) {
   df_value x = call->operands[0];
@@ -121,7 +119,7 @@ static df_value reshape(onnx_call *call) {
   df_value x = call->operands[0];
   bool copies = !df_onnx_integer(call, "allowzero", 0);
   df_type type;
-  if (!read_shape(call, 1, x->dtype, &type) || !is_known(x)) return opaque_reshape(call, &type, copies);
+  if (!read_shape(call, 1, x->dtype, &type) || !df_onnx_is_known(x)) return opaque_reshape(call, &type, copies);
   return (copies ? df_reshape_copying : df_reshape)(call->graph, x, type.rank, type.shape);
 }
 
@@ -134,7 +132,8 @@ static df_value flatten(onnx_call *call) {
   return df_reshape(call->graph, call->operands[0], 2, halves);
 }
 
-/* Without a list it drops the axes of size 1, so its rank is known only if each size is known to be 1 or not. */
+/* Without a list it drops the axes of size 1, so its rank is known only if each size is known to be 1 or not. An empty
+ * operand drops none, while an empty attribute counts as no list. */
 static df_value squeeze(onnx_call *call) {
   df_value x = call->operands[0];
   onnx_list list = df_onnx_list(call, 1, "axes");
@@ -143,7 +142,7 @@ static df_value squeeze(onnx_call *call) {
     return df_onnx_opaque_of_rank(call,
                                   list.count > 0 && list.count <= x->rank ? x->rank - list.count : DF_UNKNOWN_RANK);
   df_dim one = df_onnx_number(call, 1);
-  for (int i = 0; !axes.count && i < x->rank; i++) {
+  for (int i = 0; !axes.count && !df_onnx_optional(call, 1) && i < x->rank; i++) {
     if (df_proves(call->scope, x->shape[i], DF_EQ, one))
       axes.set |= 1U << i;
     else if (!df_proves(call->scope, x->shape[i], DF_NE, one))

@@ -104,7 +104,7 @@ static df_value layer_normalization(onnx_call *call) {
   onnx_axes axes = trailing_axes(call);
   if (call->result_count > 1) {
     df_normalized parts = df_normalize(g, x, axes.set, epsilon(call));
-    df_dtype stashed = df_onnx_dtype(df_onnx_integer(call, "stash_type", 1));
+    df_dtype stashed = df_onnx_element(call, "stash_type", DF_F32);
     if (df_onnx_wants(call, 1)) call->results[1] = df_convert(g, parts.mean, stashed);
     if (df_onnx_wants(call, 2)) call->results[2] = df_convert(g, parts.inverse_deviation, stashed);
   }
