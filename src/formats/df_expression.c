@@ -42,7 +42,7 @@ df_number df_operand_number(df_reader *reader, df_operand operand, df_dtype dtyp
 df_value df_operand_value(df_reader *reader, df_operand operand, df_dtype dtype) {
   if (df_failed(reader->env)) return NULL;
   if (operand.kind == DF_OPERAND_VALUE) return operand.value;
-  if (operand.kind == DF_OPERAND_SYMBOL) return df_convert(reader->graph, operand.value, dtype ? dtype : DF_I64);
+  if (operand.kind == DF_OPERAND_SIZE) return df_convert(reader->graph, operand.value, dtype ? dtype : DF_I64);
   if (!dtype) dtype = operand.dtype == DF_F64 ? DF_F32 : operand.dtype;
   df_number number = df_operand_number(reader, operand, dtype);
   return df_dtype_is_real(dtype) ? df_real(reader->graph, dtype, number.real)
@@ -71,18 +71,36 @@ static bool apply_to_numbers(df_op op, const df_operand *operands, df_operand *r
   return true;
 }
 
+/* The type that numbers and sizes take among these operands, or DF_NO_DTYPE where all are whole. */
+static df_dtype type_to_take(df_op op, int count, const df_operand *operands) {
+  df_dtype dtype = wants_reals(op) ? DF_F32 : DF_NO_DTYPE;
+  for (int i = 0; i < count; i++)
+    if (operands[i].dtype == DF_F64) dtype = DF_F32;
+  for (int i = 0; i < count; i++)
+    if (operands[i].kind == DF_OPERAND_VALUE) dtype = operands[i].value->dtype;
+  return dtype;
+}
+
+/* Whole arithmetic on sizes gives a size. A power does not, since it would take H ** -1 for 0. A size may not fit in a
+ * half type, so there the work is in f32. */
 df_operand df_operands_apply(df_reader *reader, df_op op, const df_operand *operands) {
+  df_graph *graph = reader->graph;
   df_operand result = {0};
   if (df_failed(reader->env) || apply_to_numbers(op, operands, &result)) return result;
   int count = df_ops[op].arity, first = op == DF_OP_WHERE;
-  df_dtype dtype = wants_reals(op) ? DF_F32 : DF_NO_DTYPE;
-  for (int i = first; i < count; i++)
-    if (operands[i].dtype == DF_F64) dtype = DF_F32;
-  for (int i = first; i < count; i++)
-    if (operands[i].kind == DF_OPERAND_VALUE) dtype = operands[i].value->dtype;
+  df_dtype dtype = type_to_take(op, count - first, operands + first);
+  bool has_size = false;
+  for (int i = first; i < count; i++) has_size |= operands[i].kind == DF_OPERAND_SIZE;
+  bool widens = has_size && df_dtype_is_half(dtype);
   df_value values[DF_MOST_ARITY];
-  for (int i = 0; i < count; i++) values[i] = df_operand_value(reader, operands[i], i < first ? DF_BOOL : dtype);
-  result.value = df_apply(reader->graph, op, values);
+  for (int i = 0; i < count; i++) {
+    values[i] = df_operand_value(reader, operands[i], i < first ? DF_BOOL : widens ? DF_F32 : dtype);
+    if (widens) values[i] = df_widen(graph, values[i]);
+  }
+  result.value = df_apply(graph, op, values);
+  if (df_ops[op].traits & DF_GIVES_BOOL) return result;
+  if (widens) result.value = df_convert(graph, result.value, dtype);
+  if (has_size && !dtype && !first && op != DF_OP_POW) result.kind = DF_OPERAND_SIZE;
   return result;
 }
 
@@ -174,7 +192,7 @@ static df_operand read_primary(df_reader *reader) {
   df_scope *scope = reader->graph->scope;
   int symbol = name.quoted ? -1 : df_scope_find_symbol(scope, name.text);
   if (symbol >= 0)
-    return (df_operand){.kind = DF_OPERAND_SYMBOL,
+    return (df_operand){.kind = DF_OPERAND_SIZE,
                         .value = df_dim_as_value(reader->graph, df_scope_symbol(scope, symbol))};
   df_read_fail(reader, name.at, "%s is not defined", df_show_name(reader->graph, name.text));
   return operand;

@@ -17,9 +17,9 @@ typedef struct df_reader {
   int nesting;
 } df_reader;
 
-/* A number or a symbol has no type until it meets a value. */
+/* A number has no type until it meets a value. Nor has a size, which is a symbol or whole arithmetic on symbols. */
 typedef struct df_operand {
-  enum { DF_OPERAND_VALUE, DF_OPERAND_SYMBOL, DF_OPERAND_NUMBER } kind;
+  enum { DF_OPERAND_VALUE, DF_OPERAND_SIZE, DF_OPERAND_NUMBER } kind;
   df_value value;
   df_dtype dtype; /* of a number: bool, i64, u64 or f64 */
   df_number number;
@@ -88,7 +88,7 @@ df_value df_read_lookup(df_reader *reader, df_name name);
 /* A number as `dtype`, with a failure unless that is real or holds it exactly. */
 df_number df_operand_number(df_reader *reader, df_operand operand, df_dtype dtype);
 
-/* A number or a symbol takes `dtype`; for DF_NO_DTYPE that is f32 or i64. A value stays as it is. */
+/* A number or a size takes `dtype`; for DF_NO_DTYPE that is f32 or i64. A value stays as it is. */
 df_value df_operand_value(df_reader *reader, df_operand operand, df_dtype dtype);
 df_operand df_operands_apply(df_reader *reader, df_op op, const df_operand *operands);
 

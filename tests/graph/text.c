@@ -48,6 +48,18 @@ TEST(numbers_and_symbols_take_the_type_that_they_meet) {
          "-9223372036854775808 9223372036854775807");
 }
 
+TEST(whole_arithmetic_on_symbols_takes_the_type_that_it_meets) {
+  EXPECT(type_of(X "y = x / (B * H - 1)"), "f32[B, H]");
+  EXPECT(type_of(X "y = (H - 1) / 2"), "f32[]");
+  EXPECT(type_of(X "y = -H // 2"), "i64[]");
+  EXPECT(type_of(X "y = x * H ** -1"), "mul takes operands of one type, not f32 and i64");
+}
+
+TEST(a_size_is_not_rounded_to_half_precision) {
+  EXPECT(cleaned("input x: f16[H]; y = x / H"), "y = f16(f32(x) / f32(dim(H)))");
+  EXPECT(cleaned("input x: bf16[H]; y = x < H"), "y = f32(x) < f32(dim(H))");
+}
+
 TEST(no_word_is_reserved) {
   EXPECT(cleaned("input input: f32[N]; sum = sum(input); output = sum; opaque = output; y = opaque"),
          "y = sum(input, axes=[0]); sum = y; output = y; opaque = y");
