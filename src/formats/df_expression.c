@@ -1,6 +1,7 @@
 /* Expressions of .df text: operators with Python's precedence, subscripts, and how a number gets its type. */
 #include "formats/df_syntax.h"
 
+#include <math.h>
 #include <string.h>
 
 /* A sign comes before any that it starts with. */
@@ -27,14 +28,21 @@ const df_operator df_operators[] = {
 
 /* ---- Types of numbers */
 
+/* A real may be rounded, but not to 0 or to an infinity. An integer must stay as it is. */
+static bool survives(df_operand operand, df_dtype dtype, df_number number) {
+  if (df_dtype_is_real(dtype)) {
+    double real = df_op_apply(DF_OP_CAST, operand.dtype, DF_F64, &operand.number).real;
+    return (real == 0) == (number.real == 0) && !isinf(real) == !isinf(number.real);
+  }
+  bool negative = df_dtype_is_signed(operand.dtype) && operand.number.integer < 0;
+  return number.integer == operand.number.integer && negative == (df_dtype_is_signed(dtype) && number.integer < 0);
+}
+
 df_number df_operand_number(df_reader *reader, df_operand operand, df_dtype dtype) {
   df_number number = df_op_apply(DF_OP_CAST, operand.dtype, dtype, &operand.number);
-  bool negative = df_dtype_is_signed(operand.dtype) && operand.number.integer < 0;
-  bool same = number.integer == operand.number.integer && negative == (df_dtype_is_signed(dtype) && number.integer < 0);
-  if (df_dtype_is_real(dtype)) return number;
-  if (operand.dtype == DF_F64)
+  if (operand.dtype == DF_F64 && !df_dtype_is_real(dtype))
     df_fail(reader->env, DF_ERROR_SHAPE, "a real number cannot be %s", df_dtype_name(dtype));
-  else if (!same)
+  else if (!survives(operand, dtype, number))
     df_fail(reader->env, DF_ERROR_SHAPE, "this number does not fit in %s", df_dtype_name(dtype));
   return number;
 }

@@ -85,7 +85,7 @@ df_operand df_read_expression(df_reader *reader);
 /* NULL, which is no failure, where the name has no value. */
 df_value df_read_lookup(df_reader *reader, df_name name);
 
-/* A number as `dtype`, with a failure unless that is real or holds it exactly. */
+/* A number as `dtype`, with a failure unless it fits. */
 df_number df_operand_number(df_reader *reader, df_operand operand, df_dtype dtype);
 
 /* A number or a size takes `dtype`; for DF_NO_DTYPE that is f32 or i64. A value stays as it is. */

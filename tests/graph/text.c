@@ -43,6 +43,9 @@ TEST(numbers_and_symbols_take_the_type_that_they_meet) {
   EXPECT(type_of(X "y = where(x > 0, 1, 0.5)"), "f32[B, H]");
   EXPECT(type_of("y: u8[] = 200"), "u8[]");
   EXPECT(type_of("input x: u8[1]; y = x + 256"), "this number does not fit in u8");
+  EXPECT(type_of("input x: f16[1]; y = x / 100000"), "this number does not fit in f16");
+  EXPECT(type_of("input x: f16[1]; y = x + 1e-12"), "this number does not fit in f16");
+  EXPECT(type_of("input x: f16[1]; y = max(x + 1e-6, -inf) * 65504"), "f16[1]");
   EXPECT(type_of("input x: i32[1]; y = x * 0.5"), "a real number cannot be i32");
   EXPECT(ELEMENTS("y = constant(i64[2], [-9223372036854775808, 9223372036854775807])", 0),
          "-9223372036854775808 9223372036854775807");
