@@ -94,6 +94,14 @@ bool cli_check_tensor_argument(cli_call *cli, const char *argument, cli_tensors 
   return false;
 }
 
+/* A graph may list one output twice, while a file has each name once. */
+static cli_tensors without_repeats(cli_call *cli, cli_tensors tensors) {
+  cli_tensors distinct = {0, cli_allocate(cli, (size_t)tensors.count, sizeof *tensors.items)};
+  for (const cli_tensor *tensor = tensors.items; distinct.items && tensor < tensors.items + tensors.count; tensor++)
+    if (!cli_find_tensor(distinct, tensor->name, strlen(tensor->name))) distinct.items[distinct.count++] = *tensor;
+  return distinct;
+}
+
 bool cli_write_tensors(cli_call *cli, const char *argument, cli_tensors tensors) {
   if (!cli_check_tensor_argument(cli, argument, tensors)) return false;
   const char *path = argument;
@@ -103,8 +111,8 @@ bool cli_write_tensors(cli_call *cli, const char *argument, cli_tensors tensors)
   if (single)
     cli_print_npy(cli, stream, single);
   else if (ends_with(path, ".npz"))
-    cli_print_npz(cli, stream, tensors);
+    cli_print_npz(cli, stream, without_repeats(cli, tensors));
   else
-    cli_print_safetensors(cli, stream, tensors);
+    cli_print_safetensors(cli, stream, without_repeats(cli, tensors));
   return cli_fail_within(cli, "%s: ", path) != CLI_ERROR;
 }

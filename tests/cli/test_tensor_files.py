@@ -95,6 +95,13 @@ def test_a_name_stays_a_name(through, name):
     assert through(declarations, "out.safetensors").files == [name]
 
 
+def test_an_output_that_is_listed_twice_is_written_once(command):
+    Path("twice.df").write_text("input x: f32[6]; output x, x")
+    command("run", "twice.df", "--device=cpu", "--outputs", "out.npz", "--outputs", "out.safetensors")
+    assert np.load("out.npz").files == ["x"]
+    assert b'"data_offsets":[0,24]' in Path("out.safetensors").read_bytes()
+
+
 def test_any_true_byte_is_true(through):
     np.save("x.npy", np.array([0, 1, 2, 255], np.uint8).view(bool))
     assert through(["x: bool[N]"], "x.npy")["x"].view(np.uint8).tolist() == [0, 1, 1, 1]
