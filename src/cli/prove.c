@@ -60,6 +60,7 @@ static void judge_file(hearing *self, const char *path) {
     if (line[strspn(line, " \t")] && !judge(self, line)) cli_fail_within(self->cli, "%s: line %zu, ", path, number);
     line = next;
   }
+  if (!self->count) cli_fail(self->cli, "%s: holds no claim", path);
 }
 
 /* The graph's scope, or the analysis's; either has what --assume says. */

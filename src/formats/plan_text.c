@@ -59,7 +59,7 @@ static void write_side(df_report *report, df_scope *scope, const char *label, in
     df_size_print(text, bytes);
     bool is_long = !df_size_is_readable(bytes) || text->length > start + BYTES_WIDTH;
     if (is_long) text->length = start;
-    df_text_put(text, is_long ? "bytes by a long formula: give sizes to count them" : " bytes");
+    df_text_put(text, is_long ? "bytes by a long formula: --dims counts them" : " bytes");
   }
   df_text_put(text, "\n");
 }
@@ -154,6 +154,15 @@ static int find_repeats(const uint64_t *signatures, int first, int count, int *t
   return best;
 }
 
+static void write_refusal_count(df_report *report) {
+  int count = 0;
+  for (int i = 0; i < report->plan->verdict_count; i++) {
+    const df_verdict *verdict = &report->plan->verdicts[i].verdict;
+    count += !verdict->fused && df_report_shows(report, verdict);
+  }
+  if (count) df_text_printf(&report->text, "\n%d merge%s refused; --explain says why\n", count, plural(count));
+}
+
 static void write_summary(df_report *report) {
   uint64_t *signatures = DF_NEW(&report->arena, uint64_t, report->step_count);
   if (!signatures) return;
@@ -167,7 +176,8 @@ static void write_summary(df_report *report) {
     lines += period + (times > 1);
   }
   if (next < report->step_count)
-    df_text_printf(&report->text, "     and %d more, which the explanation lists\n", report->step_count - next);
+    df_text_printf(&report->text, "     and %d more, which --explain lists\n", report->step_count - next);
+  write_refusal_count(report);
 }
 
 /* ---- The explanation */

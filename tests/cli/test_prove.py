@@ -52,6 +52,7 @@ def test_a_graph_gives_its_constraints_and_values(command):
         ([], "needs a claim"),
         (["S > 0", "--file", "claims.txt"], "not both"),
         (["--file", "missing.txt"], "missing.txt"),
+        (["--file", "/dev/null"], "holds no claim"),
         (["S > 0 given S < 2, S > 2"], "contradict"),
         (["S > 0", "--assume", "S < 0"], "S < 0 cannot hold"),
         (["S > 0", "--dims", "S=1"], "--dims needs --graph"),

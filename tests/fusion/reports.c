@@ -53,6 +53,8 @@ TEST(the_explanation_says_what_would_turn_a_refusal) {
   EXPECT(SCALED, df_plan_dot, .explain = true, "s0 -> s1 [style=dashed", "unless M == K");
 }
 
+TEST(the_summary_counts_the_refusals) { EXPECT(SCALED, df_plan_text, 0, "-> z\n\n1 merge refused"); }
+
 TEST(json_lists_the_steps_but_not_the_set_up) {
   EXPECT(
       "input x: f32[B, 3]; c = exp(constant(f32[3], [1, 2, 3])); h = x + c; y: f32[B] = opaque(\"Conv\", h); output y",
