@@ -16,6 +16,10 @@ static void write_step(df_text *text, const df_step *step) {
     df_text_put(text, ", \"op\": ");
     df_text_quote(text, df_node_op_name(step->nodes[0]));
   }
+  if (df_report_reason(step)) {
+    df_text_put(text, ", \"reason\": ");
+    df_text_quote(text, df_report_reason(step));
+  }
   df_text_put(text, ", \"nodes\": [");
   for (int i = 0; i < step->source_count; i++) {
     if (i) df_text_put(text, ", ");

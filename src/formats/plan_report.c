@@ -51,6 +51,10 @@ void df_report_heading(df_text *text, const df_step *step) {
   }
 }
 
+const char *df_report_reason(const df_step *step) {
+  return step->kind == DF_STEP_OPAQUE ? step->nodes[0]->as.opaque->reason : NULL;
+}
+
 static bool is_work(df_value node) {
   return node->kind == DF_NODE_ELEMENTWISE || (node->kind >= DF_NODE_PAD && node->kind <= DF_NODE_SCAN);
 }

@@ -28,6 +28,9 @@ void df_report_heading(df_text *text, const df_step *step);
 /* The step's ops, each once and without views, cut short past `width` characters. */
 void df_report_ops(df_text *text, const df_step *step, size_t width);
 
+/* Why an opaque step is left to the host, or NULL. */
+const char *df_report_reason(const df_step *step);
+
 /* Whether a verdict is about steps that the reports show. */
 bool df_report_shows(const df_report *report, const df_verdict *verdict);
 

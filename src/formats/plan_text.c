@@ -111,6 +111,7 @@ static void write_step(df_report *report, int index, const char *margin) {
   df_report_heading(text, step);
   pad_to(text, start + HEADING_WIDTH);
   df_report_ops(text, step, OPS_WIDTH);
+  if (df_report_reason(step)) df_text_printf(text, "(%s) ", df_report_reason(step));
   int named = 0;
   const char *last = NULL;
   for (int i = 0; i < (step->root_count ? step->root_count : step->node_count) && named <= MOST_NAMES; i++) {

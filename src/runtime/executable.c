@@ -14,7 +14,9 @@ static df_status fail_for_op(df_env *env, df_value node, const char *why) {
   }
   df_text_put(&text, "op ");
   df_text_quote(&text, node->as.opaque->name);
-  df_fail(env, DF_ERROR_UNSUPPORTED, "%s %s", df_text_string(&text), why);
+  df_text_printf(&text, " %s", why);
+  if (node->as.opaque->reason) df_text_printf(&text, " (%s)", node->as.opaque->reason);
+  df_fail(env, DF_ERROR_UNSUPPORTED, "%s", df_text_string(&text));
   df_text_free(&text);
   return env->status;
 }

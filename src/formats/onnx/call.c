@@ -1,8 +1,7 @@
-/* Reading a node's attributes and lists, and making it an opaque op. */
+/* Reading a node's attributes and lists, and handing it to its op's function. */
 #include "formats/onnx/call.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 bool df_onnx_has_rank(const onnx_call *call, df_value x, const char *role, int least, int most) {
@@ -20,20 +19,20 @@ static const onnx_attribute *find_named(size_t count, onnx_attribute *const *att
   return NULL;
 }
 
-/* Follows references out through the calls of functions. NULL where nobody gives a value. */
-static const onnx_attribute *resolve(const onnx_call *call, const onnx_attribute *attribute) {
+const onnx_attribute *df_onnx_resolve(const onnx_call *call, const onnx_attribute *attribute) {
   const onnx_call *caller = call->frame->caller;
   if (!attribute || !*attribute->reference || !caller) return attribute;
   const onnx_function *function = call->frame->function;
   const onnx_attribute *given =
-      resolve(caller, find_named(caller->node->n_attributes, caller->node->attributes, attribute->reference));
+      df_onnx_resolve(caller, find_named(caller->node->n_attributes, caller->node->attributes, attribute->reference));
   return given ? given : find_named(function->n_defaults, function->defaults, attribute->reference);
 }
 
 const onnx_attribute *df_onnx_attribute(const onnx_call *call, const char *name, onnx_kind kind) {
   static const char *const kinds[] = {"",         "a float", "an integer",       "a string",
                                       "a tensor", "a graph", "a list of floats", "a list of integers"};
-  const onnx_attribute *attribute = resolve(call, find_named(call->node->n_attributes, call->node->attributes, name));
+  const onnx_attribute *attribute =
+      df_onnx_resolve(call, find_named(call->node->n_attributes, call->node->attributes, name));
   if (!attribute || kind == ONNX_ANY_KIND) return attribute;
   if ((!attribute->kind || attribute->kind == (int)kind) && (kind != ONNX_TENSOR || attribute->n_tensor))
     return attribute;
@@ -142,107 +141,6 @@ onnx_axes df_onnx_axes_from(int first, int rank) {
   return axes;
 }
 
-/* ---- Opaque ops */
-
-static void write_real(df_text *text, float real) {
-  if (isfinite(real))
-    df_text_real(text, real, true);
-  else
-    df_text_put(text, isnan(real) ? "\"nan\"" : (real < 0 ? "\"-inf\"" : "\"inf\""));
-}
-
-static void write_bytes(df_text *text, ProtobufCBinaryData bytes) {
-  df_text string = {.env = text->env};
-  df_text_append(&string, (const char *)bytes.data, bytes.len);
-  df_text_quote(text, df_text_string(&string));
-  df_text_free(&string);
-}
-
-static void write_attribute(df_text *text, const onnx_attribute *attribute) {
-  switch (attribute->kind) {
-  case ONNX_REAL: write_real(text, attribute->real); return;
-  case ONNX_INTEGER: df_text_printf(text, "%" PRId64, attribute->integer); return;
-  case ONNX_TEXT: write_bytes(text, attribute->text); return;
-  case ONNX_REALS:
-  case ONNX_INTEGERS:
-  case ONNX_TEXTS: break;
-  default: df_text_put(text, "null"); return;
-  }
-  size_t counts[] = {attribute->n_reals, attribute->n_integers, attribute->n_texts};
-  df_text_put(text, "[");
-  for (size_t i = 0; i < counts[attribute->kind - ONNX_REALS]; i++) {
-    df_text_put(text, i ? ", " : "");
-    if (attribute->kind == ONNX_REALS) write_real(text, attribute->reals[i]);
-    if (attribute->kind == ONNX_INTEGERS) df_text_printf(text, "%" PRId64, attribute->integers[i]);
-    if (attribute->kind == ONNX_TEXTS) write_bytes(text, attribute->texts[i]);
-  }
-  df_text_put(text, "]");
-}
-
-/* The attributes as a JSON object, for the host that runs the op. */
-static char *describe_attributes(const onnx_call *call) {
-  df_text text = {.env = call->graph->env};
-  for (size_t i = 0; i < call->node->n_attributes; i++) {
-    const onnx_attribute *attribute = resolve(call, call->node->attributes[i]);
-    if (!attribute) continue;
-    df_text_put(&text, text.length ? ", " : "{");
-    df_text_quote(&text, call->node->attributes[i]->name);
-    df_text_put(&text, ": ");
-    write_attribute(&text, attribute);
-    if (attribute != call->node->attributes[i]) call->frame->importer->inlining_left -= (int64_t)text.length;
-  }
-  df_text_put(&text, text.length ? "}" : "{}");
-  return df_text_take(&text);
-}
-
-df_type df_onnx_type_of(df_value x) {
-  df_type type = {x->dtype, x->rank, {0}};
-  for (int i = 0; i < x->rank; i++) type.shape[i] = x->shape[i];
-  return type;
-}
-
-df_value df_onnx_opaque(onnx_call *call, int count, const df_type *types) {
-  df_env *env = call->graph->env;
-  df_type *all = df_failed(env) ? NULL : df_allocate(env, (size_t)call->result_count, sizeof *all);
-  if (!all) return NULL;
-  for (int i = 0; i < call->result_count; i++) {
-    all[i] = i < count ? types[i] : (df_type){.rank = DF_UNKNOWN_RANK};
-    df_onnx_use_annotation(call->frame, call->node->outputs[i], &all[i]);
-    for (int axis = 0; axis < all[i].rank; axis++)
-      if (!all[i].shape[axis]) all[i].shape[axis] = df_dim_fresh(call->scope, call->node->op);
-  }
-  for (int i = 0; i < call->operand_count; i++)
-    if (!call->operands[i]) call->operands[i] = df_constant(call->graph, DF_F32, 1, (int64_t[]){0}, "");
-  char *attributes = describe_attributes(call);
-  df_opaque_op op = {sizeof op, call->node->op, attributes, call->result_count, all, NULL, NULL, NULL};
-  df_opaque(call->graph, &op, call->operand_count + call->capture_count, call->operands, call->results);
-  df_release(env, attributes);
-  df_release(env, all);
-  return call->results[0];
-}
-
-df_value df_onnx_opaque_like(onnx_call *call, df_dtype dtype) {
-  df_type type = df_onnx_type_of(call->operands[0]);
-  type.dtype = dtype;
-  return df_onnx_opaque(call, 1, &type);
-}
-
-df_dtype df_onnx_result_dtype(const onnx_call *call) {
-  unsigned traits = call->op->traits;
-  if (traits & (ONNX_GIVES_BOOL | ONNX_GIVES_I64)) return traits & ONNX_GIVES_BOOL ? DF_BOOL : DF_I64;
-  df_dtype dtype = df_value_dtype(call->operands[traits & ONNX_GIVES_LAST ? call->operand_count - 1 : 0]);
-  for (int i = 1; traits & ONNX_GIVES_COMMON && dtype == DF_NO_DTYPE && i < call->operand_count; i++)
-    dtype = df_value_dtype(call->operands[i]);
-  return dtype;
-}
-
-df_value df_onnx_opaque_of_rank(onnx_call *call, int rank) {
-  if (rank > DF_MAX_RANK)
-    return df_graph_fail(call->graph, DF_ERROR_LIMIT, "the result has rank %d, past the limit of %d", rank,
-                         DF_MAX_RANK);
-  return df_onnx_opaque(call, 1, &(df_type){.dtype = df_onnx_result_dtype(call), .rank = rank});
-}
-
 /* ---- Dispatch */
 
 static bool has_its_operands(const onnx_call *call) {
@@ -257,17 +155,17 @@ static bool has_its_operands(const onnx_call *call) {
   return !df_onnx_failed(call);
 }
 
-static bool has_unknown_operand(const onnx_call *call) {
+int df_onnx_first_unknown(const onnx_call *call) {
   for (int i = 0; i < call->operand_count; i++)
-    if (call->operands[i] && !df_onnx_is_known(call->operands[i])) return true;
-  return false;
+    if (call->operands[i] && !df_onnx_is_known(call->operands[i])) return i;
+  return -1;
 }
 
 void df_onnx_build(onnx_call *call) {
   if (!call->op) {
     df_onnx_opaque(call, 0, NULL);
   } else if (has_its_operands(call)) {
-    bool composable = call->op->traits & ONNX_TAKES_UNKNOWN || !has_unknown_operand(call);
+    bool composable = call->op->traits & ONNX_TAKES_UNKNOWN || df_onnx_first_unknown(call) < 0;
     call->results[0] = composable ? call->op->build(call) : df_onnx_opaque_of_rank(call, DF_UNKNOWN_RANK);
   }
 }

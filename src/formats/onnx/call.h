@@ -18,7 +18,8 @@ typedef struct onnx_call {
   int operand_count, result_count;
   df_value *operands; /* NULL for one that is left out */
   df_value *results;
-  int capture_count; /* values that the node's subgraphs take from around it; they follow the operands */
+  int capture_count;  /* values that the node's subgraphs take from around it; they follow the operands */
+  const char *reason; /* for leaving it to the host, unless that is an unknown operand or a shape that data decides */
 } onnx_call;
 
 enum {
@@ -31,6 +32,7 @@ enum {
   ONNX_GIVES_COMMON = 8, /* that of all its operands, so any one tells it */
 
   ONNX_TAKES_UNKNOWN = 16, /* its function is called also with operands of unknown type or rank */
+  ONNX_HOST = 32,          /* it is always opaque, and its function is only a shape rule */
 };
 
 typedef struct onnx_op {
@@ -63,6 +65,12 @@ static inline df_value df_onnx_optional(const onnx_call *call, int index) {
   return index < call->operand_count ? call->operands[index] : NULL;
 }
 
+/* Whether it has a type and a rank, as the builders need. */
+static inline bool df_onnx_is_known(df_value x) { return x->rank != DF_UNKNOWN_RANK && x->dtype != DF_NO_DTYPE; }
+
+/* The index of the first operand that is not so, or -1. */
+int df_onnx_first_unknown(const onnx_call *call);
+
 /* Whether the node has a use for that result. */
 static inline bool df_onnx_wants(const onnx_call *call, int index) {
   return index < call->result_count && *call->node->outputs[index];
@@ -88,6 +96,9 @@ typedef enum onnx_kind {
   ONNX_INTEGERS,
   ONNX_TEXTS
 } onnx_kind;
+
+/* Follows a reference out through the calls of functions. NULL where nobody gives a value. */
+const onnx_attribute *df_onnx_resolve(const onnx_call *call, const onnx_attribute *attribute);
 
 /* NULL where the node has none of that name. One of another kind is a failure. */
 const onnx_attribute *df_onnx_attribute(const onnx_call *call, const char *name, onnx_kind kind);
@@ -132,12 +143,9 @@ bool df_onnx_axes(const onnx_call *call, onnx_list list, int rank, onnx_axes *ax
 /* Axes `first` and all after it. */
 onnx_axes df_onnx_axes_from(int first, int rank);
 
-/* ---- Leaving the op to the host */
+/* ---- Leaving the op to the host (opaque.c) */
 
 df_type df_onnx_type_of(df_value x);
-
-/* Whether both its element type and its rank are, as the builders need. */
-static inline bool df_onnx_is_known(df_value x) { return x->rank != DF_UNKNOWN_RANK && x->dtype != DF_NO_DTYPE; }
 
 /* The first result's element type, by the op's traits. */
 df_dtype df_onnx_result_dtype(const onnx_call *call);

@@ -13,6 +13,9 @@ enum {
   ONNX_MOST_ATTRIBUTES = 1024, /* of one node or function */
 };
 
+/* Why a value of strings, 8-bit floats or the like is the host's to make. */
+#define ONNX_FOREIGN_TYPE "dimfuse does not compute with its type"
+
 typedef struct onnx_importer {
   df_graph *graph;
   df_env *env;
@@ -46,6 +49,9 @@ df_graph *df_onnx_import(df_context *context, onnx_model *model, const df_load_o
 const onnx_model *df_onnx_model_of(const df_graph *graph);
 
 /* ---- structure.c */
+
+/* Whether the domain is ONNX's own, the default one. */
+bool df_onnx_is_standard(const char *domain);
 
 /* Enters the model's functions in the importer's table. */
 void df_onnx_declare_functions(onnx_importer *importer);

@@ -79,6 +79,7 @@ static df_value dropout(onnx_call *call) {
   if (trains && !(ratio && df_onnx_known_real(call, ratio, 0, &share) && share == 0)) {
     df_type types[] = {df_onnx_type_of(x), df_onnx_type_of(x)};
     types[1].dtype = DF_BOOL;
+    call->reason = "it may be training";
     return df_onnx_opaque(call, 2, types);
   }
   if (df_onnx_wants(call, 1)) call->results[1] = df_broadcast(g, df_integer(g, DF_BOOL, 1), x->rank, x->shape);

@@ -177,8 +177,10 @@ static df_value gather_nd(onnx_call *call) {
   int64_t batch = df_onnx_integer(call, "batch_dims", 0), width;
   if (!df_onnx_has_rank(call, indices, "'indices'", 1, DF_MAX_RANK)) return NULL;
   int last = indices->rank - 1;
-  if (!df_dim_is_constant(df_dim_simplify(call->scope, indices->shape[last]), &width))
+  if (!df_dim_is_constant(df_dim_simplify(call->scope, indices->shape[last]), &width)) {
+    call->reason = "the last size of its indices is not a number";
     return df_onnx_opaque_of_rank(call, DF_UNKNOWN_RANK);
+  }
   if (batch < 0 || batch > last || width < 1 || width > x->rank - batch)
     return ONNX_REFUSE(call, "its indices and 'batch_dims' do not fit data of rank %d", x->rank);
   int indexed = (int)(batch + width);
@@ -225,8 +227,10 @@ static df_value eye(onnx_call *call) {
   df_graph *g = call->graph;
   df_value x = call->operands[0];
   if (!df_onnx_has_rank(call, x, "the input", 2, 2)) return NULL;
+  df_dtype dtype = df_onnx_element(call, "dtype", x->dtype);
+  if (dtype == DF_NO_DTYPE) return df_onnx_opaque_like(call, dtype);
   df_value diagonal = df_integer(g, DF_I64, df_onnx_integer(call, "k", 0));
-  return df_cast(g, df_binary(g, DF_OP_EQ, diagonals(g, x), diagonal), df_onnx_element(call, "dtype", x->dtype));
+  return df_cast(g, df_binary(g, DF_OP_EQ, diagonals(g, x), diagonal), dtype);
 }
 
 /* Indices and depth may be reals. An index that is out of range marks no class. */

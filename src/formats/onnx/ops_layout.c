@@ -143,10 +143,12 @@ static df_value squeeze(onnx_call *call) {
                                   list.count > 0 && list.count <= x->rank ? x->rank - list.count : DF_UNKNOWN_RANK);
   df_dim one = df_onnx_number(call, 1);
   for (int i = 0; !axes.count && !df_onnx_optional(call, 1) && i < x->rank; i++) {
-    if (df_proves(call->scope, x->shape[i], DF_EQ, one))
+    if (df_proves(call->scope, x->shape[i], DF_EQ, one)) {
       axes.set |= 1U << i;
-    else if (!df_proves(call->scope, x->shape[i], DF_NE, one))
+    } else if (!df_proves(call->scope, x->shape[i], DF_NE, one)) {
+      call->reason = "it lists no axes, and a size may or may not be 1";
       return df_onnx_opaque_of_rank(call, DF_UNKNOWN_RANK);
+    }
   }
   return df_squeeze(call->graph, x, axes.set);
 }

@@ -167,6 +167,7 @@ static df_value batch_normalization(onnx_call *call) {
   if (!df_onnx_has_rank(call, x, "the input", 1, DF_MAX_RANK)) return NULL;
   if (df_onnx_integer(call, "training_mode", 0)) return batch_normalization_in_training(call);
   if (call->opset < 14 && df_onnx_wants(call, 1)) { /* training, with saved statistics that the spec leaves open */
+    call->reason = "it trains, in an opset before 14";
     df_type statistic = df_onnx_type_of(call->operands[3]);
     return df_onnx_opaque(call, 5, (df_type[]){df_onnx_type_of(x), statistic, statistic, statistic, statistic});
   }

@@ -49,11 +49,11 @@ df_value df_onnx_output(const onnx_frame *frame, const char *name) {
   return NULL;
 }
 
-static bool is_default_domain(const char *domain) { return !*domain || !strcmp(domain, "ai.onnx"); }
+bool df_onnx_is_standard(const char *domain) { return !*domain || !strcmp(domain, "ai.onnx"); }
 
 int64_t df_onnx_opset(df_env *env, size_t count, DfOnnx__Opset *const *opsets, int64_t otherwise) {
   for (size_t i = 0; i < count; i++) {
-    if (!is_default_domain(opsets[i]->domain)) continue;
+    if (!df_onnx_is_standard(opsets[i]->domain)) continue;
     int64_t version = opsets[i]->version;
     if (version < ONNX_OLDEST_OPSET || version > ONNX_NEWEST_OPSET)
       df_fail(env, DF_ERROR_UNSUPPORTED,
@@ -128,7 +128,8 @@ static void search_node(capture_search *search, const local_names *locals, const
 static void import_nodes(onnx_frame *frame, size_t count, onnx_node *const *nodes);
 
 /* The branch that an If takes, where sizes decide that; else NULL. */
-static const onnx_attribute *decide_branch(const onnx_call *call) {
+static const onnx_attribute *decide_branch(onnx_call *call) {
+  call->reason = "the sizes do not decide its condition";
   if (call->operand_count != 1 || !call->operands[0]) {
     ONNX_REFUSE(call, "If takes one input");
     return NULL;
@@ -185,7 +186,7 @@ static void inline_function(onnx_call *call, const onnx_function *function) {
 static const onnx_function *function_named(onnx_importer *importer, const char *domain, const char *name,
                                            const char *overload, const onnx_function *function) {
   df_text key = {.env = importer->env};
-  df_text_printf(&key, "%s%c%s%c%s", is_default_domain(domain) ? "" : domain, 0, name, 0, overload);
+  df_text_printf(&key, "%s%c%s%c%s", df_onnx_is_standard(domain) ? "" : domain, 0, name, 0, overload);
   if (function) df_table_set(&importer->functions, &importer->arena, df_text_string(&key), key.length, function);
   function = df_table_find(&importer->functions, df_text_string(&key), key.length);
   df_text_free(&key);
@@ -211,7 +212,7 @@ static const char *name_of(const onnx_node *node) {
 static void dispatch(onnx_call *call) {
   onnx_importer *importer = call->frame->importer;
   const onnx_node *node = call->node;
-  bool standard = is_default_domain(node->domain);
+  bool standard = df_onnx_is_standard(node->domain);
   if (!*node->op) ONNX_REFUSE(call, "it has no op type");
   if (standard && !call->opset) ONNX_REFUSE(call, "the model names no opset for the default domain");
   if (node->n_attributes > ONNX_MOST_ATTRIBUTES)

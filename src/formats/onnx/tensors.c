@@ -25,13 +25,12 @@ static bool measure(df_env *env, int element_type, size_t rank, const int64_t *s
   return !df_failed(env);
 }
 
-/* Strings, 8-bit floats and the like are the host's to make. */
-static df_value leave_to_host(df_graph *graph, layout form) {
+static df_value leave_to_host(df_graph *graph, layout form, const char *reason) {
   df_type type = {form.dtype, form.rank, {0}};
   for (int i = 0; i < form.rank; i++) type.shape[i] = df_dim_constant(graph->scope, form.shape[i]);
   df_value value = NULL;
-  df_opaque(graph, &(df_opaque_op){sizeof(df_opaque_op), "Constant", NULL, 1, &type, NULL, NULL, NULL}, 0, NULL,
-            &value);
+  df_opaque_op op = {sizeof op, "Constant", .result_count = 1, .types = &type, .reason = reason};
+  df_opaque(graph, &op, 0, NULL, &value);
   return value;
 }
 
@@ -103,7 +102,7 @@ static df_value read_tensor(onnx_importer *importer, const onnx_tensor *tensor) 
   df_graph *graph = importer->graph;
   layout form;
   if (!measure(importer->env, tensor->element_type, tensor->n_shape, tensor->shape, &form)) return NULL;
-  if (form.dtype == DF_NO_DTYPE) return leave_to_host(graph, form);
+  if (form.dtype == DF_NO_DTYPE) return leave_to_host(graph, form, ONNX_FOREIGN_TYPE);
   if (!form.count) return df_constant_borrowed(graph, form.dtype, form.rank, form.shape, "");
   if (tensor->is_external) return read_external(importer, tensor, form);
   if (tensor->raw.len && tensor->raw.len != (uint64_t)form.bytes)
@@ -147,9 +146,10 @@ static df_value read_sparse(onnx_importer *importer, const onnx_sparse *sparse) 
   if (!sparse->n_values || !sparse->n_indices)
     return df_graph_fail(graph, DF_ERROR_FORMAT, "a sparse tensor lacks its values or its indices");
   if (!measure(importer->env, sparse->values[0]->element_type, sparse->n_shape, sparse->shape, &form)) return NULL;
-  if (form.dtype == DF_NO_DTYPE || (uint64_t)form.bytes > importer->model->budget || sparse->values[0]->is_external ||
+  if (form.dtype == DF_NO_DTYPE) return leave_to_host(graph, form, ONNX_FOREIGN_TYPE);
+  if ((uint64_t)form.bytes > importer->model->budget || sparse->values[0]->is_external ||
       sparse->indices[0]->is_external)
-    return leave_to_host(graph, form);
+    return leave_to_host(graph, form, "it is a sparse tensor that is external, or too large to fill in");
   df_value values = read_tensor(importer, sparse->values[0]), indices = read_tensor(importer, sparse->indices[0]);
   if (!values || !indices) return NULL;
   int64_t count = df_constant_count(values), width = indices->rank == 2 ? form.rank : 1;
