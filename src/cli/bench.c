@@ -141,13 +141,13 @@ static void print_json(const benchmark *self) {
 
 static void bench_plan(cli_runner *runner) {
   cli_call *cli = runner->cli;
-  int64_t repeats = cli_number(cli, "repeats", 1, DEFAULT_REPEATS);
+  int repeats = (int)cli_number(cli, "repeats", 1, INT32_MAX, DEFAULT_REPEATS);
   cli_buffers first;
   cli_tensors inputs = cli_run_inputs(runner, RANDOM_PERIOD, &first);
   if (cli_failed(cli)) return;
   benchmark self = {.runner = runner};
   prepare_sets(&self, inputs, &first);
-  if (!cli_failed(cli)) measure(&self, repeats < INT32_MAX ? (int)repeats : INT32_MAX);
+  if (!cli_failed(cli)) measure(&self, repeats);
   if (cli_fail_within(cli, "%s: ", cli->operand) == CLI_ERROR) return;
   if (cli_flag(cli, "json"))
     print_json(&self);

@@ -57,8 +57,8 @@ bool cli_flag(const cli_call *cli, const char *name);
 const char *cli_value(const cli_call *cli, const char *name);
 const char *cli_nth_value(const cli_call *cli, const char *name, int n);
 
-/* The option's argument as a whole number from `least` up, or `otherwise` where it is not given. */
-int64_t cli_number(cli_call *cli, const char *name, int64_t least, int64_t otherwise);
+/* The option's argument as a whole number from `least` to `most`, or `otherwise` where it is not given. */
+int64_t cli_number(cli_call *cli, const char *name, int64_t least, int64_t most, int64_t otherwise);
 
 /* ---- Failure and memory: cli.c */
 

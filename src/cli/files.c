@@ -44,8 +44,7 @@ char *cli_read_file(cli_call *cli, const char *path, size_t *length) {
 }
 
 static bool fail_to_write(cli_call *cli, const char *path) {
-  cli_fail(cli, "%s: cannot write: %s", path, strerror(errno));
-  return false;
+  return cli_refuse(cli, "%s: cannot write: %s", path, strerror(errno));
 }
 
 static struct cli_output *add_output(cli_call *cli, const char *path) {

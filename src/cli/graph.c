@@ -8,11 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct cli_size {
-  const char *symbol;
-  int64_t value;
-} cli_size;
-
 df_graph *cli_load_graph(cli_call *cli, const char *path) {
   const char **assumptions = cli_allocate(cli, (size_t)cli->setting_count + 1, sizeof *assumptions);
   if (!assumptions) return NULL;
@@ -24,60 +19,53 @@ df_graph *cli_load_graph(cli_call *cli, const char *path) {
 
 static const char *skip_spaces(const char *text) { return text + strspn(text, " \t"); }
 
-/* size: NAME "=" NUMBER ("," | end). Returns where the next one starts, or NULL for text that is no size. */
-static const char *read_size(cli_call *cli, const char *text, cli_size *size) {
-  text = skip_spaces(text);
-  int length = (int)strcspn(text, "=, \t");
-  const char *equals = skip_spaces(text + length);
-  if (length == 0 || *equals != '=' || !isdigit((unsigned char)*skip_spaces(equals + 1))) return NULL;
-  char *end;
-  errno = 0;
-  size->value = strtoll(equals + 1, &end, 10);
-  if (errno) return NULL;
-  size->symbol = cli_format(cli, "%.*s", length, text);
-  const char *next = skip_spaces(end);
-  if (*next == ',') return next + 1;
-  return *next ? NULL : next;
-}
-
-static void check_symbol(cli_call *cli, df_scope *scope, const cli_size *sizes, int index) {
+static void fail_on_symbol(cli_call *cli, df_scope *scope, const char *name) {
   enum { MOST_LISTED = 12 };
-  const char *name = sizes[index].symbol, *known = "none";
-  for (int i = 0; i < index; i++)
-    if (strcmp(sizes[i].symbol, name) == 0) cli_fail(cli, "--dims gives %s twice", cli_quote(cli, name));
-  if (df_scope_find_symbol(scope, name) >= 0) return;
+  const char *known = "none";
   for (int i = 0; known && i < df_scope_symbol_count(scope) && i <= MOST_LISTED; i++)
     known = cli_format(cli, "%s%s%s", i ? known : "", i ? ", " : "",
                        i < MOST_LISTED ? df_dim_text(scope, df_scope_symbol(scope, i)) : "...");
   if (known) cli_fail(cli, "--dims: the graph has no symbol %s; it has %s", cli_quote(cli, name), known);
 }
 
-static int read_dims(cli_call *cli, df_graph *graph, cli_size **sizes) {
-  size_t most = 0;
-  const char *text;
-  for (int n = 0; (text = cli_nth_value(cli, "dims", n)); n++) most += strlen(text);
-  *sizes = cli_allocate(cli, most, sizeof **sizes);
-  int count = 0;
-  for (int n = 0; (text = cli_nth_value(cli, "dims", n)); n++)
-    for (const char *at = text; *at && !cli_failed(cli); count++) {
-      at = read_size(cli, at, &(*sizes)[count]);
-      if (at) continue;
-      cli_fail(cli, "--dims takes sizes from 0 up, such as B=8,S=512, not %s", cli_quote(cli, text));
-      break;
-    }
-  for (int i = 0; i < count && !cli_failed(cli); i++) check_symbol(cli, df_graph_scope(graph), *sizes, i);
-  return cli_failed(cli) ? 0 : count;
+static void give_size(cli_call *cli, df_scope *scope, const char *name, int64_t size, int64_t *sizes) {
+  int number = df_scope_find_symbol(scope, name);
+  if (number < 0)
+    fail_on_symbol(cli, scope, name);
+  else if (sizes[number] >= 0)
+    cli_fail(cli, "--dims gives %s twice", cli_quote(cli, name));
+  else
+    sizes[number] = size;
+}
+
+/* size: NAME "=" NUMBER ("," | end). Returns where the next one starts, or NULL for text that is no size. */
+static const char *read_size(cli_call *cli, df_scope *scope, const char *text, int64_t *sizes) {
+  text = skip_spaces(text);
+  int length = (int)strcspn(text, "=, \t");
+  const char *equals = skip_spaces(text + length);
+  if (length == 0 || *equals != '=' || !isdigit((unsigned char)*skip_spaces(equals + 1))) return NULL;
+  char *end;
+  errno = 0;
+  int64_t size = strtoll(equals + 1, &end, 10);
+  const char *next = skip_spaces(end);
+  if (errno || (*next && *next != ',')) return NULL;
+  const char *name = cli_format(cli, "%.*s", length, text);
+  if (name) give_size(cli, scope, name, size, sizes);
+  return next + (*next == ',');
 }
 
 int64_t *cli_given_sizes(cli_call *cli, df_graph *graph) {
   df_scope *scope = df_graph_scope(graph);
-  cli_size *given;
-  int count = read_dims(cli, graph, &given);
   int64_t *sizes = cli_allocate(cli, (size_t)df_scope_symbol_count(scope), sizeof *sizes);
-  if (cli_failed(cli)) return NULL;
+  if (!sizes) return NULL;
   for (int i = 0; i < df_scope_symbol_count(scope); i++) sizes[i] = -1;
-  for (int i = 0; i < count; i++) sizes[df_scope_find_symbol(scope, given[i].symbol)] = given[i].value;
-  return sizes;
+  const char *text;
+  for (int n = 0; (text = cli_nth_value(cli, "dims", n)); n++) {
+    const char *at = text;
+    while (at && *at) at = read_size(cli, scope, at, sizes);
+    if (!at) cli_fail(cli, "--dims takes sizes from 0 up, such as B=8,S=512, not %s", cli_quote(cli, text));
+  }
+  return cli_failed(cli) ? NULL : sizes;
 }
 
 /* False where the constraints rule it out. */

@@ -129,13 +129,14 @@ const char *cli_value(const cli_call *cli, const char *name) { return cli_nth_va
 
 bool cli_flag(const cli_call *cli, const char *name) { return cli_value(cli, name) != NULL; }
 
-int64_t cli_number(cli_call *cli, const char *name, int64_t least, int64_t otherwise) {
+int64_t cli_number(cli_call *cli, const char *name, int64_t least, int64_t most, int64_t otherwise) {
   const char *text = cli_value(cli, name);
   if (!text) return otherwise;
   char *end;
   errno = 0;
   int64_t number = strtoll(text, &end, 10);
-  if (end > text && !*end && !errno && number >= least) return number;
-  cli_fail(cli, "--%s takes a whole number from %" PRId64 " up, not %s", name, least, cli_quote(cli, text));
+  if (end > text && !*end && !errno && number >= least && number <= most) return number;
+  cli_fail(cli, "--%s takes a whole number from %" PRId64 " up to %" PRId64 ", not %s", name, least, most,
+           cli_quote(cli, text));
   return otherwise;
 }

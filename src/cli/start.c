@@ -97,7 +97,7 @@ static cli_tensors read_inputs(cli_runner *runner) {
 
 cli_tensors cli_run_inputs(cli_runner *runner, int64_t period, cli_buffers *buffers) {
   cli_call *cli = runner->cli;
-  uint64_t seed = (uint64_t)cli_number(cli, "seed", 0, 0);
+  uint64_t seed = (uint64_t)cli_number(cli, "seed", 0, INT64_MAX, 0);
   cli_tensors inputs = cli_flag(cli, "inputs") ? read_inputs(runner) : (cli_tensors){0};
   if (cli_failed(cli)) return inputs;
   if (!cli_flag(cli, "inputs")) {

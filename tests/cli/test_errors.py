@@ -58,6 +58,7 @@ def refused(command):
         ("run sum.df --frob", "no option --frob"),
         ("run sum.df --dev cpu", "no option --dev"),
         ("fuse sum.df --arch 80", "needs --emit or --dims"),
+        ("fuse sum.df --dims B=1 --arch 4294967386", "from 75 up to 999"),
         ("run sum.df --inputs", "--inputs needs an argument"),
         ("run sum.df --device cpu --device cuda", "given twice"),
         ("run sum.df --device tpu", '"tpu"'),

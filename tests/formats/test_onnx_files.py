@@ -57,8 +57,8 @@ def test_a_dim_param_is_a_formula_or_else_one_symbol(infer):
 
 
 def test_each_nameless_dim_is_a_symbol_of_its_own(infer):
-    got = infer(declared(None, None, -1, -1, "?", "?"))["y"]
-    assert len(set(got)) == 6 and all(name.isidentifier() for name in got)
+    got = infer(declared(None, None, -1, -1, "?", "?", "None", "None"))["y"]
+    assert len(set(got)) == 8 and all(name.isidentifier() for name in got)
 
 
 @pytest.mark.parametrize(

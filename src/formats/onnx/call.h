@@ -47,11 +47,6 @@ typedef struct onnx_op {
 /* Each table ends with a row of zeros. */
 extern const onnx_op df_onnx_elementwise_ops[], df_onnx_reduction_ops[], df_onnx_layout_ops[], df_onnx_indexing_ops[],
     df_onnx_product_ops[], df_onnx_host_ops[];
-#define ONNX_OP_TABLES                                                                                                 \
-  {                                                                                                                    \
-    df_onnx_elementwise_ops, df_onnx_reduction_ops, df_onnx_layout_ops, df_onnx_indexing_ops, df_onnx_product_ops,     \
-        df_onnx_host_ops                                                                                               \
-  }
 
 /* Sets the call's results, from its op's function or as an opaque op. */
 void df_onnx_build(onnx_call *call);

@@ -8,7 +8,8 @@
 enum { MOST_INLINED_BYTES = 1 << 26, INLINED_BYTES_PER_DECODED_BYTE = 4 };
 
 static void declare_ops(onnx_importer *importer) {
-  const onnx_op *const tables[] = ONNX_OP_TABLES;
+  const onnx_op *const tables[] = {df_onnx_elementwise_ops, df_onnx_reduction_ops, df_onnx_layout_ops,
+                                   df_onnx_indexing_ops,    df_onnx_product_ops,   df_onnx_host_ops};
   for (int i = 0; i < DF_COUNT(tables); i++)
     for (const onnx_op *op = tables[i]; op->name; op++)
       df_table_set(&importer->ops, &importer->arena, op->name, strlen(op->name), op);

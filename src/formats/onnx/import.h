@@ -59,8 +59,6 @@ void df_onnx_declare_functions(onnx_importer *importer);
 /* The version of the default domain among `opsets`, or `otherwise`. Fails for one that is too old or too new. */
 int64_t df_onnx_opset(df_env *env, size_t count, DfOnnx__Opset *const *opsets, int64_t otherwise);
 
-void df_onnx_define(onnx_frame *frame, const char *name, df_value value);
-
 /* A graph's initializers and then its nodes, in a frame that has its inputs. */
 void df_onnx_import_body(onnx_frame *frame, const onnx_graph *body);
 

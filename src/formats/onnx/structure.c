@@ -28,7 +28,7 @@ static df_value look_up(const onnx_frame *frame, const char *name) {
   return value;
 }
 
-void df_onnx_define(onnx_frame *frame, const char *name, df_value value) {
+static void define(onnx_frame *frame, const char *name, df_value value) {
   onnx_importer *importer = frame->importer;
   if (df_failed(importer->env) || !*name) return;
   if (find_in(frame, name)) {
@@ -175,7 +175,7 @@ static void inline_function(onnx_call *call, const onnx_function *function) {
   if (!within_depth(importer->env, frame.depth)) return;
   for (size_t i = 0; i < function->n_inputs; i++) {
     df_value argument = df_onnx_optional(call, (int)i);
-    df_onnx_define(&frame, function->inputs[i], argument ? argument : &left_out);
+    define(&frame, function->inputs[i], argument ? argument : &left_out);
   }
   import_nodes(&frame, function->n_nodes, function->nodes);
   for (int i = 0; i < call->result_count; i++)
@@ -263,7 +263,7 @@ static void import_node(onnx_frame *frame, const onnx_node *node, const pending 
   dispatch(&call);
   for (int i = 0; i < call.result_count; i++) {
     if (!call.results[i] && df_onnx_wants(&call, i)) ONNX_REFUSE(&call, "%.200s has no output %d", node->op, i);
-    df_onnx_define(frame, node->outputs[i], call.results[i]);
+    define(frame, node->outputs[i], call.results[i]);
   }
 }
 
@@ -352,9 +352,9 @@ void df_onnx_import_body(onnx_frame *frame, const onnx_graph *body) {
   for (size_t i = 0; i < body->n_outputs; i++)
     enter(importer, &frame->annotations, body->outputs[i]->name, body->outputs[i]);
   for (size_t i = 0; i < body->n_initializers; i++)
-    df_onnx_define(frame, body->initializers[i]->name, df_onnx_tensor(importer, body->initializers[i]));
+    define(frame, body->initializers[i]->name, df_onnx_tensor(importer, body->initializers[i]));
   for (size_t i = 0; i < body->n_sparse_initializers; i++)
-    df_onnx_define(frame, df_onnx_sparse_name(body->sparse_initializers[i]),
-                   df_onnx_sparse(importer, body->sparse_initializers[i]));
+    define(frame, df_onnx_sparse_name(body->sparse_initializers[i]),
+           df_onnx_sparse(importer, body->sparse_initializers[i]));
   import_nodes(frame, body->n_nodes, body->nodes);
 }

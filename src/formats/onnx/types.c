@@ -18,7 +18,7 @@ static df_dim name_size(onnx_importer *importer, const char *text, df_dim size) 
 }
 
 static bool is_nameless(const char *text) {
-  return !*text || !strcmp(text, "-1") || !strcmp(text, "?") || !strcmp(text, "*");
+  return !*text || !strcmp(text, "-1") || !strcmp(text, "?") || !strcmp(text, "*") || !strcmp(text, "None");
 }
 
 /* `name` and `axis` name the symbol for a size that has no name. */
