@@ -52,6 +52,8 @@ COMPOSED = [
     Case(PAIR, each("Max Min Sum", "(x, w, 0.5)") + "; y = Mean(x, x, x); y5 = Mod<fmod=1>(x, w)"),
     Case("bool[A,B] p, bool[B] q", each("And Or Xor", "(p, q)") + "; y = Not(p); y4 = Where(p, 1., 2.)"),
     Case("int64[A,B] i", "y = Mod(i, -3); y1 = Mod<fmod=1>(i, 2); y2 = Div(i, 2); y3 = Pow(i, 3.); y4 = Pow(2., i)"),
+    Case("float[A] x, int64[A] i", "s = Sign(x); e = Add(i, 16777217); y = Pow(s, e); y1 = Pow(s, 16777217);"
+                                   "y2 = Pow(x, 2); j = Cast<to=6>(s); y3 = Pow(j, e)"),
     Case(X, "y = Clip(x, -0.5, 0.5); y1 = Clip(x, , 0.1); y2 = Clip(x, 1., -1.); y3 = Clip(x)"),
     Case(X, "f = Floor(x); h = Div(x, f); i = Div(x, 0.); y = IsInf(h); y1 = IsInf<detect_negative=0>(i);"
             "y2 = IsInf<detect_positive=0>(i); y3 = IsInf<detect_negative=0, detect_positive=0>(i)"),

@@ -23,13 +23,26 @@ static df_value modulo(onnx_call *call) {
   return df_apply(call->graph, df_onnx_integer(call, "fmod", 0) ? DF_OP_FMOD : DF_OP_MOD, call->operands);
 }
 
-/* The exponent may have another type than the base, which gives the result's. */
+/* Its type says so, or it is one known number. */
+static bool is_exact_in_f32(df_value x) {
+  df_number given;
+  if (x->dtype == DF_F32 || df_dtype_size(x->dtype) <= 2) return true;
+  if (!df_uniform_number(x, &given)) return false;
+  return df_op_apply(DF_OP_CAST, x->dtype, DF_F32, &given).real ==
+         df_op_apply(DF_OP_CAST, x->dtype, DF_F64, &given).real;
+}
+
+/* A type that holds both a base and an exponent of another type. */
+static df_dtype power_type(df_dtype base, df_value exponent) {
+  if (base == exponent->dtype) return base;
+  if (!df_dtype_is_real(base)) return df_dtype_is_real(exponent->dtype) ? DF_F64 : DF_I64;
+  return base != DF_F64 && is_exact_in_f32(exponent) ? DF_F32 : DF_F64;
+}
+
 static df_value power(onnx_call *call) {
   df_graph *g = call->graph;
   df_value base = call->operands[0], exponent = call->operands[1];
-  df_dtype working = base->dtype;
-  if (exponent->dtype != working && df_dtype_is_half(working)) working = DF_F32;
-  if (!df_dtype_is_real(working) && df_dtype_is_real(exponent->dtype)) working = DF_F64;
+  df_dtype working = power_type(base->dtype, exponent);
   df_value result = df_binary(g, DF_OP_POW, df_convert(g, base, working), df_convert(g, exponent, working));
   return df_convert(g, result, base->dtype);
 }
