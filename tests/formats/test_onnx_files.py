@@ -190,7 +190,7 @@ def test_a_size_that_depends_on_data_is_a_new_symbol(tmp_path, body, known):
         ("y = Relu(any)", 'its input "any" has an unknown rank'),
         ("y = Concat<axis=0>(text, text)", 'its input "text" has an unknown type'),
         ("y = EyeLike<dtype=17>(x)", "dimfuse does not compute with its type"),
-        ("y = Constant<value=string[1] {\"a\"}>()", "dimfuse does not compute with its type"),
+        ('y = Constant<value=string[1] {"a"}>()', "dimfuse does not compute with its type"),
         ("y = Squeeze(x)", "it lists no axes, and a size may or may not be 1"),
         ("i = Cast<to=7>(x); y = GatherND(x, i)", "the last size of its indices is not a number"),
         ("y, y1, y2, y3, y4 = BatchNormalization(x, x, x, x, x)", "it trains, in an opset before 14"),

@@ -142,6 +142,7 @@ OPAQUE = [
     Case(X, "y, y1 = TopK<axis=1>(x, [3]); h = Cast<to=7>(x); i = Mul(h, 0); y2 = ScatterElements(x, i, x)"),
     Case(X + ", float[1,B,C] u", "i = Unsqueeze([0], [0]); y = ScatterND(x, i, u)"),
     Case(IMAGE, each("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan LRN<size=3>", "(x)"), 18),
+    Case(X, each("RandomNormalLike RandomUniformLike<dtype=11>", "(x)"), 18),
     Case(X + ", int8 z", "y = QuantizeLinear(x, 0.5); y1 = QuantizeLinear(x, 0.5, z); y2 = DequantizeLinear(y, 0.5)"),
     Case("float[A,B,2] x, float[2,12,2] w, float[2,12,3] r",
          'y, y1, y2 = LSTM<hidden_size=3, direction="bidirectional">(x, w, r)'),

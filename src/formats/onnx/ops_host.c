@@ -279,6 +279,10 @@ static df_value recurrent(onnx_call *call) {
 
 static df_value same_type(onnx_call *call) { return df_onnx_opaque_like(call, call->operands[0]->dtype); }
 
+static df_value random_like(onnx_call *call) {
+  return df_onnx_opaque_like(call, df_onnx_element(call, "dtype", call->operands[0]->dtype));
+}
+
 static df_value quantize(onnx_call *call) {
   df_value zero_point = df_onnx_optional(call, 2);
   return df_onnx_opaque_like(call, df_onnx_element(call, "output_dtype", zero_point ? zero_point->dtype : DF_U8));
@@ -308,6 +312,8 @@ const onnx_op df_onnx_host_ops[] = {
     {"NonZero", non_zero, 1, 1, 0, ONNX_HOST | ONNX_GIVES_I64},
     {"QuantizeLinear", quantize, 2, 3, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"RNN", recurrent, 3, 6, 0, ONNX_HOST},
+    {"RandomNormalLike", random_like, 1, 1, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
+    {"RandomUniformLike", random_like, 1, 1, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"Resize", resize, 1, 4, 0, ONNX_HOST},
     {"ScatterElements", same_type, 3, 3, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"ScatterND", same_type, 3, 3, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
