@@ -17,6 +17,8 @@ GRAPHS = {
     "clash.df": "input x: f32[B, 12]\ninput y: f32[B, 8]\nz = x + y\noutput z",
     "opaque.df": 'input x: f32[B]\ny: f32[B] = opaque("Sort", x)\noutput y',
     "take.df": "input x: f32[B, H]\ninput i: i64[N]\ny = take(x, i, axis=0)\noutput y",
+    "far.df": "input x: f32[B, H] strides [pitch, 1]\noutput y = -x",
+    "metadata.df": "input x: f32[B]\noutput __metadata__ = -x",
     "overlap.df": "input x: f32[B, H] strides [0, 1]\ny = x + x\noutput y",
 }
 
@@ -78,6 +80,9 @@ def refused(command):
         ("run sum.df --inputs good.npz --inputs x=x.npy", '"x" is given twice'),
         ("run sum.df --inputs good.npz --dims B=3", "B"),
         ("run overlap.df --inputs x.npy", "overlap"),
+        (f"run far.df --dims B=2,pitch={2**59 + 1}", "reach too far"),
+        (f"run metadata.df --device cpu --dims B={2**60}", "out of memory"),
+        ("run metadata.df --device cpu --outputs out.safetensors", "cannot hold the name"),
         ("run '\033[31m.df'", "?[31m.df"),
     ],
 )

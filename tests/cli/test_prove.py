@@ -33,6 +33,12 @@ def test_a_file_reads_the_same_however_it_was_saved(command, text):
     assert command("prove", "--file", written(text), status=1) == "always\nnever\n"
 
 
+def test_utf_16_is_refused(command):
+    Path("wide.df").write_text("input x: f32[B]", "utf-16")
+    assert "not UTF-8" in command("prove", "--file", "wide.df", status=2)
+    assert "not UTF-8" in command("prove", "B > 0", "--graph", "wide.df", status=2)
+
+
 def test_an_error_in_a_file_gives_its_place_and_no_answers(command):
     message = command("prove", "--file", written(CLAIMS.replace("\n", "\r\n") + "S + * 2 > 0"), status=2)
     assert "claims.txt: line 5, column 5: expected a number" in message

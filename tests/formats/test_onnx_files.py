@@ -120,8 +120,9 @@ def test_functions_are_inlined_with_their_attributes_and_defaults(tmp_path):
     assert output_of(path, x=np.float32([-32, 3])).tolist() == [-1, 3]
 
 
-def test_functions_may_not_recurse_or_expand_without_end(refusal):
+def test_functions_may_not_recurse_take_extra_inputs_or_expand_without_end(refusal):
     assert "calls itself" in refusal(model(X, "y = local.F(x)", 18, function("F", "(a) => (b)", "b = local.F(a)")))
+    assert "has only 1 inputs" in refusal(model(X, "y = local.F(x, x)", 18, function("F", "(a) => (b)", "b = Neg(a)")))
     doubling = [function(f"F{i}", "(a) => (b)", f"c = local.F{i + 1}(a) b = local.F{i + 1}(c)") for i in range(30)]
     bomb = "".join(doubling) + function("F30", "(a) => (b)", "b = Identity(a)")
     assert "expand" in refusal(model(X, "y = local.F0(x)", 18, bomb))
@@ -141,6 +142,7 @@ def test_an_unknown_op_is_opaque_and_only_stops_a_run(tmp_path):
     values = shapes(path)["values"]
     assert (values["b"]["shape"], values["c"]["shape"], values["y"]["shape"]) == (None, None, ["B", "S"])
     assert opaque_steps(path) == ["Mystery", "Relu", "Reshape", "Cast"]
+    assert 'no kernels to show: node "b": op "Mystery"' in dimfuse("fuse", path, "--dims", "B=1")
     assert "Mystery" in dimfuse("run", path, "--device", "cpu", "--dims", "B=1,S=1", status=2)
 
 
@@ -226,14 +228,34 @@ def test_a_wrong_annotation_does_not_stop_inference(infer):
     assert infer(annotated("b = local.Mystery(x); y = Add(b, x)", b=["B", 5]))["y"] is None
 
 
-@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
-def test_a_sparse_initializer_is_filled_in(tmp_path, indices):
+def sparse(values, indices):
     proto = model("float[2,3] x", "y = Add(x, w)")
-    values = numpy_helper.from_array(np.float32([7, 9]), "w")
-    proto.graph.sparse_initializer.append(
-        helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64(indices)), [2, 3])
-    )
-    assert output_of(saved(tmp_path, proto), x=np.zeros((2, 3), np.float32)).tolist() == [[0, 7, 0], [0, 0, 9]]
+    parts = numpy_helper.from_array(np.float32(values), "w"), numpy_helper.from_array(np.int64(indices))
+    proto.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
+    return proto
+
+
+@pytest.mark.parametrize(
+    ("values", "indices", "dense"),
+    [
+        ([7, 9], [1, 5], [[0, 7, 0], [0, 0, 9]]),
+        ([7, 7], [[0, 1], [1, 2]], [[0, 7, 0], [0, 0, 7]]),
+        ([7], [[1, 1]], [[0, 0, 0], [0, 7, 0]]),
+        ([], [], [[0, 0, 0], [0, 0, 0]]),
+    ],
+)
+def test_a_sparse_initializer_is_filled_in(tmp_path, values, indices, dense):
+    assert output_of(saved(tmp_path, sparse(values, indices)), x=np.zeros((2, 3), np.float32)).tolist() == dense
+
+
+def test_the_indices_of_a_sparse_initializer_are_checked(refusal):
+    assert "do not match its values" in refusal(sparse([7, 9], [1]))
+    assert "out of range" in refusal(sparse([7], [[0, 3]]))
+
+
+def test_an_axis_may_follow_from_an_assumption(infer):
+    proto = model(X, "b = Shape<end=1>(x); y = Unsqueeze(x, b)")
+    assert infer(proto, "--assume", "B == 2")["y"] == [2, "S", 1]
 
 
 # ---- External data
@@ -262,6 +284,30 @@ def test_external_data_is_read_only_to_run(tmp_path):
     assert "'weights': No such file" in run_refusal(path)
     assert shapes(path)["values"]["y"]["shape"] == ["N", 2]
     assert opaque_steps(path) == []
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("location", "", "has no location"),
+        ("location", "folder", "not a regular file"),
+        ("location", "pointer", "Git LFS pointer"),
+        ("offset", "-4", "not a number from 0 up"),
+        ("length", "3", "too short: 3 bytes"),
+    ],
+)
+def test_a_wrong_note_on_external_data_is_named(tmp_path, key, value, cause):
+    proto = onnx.load(external(tmp_path, f"y = Neg({[1.0] * 9})"), load_external_data=False)
+    proto.graph.initializer[0].external_data.add(key=key, value=value)
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "pointer").write_text("version https://git-lfs")
+    assert cause in run_refusal(saved(tmp_path, proto))
+
+
+def test_raw_data_must_fill_its_shape(refusal):
+    proto = model(X, "y = Add(x, w)")
+    proto.graph.initializer.append(onnx.TensorProto(name="w", data_type=1, dims=[2], raw_data=bytes(7)))
+    assert "tensor 'w': it holds 7 bytes, where its shape needs 8" in refusal(proto)
 
 
 def test_external_data_is_read_where_it_decides_a_shape(tmp_path):
@@ -346,10 +392,11 @@ def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path, content, caus
     assert cause in message.split("m.onnx: ")[1]
 
 
-def test_a_model_may_come_through_a_pipe():
-    content = (ROOT / "data" / "encoder.onnx").read_bytes()
+@pytest.mark.parametrize(("name", "words"), [("encoder.onnx", b"seq <= 128"), ("softmax.df", b"f32[B, S]")])
+def test_a_graph_may_come_through_a_pipe(name, words):
+    content = (ROOT / "data" / name).read_bytes()
     done = subprocess.run([COMMAND, "shapes", "/dev/stdin"], input=content, capture_output=True, check=True)
-    assert b"seq <= 128" in done.stdout
+    assert words in done.stdout
 
 
 def test_a_checkpoint_is_recognised_under_any_name(tmp_path):
@@ -375,6 +422,20 @@ def test_a_checkpoint_is_recognised_under_any_name(tmp_path):
         ('y = Einsum<equation="abc->a">(x)', "equation"),
         (f'y = Einsum<equation="ab{" " * 5000}">(x)', "longer than 4096"),
         ("y = Conv(x, x)", "the weight has rank 2, where Conv takes at least 3"),
+        ("y = Constant()", "Constant has no value"),
+        ("y = Elu(1)", "Elu takes reals, not i64"),
+        ("y = Gemm(x, 1.)", "B has rank 0, where Gemm takes 2"),
+        ("y = Slice(x, [0], [1, 1])", "differ in number"),
+        ("y = Transpose<perm=[0]>(x)", "'perm' has 1 axes, for rank 2"),
+        ("y = GatherND(x, [0, 0, 0])", "do not fit data of rank 2"),
+        ("y = Resize(x, , [2.])", "a scale or a size for each of 2 axes"),
+        ("h = Unsqueeze(x, [0]); y = MaxPool(h)", "needs the attribute 'kernel_shape'"),
+        ("h = Unsqueeze(x, [0]); y = Conv<strides=[0]>(h, h)", "'strides' should have 1 numbers, each at least 1"),
+        (f"y = Unsqueeze(x, {list(range(15))})", "rank 17, past the limit of 16"),
+        (f"y = Expand(x, {[1] * 17})", "rank of 17 is past the limit of 16"),
+        ("y = If()", "If takes one input"),
+        ("y, y1 = If<then_branch = a () => (x) {}>(1)", "it has 2 outputs, and its then_branch has 1"),
+        ("y = Constant<value=float[4294967296, 4294967296] {}>()", "its size overflows"),
         ("y = Constant<value=float[3] {1., 2.}>()", "holds 2 elements, where its shape needs 3"),
     ],
     ids=lambda text: text[:30],

@@ -40,6 +40,16 @@ TEST(repeated_layers_are_folded) {
          "30 times:\n   0 | matmul", "-> v1\n  60  opaque Head");
 }
 
+TEST(a_long_summary_is_cut_short) {
+  char graph[4096] = "input v0: f32[B]";
+  for (int i = 0; i < 45; i++)
+    snprintf(graph + strlen(graph), sizeof graph - strlen(graph), "; v%d: f32[B] = opaque(\"Op%d\", v%d)", i + 1, i, i);
+  snprintf(graph + strlen(graph), sizeof graph - strlen(graph), "; output v45");
+  EXPECT(graph, df_plan_text, 0, "-> v40\n     and 5 more");
+  EXPECT("input x: f32[B]; output y = erf(erfc(exp(exp2(expm1(log(log2(log1p(tanh(x)))))))))", df_plan_text, 0,
+         "exp erfc ... -> y");
+}
+
 TEST(the_summary_keeps_the_end_of_a_long_path) {
   const char *graph = "input x: f32[N]; \"/model/encoder/layer.11/attention/Exp_output_0\" = exp(x)\n"
                       "output \"/model/encoder/layer.11/attention/Exp_output_0\"";

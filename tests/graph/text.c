@@ -63,6 +63,11 @@ TEST(a_size_is_not_rounded_to_half_precision) {
   EXPECT(cleaned("input x: bf16[H]; y = x < H"), "y = f32(x) < f32(dim(H))");
 }
 
+TEST(a_dim_may_name_the_sizes_of_a_value) {
+  EXPECT(cleaned(X "y = dim(x, -1)"), "y = dim(H)");
+  EXPECT(type_of(X "y = iota(numel(x) + dim(x, 0))"), "i64[B*H + B]");
+}
+
 TEST(no_word_is_reserved) {
   EXPECT(cleaned("input input: f32[N]; sum = sum(input); output = sum; opaque = output; y = opaque"),
          "y = sum(input, axes=[0]); sum = y; output = y; opaque = y");
@@ -101,6 +106,8 @@ static const char *const mistakes[][2] = {
     {X "y = sum(x, 1, axis=1)", "axes is given twice"},
     {X "y = sum(x, keep=1)", "expected true or false"},
     {X "y = max(x, x, keep=true)", "two values, or axes"},
+    {X "y = dim(x, 2)", "axis 2 is out of range"},
+    {X "y = sum(x, 99)", "at most 16 axes"},
     {X "y = cumsum(x)", "cumsum needs axis"},
     {X "y = cumsum(x, [0, 1])", "expected one axis"},
     {X "y = reshape(x, [B, h])", "unknown symbol 'h'"},
