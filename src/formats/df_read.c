@@ -164,7 +164,7 @@ static void read_definition(df_reader *reader) {
     target next = read_target(reader);
     (void)DF_PUSH(&reader->arena, &targets, next);
   }
-  df_read_expect(reader, "=");
+  if (!df_read_sign(reader, "=")) df_read_expected(reader, first.type_at ? "'=', or 'input' before the name" : "'='");
   if (read_opaque_word(reader)) {
     read_opaque(reader, targets.count, targets.items);
     return;

@@ -96,6 +96,7 @@ static const char *const mistakes[][2] = {
     {X "\"y = x", "never closed"},
     {X "\"\\ud800\" = x", "stands for no character"},
     {X "y = x +", "expected a value, but the text ends"},
+    {"x: f32[B]", "expected '=', or 'input' before the name"},
     {X "y = x x", "expected the end of the line"},
     {X "y = 1x", "this is not a number"},
     {X "y = 1e999", "too large for f64"},
