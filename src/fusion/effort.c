@@ -29,9 +29,15 @@ int df_work_of(df_value node) {
 bool df_expands(df_value node) {
   if (node->kind != DF_NODE_BROADCAST) return false;
   for (int axis = 0, from = node->operands[0]->rank - node->rank; axis < node->rank; axis++, from++)
-    if ((from < 0 || node->as.broadcast.stretched >> from & 1) && !df_is_number(node->shape[axis], 1)) return true;
+    if ((from < 0 || node->as.broadcast.stretched >> from & 1) && !df_dim_is(node->shape[axis], 1)) return true;
   return false;
 }
+
+/* What computing one element of a value costs, from what is in memory. Broadcast operands are free. */
+typedef struct df_effort {
+  int bytes, work;
+  bool follows_reduction;
+} df_effort;
 
 struct probe {
   df_planner *planner;
@@ -58,7 +64,7 @@ static void probe_operands(struct probe *probe, df_value node) {
   }
 }
 
-df_effort df_effort_of(df_planner *planner, df_value value) {
+static df_effort effort_of(df_planner *planner, df_value value) {
   struct probe probe = {.planner = planner, .stamp = ++planner->stamp};
   probe_operands(&probe, value);
   return probe.effort;
@@ -66,26 +72,26 @@ df_effort df_effort_of(df_planner *planner, df_value value) {
 
 /* Of a value that is in memory anyway. */
 bool df_worth_loading(df_planner *planner, df_value value) {
-  df_effort effort = df_effort_of(planner, value);
+  df_effort effort = effort_of(planner, value);
   return effort.work >= WORK_OF_A_LOAD || (effort.work && effort.bytes >= (int)df_dtype_size(value->dtype));
 }
 
 /* Of a value that one group computes and a later one needs. */
 bool df_worth_storing(df_planner *planner, df_value value) {
-  df_effort effort = df_effort_of(planner, value);
+  df_effort effort = effort_of(planner, value);
   return effort.work >= WORK_OF_A_ROUND_TRIP || effort.bytes >= 2 * (int)df_dtype_size(value->dtype);
 }
 
 /* Of work on constants alone. What is cheap to make from indices and broadcasts would only cost a load. */
 bool df_worth_folding(df_planner *planner, df_value value) {
-  df_effort effort = df_effort_of(planner, value);
+  df_effort effort = effort_of(planner, value);
   return effort.bytes || effort.work >= WORK_OF_A_LOAD;
 }
 
 /* Of the operand of a broadcast: masks and position tables. What follows a reduction is done once in a row anyway. */
 bool df_worth_tabulating(df_planner *planner, df_value value) {
   const df_value_state *state = df_state(planner, value);
-  df_effort effort = df_effort_of(planner, value);
+  df_effort effort = effort_of(planner, value);
   if (effort.follows_reduction) return false;
   bool narrows = effort.bytes > (int)df_dtype_size(value->dtype) && !df_is_view(value) && value->kind != DF_NODE_GATHER;
   return effort.work >= WORK_OF_A_TABLE ||

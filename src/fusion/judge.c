@@ -119,7 +119,7 @@ static void pair_axes(df_scope *scope, const df_view *loop, const df_view *view,
     if (axis->kept) continue;
     int i = 0;
     while (i < loop->rank &&
-           (loop->axes[i].kept || taken >> i & 1 || !df_same_size(scope, axis->extent, loop->axes[i].extent)))
+           (loop->axes[i].kept || taken >> i & 1 || !df_same_dim(scope, axis->extent, loop->axes[i].extent)))
       i++;
     if (i == loop->rank) {
       pairs->rest = df_dim_mul(scope, pairs->rest, axis->extent);
@@ -147,9 +147,9 @@ static bool judge_store(df_planner *planner, const df_group *group, const df_vie
   df_scope *scope = planner->scope;
   pairing pairs;
   pair_axes(scope, loop, view, &pairs);
-  bool all_paired = df_is_number(pairs.rest, 1);
+  bool all_paired = df_dim_is(pairs.rest, 1);
   if (pairs.rest == pairs.unused ||
-      (!all_paired && df_same_size(scope, columns_of(planner, view), columns_of(planner, loop)))) {
+      (!all_paired && df_same_dim(scope, columns_of(planner, view), columns_of(planner, loop)))) {
     df_rule(planner, true, df_relative_judge, all_paired ? "by rule A: " : "by rule A, on products: ");
     say_axes(planner, loop, view);
     return true;
@@ -185,7 +185,7 @@ static bool are_minor(df_planner *planner, const df_group *group, df_dim columns
   for (const df_use *use = planner->cone.uses; use < planner->cone.uses + planner->cone.use_count; use++) {
     const df_group *major = use->loaded ? df_provider(planner, use->value) : NULL;
     if (major && major->kind == DF_STEP_REDUCE &&
-        df_same_size(scope, both, df_dim_mul(scope, major->rows, columns_of(planner, major->roots.items[0].view))))
+        df_same_dim(scope, both, df_dim_mul(scope, major->rows, columns_of(planner, major->roots.items[0].view))))
       return true;
   }
   return false;
@@ -195,7 +195,7 @@ static bool are_minor(df_planner *planner, const df_group *group, df_dim columns
 static bool judge_reduction(df_planner *planner, const df_group *group, const df_view *loop,
                             const df_group_root *root) {
   df_dim first = columns_of(planner, loop), second = columns_of(planner, root->view);
-  bool equal = df_same_size(planner->scope, first, second) || df_is_number(second, 1);
+  bool equal = df_same_dim(planner->scope, first, second) || df_dim_is(second, 1);
   if (equal && root->kind == DF_ROOT_CLOSE) {
     df_rule(planner, true, df_relative_judge, "it closes the group, reducing the kept axes ");
     df_view_print(&planner->reason, loop, true);

@@ -67,7 +67,7 @@ static bool is_given(df_value value) {
 
 static int last_long_axis(df_value value) {
   int axis = value->rank - 1;
-  while (axis >= 0 && df_is_number(value->shape[axis], 1)) axis--;
+  while (axis >= 0 && df_dim_is(value->shape[axis], 1)) axis--;
   return axis;
 }
 

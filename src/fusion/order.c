@@ -142,7 +142,7 @@ static bool draft_closing(df_planner *planner, df_draft *draft, df_group *group,
       if (other->store && df_converted_reduction(planner, other->store) == root->value) closed.store = other->store;
     df_reduction kind = root->value->as.reduce.kind;
     if (!closed.view || !closed.store || kind == DF_ARGMAX || kind == DF_ARGMIN ||
-        !df_same_size(planner->scope, df_view_product(planner->scope, closed.view, true), group->rows) ||
+        !df_same_dim(planner->scope, df_view_product(planner->scope, closed.view, true), group->rows) ||
         !df_cost_consents(planner, group, &closed) || !df_draft_add_root(draft, closed))
       return false;
   }

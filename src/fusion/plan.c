@@ -18,10 +18,6 @@ static void use_buffer(struct writer *writer, int index, int step) {
   buffer->last_step = step;
 }
 
-static int compare_nodes(const void *a, const void *b) {
-  return (*(const df_value *)a)->id - (*(const df_value *)b)->id;
-}
-
 /* A map's view is the value's shape, with its axes ordered as they lie in memory, as far as the strides tell. */
 static const df_loop_axis *axes_of_map(struct writer *writer, const df_store *store, int rank) {
   df_value value = store->value;
@@ -39,7 +35,7 @@ static const df_loop_axis *axes_of_map(struct writer *writer, const df_store *st
     if (next < 0) break;
     axes[next] = (df_loop_axis){.extent = value->shape[next], .order = order};
     left &= ~(1u << next);
-    if (stride && !df_is_number(value->shape[next], 1))
+    if (stride && !df_dim_is(value->shape[next], 1))
       stride = df_dim_mul(scope, store->place.strides[next], value->shape[next]);
   }
   return axes;
@@ -73,7 +69,7 @@ static void write_fused(struct writer *writer, const df_group *group, df_step *s
     values[use->loaded ? group->uses.count - ++step->load_count : step->node_count++] = use->value;
     if (use->loaded) use_buffer(writer, df_state(writer->planner, use->value)->stored->place.buffer, group->step);
   }
-  qsort(values, (size_t)step->node_count, sizeof *values, compare_nodes);
+  qsort(values, (size_t)step->node_count, sizeof *values, df_compare_nodes);
   step->nodes = values;
   step->loads = values + step->node_count;
   step->rows = group->rows;
@@ -119,8 +115,6 @@ static void write_sources(struct writer *writer, const df_group *group, df_step 
   step->source_count = planner->sources.count;
 }
 
-static int64_t id_of(df_value node) { return node->origin ? node->origin->source->id : -1; }
-
 static void write_verdicts(struct writer *writer, df_plan *plan) {
   const df_planner *planner = writer->planner;
   df_kept_verdict *verdicts = DF_NEW(writer->arena, df_kept_verdict, planner->verdicts.count);
@@ -129,8 +123,8 @@ static void write_verdicts(struct writer *writer, df_plan *plan) {
     const df_pending_verdict *pending = &planner->verdicts.items[i];
     df_kept_verdict kept = pending->kept;
     df_verdict *verdict = &kept.verdict;
-    verdict->upstream = id_of(kept.upstream);
-    verdict->downstream = id_of(kept.downstream);
+    verdict->upstream = df_host_id(kept.upstream);
+    verdict->downstream = df_host_id(kept.downstream);
     verdict->upstream_step =
         df_group_now(pending->upstream ? pending->upstream : df_writer(planner, kept.upstream))->step;
     verdict->downstream_step =

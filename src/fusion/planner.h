@@ -236,13 +236,6 @@ void df_offer_members(df_planner *planner, df_group *group);
 
 /* ---- effort.c */
 
-/* What computing one element of a value costs, from what is in memory. Broadcast operands are free. */
-typedef struct df_effort {
-  int bytes, work;
-  bool follows_reduction;
-} df_effort;
-
-df_effort df_effort_of(df_planner *planner, df_value value);
 int df_work_of(df_value node);
 bool df_expands(df_value node);
 

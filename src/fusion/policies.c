@@ -69,7 +69,7 @@ bool df_reduces_inner_axis(const df_group *group) {
 
 static bool has_axis(const df_view *view, bool kept) {
   for (int i = 0; i < view->rank; i++)
-    if (view->axes[i].kept == kept && !df_is_number(view->axes[i].extent, 1)) return true;
+    if (view->axes[i].kept == kept && !df_dim_is(view->axes[i].extent, 1)) return true;
   return false;
 }
 

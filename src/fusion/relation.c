@@ -16,24 +16,18 @@ typedef struct factors {
 
 enum { ORDER_GAP = 2 * DF_MOST_LOOP_AXES }; /* room for new factors between two orders */
 
-bool df_same_size(df_scope *scope, df_dim a, df_dim b) {
-  if (a == b) return true;
-  if (df_dim_is_constant(a, NULL) && df_dim_is_constant(b, NULL)) return false;
-  return df_proves(scope, a, DF_EQ, b);
-}
-
 static df_dim times(df_scope *scope, df_dim product, df_dim factor) {
   return product ? df_dim_mul(scope, product, factor) : factor;
 }
 
 /* a / b where that is proved exact, else NULL. */
 static df_dim exact_quotient(df_scope *scope, df_dim a, df_dim b) {
-  if (df_is_number(b, 0)) return NULL;
+  if (df_dim_is(b, 0)) return NULL;
   df_dim quotient = df_dim_floordiv(scope, a, b);
-  return quotient && df_same_size(scope, df_dim_mul(scope, quotient, b), a) ? quotient : NULL;
+  return quotient && df_same_dim(scope, df_dim_mul(scope, quotient, b), a) ? quotient : NULL;
 }
 
-static bool is_unit(const df_loop_axis *factor) { return df_is_number(factor->extent, 1); }
+static bool is_unit(const df_loop_axis *factor) { return df_dim_is(factor->extent, 1); }
 
 static void load(factors *list, const df_view *view) {
   list->count = view->rank;
@@ -98,7 +92,7 @@ static int cover(df_scope *scope, factors *list, int first, df_dim extent) {
     df_dim product = NULL;
     for (int i = first; i < list->count; i++) {
       product = times(scope, product, list->at[i].extent);
-      if (proving ? df_same_size(scope, product, extent) : product == extent) return i + 1;
+      if (proving ? df_same_dim(scope, product, extent) : product == extent) return i + 1;
     }
   }
   df_dim rest = extent;
@@ -126,13 +120,13 @@ static int cover(df_scope *scope, factors *list, int first, df_dim extent) {
 
 static bool assign_runs(df_scope *scope, factors *list, df_value value, uint32_t starts) {
   int end_of_shape = value->rank, next = 0;
-  while (end_of_shape && df_is_number(value->shape[end_of_shape - 1], 1)) end_of_shape--;
+  while (end_of_shape && df_dim_is(value->shape[end_of_shape - 1], 1)) end_of_shape--;
   for (int axis = 0, end; axis < end_of_shape; axis = end) {
     for (end = axis + 1; end < end_of_shape && !(starts >> end & 1);) end++;
     int last = list->count; /* a run that is the whole value needs no proof */
     if (next || end < end_of_shape) {
       df_dim extent = end == axis + 1 ? value->shape[axis] : df_dim_product(scope, end - axis, value->shape + axis);
-      last = df_is_number(extent, 1) ? next : cover(scope, list, next, extent);
+      last = df_dim_is(extent, 1) ? next : cover(scope, list, next, extent);
     }
     if (last < 0) return false;
     while (next < last) list->run[next++] = axis;
@@ -166,7 +160,7 @@ static bool align_for(df_relations *relations, factors *list, df_value node, df_
   df_scope *scope = relations->scope;
   if (align(scope, list, operand, view, starts)) return true;
   df_condition remedy = NULL;
-  if (list->dividend && df_dim_is_constant(list->divisor, NULL) && !df_is_number(list->divisor, 0)) {
+  if (list->dividend && df_dim_is_constant(list->divisor, NULL) && !df_dim_is(list->divisor, 0)) {
     remedy =
         df_condition_compare(scope, df_dim_mod(scope, list->dividend, list->divisor), DF_EQ, df_dim_constant(scope, 0));
     df_scope *supposed = df_prove(scope, remedy) == DF_SOMETIMES ? df_scope_new(scope) : NULL;
@@ -356,9 +350,9 @@ bool df_views_equal(const df_view *a, const df_view *b) {
 
 static bool same_digit(df_scope *scope, const df_loop_axis *a, const df_loop_axis *b) {
   if (a->kept != b->kept || (a->kept && a->order != b->order) || !a->span != !b->span) return false;
-  return df_same_size(scope, a->extent, b->extent) &&
+  return df_same_dim(scope, a->extent, b->extent) &&
          (!a->span ||
-          (a->step == b->step && df_same_size(scope, a->span, b->span) && df_same_size(scope, a->start, b->start)));
+          (a->step == b->step && df_same_dim(scope, a->span, b->span) && df_same_dim(scope, a->start, b->start)));
 }
 
 bool df_views_agree(df_scope *scope, const df_view *a, const df_view *b) {

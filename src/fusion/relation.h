@@ -35,14 +35,6 @@ typedef struct df_relations {
   df_obstacle obstacle;
 } df_relations;
 
-static inline bool df_is_number(df_dim dim, int64_t number) {
-  int64_t value;
-  return df_dim_is_constant(dim, &value) && value == number;
-}
-
-/* Whether two sizes are proved equal. */
-bool df_same_size(df_scope *scope, df_dim a, df_dim b);
-
 /* A value's own axes, of which those in `column_axes` are not kept. */
 const df_view *df_view_new(df_relations *relations, df_value value, uint32_t column_axes);
 

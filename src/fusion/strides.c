@@ -12,9 +12,9 @@ typedef struct run {
 static int find_runs(df_scope *scope, int rank, const df_dim *shape, const df_dim *strides, run *runs) {
   int count = 0;
   for (int axis = rank - 1; axis >= 0; axis--) {
-    if (df_is_number(shape[axis], 1)) continue;
+    if (df_dim_is(shape[axis], 1)) continue;
     run *inner = count ? &runs[count - 1] : NULL;
-    if (inner && df_same_size(scope, strides[axis], df_dim_mul(scope, inner->stride, inner->extent)))
+    if (inner && df_same_dim(scope, strides[axis], df_dim_mul(scope, inner->stride, inner->extent)))
       inner->extent = df_dim_mul(scope, inner->extent, shape[axis]);
     else
       runs[count++] = (run){shape[axis], strides[axis]};
@@ -33,12 +33,12 @@ void df_dense_strides(df_scope *scope, df_value value, const int *order, df_dim 
 bool df_strides_are_dense(df_scope *scope, df_value value, const df_dim *strides) {
   run runs[DF_MAX_RANK];
   int count = find_runs(scope, value->rank, value->shape, strides, runs);
-  return !count || (count == 1 && df_is_number(runs[0].stride, 1));
+  return !count || (count == 1 && df_dim_is(runs[0].stride, 1));
 }
 
 int df_unit_stride_axis(df_value value, const df_dim *strides) {
   int axis = value->rank - 1;
-  while (axis >= 0 && (df_is_number(value->shape[axis], 1) || !df_is_number(strides[axis], 1))) axis--;
+  while (axis >= 0 && (df_dim_is(value->shape[axis], 1) || !df_dim_is(strides[axis], 1))) axis--;
   return axis;
 }
 
@@ -51,7 +51,7 @@ static bool follow_reshape(df_scope *scope, df_value view, const df_dim *before,
   for (int axis = view->rank - 1; axis >= 0; axis--) {
     after[axis] = df_dim_mul(scope, runs[at].stride, covered);
     covered = df_dim_mul(scope, covered, view->shape[axis]);
-    if (at + 1 < count && df_same_size(scope, covered, runs[at].extent)) {
+    if (at + 1 < count && df_same_dim(scope, covered, runs[at].extent)) {
       at++;
       covered = one;
     }
@@ -81,9 +81,9 @@ bool df_strides_follow(df_scope *scope, df_value view, df_strided *place) {
 }
 
 static bool is_matrix(df_scope *scope, df_value value, const df_strided *place, int inner, int outer) {
-  if (!df_is_number(place->strides[inner], 1) && !df_is_number(value->shape[inner], 1)) return false;
-  if (df_is_number(value->shape[outer], 1)) return true;
-  return place->regular ? !df_is_number(place->strides[outer], 0)
+  if (!df_dim_is(place->strides[inner], 1) && !df_dim_is(value->shape[inner], 1)) return false;
+  if (df_dim_is(value->shape[outer], 1)) return true;
+  return place->regular ? !df_dim_is(place->strides[outer], 0)
                         : df_proves(scope, place->strides[outer], DF_GE, value->shape[inner]);
 }
 

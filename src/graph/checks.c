@@ -126,12 +126,6 @@ bool df_graph_require(df_graph *graph, df_dim a, df_comparison comparison, df_di
                        signs[comparison], df_show_dim(graph, b));
 }
 
-bool df_same_dim(df_graph *graph, df_dim a, df_dim b) {
-  if (a == b) return true;
-  if (df_dim_is_constant(a, NULL) && df_dim_is_constant(b, NULL)) return false;
-  return df_proves(graph->scope, a, DF_EQ, b);
-}
-
 int df_axis(df_graph *graph, int axis, int rank) {
   if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
   df_graph_fail(graph, DF_ERROR_SHAPE, "axis %d is out of range for rank %d", axis, rank);

@@ -210,7 +210,7 @@ static df_value multiply_heads(df_graph *graph, df_value a, df_value b) {
   df_scope *scope = graph->scope;
   df_dim heads = a->shape[a->rank - 3], rows = a->shape[a->rank - 2], shared = b->shape[b->rank - 3];
   df_dim shape[DF_MAX_RANK], zero = df_number_dim(graph, 0);
-  if (df_same_dim(graph, heads, shared) || df_dim_is(heads, 1)) return df_matmul(graph, a, b);
+  if (df_same_dim(graph->scope, heads, shared) || df_dim_is(heads, 1)) return df_matmul(graph, a, b);
   if (!df_graph_require(graph, shared, DF_GT, zero, "attention needs a head") ||
       !df_graph_require(graph, df_dim_mod(scope, heads, shared), DF_EQ, zero,
                         "the key's heads must divide the query's"))

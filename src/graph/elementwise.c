@@ -26,7 +26,7 @@ static df_dim broadcast_sizes(df_graph *graph, df_dim a, df_dim b) {
   df_dim one = df_number_dim(graph, 1);
   if (df_failed(graph->env)) return NULL;
   if (a == one || b == one) return a == one ? b : a;
-  if (df_same_dim(graph, a, b)) return b->term_count < a->term_count || df_dim_is_constant(b, NULL) ? b : a;
+  if (df_same_dim(graph->scope, a, b)) return b->term_count < a->term_count || df_dim_is_constant(b, NULL) ? b : a;
 
   /* A table of positions, sliced to a length and used at that length, limits it. */
   int64_t bound_a = bound_of(graph, b, a), bound_b = bound_of(graph, a, b);

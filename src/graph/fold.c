@@ -7,7 +7,7 @@
 
 static bool same_shape(df_graph *graph, df_value a, df_value b) {
   bool same = a->rank == b->rank;
-  for (int i = 0; same && i < a->rank; i++) same = df_same_dim(graph, a->shape[i], b->shape[i]);
+  for (int i = 0; same && i < a->rank; i++) same = df_same_dim(graph->scope, a->shape[i], b->shape[i]);
   return same;
 }
 
@@ -25,9 +25,9 @@ df_value df_build_broadcast(df_graph *graph, df_value x, int rank, const df_dim 
   bool grows = false;
   for (int i = 0; i < added; i++) grows |= !df_dim_is(shape[i], 1);
   for (int i = 0; i < x->rank; i++) {
-    if (df_same_dim(graph, x->shape[i], shape[added + i])) continue;
+    if (df_same_dim(graph->scope, x->shape[i], shape[added + i])) continue;
     grows = true;
-    bool one = df_same_dim(graph, x->shape[i], df_number_dim(graph, 1));
+    bool one = df_same_dim(graph->scope, x->shape[i], df_number_dim(graph, 1));
     *(one ? &node.as.broadcast.stretched : &node.as.broadcast.undecided) |= 1U << i;
   }
   return grows ? df_node_build(graph, &node) : df_build_reshape(graph, x, rank, shape);
@@ -87,7 +87,7 @@ static df_value fold_slice(df_graph *graph, df_value node) {
     simpler.as.slice.step = 1;
     return df_node_build(graph, &simpler);
   }
-  if (step == 1 && df_same_dim(graph, x->shape[axis], node->shape[axis])) return x;
+  if (step == 1 && df_same_dim(graph->scope, x->shape[axis], node->shape[axis])) return x;
   if (x->kind != DF_NODE_SLICE || x->as.slice.axis != axis ||
       !df_checked_mul(step, x->as.slice.step, &simpler.as.slice.step) || simpler.as.slice.step > LARGEST_MERGED_STEP ||
       simpler.as.slice.step < -LARGEST_MERGED_STEP)

@@ -71,7 +71,7 @@ df_value df_slice(df_graph *graph, df_value x, int axis, df_dim start, df_dim en
   }
   if (step >= ENDLESS || step <= -ENDLESS)
     return build_slice(graph, x, axis, start, smaller(graph, span, df_number_dim(graph, 1)), 1);
-  if (df_same_dim(graph, span, size)) span = size;
+  if (df_same_dim(graph->scope, span, size)) span = size;
   length = df_dim_ceildiv(scope, span, df_number_dim(graph, step < 0 ? -step : step));
   return build_slice(graph, x, axis, start, df_dim_simplify(scope, length), step);
 }

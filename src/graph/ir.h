@@ -111,6 +111,14 @@ struct df_node {
   } as;
 };
 
+/* The id that the host gave a node, or -1. */
+static inline int64_t df_host_id(df_value node) { return node->origin ? node->origin->source->id : -1; }
+
+/* The graph's order, for qsort and bsearch on an array of values. */
+static inline int df_compare_nodes(const void *a, const void *b) {
+  return (*(const df_value *)a)->id - (*(const df_value *)b)->id;
+}
+
 struct df_owned {
   void *object;
   void (*release)(df_env *env, void *object);

@@ -16,7 +16,7 @@ static bool match_counts(df_graph *graph, df_value x, int rank, df_dim *shape, i
     if (!df_constrain(graph, shape[i], DF_GT, zero)) return false;
   for (int i = 0; i < x->rank; i++) have[i] = df_dim_simplify(scope, x->shape[i]);
   for (int i = 0; i < rank; i++) want[i] = shape[i] = df_dim_simplify(scope, shape[i]);
-  if (open < 0 && df_same_dim(graph, df_dim_product(scope, x->rank, have), df_dim_product(scope, rank, want)))
+  if (open < 0 && df_same_dim(graph->scope, df_dim_product(scope, x->rank, have), df_dim_product(scope, rank, want)))
     return true;
   cancel(graph, x->rank, have, rank, want);
   df_dim count = df_dim_product(scope, x->rank, have), wanted = df_dim_product(scope, rank, want);
@@ -53,7 +53,8 @@ df_value df_reshape_copying(df_graph *graph, df_value x, int rank, const df_dim 
       return df_graph_fail(graph, DF_ERROR_SHAPE, "a size of 0 copies axis %d, which %s lacks", i,
                            df_show_shape(graph, x->rank, x->shape));
     if (df_dim_is(sizes[i], 0)) sizes[i] = x->shape[i];
-    if (i >= x->rank || df_dim_is_constant(sizes[i], NULL) || df_same_dim(graph, sizes[i], x->shape[i])) continue;
+    if (i >= x->rank || df_dim_is_constant(sizes[i], NULL) || df_same_dim(graph->scope, sizes[i], x->shape[i]))
+      continue;
     if (df_proves(scope, sizes[i], DF_GT, zero)) continue;
     df_condition harmless = df_condition_or(scope, df_condition_compare(scope, sizes[i], DF_NE, zero),
                                             df_condition_compare(scope, x->shape[i], DF_EQ, zero));
@@ -115,7 +116,7 @@ df_value df_swap_axes(df_graph *graph, df_value x, int first, int second) {
 static bool stretches(df_graph *graph, df_dim size, df_dim target) {
   df_scope *scope = graph->scope;
   df_dim one = df_number_dim(graph, 1);
-  if (size == one || df_same_dim(graph, size, target)) return true;
+  if (size == one || df_same_dim(graph->scope, size, target)) return true;
   if (target == one || df_proves(scope, size, DF_NE, one)) return df_constrain(graph, size, DF_EQ, target);
   return df_constrain_either(graph, df_condition_compare(scope, size, DF_EQ, target),
                              df_condition_compare(scope, size, DF_EQ, one));

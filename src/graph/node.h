@@ -7,11 +7,6 @@
 
 static inline bool df_has_axis(uint32_t axes, int axis) { return axes >> axis & 1; }
 
-static inline bool df_dim_is(df_dim dim, int64_t number) {
-  int64_t value;
-  return df_dim_is_constant(dim, &value) && value == number;
-}
-
 static inline df_dim df_number_dim(df_graph *graph, int64_t number) { return df_dim_constant(graph->scope, number); }
 
 /* ---- Checks (checks.c). Each is false, with a failure, unless the builder may go on. */
@@ -31,8 +26,6 @@ bool df_accept_shape(df_graph *graph, int rank, const df_dim *sizes, df_dim *sha
 bool df_constrain(df_graph *graph, df_dim a, df_comparison comparison, df_dim b);
 bool df_constrain_that(df_graph *graph, df_condition condition);
 bool df_constrain_either(df_graph *graph, df_condition first, df_condition second);
-
-bool df_same_dim(df_graph *graph, df_dim a, df_dim b);
 
 /* ---- Making nodes */
 

@@ -4,14 +4,9 @@
 
 /* ---- Layout */
 
-static bool is_one(df_dim dim) {
-  int64_t value;
-  return df_dim_is_constant(dim, &value) && value == 1;
-}
-
 void df_index_split(df_scope *scope, df_dim flat, int rank, const df_dim *shape, df_dim *index) {
   int outermost = 0;
-  while (outermost < rank && is_one(shape[outermost])) index[outermost++] = df_dim_constant(scope, 0);
+  while (outermost < rank && df_dim_is(shape[outermost], 1)) index[outermost++] = df_dim_constant(scope, 0);
   for (int axis = rank - 1; axis > outermost; axis--) {
     df_dim rest = df_dim_floordiv(scope, flat, shape[axis]);
     index[axis] = df_dim_sub(scope, flat, df_dim_mul(scope, rest, shape[axis]));
@@ -137,7 +132,7 @@ static df_code sum_code(df_indexer *indexer, df_dim index) {
     df_instruction term = {.kind = DF_CODE_TERM, .operands = {sum, variable, size}};
     term.nonnegative = (!sum || df_code_at(program, sum)->nonnegative) && df_code_at(program, variable)->nonnegative &&
                        df_code_at(program, size)->nonnegative;
-    sum = !variable ? size : !sum && is_one(parts[i].coefficient) ? variable : df_program_add(program, term);
+    sum = !variable ? size : !sum && df_dim_is(parts[i].coefficient, 1) ? variable : df_program_add(program, term);
   }
   return sum;
 }

@@ -5,7 +5,7 @@
 
 bool df_is_surely_empty(int rank, const df_dim *shape) {
   for (int axis = 0; axis < rank; axis++)
-    if (shape[axis] && !shape[axis]->term_count) return true;
+    if (df_dim_is(shape[axis], 0)) return true;
   return false;
 }
 
@@ -202,10 +202,8 @@ static df_code compute(df_lowering *lowering, df_value node, df_dim *index, df_c
 
 /* ---- Any value */
 
-static int compare_ids(const void *a, const void *b) { return (*(const df_value *)a)->id - (*(const df_value *)b)->id; }
-
 static bool is_in_group(const df_step *step, df_value value) {
-  return step->node_count && bsearch(&value, step->nodes, (size_t)step->node_count, sizeof(df_value), compare_ids);
+  return step->node_count && bsearch(&value, step->nodes, (size_t)step->node_count, sizeof(df_value), df_compare_nodes);
 }
 
 static df_code lower_anew(df_lowering *lowering, df_value value, df_dim *index, df_code guard) {

@@ -113,8 +113,5 @@ df_status df_call_replay(df_call *call, df_task_list *list, void *stream);
 /* cpu.c: runs a bound call, whose outputs are taken, on the reference evaluator. */
 df_status df_call_evaluate(df_call *call);
 
-/* The id that the host gave a node, or -1. */
-static inline int64_t df_host_id(df_value node) { return node->origin ? node->origin->source->id : -1; }
-
 /* launch.c: hands an op to the host. */
 df_status df_call_host(const df_call *call, const df_opaque_call *op);

@@ -27,7 +27,7 @@ static df_condition make_constant(df_scope *scope, bool value) {
   return df_make_sign(scope, df_intern_number(scope, 0), value ? DF_EQ : DF_NE);
 }
 
-df_condition df_make_join(df_scope *scope, df_condition_kind kind, df_condition left, df_condition right) {
+static df_condition make_join(df_scope *scope, df_condition_kind kind, df_condition left, df_condition right) {
   if (!left || !right) return NULL;
   struct df_condition_node join = {.kind = kind, .left = left, .right = right, .size = left->size + right->size};
   join.depth = 1 + (int)df_max64(left->depth, right->depth);
@@ -44,7 +44,7 @@ df_condition df_make_negation(df_scope *scope, df_condition condition) {
   if (condition->kind == DF_CONDITION_COMPARE)
     return df_make_comparison(scope, condition->a, opposite[condition->comparison], condition->b);
   df_condition left = df_make_negation(scope, condition->left), right = df_make_negation(scope, condition->right);
-  return df_make_join(scope, condition->kind == DF_CONDITION_AND ? DF_CONDITION_OR : DF_CONDITION_AND, left, right);
+  return make_join(scope, condition->kind == DF_CONDITION_AND ? DF_CONDITION_OR : DF_CONDITION_AND, left, right);
 }
 
 static df_condition make_broadcastable(df_scope *scope, df_dim a, df_dim b) {
@@ -55,7 +55,7 @@ static df_condition make_broadcastable(df_scope *scope, df_dim a, df_dim b) {
   df_condition result = df_make_comparison(scope, operands[0], DF_EQ, operands[1]);
   for (int i = 0; i < 2; i++)
     if (!df_has_sign(scope, df_poly_affine(&scope->scratch, 1, operands[i], -1), DF_NE))
-      result = df_make_join(scope, DF_CONDITION_OR, result, df_make_comparison(scope, operands[i], DF_EQ, one));
+      result = make_join(scope, DF_CONDITION_OR, result, df_make_comparison(scope, operands[i], DF_EQ, one));
   return result;
 }
 
@@ -104,7 +104,7 @@ df_condition df_normal_form(df_scope *scope, df_condition condition) {
   if (!left || df_condition_is(left, deciding)) return left;
   df_condition right = df_normal_form(scope, condition->right);
   if (!right || right == left || df_condition_is(right, deciding) || df_condition_is(left, !deciding)) return right;
-  return df_condition_is(right, !deciding) ? left : df_make_join(scope, condition->kind, left, right);
+  return df_condition_is(right, !deciding) ? left : make_join(scope, condition->kind, left, right);
 }
 
 df_condition df_condition_compare(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
@@ -112,11 +112,11 @@ df_condition df_condition_compare(df_scope *scope, df_dim a, df_comparison compa
 }
 
 df_condition df_condition_and(df_scope *scope, df_condition a, df_condition b) {
-  return df_scope_enter_conditions(scope, a, b) ? df_make_join(scope, DF_CONDITION_AND, a, b) : NULL;
+  return df_scope_enter_conditions(scope, a, b) ? make_join(scope, DF_CONDITION_AND, a, b) : NULL;
 }
 
 df_condition df_condition_or(df_scope *scope, df_condition a, df_condition b) {
-  return df_scope_enter_conditions(scope, a, b) ? df_make_join(scope, DF_CONDITION_OR, a, b) : NULL;
+  return df_scope_enter_conditions(scope, a, b) ? make_join(scope, DF_CONDITION_OR, a, b) : NULL;
 }
 
 df_condition df_condition_broadcastable(df_scope *scope, df_dim a, df_dim b) {

@@ -65,6 +65,14 @@ struct df_condition_node {
   int depth, size;          /* of joins within joins; comparisons when written out in full */
 };
 
+static inline bool df_dim_is(df_dim dim, int64_t number) {
+  int64_t value;
+  return df_dim_is_constant(dim, &value) && value == number;
+}
+
+/* Whether two dims are proved equal. */
+static inline bool df_same_dim(df_scope *scope, df_dim a, df_dim b) { return a == b || df_proves(scope, a, DF_EQ, b); }
+
 /* A child scope that takes memory from `env` and reports there. Children of a frozen scope may be made, used and freed
  * on any thread, while the frozen scope's owner goes on using it. */
 df_scope *df_scope_new_in(const df_scope *parent, df_env *env);

@@ -80,19 +80,19 @@ static bool is_within(df_condition normal, int size) {
 }
 
 /* Adds to one condition the facts that share a symbol with those so far, nearest first. False if some were left out. */
-static bool gather_facts(df_scope *scope, df_atoms *atoms, df_effort effort, conditions *facts) {
+static bool gather_facts(df_scope *scope, df_atoms *atoms, df_budget budget, conditions *facts) {
   df_table seen = {0};
   int looked_at = 0;
   for (int i = 0; i < atoms->list.count; i++) {
     if (atoms->list.items[i]->kind != DF_ATOM_SYMBOL) continue;
     const df_knowledge *knowledge = df_knowledge_of(scope, atoms->list.items[i]);
-    if (knowledge->replacement && knowledge->replacement->size <= effort.size)
+    if (knowledge->replacement && knowledge->replacement->size <= budget.size)
       df_atoms_add(atoms, knowledge->replacement);
     for (const df_link *link = knowledge->facts; link; link = link->next) {
       if (df_table_find(&seen, &link->item, sizeof link->item)) continue;
-      if (++looked_at > effort.facts || !df_table_set(&seen, atoms->arena, &link->item, sizeof link->item, link->item))
+      if (++looked_at > budget.facts || !df_table_set(&seen, atoms->arena, &link->item, sizeof link->item, link->item))
         return false;
-      if (is_within(link->item, effort.size) && DF_PUSH(atoms->arena, facts, link->item))
+      if (is_within(link->item, budget.size) && DF_PUSH(atoms->arena, facts, link->item))
         df_atoms_add_condition(atoms, link->item);
     }
   }
@@ -249,21 +249,21 @@ static bool copy_witness(const df_problem *problem, df_witness *witness) {
   return true;
 }
 
-df_outcome df_satisfy(df_scope *scope, df_condition condition, df_atoms *atoms, df_effort effort, df_witness *witness) {
+df_outcome df_satisfy(df_scope *scope, df_condition condition, df_atoms *atoms, df_budget budget, df_witness *witness) {
   df_condition normal = df_normal_form(scope, condition);
   if (df_condition_is(normal, false)) return DF_IMPOSSIBLE;
   conditions all = {0};
-  if (!normal || !is_within(normal, effort.size) || !DF_PUSH(atoms->arena, &all, normal)) return DF_GAVE_UP;
+  if (!normal || !is_within(normal, budget.size) || !DF_PUSH(atoms->arena, &all, normal)) return DF_GAVE_UP;
   df_atoms_add_condition(atoms, normal);
-  bool has_all_facts = gather_facts(scope, atoms, effort, &all);
+  bool has_all_facts = gather_facts(scope, atoms, budget, &all);
 
-  df_problem problem = {atoms->arena, .steps = effort.steps};
+  df_problem problem = {atoms->arena, .steps = budget.steps};
   if (df_failed(scope->env) || !make_variables(&problem, scope, atoms)) return DF_GAVE_UP;
   for (int i = 0; i < all.count; i++) {
     df_condition translated = translate_condition(&problem, &atoms->seen, all.items[i]);
     if (!translated || !DF_PUSH(problem.arena, &problem.conditions, translated)) return DF_GAVE_UP;
   }
-  df_outcome outcome = try_samples(&problem, scope, effort.samples) ? DF_SATISFIED : df_search(&problem);
+  df_outcome outcome = try_samples(&problem, scope, budget.samples) ? DF_SATISFIED : df_search(&problem);
   if (outcome == DF_SATISFIED && witness && !(has_all_facts && copy_witness(&problem, witness))) return DF_GAVE_UP;
   return df_failed(scope->env) ? DF_GAVE_UP : outcome;
 }

@@ -3,8 +3,8 @@
 #include "shape/prover.h"
 
 /* Shape inference and planning ask at every node, and a person asks once. */
-static const df_effort ROUTINE = {.steps = 100000, .facts = 32, .samples = 12, .size = DF_MOST_ROUTINE_SIZE};
-static const df_effort THOROUGH = {.steps = 4000000, .facts = 8192, .samples = 32, .size = DF_MOST_PRINTED_SIZE};
+static const df_budget ROUTINE = {.steps = 100000, .facts = 32, .samples = 12, .size = DF_MOST_ROUTINE_SIZE};
+static const df_budget THOROUGH = {.steps = 4000000, .facts = 8192, .samples = 32, .size = DF_MOST_PRINTED_SIZE};
 
 static bool is_impossible(df_scope *scope, df_condition condition) {
   df_arena arena = {.env = scope->env};
@@ -40,20 +40,20 @@ bool df_proves(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
   return df_scope_enter_comparison(scope, a, comparison, b) && proves(scope, a, comparison, b, true);
 }
 
-static df_outcome satisfy_covering(df_scope *scope, df_condition condition, const df_atoms *covered, df_effort effort,
+static df_outcome satisfy_covering(df_scope *scope, df_condition condition, const df_atoms *covered, df_budget budget,
                                    df_witness *witness) {
   df_atoms atoms = {.arena = covered->arena};
   for (int i = 0; i < covered->list.count; i++)
     if (covered->list.items[i]->kind == DF_ATOM_SYMBOL) df_atoms_add(&atoms, covered->list.items[i]->dim);
-  df_outcome outcome = df_satisfy(scope, condition, &atoms, effort, witness);
+  df_outcome outcome = df_satisfy(scope, condition, &atoms, budget, witness);
   df_forgive_limit(scope);
   return outcome;
 }
 
 bool df_is_contradictory(df_scope *scope, const df_atoms *covered) {
   df_condition anything = df_make_sign(scope, df_intern_number(scope, 0), DF_EQ);
-  df_effort effort = {ROUTINE.steps, THOROUGH.facts, ROUTINE.samples, THOROUGH.size};
-  return satisfy_covering(scope, anything, covered, effort, NULL) == DF_IMPOSSIBLE;
+  df_budget budget = {ROUTINE.steps, THOROUGH.facts, ROUTINE.samples, THOROUGH.size};
+  return satisfy_covering(scope, anything, covered, budget, NULL) == DF_IMPOSSIBLE;
 }
 
 df_truth df_judge(df_scope *scope, df_condition condition, const df_atoms *covered, df_witness *true_at,

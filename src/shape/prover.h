@@ -15,10 +15,10 @@ typedef enum df_outcome { DF_GAVE_UP, DF_SATISFIED, DF_IMPOSSIBLE } df_outcome;
 enum { DF_MOST_ROUTINE_SIZE = 128 };
 
 /* How far a question is pursued. A step is about one coefficient worked on. */
-typedef struct df_effort {
+typedef struct df_budget {
   int steps, facts, samples;
   int size; /* of the largest dim that is looked at */
-} df_effort;
+} df_budget;
 
 /* Values for some of a scope's symbols. */
 typedef struct df_witness {
@@ -28,11 +28,11 @@ typedef struct df_witness {
 } df_witness;
 
 /* Whether the facts and `condition` can hold with every part defined. `atoms` may start with symbols that a witness
- * must cover, and its arena takes the work and the witness. With no `witness` asked for, facts past the effort's limit
+ * must cover, and its arena takes the work and the witness. With no `witness` asked for, facts past the budget's limit
  * are ignored, so only DF_IMPOSSIBLE is certain. */
-df_outcome df_satisfy(df_scope *scope, df_condition condition, df_atoms *atoms, df_effort effort, df_witness *witness);
+df_outcome df_satisfy(df_scope *scope, df_condition condition, df_atoms *atoms, df_budget budget, df_witness *witness);
 
-/* Judges a condition whose parts the facts say are defined, at full effort. For DF_SOMETIMES the witnesses, which cover
+/* Judges a condition whose parts the facts say are defined, at full budget. For DF_SOMETIMES the witnesses, which cover
  * the symbols of `covered`, are in its arena. */
 df_truth df_judge(df_scope *scope, df_condition condition, const df_atoms *covered, df_witness *true_at,
                   df_witness *false_at);

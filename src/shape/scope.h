@@ -174,7 +174,6 @@ bool df_has_sign(df_scope *scope, df_poly poly, df_comparison comparison);
 /* condition.c */
 
 df_condition df_make_comparison(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
-df_condition df_make_join(df_scope *scope, df_condition_kind kind, df_condition left, df_condition right);
 df_condition df_make_negation(df_scope *scope, df_condition condition);
 
 /* `poly comparison 0` */
