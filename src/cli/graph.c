@@ -76,9 +76,22 @@ static bool try_size(cli_call *cli, df_scope *scope, int number, int64_t size) {
   return status == DF_OK;
 }
 
+/* Whether `size` will do for every symbol that is left. That is the usual case, and needs no proof. */
+static bool try_for_all(cli_call *cli, df_scope *scope, int64_t *sizes, int64_t size) {
+  int count = df_scope_symbol_count(scope);
+  int64_t *filled = cli_allocate(cli, (size_t)count, sizeof *filled);
+  bool holds = filled;
+  for (int i = 0; holds && i < count; i++) filled[i] = sizes[i] < 0 ? size : sizes[i];
+  for (int i = 0; holds && i < df_scope_constraint_count(scope); i++)
+    if (df_condition_evaluate(scope, df_scope_constraint(scope, i), count, filled, &holds)) holds = false;
+  if (df_context_status(cli->context) != DF_ERROR_MEMORY) df_context_clear(cli->context);
+  if (holds) memcpy(sizes, filled, (size_t)count * sizeof *sizes);
+  return holds;
+}
+
 void cli_complete_sizes(cli_call *cli, df_graph *graph, int64_t *sizes) {
   static const int64_t candidates[] = {32, 64, 96, 128, 16, 8, 4, 2, 1, 256, 768, 1024, 4096, 65536, 3, 5, 7, 33, 0};
-  if (cli_failed(cli)) return;
+  if (cli_failed(cli) || try_for_all(cli, df_graph_scope(graph), sizes, candidates[0])) return;
   df_scope *scope = df_scope_new(df_graph_scope(graph));
   int count = df_scope_symbol_count(scope);
   for (int i = 0; i < count; i++)
