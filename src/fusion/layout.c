@@ -71,14 +71,16 @@ static int last_long_axis(df_value value) {
   return axis;
 }
 
-/* An axis that is not the last keeps its place where the reshape leaves it, and those after it, alone. */
-static int inner_axis_of_reshape(df_value node, int inner) {
+/* An axis that is not the last stays the inner one where the reshape cuts right after it. */
+static int inner_axis_of_reshape(df_scope *scope, df_value node, int inner) {
   df_value operand = node->operands[0];
-  int shift = node->rank - operand->rank;
-  if (inner == last_long_axis(operand) || inner + shift < 0) return last_long_axis(node);
-  for (int axis = inner; axis < operand->rank; axis++)
-    if (operand->shape[axis] != node->shape[axis + shift]) return last_long_axis(node);
-  return inner + shift;
+  if (inner == last_long_axis(operand)) return last_long_axis(node);
+  df_dim after = df_dim_product(scope, operand->rank - inner - 1, operand->shape + inner + 1);
+  for (int axis = node->rank - 2; axis >= 0; axis--)
+    if (!df_dim_is(node->shape[axis], 1) &&
+        df_dim_product(scope, node->rank - axis - 1, node->shape + axis + 1) == after)
+      return axis;
+  return last_long_axis(node);
 }
 
 static int find_inner_axis(const df_planner *planner, df_value node) {
@@ -93,7 +95,7 @@ static int find_inner_axis(const df_planner *planner, df_value node) {
   }
   if (node->kind == DF_NODE_GATHER) return last_long_axis(node);
   if (inner < 0 || df_expands(node)) return -1;
-  if (node->kind == DF_NODE_RESHAPE) return inner_axis_of_reshape(node, inner);
+  if (node->kind == DF_NODE_RESHAPE) return inner_axis_of_reshape(planner->scope, node, inner);
   for (int axis = 0; node->kind == DF_NODE_TRANSPOSE && axis < node->rank; axis++)
     if (node->as.permutation[axis] == inner) return axis;
   return inner + node->rank - node->operands[0]->rank;

@@ -41,18 +41,30 @@ static const df_loop_axis *axes_of_map(struct writer *writer, const df_store *st
   return axes;
 }
 
-static df_root write_root(struct writer *writer, const df_group_root *from, int step) {
+/* Within a row any order is right, so it follows memory. In a closed group the order is that of the results. */
+static const df_view *in_memory_order(df_planner *planner, const df_group *group, const df_group_root *root) {
+  for (int i = 0; i < group->roots.count; i++)
+    if (group->roots.items[i].kind >= DF_ROOT_CLOSE) return root->view;
+  df_value value = root->kind == DF_ROOT_REDUCE ? root->value->operands[0] : root->value;
+  int axis = root->kind == DF_ROOT_REDUCE ? df_state(planner, value)->inner_axis
+                                          : df_unit_stride_axis(value, root->store->place.strides);
+  bool finds_position = root->kind == DF_ROOT_REDUCE && root->value->as.reduce.kind >= DF_ARGMAX;
+  return finds_position ? root->view : df_view_ending_with(&planner->relations, value, root->view, axis);
+}
+
+static df_root write_root(struct writer *writer, const df_group *group, const df_group_root *from) {
   df_root root = {.kind = from->kind, .value = from->value};
-  if (from->view) {
-    root.rank = from->view->rank;
-    root.axes = df_arena_copy(writer->arena, from->view->axes, (size_t)root.rank, sizeof *root.axes);
-  } else {
+  const df_view *view = from->view ? in_memory_order(writer->planner, group, from) : NULL;
+  if (view) {
+    root.rank = view->rank;
+    root.axes = df_arena_copy(writer->arena, view->axes, (size_t)root.rank, sizeof *root.axes);
+  } else if (!from->view) {
     root.rank = df_known_rank(from->value);
     root.axes = axes_of_map(writer, from->store, root.rank);
   }
   if (!from->store) return root;
   root.place = from->store->place;
-  use_buffer(writer, root.place.buffer, step);
+  use_buffer(writer, root.place.buffer, group->step);
   if (from->store->value != root.value && from->store->dense) { /* a closing reduction, perhaps reshaped */
     df_dim *strides = DF_NEW(writer->arena, df_dim, root.value->rank);
     if (strides) df_dense_strides(writer->planner->scope, root.value, NULL, strides);
@@ -75,7 +87,7 @@ static void write_fused(struct writer *writer, const df_group *group, df_step *s
   step->rows = group->rows;
   step->root_count = group->roots.count;
   step->roots = roots;
-  for (int i = 0; i < step->root_count; i++) roots[i] = write_root(writer, &group->roots.items[i], group->step);
+  for (int i = 0; i < step->root_count; i++) roots[i] = write_root(writer, group, &group->roots.items[i]);
 }
 
 static void write_boundary(struct writer *writer, const df_group *group, df_step *step) {

@@ -82,6 +82,10 @@ static bool stores_in_step(df_planner *planner, const df_group *group, const df_
   if (axis < 0 || !has_axis(root->view, false) || !df_view_fastest(relations, root->value, root->view, axis, &written))
     return true;
   if (written.kept != df_reduces_inner_axis(group) && df_view_ends_with(root->view, &written)) return true;
+  /* A few channels of each pixel, as in a group norm, would leave every sector partly written. */
+  if (!written.kept && written.extent != root->value->shape[axis] &&
+      written.extent != df_view_product(planner->scope, root->view, false))
+    return false;
   const df_group_root *first = &group->roots.items[0];
   df_value operand = first->value->operands[0];
   int inner = df_state(planner, operand)->inner_axis;

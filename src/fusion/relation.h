@@ -69,6 +69,9 @@ const df_view *df_view_flip(df_relations *relations, const df_view *view);
 /* The factor that changes fastest along one axis of the value. False where that is not known. */
 bool df_view_fastest(df_relations *relations, df_value value, const df_view *view, int axis, df_loop_axis *factor);
 
+/* The same rows, with the columns in an order that ends with one axis of the value, as far as that is columns. */
+const df_view *df_view_ending_with(df_relations *relations, df_value value, const df_view *view, int axis);
+
 /* Whether a factor is the last digit of its sort. */
 bool df_view_ends_with(const df_view *view, const df_loop_axis *factor);
 

@@ -138,3 +138,12 @@ TEST(a_target_matches_no_column_that_it_only_wraps_to) {
 TEST(a_reduction_over_no_elements_at_any_size_gives_its_identity) {
   TRIAL("input x: f32[M, 0]; input b: f32[M]; y = max(x, axes=[1]); z = sum(x, axes=[1]) + b; output y, z", "M=5");
 }
+
+TEST(a_row_of_several_axes_is_walked_in_the_order_of_memory) {
+  const char *whole = "input x: f16[N, H, W, C]\n"
+                      "y = transpose(layer_norm(transpose(x, [0, 3, 1, 2]), axes=[1, 2, 3]), [0, 2, 3, 1]); output y";
+  ck_assert_int_eq(EXPECT("width=8 index=32 access=vector,vector", whole, "N=3,H=3,W=5,C=16").loaded[0], 720);
+  const char *groups = "input x: f16[N, P, 4 * D]; y = transpose(group_norm(transpose(x, [0, 2, 1]), 4), [0, 2, 1])\n"
+                       "output y";
+  ck_assert_int_eq(EXPECT("width=8 index=32 access=vector,splat,splat", groups, "N=2,P=30,D=8").launches, 2);
+}
