@@ -166,7 +166,8 @@ bool df_runs_down(const df_call_sizes *call, const df_program *program, const df
     follow(call, program, (packing){.width = 1, .down = down}, of);
     DF_EACH_INSTRUCTION(program, at)
       if (df_is_access(at) && at->varies & DF_BY_COLUMN && of[at->operands[0]].slope == 1)
-        bytes[down] += (double)df_length_of(call, at->number.integer) * element_bytes(at);
+        bytes[down] += (double)df_length_of(call, at->number.integer) * element_bytes(at) *
+                       (at->kind == DF_CODE_STORE ? DF_COST_PARTIAL_STORE : 1);
   }
   return bytes[true] > bytes[false];
 }
@@ -186,10 +187,11 @@ static double access_cost(const search *s, const df_instruction *access, df_acce
   int32_t slope = s->nearby[access->operands[0]].slope;
   bool scattered = slope == IRREGULAR || llabs(slope) * element_bytes(access) >= SECTOR_BYTES;
   if (class == DF_ACCESS_SPLAT || class == DF_ACCESS_TURNED || class == DF_ACCESS_PAIRS) return DF_COST_ACCESS;
-  /* What one instruction of a warp spans: each lane is a whole pack from the next. */
-  double spread = scattered ? DF_COST_SECTOR / (s->turned ? 2.0 : 1) : slope ? width * element_bytes(access) / 8.0 : 0;
+  /* What one instruction of a warp spans: each lane is a whole pack from the next. Past a vector, that weighs more. */
+  double vectors = slope ? width * element_bytes(access) / (double)VECTOR_BYTES : 0;
+  double spread = scattered ? DF_COST_SECTOR / (s->turned ? 2.0 : 1) : 2 * vectors * fmax(1, vectors);
   if (class == DF_ACCESS_VECTOR) return DF_COST_ACCESS + (scattered ? spread : 0);
-  if (access->kind == DF_CODE_STORE) spread *= 8; /* parts of sectors go all the way to the L2 cache */
+  if (access->kind == DF_CODE_STORE) spread *= DF_COST_PARTIAL_STORE;
   return class == DF_ACCESS_RUN ? DF_COST_ACCESS + width * (1 + spread) : width * (DF_COST_ACCESS + spread);
 }
 

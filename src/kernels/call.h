@@ -37,7 +37,7 @@ typedef struct df_packing_limits {
   bool may_peel;
 } df_packing_limits;
 
-/* Whether the bulk of a program's memory is contiguous down the columns, not along the rows. */
+/* Whether the bulk of a program's memory is contiguous down the columns, not along the rows. Stores count for more. */
 bool df_runs_down(const df_call_sizes *call, const df_program *program, const df_extent *extent);
 
 /* Picks the width of a pack and the peeling that cost least, for packs that lie as `form` says. Sets them in `form` and

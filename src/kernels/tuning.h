@@ -74,5 +74,6 @@ enum {
   DF_COST_RAGGED = 4,
   DF_COST_ACCESS = 4,
   DF_COST_QUOTIENT = 3,
-  DF_COST_SECTOR = 24, /* a lane that has a 32-byte sector to itself */
+  DF_COST_SECTOR = 24,       /* a lane that has a 32-byte sector to itself */
+  DF_COST_PARTIAL_STORE = 8, /* a factor over loads: parts of sectors go all the way to the L2 cache */
 };

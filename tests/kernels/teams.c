@@ -147,3 +147,8 @@ TEST(a_row_of_several_axes_is_walked_in_the_order_of_memory) {
                        "output y";
   ck_assert_int_eq(EXPECT("width=8 index=32 access=vector,splat,splat", groups, "N=2,P=30,D=8").launches, 2);
 }
+
+TEST(where_loads_and_stores_disagree_the_stores_get_the_vectors) {
+  EXPECT("width=8 index=32 access=lanes,vector",
+         "input x: f16[N, C, P] strides [P * C, 1, C]; y = softmax(x, axes=[1]); output y", "N=2,C=24,P=64");
+}
