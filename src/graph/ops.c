@@ -20,7 +20,7 @@ static double real_mod(double a, double b) {
 static double real_floordiv(double a, double b) {
   if (b == 0) return a / b;
   double rest = fmod(a, b);
-  return rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+  return copysign(rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0)), a / b);
 }
 
 static bool less(uint64_t a, uint64_t b, bool is_signed) { return is_signed ? (int64_t)a < (int64_t)b : a < b; }

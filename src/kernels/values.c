@@ -219,8 +219,7 @@ static df_code lower_anew(df_lowering *lowering, df_value value, df_dim *index, 
         (df_instruction){.kind = DF_CODE_SCALAR, .dtype = value->dtype, .number.integer = value->as.input.index});
   if (!is_in_group(lowering->step, value)) return load(lowering, value, index, guard);
   df_code code = compute(lowering, value, index, guard);
-  bool stored = lowering->plan->places[value->id];
-  if (stored) code = df_program_convert(program, code, value->dtype); /* as those who load it see it */
+  if (lowering->plan->rounded[value->id]) code = df_program_convert(program, code, value->dtype);
   /* The uses of a view, or of a cast that changes nothing, are uses of the instruction under it. */
   if (code && lowering->plan->use_counts[value->id] > 1) program->code.items[code].used_widely = true;
   return code;

@@ -40,7 +40,7 @@ df_status df_call_evaluate(df_call *call) {
   df_reference_call evaluation = {.symbols = call->bound->symbols,
                                   .inputs = tensors,
                                   .outputs = tensors + signature->input_count,
-                                  .stored = executable->stored,
+                                  .rounded = executable->plan->rounded,
                                   .run_opaque = run_opaque,
                                   .user = call};
   if (df_reference_run(call->env, executable->plan->graph, &evaluation) == DF_ERROR_INDEX &&

@@ -70,12 +70,7 @@ static void lower_step(df_executable *executable, int index) {
 
 static void lower(df_env *env, df_executable *executable) {
   const df_plan *plan = executable->plan;
-  if (df_device_is_cpu(executable->device)) {
-    executable->stored = DF_NEW(&executable->arena, bool, plan->graph->nodes.count);
-    for (int id = 0; executable->stored && id < plan->graph->nodes.count; id++)
-      executable->stored[id] = plan->places[id] != NULL;
-    return;
-  }
+  if (df_device_is_cpu(executable->device)) return;
   executable->steps = DF_NEW(&executable->arena, df_lowered_step, plan->step_count);
   for (int i = 0; i < plan->step_count && !df_failed(env); i++) lower_step(executable, i);
   if (!df_failed(env)) df_storage_plan(executable);

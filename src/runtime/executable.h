@@ -54,8 +54,8 @@ struct df_executable {
   df_executable_options options;
   df_formulas formulas;
   df_signature signature;
-  bool *stored; /* for the CPU, by node id; it needs nothing below */
 
+  /* The CPU needs none of the rest. */
   df_lowered_step *steps;
   df_home *homes; /* by buffer */
   int64_t constant_bytes;

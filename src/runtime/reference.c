@@ -338,9 +338,9 @@ static void run_node(evaluator *run, df_value node) {
   else if (node->kind != DF_NODE_RESULT)
     keep(run, node, evaluate(run, node));
   df_array *array = value->array;
-  bool stored = value->is_output || (run->call->stored && run->call->stored[node->id]);
+  bool rounded = value->is_output || (run->call->rounded && run->call->rounded[node->id]);
   if (!df_failed(run->env) && array &&
-      ((stored && array->dtype != node->dtype) || (value->is_output && !array->memory))) {
+      ((rounded && array->dtype != node->dtype) || (value->is_output && !array->memory))) {
     df_array copy = copied(run, array, node->dtype);
     df_array_drop(run->env, array);
     *array = copy;

@@ -17,7 +17,7 @@ typedef struct df_reference_call {
   const df_reference_tensor *outputs; /* likewise; written last, so they may share memory with inputs */
   /* By node id: the half values to round before they are used, as a plan does with those that it stores. Outputs, and
    * the operands and results of matrix products and opaque ops, are rounded anyway. May be NULL. */
-  const bool *stored;
+  const bool *rounded;
   /* Runs an opaque node on dense tensors. Where it is NULL such a node is a failure, before any work is done. */
   df_status (*run_opaque)(void *user, df_value node, const df_reference_tensor *operands,
                           const df_reference_tensor *results);

@@ -120,6 +120,21 @@ TEST(a_value_has_the_same_bits_at_each_index) {
         "M=300,N=2", .exact = true);
 }
 
+static void expect_a_match_in_each_row(cli_tensors inputs, cli_tensors outputs) {
+  (void)inputs;
+  for (int64_t row = 0; row < outputs.items->count; row++) ck_assert(outputs.items->data[row]);
+}
+
+TEST(a_half_value_equals_its_largest_though_only_that_is_stored) {
+  TRIAL("input x: f16[M, N]; p = x * 1.37; m = max(p, axes=[1], keep=true); k = any(p == m, axes=[1]); output k, m",
+        "M=30,N=41", .inspect = expect_a_match_in_each_row);
+}
+
+TEST(a_floored_quotient_of_0_has_the_sign_of_the_quotient) {
+  TRIAL("input x: f32[N]; k = 1 / (x * 0 // 2) == 1 / (x * 0); output k", "N=30",
+        .inspect = expect_a_match_in_each_row);
+}
+
 TEST(a_quotient_in_a_half_type_stays_inside_the_domain_of_a_root) {
   TRIAL("input x: f16[N]; y = sqrt(7 - x * 7 / x); output y", "N=999");
 }

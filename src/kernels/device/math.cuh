@@ -90,7 +90,7 @@ template <class T> DEV T modulo(T a, T b) {
 template <class T> DEV T floordiv(T a, T b) {
   T rest = leftover(a, b);
   if constexpr (REAL<T>)
-    return b == 0 ? a / b : rint((a - rest) / b - T(rounded_up(rest, b)));
+    return b == 0 ? a / b : copysign(rint((a - rest) / b - T(rounded_up(rest, b))), a / b);
   else
     return minus(quotient(a, b), T(rounded_up(rest, b)));
 }
