@@ -6,7 +6,7 @@
 typedef struct df_call_sizes {
   const df_family *family;
   const df_target *target;
-  int64_t slots[DF_MOST_FORMULAS];
+  int64_t *slots;                         /* of the family's formulas */
   uint8_t misalignments[DF_MOST_TENSORS]; /* each tensor's address modulo 16 */
 } df_call_sizes;
 

@@ -44,13 +44,16 @@ static void lay_out_scratch(decision *d) {
   }
 }
 
-/* Chooses for aligned tensors, which sets the size of the scratch memory. Any other choice must then fit in it. */
+/* Chooses for aligned tensors, which sets the size of the scratch memory. Any other choice must then fit in it. The
+ * slots are for df_release, even after a failure. */
 static df_status choose_aligned(df_env *env, const df_family *family, const df_target *target, const int64_t *symbols,
                                 decision *d) {
   d->call.family = family;
   d->call.target = target;
   memset(d->call.misalignments, 0, sizeof d->call.misalignments);
   memset(&d->key, 0, sizeof d->key);
+  d->call.slots = df_allocate(env, (size_t)family->formulas.steps.count, sizeof *d->call.slots);
+  if (!d->call.slots) return env->status;
   if (!df_formulas_evaluate(&family->formulas, symbols, d->call.slots)) return too_large(env);
   for (int i = 0; i < family->program_count; i++) {
     const df_program *program = &family->programs[i];
@@ -69,6 +72,7 @@ df_status df_family_scratch(df_env *env, const df_family *family, const df_targe
   decision d;
   df_status status = choose_aligned(env, family, target, symbols, &d);
   *bytes = status ? 0 : (size_t)d.scratch_bytes;
+  df_release(env, d.call.slots);
   return status;
 }
 
@@ -125,30 +129,43 @@ static df_status add_launches(df_env *env, const decision *d, int index, df_choi
   return DF_OK;
 }
 
+static void choose_for_addresses(decision *d, const uintptr_t *addresses) {
+  const df_family *family = d->call.family;
+  bool aligned = true;
+  for (int i = 0; i < family->tensors.count; i++) {
+    int buffer = family->tensors.items[i].buffer;
+    d->call.misalignments[i] = buffer < 0 ? 0 : addresses[buffer] % 16;
+    aligned &= !d->call.misalignments[i];
+  }
+  if (!aligned) df_choose_schedules(&d->call, d->most_pieces, &d->key, d->extents);
+
+  double reach = 0; /* a little room is left for the threads past the end of a loop */
+  for (int i = 0; i < family->program_count; i++)
+    if (d->key.forms[i].schedule) reach = fmax(reach, df_index_reach(&d->call, &family->programs[i], &d->extents[i]));
+  d->key.index_bits = reach <= d->call.target->grid_blocks * (63 / 64.0) ? 32 : 64;
+}
+
+static df_status write_choice(df_env *env, const decision *d, df_choice *choice) {
+  const df_family *family = d->call.family;
+  df_status status = DF_OK;
+  memset(&choice->variant, 0, sizeof choice->variant);
+  memcpy(&choice->variant, &d->key, sizeof d->key);
+  choice->launch_count = choice->argument_count = 0;
+  for (int i = 0; i < family->program_count && !status; i++) status = add_launches(env, d, i, choice);
+  for (int i = 0; i < family->parameters.count; i++)
+    if (df_variant_takes(family, &d->key, &family->parameters.items[i]))
+      choice->arguments[choice->argument_count++] = argument_for(d, &family->parameters.items[i]);
+  return status;
+}
+
 df_status df_family_choose(df_env *env, const df_family *family, const df_target *target, const int64_t *symbols,
                            const uintptr_t *addresses, df_choice *choice) {
   decision d;
   df_status status = choose_aligned(env, family, target, symbols, &d);
-  if (status) return status;
-  bool aligned = true;
-  for (int i = 0; i < family->tensors.count; i++) {
-    int buffer = family->tensors.items[i].buffer;
-    d.call.misalignments[i] = buffer < 0 ? 0 : addresses[buffer] % 16;
-    aligned &= !d.call.misalignments[i];
+  if (!status) {
+    choose_for_addresses(&d, addresses);
+    status = write_choice(env, &d, choice);
   }
-  if (!aligned) df_choose_schedules(&d.call, d.most_pieces, &d.key, d.extents);
-
-  double reach = 0; /* a little room is left for the threads past the end of a loop */
-  for (int i = 0; i < family->program_count; i++)
-    if (d.key.forms[i].schedule) reach = fmax(reach, df_index_reach(&d.call, &family->programs[i], &d.extents[i]));
-  d.key.index_bits = reach <= target->grid_blocks * (63 / 64.0) ? 32 : 64;
-  memset(&choice->variant, 0, sizeof choice->variant);
-  memcpy(&choice->variant, &d.key, sizeof d.key);
-
-  choice->launch_count = choice->argument_count = 0;
-  for (int i = 0; i < family->program_count && !status; i++) status = add_launches(env, &d, i, choice);
-  for (int i = 0; i < family->parameters.count; i++)
-    if (df_variant_takes(family, &d.key, &family->parameters.items[i]))
-      choice->arguments[choice->argument_count++] = argument_for(&d, &family->parameters.items[i]);
+  df_release(env, d.call.slots);
   return status;
 }

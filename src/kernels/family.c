@@ -95,7 +95,7 @@ static void finish(df_family *family, df_scope *scope) {
     add_parameters(family, i, scope);
   }
   if (!df_failed(env)) number_classes(family);
-  if (family->formulas.steps.count > DF_MOST_FORMULAS || family->parameters.count > DF_MOST_ARGUMENTS)
+  if (family->parameters.count > DF_MOST_ARGUMENTS)
     df_fail(env, DF_ERROR_LIMIT, "a group has too many sizes for one kernel's parameters");
 }
 

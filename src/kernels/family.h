@@ -60,7 +60,7 @@ typedef struct df_choice {
   df_argument arguments[DF_MOST_ARGUMENTS];
 } df_choice;
 
-/* Neither of these two allocates. `symbols` is indexed by symbol number, and `addresses` by the plan's buffers; only
+/* `symbols` is indexed by symbol number, and `addresses` by the plan's buffers; only
  * each address modulo 16 matters. The scratch size holds for any addresses. Sizes that overflow are a failure. */
 df_status df_family_scratch(df_env *env, const df_family *family, const df_target *target, const int64_t *symbols,
                             size_t *bytes);

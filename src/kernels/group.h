@@ -47,7 +47,6 @@ enum {
   DF_MOST_TENSORS = 128,
   DF_MOST_CLASSED = 300,
   DF_MOST_INSTRUCTIONS = 4096,
-  DF_MOST_FORMULAS = 4096,
 };
 
 /* Program 0 is the group's own loop. A map may have a second program, which does the same work turned. A closed group

@@ -21,10 +21,23 @@ df_dim df_index_join(df_scope *scope, int rank, const df_dim *shape, const df_di
   return flat;
 }
 
+/* How deep the quotients of the loop's variables lie within one another. */
+static int nesting_of(const df_indexer *indexer, df_dim index) {
+  int deepest = 0;
+  for (int t = 0; index && t < index->term_count; t++)
+    for (int i = 0; i < index->terms[t].degree; i++) {
+      const df_atom *atom = index->terms[t].atoms[i];
+      int nesting = atom->a && atom->newest >= indexer->first_symbol ? 1 + nesting_of(indexer, atom->a) : 0;
+      if (nesting > deepest) deepest = nesting;
+    }
+  return deepest;
+}
+
 /* Both shapes are cut wherever their axes before, or those after, have equal products. Only the runs between cuts go
  * through a flat position, so an axis that a reshape leaves alone keeps its index. */
-void df_index_reshape(df_scope *scope, int rank, const df_dim *shape, const df_dim *index, int new_rank,
+void df_index_reshape(df_indexer *indexer, int rank, const df_dim *shape, const df_dim *index, int new_rank,
                       const df_dim *new_shape, df_dim *new_index) {
+  df_scope *scope = indexer->scope;
   df_dim before[DF_MOST_LOOP_AXES + 1], after[DF_MOST_LOOP_AXES + 1];
   for (int cut = 0; cut <= new_rank; cut++) {
     before[cut] = df_dim_product(scope, cut, new_shape);
@@ -36,6 +49,9 @@ void df_index_reshape(df_scope *scope, int rank, const df_dim *shape, const df_d
     while (cut < rank && new_cut <= new_rank && before[new_cut] != head && after[new_cut] != tail) new_cut++;
     if (new_cut > new_rank) continue;
     df_dim flat = df_index_join(scope, cut - start, shape + start, index + start);
+    /* Each further reshuffle would multiply the coefficients, so a tangled position starts anew, as a variable. */
+    if (new_cut - new_start > 1 && nesting_of(indexer, flat) > 1)
+      flat = df_index_variable(indexer, df_index_code(indexer, flat));
     df_index_split(scope, flat, new_cut - new_start, new_shape + new_start, new_index + new_start);
     start = cut;
     new_start = new_cut;
@@ -46,6 +62,8 @@ void df_index_reshape(df_scope *scope, int rank, const df_dim *shape, const df_d
 
 df_dim df_index_variable(df_indexer *indexer, df_code code) {
   if (!indexer->variables.count) indexer->first_symbol = df_scope_symbol_count(indexer->scope);
+  for (int i = 0; i < indexer->variables.count; i++)
+    if (indexer->variables.items[i] == code) return df_scope_symbol(indexer->scope, indexer->first_symbol + i);
   return DF_PUSH(indexer->program->arena, &indexer->variables, code) ? df_dim_fresh(indexer->scope, "index") : NULL;
 }
 

@@ -16,7 +16,7 @@ typedef struct df_indexer {
   df_table translated;
 } df_indexer;
 
-/* A new symbol that stands for an instruction. Nothing else may make symbols in the scope while the indexer is in use.
+/* The symbol that stands for an instruction. Nothing else may make symbols in the scope while the indexer is in use.
  */
 df_dim df_index_variable(df_indexer *indexer, df_code code);
 
@@ -31,5 +31,5 @@ void df_index_split(df_scope *scope, df_dim flat, int rank, const df_dim *shape,
 df_dim df_index_join(df_scope *scope, int rank, const df_dim *shape, const df_dim *index);
 
 /* The same element's index in another shape with as many elements. */
-void df_index_reshape(df_scope *scope, int rank, const df_dim *shape, const df_dim *index, int new_rank,
+void df_index_reshape(df_indexer *indexer, int rank, const df_dim *shape, const df_dim *index, int new_rank,
                       const df_dim *new_shape, df_dim *new_index);

@@ -74,12 +74,12 @@ static digits digits_of(const df_root *root, bool kept) {
   return found;
 }
 
-static void split_digits(const loop *in, const df_root *root, bool kept, df_dim *index) {
+static void split_digits(loop *in, const df_root *root, bool kept, df_dim *index) {
   df_scope *scope = in->lowering.scope;
   digits order = digits_of(root, kept);
   df_dim values[DF_MOST_LOOP_AXES];
   if (!kept && in->turned_shape[0] && root_columns(scope, root) == in->columns)
-    df_index_reshape(scope, 2, in->turned_shape, in->turned_index, order.count, order.spans, values);
+    df_index_reshape(&in->lowering.indexer, 2, in->turned_shape, in->turned_index, order.count, order.spans, values);
   else
     df_index_split(scope, kept ? in->row : in->column, order.count, order.spans, values);
   for (int i = 0; i < order.count; i++) index[order.axes[i]] = values[i];
@@ -112,7 +112,7 @@ static position locate(loop *in, const df_root *root, bool by_column) {
     if (root->axes[i].span)
       at.guard = df_program_both(lowering->program, at.guard, unslice(lowering, &root->axes[i], &index[i]));
   }
-  df_index_reshape(scope, root->rank, extents, index, viewed(root)->rank, viewed(root)->shape, at.index);
+  df_index_reshape(&lowering->indexer, root->rank, extents, index, viewed(root)->rank, viewed(root)->shape, at.index);
   return at;
 }
 

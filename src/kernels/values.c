@@ -94,7 +94,7 @@ static df_code reshape(df_lowering *lowering, df_value node, const df_dim *index
   df_value operand = node->operands[0];
   df_dim inner[DF_MAX_RANK];
   if (df_is_surely_empty(operand->rank, operand->shape)) return zero(lowering, node->dtype);
-  df_index_reshape(lowering->scope, node->rank, node->shape, index, operand->rank, operand->shape, inner);
+  df_index_reshape(&lowering->indexer, node->rank, node->shape, index, operand->rank, operand->shape, inner);
   return df_lower_value(lowering, operand, inner, guard);
 }
 

@@ -1,6 +1,10 @@
 /* Shapes of graph that make a careless planner quadratic, exponential or deep. The simulation holds each group against
- * its limits. */
+ * its limits, and each is lowered, to show that those limits suffice. */
+#include "kernels/family.h"
 #include "plans.h"
+
+#include <stdio.h>
+#include <string.h>
 
 enum { MOST_SYMBOLS = 1024 };
 
@@ -26,6 +30,9 @@ static df_plan *plan_repeated(const char *first, const char *line, int count, co
   bool ran = false;
   ck_assert_pstr_eq(simulate(plan, symbols, &ran), NULL);
   ck_assert(ran);
+  for (int i = 0; i < plan->step_count; i++)
+    if (plan->steps[i].kind <= DF_STEP_SCAN) df_family_free(df_family_new(&env, plan, i));
+  ck_assert_msg(!df_failed(&env), "%s", env.message);
   df_string_free(context, df_plan_text(plan, NULL));
   ck_assert_msg(!df_context_status(context), "%s", df_context_message(context));
   df_graph_free(graph);
@@ -70,6 +77,13 @@ TEST(a_thousand_symbols_that_may_broadcast) {
 
 TEST(a_long_concat) {
   expect_within(plan_repeated(V0 "y = concat([v0", ", exp(v0 + $)", 1000, "], axis=0); output y"), 80, 1.1);
+}
+
+TEST(a_concat_of_a_thousand_symbolic_sizes) {
+  char last[8000] = "y = softmax(concat([v0";
+  for (int i = 1; i <= 1000; i++) snprintf(last + strlen(last), sizeof last - strlen(last), ", x%d", i);
+  snprintf(last + strlen(last), sizeof last - strlen(last), "], axis=1)); output y");
+  expect_within(plan_repeated(V0, "input x$: f32[A, S$]\n", 1000, last), 80, 1.1);
 }
 
 TEST(a_ladder_of_diamonds) {

@@ -80,6 +80,14 @@ TEST(reversed_and_stepped_slices_reshape) {
   TRIAL("input x: i32[M, N]; y = reshape(x[::-1, 1::2], [-1]); output y", "M=7,N=9");
 }
 
+TEST(a_position_that_is_reshuffled_many_times_stays_small) {
+  char text[2000] = "input v0: f32[M, N]\n";
+  for (int i = 1; i <= 12; i++)
+    snprintf(text + strlen(text), sizeof text - strlen(text), "v%d = reshape(transpose(v%d), [M, N])%s\n", i, i - 1,
+             i == 12 ? "; output v12" : "");
+  ck_assert_int_eq(TRIAL(text, "M=101,N=97").launches, 1);
+}
+
 TEST(siblings_of_different_sizes_share_a_launch) {
   const char *text = "input x: f32[M, N]; y = exp(x); z = -x[1:, :]; output y, z";
   ck_assert_int_eq(TRIAL(text, "M=7,N=12").launches, 1);
