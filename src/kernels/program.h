@@ -74,6 +74,11 @@ static inline const df_instruction *df_code_at(const df_program *program, df_cod
   return code ? &program->code.items[code] : &none;
 }
 
+/* Whether it is computed in f32. */
+static inline bool df_is_single(const df_instruction *instruction) {
+  return instruction->dtype == DF_F32 || df_dtype_is_half(instruction->dtype);
+}
+
 static inline bool df_is_effect(const df_instruction *instruction) { return instruction->kind >= DF_CODE_STORE; }
 
 static inline bool df_is_access(const df_instruction *instruction) {
@@ -98,3 +103,6 @@ df_code df_program_both(df_program *program, df_code a, df_code b);
 
 /* A copy, in `arena`, of what the effects need, with cheaper forms for what is accurate enough in them. */
 df_program df_program_rewrite(const df_program *program, df_arena *arena);
+
+/* Sets the program's `last_stage`, and each instruction's `passes`, `kept` and `handed_on`. */
+void df_program_mark_passes(df_program *program);

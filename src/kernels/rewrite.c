@@ -5,8 +5,6 @@
  * bits at each. Work that is the same along a row stays exact, since the schedules do it only once. */
 #include "kernels/program.h"
 
-#include "kernels/tuning.h"
-
 #include <math.h>
 
 typedef enum accuracy {
@@ -30,8 +28,6 @@ typedef struct rewriter {
 } rewriter;
 
 static const double LOG2_E = 1.4426950408889634;
-
-static bool is_single(const df_instruction *it) { return it->dtype == DF_F32 || df_dtype_is_half(it->dtype); }
 
 /* Functions that give NaN just beside arguments such as 1 - x / x, which a rough quotient misses. */
 static bool has_edge(const df_instruction *it) {
@@ -218,17 +214,17 @@ static df_code rewrite_one(const rewriter *r, const df_instruction *old, accurac
   if (old->repeated) needed = EXACT;
   for (int k = 0; k < DF_COUNT(copy.operands); k++) copy.operands[k] = r->facts[old->operands[k]].copy;
   bool computes = old->kind == DF_CODE_COMPUTE;
-  for (int i = 0; computes && is_single(old) && needed != EXACT && old->varies & DF_BY_COLUMN && i < DF_COUNT(rules);
+  for (int i = 0; computes && df_is_single(old) && needed != EXACT && old->varies & DF_BY_COLUMN && i < DF_COUNT(rules);
        i++) {
     df_code cheaper = rules[i](r, old, copy.operands, needed);
     if (cheaper) return cheaper;
   }
-  if (computes && is_single(old) && old->op == DF_OP_DIV && needed != EXACT && is_count(r->new, copy.operands[1]))
+  if (computes && df_is_single(old) && old->op == DF_OP_DIV && needed != EXACT && is_count(r->new, copy.operands[1]))
     return call(r->new, "divide($0, $1, $2)", copy.operands[0], copy.operands[1],
                 apply(r->new, DF_OP_DIV, real(r->new, 1), copy.operands[1]));
   if (computes && (old->op == DF_OP_EQ || old->op == DF_OP_NE)) narrow_comparison(r->new, &copy);
   bool sums = (old->kind == DF_CODE_REDUCE || old->kind == DF_CODE_CLOSE) && old->op == DF_SUM;
-  if (sums && is_single(old) && is_contractible(r, old->operands[0])) {
+  if (sums && df_is_single(old) && is_contractible(r, old->operands[0])) {
     copy.operands[0] = factor_of(r, old->operands[0], 0);
     copy.operands[2] = factor_of(r, old->operands[0], 1);
   }
@@ -237,51 +233,6 @@ static df_code rewrite_one(const rewriter *r, const df_instruction *old, accurac
       value->dtype == old->dtype && df_code_at(r->new, value->operands[0])->dtype == DF_F32)
     copy.operands[2] = value->operands[0]; /* storing rounds anyway */
   return df_program_add(r->new, copy);
-}
-
-/* Says which passes need each instruction. A rule may have left some that none does. */
-static void mark_passes(df_program *program) {
-  for (int i = program->code.count - 1; i > 0; i--) {
-    df_instruction *user = &program->code.items[i];
-    int pass = df_pass_of(user);
-    if (user->stage > program->last_stage) program->last_stage = user->stage;
-    if (pass >= 0) user->passes = 1U << pass;
-    for (int k = 0; k < DF_COUNT(user->operands); k++) program->code.items[user->operands[k]].passes |= user->passes;
-  }
-}
-
-static bool is_recomputed(const df_instruction *it) {
-  return it->kind == DF_CODE_COMPUTE && it->varies & DF_BY_COLUMN && it->passes & 1 && it->passes > 1;
-}
-
-/* Keeps the last values of the work that several passes share, where that work is much. */
-static void mark_kept(df_program *program) {
-  int *costs = DF_NEW(program->arena, int, program->code.count), count = 0;
-  for (int i = 1; costs && i < program->code.count; i++) {
-    df_instruction *it = &program->code.items[i];
-    for (int k = 0; k < DF_COUNT(it->operands); k++) {
-      df_instruction *operand = &program->code.items[it->operands[k]];
-      int cost = costs[it->operands[k]], again = cost * (__builtin_popcount(operand->passes) - 1);
-      if (cost > costs[i]) costs[i] = cost;
-      if (is_recomputed(it) || it->passes <= 1 || operand->kept || !is_single(operand)) continue;
-      operand->kept = again >= DF_RECOMPUTED_INSTRUCTIONS && count++ < DF_MOST_KEPT_VALUES;
-    }
-    bool costly = it->op < DF_OP_COUNT && df_ops[it->op].traits & DF_COSTLY;
-    costs[i] = is_recomputed(it) ? costs[i] + (costly ? DF_COSTLY_INSTRUCTIONS : it->op == DF_OP_COUNT ? 2 : 1) : 0;
-  }
-}
-
-static void mark_handed_on(df_program *program) {
-  unsigned found = 0;
-  for (const df_instruction *user = program->code.items + program->code.count - 1; user > program->code.items; user--)
-    for (int k = 0; k < DF_COUNT(user->operands); k++) {
-      df_instruction *value = &program->code.items[user->operands[k]];
-      int first = df_first_pass(value);
-      if (value->kind != DF_CODE_COMPUTE || !(value->varies & DF_BY_COLUMN) || !is_single(value)) continue;
-      if (first >= df_first_pass(user) || found >> first & 1) continue;
-      value->handed_on = true;
-      found |= 1U << first;
-    }
 }
 
 df_program df_program_rewrite(const df_program *program, df_arena *arena) {
@@ -293,9 +244,7 @@ df_program df_program_rewrite(const df_program *program, df_arena *arena) {
     if (r.facts[i].needed) r.facts[i].copy = rewrite_one(&r, &program->code.items[i], r.facts[i].needed);
   result.rows = r.facts[program->rows].copy;
   result.columns = r.facts[program->columns].copy;
-  mark_passes(&result);
-  mark_kept(&result);
-  mark_handed_on(&result);
+  df_program_mark_passes(&result);
   result.code.items = df_arena_copy(arena, result.code.items, (size_t)result.code.count, sizeof(df_instruction));
   result.arena = NULL;
   result.interned = (df_table){0};

@@ -1,4 +1,5 @@
 /* What is folded as a graph is built, and what clean-up adds. */
+#include "graph/build.h"
 #include "helpers.h"
 
 #define X "input x: f32[B, H]; "
@@ -103,4 +104,22 @@ TEST_EACH(contents_are_what_the_op_computes, DF_OP_COUNT) {
 
 TEST(arithmetic_that_outgrows_a_dim_is_left_to_the_device) {
   EXPECT(ELEMENTS(X "a = dim(B) * 4611686018427387904; y = a * 4 + 1", 3, 0), "1");
+}
+
+TEST(indices_that_count_up_from_a_size_are_a_slice) {
+  EXPECT(cleaned("input x: f32[P + S], p: f32[P]; y = take(x, dim(P) + iota(S), 0)"),
+         "y = narrow(x, axis=0, start=P, length=S)");
+}
+
+TEST(a_choice_between_sizes_is_a_size_on_demand) {
+  df_context *context = df_context_new(NULL);
+  df_graph *graph = df_graph_parse(context, X "y = where(dim(B) > 4, dim(H), 7); output y", NULL);
+  const df_dim *contents = df_contents(graph, df_graph_find(graph, "y"));
+  ck_assert_ptr_nonnull(contents);
+  for (int64_t rows = 0, size; rows < 8; rows++) {
+    ck_assert_int_eq(df_dim_evaluate(df_graph_scope(graph), contents[0], 2, (int64_t[]){rows, 20}, &size), DF_OK);
+    ck_assert_int_eq(size, rows > 4 ? 20 : 7);
+  }
+  df_graph_free(graph);
+  df_context_free(context);
 }

@@ -105,6 +105,13 @@ TEST(reductions_and_products) {
   EXPECT(type_of("input a: f32[2, 3]; y = a @ a"), "cannot multiply f32[2, 3] by f32[2, 3] as matrices");
 }
 
+TEST(a_step_longer_than_any_axis_takes_one_element) {
+  EXPECT(type_of(X "y = x[::9223372036854775807]"), "f32[min(B, 1), S, H]");
+  EXPECT(type_of(X "y = narrow(x, 0, 0, 1, step=9223372036854775807)"),
+         "a slice cannot have a step of 9223372036854775807");
+  EXPECT(type_of(X "y = transpose(x, [1, 0])"), "cannot transpose [B, S, H] by 2 axes");
+}
+
 TEST(opaque_results_may_be_unknown_or_new) {
   EXPECT(type_of(X "n, y: i64[3, found] = opaque(\"NonZero\", x)"), "i64[3, found]");
   EXPECT(type_of(X "y = opaque(\"Mystery\", x)"), "unknown[...]");
