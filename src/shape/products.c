@@ -44,7 +44,7 @@ static void add_partial_products(df_arena *arena, const df_term *monomial, const
       product =
           low >= 0 && df_checked_mul(least, low, &least) ? df_poly_mul(arena, product, monomial->atoms[i]->dim) : NULL;
     }
-    product = df_poly_affine(arena, 1, product, -least);
+    product = product ? df_poly_affine(arena, 1, product, -least) : NULL;
     if (product) (void)DF_PUSH(arena, factors, product);
   }
 }
