@@ -96,6 +96,8 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
     const df_port *port = &signature->ports[i];
     if (!df_form_evaluate(&sizes->arena, &port->form, sizes->slots, &sizes->tensors[i]))
       return df_fail_within(env, "%s: ", port->title);
+    if (i >= signature->input_count && df_overlaps_itself(&sizes->tensors[i]))
+      return df_fail(env, DF_ERROR_SHAPE, "%s: its strides give several elements one address", port->title);
     sizes->tensors[i].device = port->device;
     sizes->solid_bytes[i] = port->by_value ? 0 : df_solid_bytes(&sizes->tensors[i]);
   }

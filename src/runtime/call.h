@@ -90,6 +90,9 @@ df_status df_call_take_outputs(df_call *call, int count, const df_tensor *output
 /* overlap.c: how many bytes from its first on are sure to be a tensor's own. */
 uint64_t df_solid_bytes(const df_tensor *tensor);
 
+/* Whether two of its elements are sure to have one address. */
+bool df_overlaps_itself(const df_tensor *tensor);
+
 /* Fails where an output or the workspace is seen to share memory with anything else. */
 df_status df_call_check_overlap(df_call *call);
 

@@ -4,6 +4,8 @@
 
 #include "base/checked.h"
 
+#include <math.h>
+
 /* A tensor with gaps may share its range with another and yet no element, so only its first element counts. */
 uint64_t df_solid_bytes(const df_tensor *tensor) {
   if (df_tensor_is_empty(tensor)) return 0;
@@ -15,6 +17,17 @@ uint64_t df_solid_bytes(const df_tensor *tensor) {
                (reach > 0 || tensor->shape[axis] == 1) && df_checked_add(last, reach, &last);
   }
   return (uint64_t)(forwards && last == count - 1 ? count : 1) * df_dtype_size(tensor->dtype);
+}
+
+bool df_overlaps_itself(const df_tensor *tensor) {
+  double count = 1, span = 1;
+  bool repeats = false;
+  for (int axis = 0; axis < tensor->rank; axis++) {
+    count *= (double)tensor->shape[axis];
+    span += (double)(tensor->shape[axis] - 1) * fabs((double)tensor->strides[axis]);
+    repeats |= tensor->shape[axis] > 1 && !tensor->strides[axis];
+  }
+  return count > 0 && (repeats || span < count);
 }
 
 /* Shell's sort: unlike qsort it never allocates, and it is quick on the order that the last run left. */

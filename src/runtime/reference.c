@@ -154,7 +154,13 @@ static df_array with_axes_last(const df_array *array, uint32_t axes) {
 typedef struct total {
   df_number value;
   int64_t count, position; /* of the elements so far, and of the extreme among them */
+  double lost;             /* what rounding has left out of a real sum, so that the sums of f64 are an oracle too */
 } total;
+
+static df_number value_of(const total *so_far) {
+  return so_far->lost != 0 && isfinite(so_far->lost) ? (df_number){.real = so_far->value.real + so_far->lost}
+                                                     : so_far->value;
+}
 
 static total empty_total(df_reduction kind, df_dtype dtype) {
   bool real = df_dtype_is_real(dtype), largest = kind == DF_MAX || kind == DF_ARGMAX;
@@ -174,7 +180,8 @@ static inline void take_in(total *so_far, df_reduction kind, df_dtype dtype, df_
   bool real = df_dtype_is_real(dtype);
   df_dtype wide = real ? DF_F64 : dtype;
   if (real && kind <= DF_MEAN) { /* by far the most common */
-    so_far->value.real += x.real;
+    double before = so_far->value.real, after = so_far->value.real += x.real, taken = after - before;
+    so_far->lost += (before - (after - taken)) + (x.real - taken);
     so_far->count++;
     return;
   }
@@ -200,6 +207,7 @@ static void reduce(const evaluator *run, df_value node, const df_array *result) 
       df_cursor_read(&source, df_block_length(left), numbers);
       for (int i = 0; i < df_block_length(left); i++) take_in(&so_far, kind, rows.dtype, numbers[i]);
     }
+    so_far.value = value_of(&so_far);
     if (kind == DF_MEAN) so_far.value.real /= (double)so_far.count;
     if (kind >= DF_ARGMAX) so_far.value.integer = so_far.position;
     df_cursor_write(&target, 1, &so_far.value);
@@ -217,7 +225,7 @@ static void scan(const evaluator *run, df_value node, const df_array *result) {
     for (int i = 0; i < df_block_length(left); i++) {
       if (so_far.count == result->shape[node->as.axis]) so_far = (total){0};
       take_in(&so_far, DF_SUM, rows.dtype, numbers[i]);
-      numbers[i] = so_far.value;
+      numbers[i] = value_of(&so_far);
     }
     df_cursor_write(&target, df_block_length(left), numbers);
   }

@@ -98,3 +98,8 @@ TEST(attention) {
 TEST(an_opaque_op_needs_a_host) {
   EXPECT(ELEMENTS(X "y: f32[N] = opaque(\"Conv\", x)", 1), "the opaque op \"Conv\" can only be run by a host");
 }
+
+TEST(a_sum_of_f64_keeps_what_rounding_would_lose) {
+  EXPECT(ELEMENTS("y = sum(constant(f64[4], [1, 1e100, 1, -1e100]))", 0), "2");
+  EXPECT(ELEMENTS("y = cumsum(constant(f64[4], [1e20, 1, -1e20, inf]), 0)[2:]", 0), "1 inf");
+}

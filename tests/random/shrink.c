@@ -38,6 +38,12 @@ static bool shorten(shrinker *work, int index) {
   return false;
 }
 
+static bool has_strided_output(const program *code) {
+  bool found = false;
+  for (int i = 0; i < code->count; i++) found |= code->statements[i].output && code->statements[i].strides[0];
+  return found;
+}
+
 /* Makes a value an input, or another name for one of its operands. */
 static bool simplify(shrinker *work, int index) {
   statement *line = &work->edited.statements[index];
@@ -49,7 +55,8 @@ static bool simplify(shrinker *work, int index) {
   df_graph_free(graph);
   if (attempt(work, *work->failing)) return true;
   bool is_alias = line->kind == EXPRESSION && line->text[0] == 'v' && !strpbrk(line->text, "[( ");
-  for (int i = 0; !is_alias && i < index; i++) {
+  /* Another name may bring another shape, which an output's strides would not fit. */
+  for (int i = 0; !is_alias && !has_strided_output(work->code) && i < index; i++) {
     if (!mentions(line, i)) continue;
     line->kind = EXPRESSION;
     snprintf(line->text, sizeof line->text, "v%d", i);
@@ -80,6 +87,7 @@ static void simplify_trial(shrinker *work) {
 
 void shrink(program *code, trial *failing, bool (*fails)(const program *code, const trial *attempt)) {
   shrinker work = {.code = code, .failing = failing, .fails = fails, .context = df_context_new(NULL), .edited = *code};
+  simplify_trial(&work);
   for (bool changed = true; changed;) {
     changed = false;
     for (int i = code->count - 1; i >= 0; i--) changed |= shorten(&work, i);

@@ -96,6 +96,14 @@ TEST(strides_count_only_where_they_matter) {
   rig_close(&r);
 }
 
+TEST(an_output_may_not_overlap_itself) {
+  rig r = rig_open("input x: f32[B, N]; y = -x; output y strides [4, 1]", OFFLINE, NULL);
+  ck_assert(!BIND(&r, F32(3, 4)) && !BIND(&r, F32(1, 5)) && !BIND(&r, F32(0, 5)));
+  BIND(&r, F32(3, 5));
+  ASSERT_FAILED(&r, DF_ERROR_SHAPE, "output \"y\": its strides give several elements one address");
+  rig_close(&r);
+}
+
 TEST(strides_give_symbols) {
   rig r = rig_open("input x: f32[B, N] strides [s, 1]; assume s >= N; y = iota(s); output y", OFFLINE, NULL);
   BIND(&r, strided(F32(2, 5), SIZES(8, 1)));
