@@ -45,7 +45,7 @@ def test_the_package_holds_the_command():
 
 def test_the_command_finds_the_nvrtc_that_pip_installed(tmp_path):
     """The emulator's stands in for it, and its driver stays on the library path."""
-    emulator = Path(os.environ["LD_LIBRARY_PATH"].partition(":")[0])
+    emulator = Path(os.environ["DIMFUSE_BUILD"], "tests/emulator")
     for pattern, folder in (("libnvrtc.so*", tmp_path / "nvidia/cu13/lib"), ("libcuda.so*", tmp_path / "driver")):
         folder.mkdir(parents=True)
         for library in emulator.glob(pattern):
