@@ -7,6 +7,7 @@ trap 'rm -rf "$folder"' EXIT
 cd "$folder" || exit 2
 
 echo 'input x: f16[M, N]; input b: f16[N]; y = concat([x + b, -x[:, 1:]], axis=1); output y' >map.df
+echo 'input x: f16[M, 2 * N]; input c: f32[N]; y = rotary(x, c, c, interleaved=true); output y' >pairs.df
 echo 'input x: f16[M, N]; input y: f16[N, M]; z = x + transpose(y); output z' >turned.df
 echo 'input x: bf16[M, N]; input w: bf16[N]; y = layer_norm(x, w); output y' >rows.df
 echo 'input x: f32[B, M, N]; y = softmax(x, axes=[1]); output y' >columns.df
@@ -18,10 +19,12 @@ echo 'input x: f32[M, N]; y = cumsum(x, axis=0); output y' >down.df
 cases() {
   sed 's/ *#.*//' <<'END'
 map.df M=37,N=51
+pairs.df M=37,N=20
 turned.df M=136,N=152
 turned.df M=37,N=51
 rows.df M=70,N=65            # tile
 rows.df M=9,N=1001           # registers
+rows.df M=5000,N=257         # five slots
 rows.df M=140,N=9001         # shared
 rows.df M=3,N=50021          # cluster
 rows.df M=1,N=1000003        # overflowing
@@ -32,8 +35,10 @@ sum.df M=9001,N=67           # windows, and a second kernel
 closed.df M=301,N=520        # sweep
 closed.df M=140,N=8200       # sweep in clusters
 closed.df M=33,N=1001        # closing by a second read
-scan.df M=3,N=9001
+scan.df M=3,N=4001
+scan.df M=3,N=50001          # in pieces
 down.df M=11,N=71
+down.df M=901,N=71           # in pieces
 END
 }
 
