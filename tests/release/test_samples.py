@@ -2,6 +2,7 @@
 
 import json
 
+import keys
 import pytest
 import samples
 
@@ -20,3 +21,7 @@ def assert_kept(released, now):
 @pytest.mark.parametrize("sample", samples.SAMPLES, ids=lambda path: path.name)
 def test_a_sample_reads_as_it_did(build, sample):
     assert_kept(json.loads(sample.with_suffix(".json").read_text()), samples.reading(build / "dimfuse", sample))
+
+
+def test_no_released_key_has_gone_or_changed_its_type(build):
+    assert sorted(set(keys.BASELINE.read_text().splitlines()) - set(keys.promises(build / "dimfuse"))) == []
