@@ -128,3 +128,17 @@ def test_an_index_out_of_range_stops_the_gpu():
     """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.stdout, "CUDA error" in result.stderr) == ("6.0\n", True)
+
+
+def test_cupy_makes_the_outputs_and_gives_the_stream():
+    cupy = pytest.importorskip("cupy")
+    column_sums = dimfuse.parse("input x: f32[M, N]; y = sum(x, axes=[0]); output y").plan().compile()
+    x = cupy.ones((100_000, 12), cupy.float32)
+    assert column_sums(x).tolist() == [100_000] * 12
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        y = column_sums(x)
+        captured = stream.end_capture()
+        x += 1
+        captured.launch()
+        assert y.tolist() == [200_000] * 12
