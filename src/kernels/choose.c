@@ -48,10 +48,9 @@ static void lay_out_scratch(decision *d) {
  * slots are for df_release, even after a failure. */
 static df_status choose_aligned(df_env *env, const df_family *family, const df_target *target, const int64_t *symbols,
                                 decision *d) {
+  memset(d, 0, sizeof *d); /* keys are compared as bytes, padding too */
   d->call.family = family;
   d->call.target = target;
-  memset(d->call.misalignments, 0, sizeof d->call.misalignments);
-  memset(&d->key, 0, sizeof d->key);
   d->call.slots = df_allocate(env, (size_t)family->formulas.steps.count, sizeof *d->call.slots);
   if (!d->call.slots) return env->status;
   if (!df_formulas_evaluate(&family->formulas, symbols, d->call.slots)) return too_large(env);

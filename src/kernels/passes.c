@@ -38,7 +38,8 @@ static void mark_kept(df_program *program) {
 /* One value for each pass, since a thread has few registers to spare. */
 static void mark_handed_on(df_program *program) {
   unsigned found = 0;
-  for (const df_instruction *user = program->code.items + program->code.count - 1; user > program->code.items; user--)
+  for (int i = program->code.count - 1; i > 0; i--) {
+    const df_instruction *user = &program->code.items[i];
     for (int k = 0; k < DF_COUNT(user->operands); k++) {
       df_instruction *value = &program->code.items[user->operands[k]];
       int first = df_first_pass(value);
@@ -47,6 +48,7 @@ static void mark_handed_on(df_program *program) {
       value->handed_on = true;
       found |= 1U << first;
     }
+  }
 }
 
 void df_program_mark_passes(df_program *program) {
