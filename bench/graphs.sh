@@ -15,7 +15,11 @@ softmax_bf16.df M=1000000,N=65
 softmax_middle.df B=8,C=150,P=40004
 softmax_middle.df B=33,C=3001,P=500
 layer_norm_backward.df M=4096,N=16384
-group_norm_silu.df N=2,C=256,H=512,W=512'
+group_norm_silu.df N=2,C=256,H=512,W=512
+running_sum.df M=8,N=4194304
+layer_norm_backward.df M=32768,N=1001
+batch_norm.df N=256,C=2048,P=49
+group_norm_channels_last.df N=32,P=4096,G=10'
 
 status=0
 while read -r graph dims; do
