@@ -2,6 +2,8 @@
 
 #include "fusion/plan.h"
 
+#include <stdlib.h>
+
 /* ---- Layout */
 
 void df_index_split(df_scope *scope, df_dim flat, int rank, const df_dim *shape, df_dim *index) {
@@ -33,6 +35,24 @@ static int nesting_of(const df_indexer *indexer, df_dim index) {
   return deepest;
 }
 
+static int uses_of(df_dim index, const df_atom *atom) {
+  int uses = 0;
+  for (int t = 0; t < index->term_count; t++)
+    for (int i = 0; i < index->terms[t].degree; i++) uses += index->terms[t].atoms[i] == atom;
+  return uses;
+}
+
+/* Whether a position has been shuffled twice, or so that no variable or quotient in it counts single elements. */
+static bool is_tangled(const df_indexer *indexer, df_dim flat) {
+  int nesting = nesting_of(indexer, flat);
+  if (nesting != 1) return nesting > 1;
+  for (const df_term *term = flat->terms; term < flat->terms + flat->term_count; term++)
+    if (term->degree == 1 && llabs(term->coefficient) == 1 && term->atoms[0]->newest >= indexer->first_symbol &&
+        uses_of(flat, term->atoms[0]) == 1)
+      return false;
+  return true;
+}
+
 /* Both shapes are cut wherever their axes before, or those after, have equal products. Only the runs between cuts go
  * through a flat position, so an axis that a reshape leaves alone keeps its index. */
 void df_index_reshape(df_indexer *indexer, int rank, const df_dim *shape, const df_dim *index, int new_rank,
@@ -50,7 +70,7 @@ void df_index_reshape(df_indexer *indexer, int rank, const df_dim *shape, const 
     if (new_cut > new_rank) continue;
     df_dim flat = df_index_join(scope, cut - start, shape + start, index + start);
     /* Each further reshuffle would multiply the coefficients, so a tangled position starts anew, as a variable. */
-    if (new_cut - new_start > 1 && nesting_of(indexer, flat) > 1)
+    if (new_cut - new_start > 1 && is_tangled(indexer, flat))
       flat = df_index_variable(indexer, df_index_code(indexer, flat));
     df_index_split(scope, flat, new_cut - new_start, new_shape + new_start, new_index + new_start);
     start = cut;

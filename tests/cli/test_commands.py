@@ -148,3 +148,10 @@ def test_nvcc_compiles_an_emitted_file_alone(command):
     subprocess.run(
         ["nvcc", "-std=c++17", "-arch=sm_90", "-cubin", source], check=True, env={"PATH": os.environ["PATH"]}
     )
+
+
+@pytest.mark.parametrize("sizes", ["A, B", "2, 2100000"])
+def test_long_rows_that_are_shuffled_twice_can_be_indexed(command, sizes):
+    shuffled = f"reshape(transpose(reshape(transpose(x), [{sizes}])), [{sizes}])"
+    path = graph(f"input x: f32[{sizes}]; output y = sum({shuffled}, axes=[1])")
+    assert "1 launch" in command("fuse", path, "--emit", "out", *["--dims", "A=2,B=2100000"] * ("A" in sizes))
