@@ -309,6 +309,16 @@ static df_value read_dim_call(df_reader *reader) {
   return df_dim_as_value(reader->graph, dim);
 }
 
+/* "numel" "(" expression ")" */
+static df_value read_numel(df_reader *reader, df_name name) {
+  df_operand operand = {0};
+  read_operands(reader, name, 1, &operand);
+  df_value x = df_operand_value(reader, operand, DF_NO_DTYPE);
+  if (x && x->rank == DF_UNKNOWN_RANK) df_read_fail(reader, name.at, "numel takes a value whose rank is known");
+  if (!x || df_failed(reader->env)) return NULL;
+  return df_dim_as_value(reader->graph, df_dim_product(reader->graph->scope, x->rank, x->shape));
+}
+
 static void read_elements(df_reader *reader, df_dtype dtype, df_text *data) {
   for (int i = 0; df_read_item(reader, "[]", i); i++) {
     const char *at = df_read_next(reader);
@@ -363,7 +373,8 @@ static df_value read_constant(df_reader *reader) {
 static df_operand read_call(df_reader *reader, df_name name) {
   for (int i = 0; i < DF_COUNT(functions); i++)
     if (strcmp(name.text, functions[i].name) == 0) return read_function(reader, &functions[i]);
-  if (strcmp(name.text, "dim") == 0) return (df_operand){.value = read_dim_call(reader)};
+  if (strcmp(name.text, "dim") == 0) return (df_operand){.kind = DF_OPERAND_SIZE, .value = read_dim_call(reader)};
+  if (strcmp(name.text, "numel") == 0) return (df_operand){.kind = DF_OPERAND_SIZE, .value = read_numel(reader, name)};
   if (strcmp(name.text, "constant") == 0) return (df_operand){.value = read_constant(reader)};
 
   df_operand operands[DF_MOST_ARITY] = {0};

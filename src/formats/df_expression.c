@@ -59,10 +59,22 @@ df_value df_operand_value(df_reader *reader, df_operand operand, df_dtype dtype)
 
 static bool wants_reals(df_op op) { return op == DF_OP_DIV || !(df_ops[op].traits & DF_TAKES_INTEGERS); }
 
-/* Arithmetic on numbers alone gives a number, which has no type yet either. */
+static bool is_natural(df_operand operand) {
+  return operand.kind == DF_OPERAND_NUMBER && operand.dtype == DF_I64 && operand.number.integer >= 0;
+}
+
+static df_operand calculate(df_op op, df_dtype dtype, const df_operand *operands) {
+  df_number numbers[DF_MOST_ARITY];
+  for (int i = 0; i < df_ops[op].arity; i++)
+    numbers[i] = df_op_apply(DF_OP_CAST, operands[i].dtype, dtype, &operands[i].number);
+  df_dtype given = df_ops[op].traits & DF_GIVES_BOOL ? DF_BOOL : dtype;
+  return (df_operand){.kind = DF_OPERAND_NUMBER, .dtype = given, .number = df_op_apply(op, dtype, given, numbers)};
+}
+
+/* Arithmetic on numbers alone gives a number, which has no type yet either. A whole one that would wrap is a real. */
 static bool apply_to_numbers(df_op op, const df_operand *operands, df_operand *result) {
   const df_op_info *info = &df_ops[op];
-  bool real = wants_reals(op) || op == DF_OP_POW;
+  bool real = wants_reals(op) || (op == DF_OP_POW && !is_natural(operands[1]));
   for (int i = 0; i < info->arity; i++) {
     bool smallest = op == DF_OP_NEG && operands[i].dtype == DF_U64 && operands[i].number.integer == INT64_MIN;
     if (operands[i].kind != DF_OPERAND_NUMBER || operands[i].dtype == DF_BOOL) return false;
@@ -70,18 +82,18 @@ static bool apply_to_numbers(df_op op, const df_operand *operands, df_operand *r
     real |= operands[i].dtype == DF_F64;
   }
   if (op == DF_OP_WHERE || (real && !(info->traits & DF_TAKES_REALS))) return false;
-  df_dtype dtype = real ? DF_F64 : DF_I64;
-  df_number numbers[DF_MOST_ARITY];
-  for (int i = 0; i < info->arity; i++)
-    numbers[i] = df_op_apply(DF_OP_CAST, operands[i].dtype, dtype, &operands[i].number);
-  *result = (df_operand){.kind = DF_OPERAND_NUMBER, .dtype = info->traits & DF_GIVES_BOOL ? DF_BOOL : dtype};
-  result->number = df_op_apply(op, dtype, result->dtype, numbers);
+  *result = calculate(op, real ? DF_F64 : DF_I64, operands);
+  if (!real && (op == DF_OP_ADD || op == DF_OP_SUB || op == DF_OP_MUL || op == DF_OP_POW)) {
+    df_operand rounded = calculate(op, DF_F64, operands);
+    if (fabs(rounded.number.real - (double)result->number.integer) > 0x1p62) *result = rounded;
+  }
   return true;
 }
 
 /* The type that numbers and sizes take among these operands, or DF_NO_DTYPE where all are whole. */
 static df_dtype type_to_take(df_op op, int count, const df_operand *operands) {
-  df_dtype dtype = wants_reals(op) ? DF_F32 : DF_NO_DTYPE;
+  bool inverts = op == DF_OP_POW && operands[1].kind == DF_OPERAND_NUMBER && !is_natural(operands[1]);
+  df_dtype dtype = wants_reals(op) || inverts ? DF_F32 : DF_NO_DTYPE;
   for (int i = 0; i < count; i++)
     if (operands[i].dtype == DF_F64) dtype = DF_F32;
   for (int i = 0; i < count; i++)
@@ -89,8 +101,13 @@ static df_dtype type_to_take(df_op op, int count, const df_operand *operands) {
   return dtype;
 }
 
-/* Whole arithmetic on sizes gives a size. A power does not, since it would take H ** -1 for 0. A size may not fit in a
- * half type, so there the work is in f32. */
+/* The type of the work where a size meets a value of `dtype`, in which it may not fit. */
+static df_dtype type_for_size(df_dtype dtype) {
+  if (df_dtype_is_real(dtype)) return df_dtype_is_half(dtype) ? DF_F32 : dtype;
+  return dtype == DF_NO_DTYPE || dtype == DF_BOOL || dtype == DF_U64 ? dtype : DF_I64;
+}
+
+/* Whole arithmetic on sizes gives a size. An exponent that is a size may be negative, so that power gives none. */
 df_operand df_operands_apply(df_reader *reader, df_op op, const df_operand *operands) {
   df_graph *graph = reader->graph;
   df_operand result = {0};
@@ -99,16 +116,16 @@ df_operand df_operands_apply(df_reader *reader, df_op op, const df_operand *oper
   df_dtype dtype = type_to_take(op, count - first, operands + first);
   bool has_size = false;
   for (int i = first; i < count; i++) has_size |= operands[i].kind == DF_OPERAND_SIZE;
-  bool widens = has_size && df_dtype_is_half(dtype);
+  df_dtype working = has_size ? type_for_size(dtype) : dtype;
   df_value values[DF_MOST_ARITY];
   for (int i = 0; i < count; i++) {
-    values[i] = df_operand_value(reader, operands[i], i < first ? DF_BOOL : widens ? DF_F32 : dtype);
-    if (widens) values[i] = df_widen(graph, values[i]);
+    values[i] = df_operand_value(reader, operands[i], i < first ? DF_BOOL : working);
+    if (i >= first && working != dtype) values[i] = df_convert(graph, values[i], working);
   }
   result.value = df_apply(graph, op, values);
   if (df_ops[op].traits & DF_GIVES_BOOL) return result;
-  if (widens) result.value = df_convert(graph, result.value, dtype);
-  if (has_size && !dtype && !first && op != DF_OP_POW) result.kind = DF_OPERAND_SIZE;
+  if (working != dtype) result.value = df_convert(graph, result.value, dtype);
+  if (has_size && !dtype && !first && (op != DF_OP_POW || is_natural(operands[1]))) result.kind = DF_OPERAND_SIZE;
   return result;
 }
 
@@ -178,6 +195,14 @@ df_value df_read_lookup(df_reader *reader, df_name name) {
   return df_graph_find(reader->graph, name.text);
 }
 
+static df_table *untyped_names(df_reader *reader, df_name name) { return &reader->untyped[df_is_temporary(name)]; }
+
+void df_read_keep_untyped(df_reader *reader, df_name name, df_operand operand) {
+  if (operand.kind == DF_OPERAND_VALUE || df_failed(reader->env)) return;
+  const df_operand *kept = df_arena_copy(&reader->arena, &operand, 1, sizeof operand);
+  if (kept) df_table_set(untyped_names(reader, name), &reader->arena, name.text, strlen(name.text), kept);
+}
+
 /* primary = number | "(" expression ")" | call | name */
 static df_operand read_primary(df_reader *reader) {
   df_operand operand = {0};
@@ -195,6 +220,8 @@ static df_operand read_primary(df_reader *reader) {
     return operand;
   }
   if (!name.quoted && *df_read_next(reader) == '(') return df_read_call(reader, name);
+  const df_operand *untyped = df_table_find(untyped_names(reader, name), name.text, strlen(name.text));
+  if (untyped) return *untyped;
   operand.value = df_read_lookup(reader, name);
   if (operand.value) return operand;
   df_scope *scope = reader->graph->scope;
@@ -202,7 +229,9 @@ static df_operand read_primary(df_reader *reader) {
   if (symbol >= 0)
     return (df_operand){.kind = DF_OPERAND_SIZE,
                         .value = df_dim_as_value(reader->graph, df_scope_symbol(scope, symbol))};
-  df_read_fail(reader, name.at, "%s is not defined", df_show_name(reader->graph, name.text));
+  bool is_pythons = !name.quoted && (strcmp(name.text, "True") == 0 || strcmp(name.text, "False") == 0);
+  df_read_fail(reader, name.at, "%s is not defined%s", df_show_name(reader->graph, name.text),
+               is_pythons ? ": write true or false" : "");
   return operand;
 }
 

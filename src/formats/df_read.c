@@ -57,7 +57,8 @@ static void read_input(df_reader *reader) {
     bool spelled = df_read_sign(reader, "(");
     df_dim dim = spelled ? df_read_dim(reader, true) : df_dim_symbol(graph->scope, name.text);
     if (spelled) df_read_expect(reader, ")");
-    df_input_dim(graph, name.text, dim);
+    df_value value = df_input_dim(graph, name.text, dim);
+    df_read_keep_untyped(reader, name, (df_operand){.kind = DF_OPERAND_SIZE, .value = value});
   } else {
     df_dim strides[DF_MAX_RANK];
     df_type type = df_read_type(reader);
@@ -76,9 +77,12 @@ static void begin_node(df_reader *reader, df_name name) {
   df_graph_origin(reader->graph, name.text, reader->graph->source_count);
 }
 
-static df_value read_value(df_reader *reader, df_dtype dtype) {
+/* The value of an expression that is to have this name, if there is one, and this type, if that is known. */
+static df_value read_value(df_reader *reader, const df_name *name, df_dtype dtype) {
   const char *at = df_read_next(reader);
-  df_value value = df_operand_value(reader, df_read_expression(reader), dtype);
+  df_operand operand = df_read_expression(reader);
+  df_value value = df_operand_value(reader, operand, dtype);
+  if (name && !dtype) df_read_keep_untyped(reader, *name, operand);
   return df_read_check(reader, at) ? value : NULL;
 }
 
@@ -91,7 +95,7 @@ static void read_output(df_reader *reader) {
     name = read_new_name(reader);
     df_read_expect(reader, "=");
     begin_node(reader, name);
-    define(reader, name, read_value(reader, DF_NO_DTYPE));
+    define(reader, name, read_value(reader, &name, DF_NO_DTYPE));
   }
   if (df_failed(reader->env)) return;
   df_value value = df_read_lookup(reader, name);
@@ -115,7 +119,7 @@ static void read_opaque(df_reader *reader, int count, const target *targets) {
       op.attributes = df_read_string(reader);
     } else {
       reader->at = at;
-      df_value operand = read_value(reader, DF_NO_DTYPE);
+      df_value operand = read_value(reader, NULL, DF_NO_DTYPE);
       (void)DF_PUSH(&reader->arena, &operands, operand);
     }
   }
@@ -171,7 +175,7 @@ static void read_definition(df_reader *reader) {
   }
   if (targets.count > 1) df_read_fail(reader, targets.items[1].name.at, "only an opaque op has several results");
   begin_node(reader, first.name);
-  df_value value = read_value(reader, first.type.dtype);
+  df_value value = read_value(reader, &first.name, first.type.dtype);
   check_type(reader, &first, value);
   define(reader, first.name, value);
 }

@@ -35,7 +35,9 @@ void df_read_fail(df_reader *reader, const char *at, const char *format, ...) {
 void df_read_expected(df_reader *reader, const char *what) {
   const char *at = df_read_next(reader), *instead = "";
   if (*at == '\0') instead = ", but the text ends";
-  if (*at & 0x80) instead = "; a name that is not ASCII goes in double quotes";
+  if (*at & 0x80) instead = ", but this character is not ASCII: retype it, or put a name that has it in double quotes";
+  if (*at == '.' && is_letter(at[1])) instead = "; a value has no methods: write sum(x) for x.sum()";
+  if (strncmp(at, "and ", 4) == 0 || strncmp(at, "or ", 3) == 0) instead = "; values are joined by & and |";
   df_read_fail(reader, at, "expected %s%s", what, instead);
 }
 

@@ -11,6 +11,7 @@ typedef struct df_reader {
   df_env *env;
   df_arena arena;       /* for the whole file */
   df_table temporaries; /* values by their $ name */
+  df_table untyped[2];  /* the operands that are numbers or sizes: by their name, and by their $ name */
   const char *at;
   const char *failed_at;
   int brackets; /* that are open: inside them, a line's end is a space */
@@ -84,6 +85,9 @@ df_operand df_read_expression(df_reader *reader);
 
 /* NULL, which is no failure, where the name has no value. */
 df_value df_read_lookup(df_reader *reader, df_name name);
+
+/* Lets a name go on standing for a number or a size, so that naming one changes no expression's meaning. */
+void df_read_keep_untyped(df_reader *reader, df_name name, df_operand operand);
 
 /* A number as `dtype`, with a failure unless it fits. */
 df_number df_operand_number(df_reader *reader, df_operand operand, df_dtype dtype);

@@ -135,7 +135,11 @@ static void put_elementwise(printer *out, df_value node, int precedence) {
   int own = infix->sign ? infix->precedence : prefix ? DF_UNARY_PRECEDENCE : TIGHTEST;
   put(out, own < precedence ? "(" : "");
   if (infix->sign) {
-    put_operand(out, node, 0, own + (own == DF_COMPARISON_PRECEDENCE || own == DF_POWER_PRECEDENCE));
+    /* Sizes alone would be read as reals here. */
+    bool cast = (op == DF_OP_DIV || op == DF_OP_POW) && node->dtype == DF_I64 && node->rank == 0;
+    put(out, cast ? "i64(" : "");
+    put_operand(out, node, 0, cast ? 0 : own + (own == DF_COMPARISON_PRECEDENCE || own == DF_POWER_PRECEDENCE));
+    put(out, cast ? ")" : "");
     df_text_printf(out->text, " %s ", infix->sign);
     put_operand(out, node, 1, own == DF_POWER_PRECEDENCE ? own : own + 1);
   } else if (prefix) {

@@ -54,7 +54,7 @@ TEST(arithmetic_on_shapes_dissolves) {
 TEST(a_dissolved_value_still_computes) {
   EXPECT(ELEMENTS(SHAPE "y = shape * 2", 3, 4), "6 8 -2");
   EXPECT(ELEMENTS(SHAPE "y = (shape - 10) / 4", 3, 4), "-1 -1 -2");
-  EXPECT(ELEMENTS(SHAPE "y = dim(B) / dim(H)", 3, 0), "0");
+  EXPECT(ELEMENTS(SHAPE "y = i64(B) / H", 3, 0), "0");
   EXPECT(ELEMENTS(SHAPE "y = i64(u8(shape))", 300, 0), "44 0 255");
 }
 
@@ -72,7 +72,7 @@ static const char *demanded(const char *text) {
 }
 
 TEST(more_is_followed_on_demand) {
-  EXPECT(demanded(X "y = dim(B) / dim(H)"), "B // H");
+  EXPECT(demanded(X "y = i64(B) / H"), "B // H");
   EXPECT(demanded(X "y = i64(i32(dim(B)) + 1)"), "B + 1");
   EXPECT(demanded(X "y = i64(floor(f32(dim(H)) * 0.5 + 2))"), "H // 2 + 2");
   EXPECT(demanded(X "y = i64(ceil(f32(dim(H)) / 3))"), "(H + 2) // 3");

@@ -55,10 +55,35 @@ TEST(whole_arithmetic_on_symbols_takes_the_type_that_it_meets) {
   EXPECT(type_of(X "y = x / (B * H - 1)"), "f32[B, H]");
   EXPECT(type_of(X "y = (H - 1) / 2"), "f32[]");
   EXPECT(type_of(X "y = -H // 2"), "i64[]");
-  EXPECT(type_of(X "y = x * H ** -1"), "mul takes operands of one type, not f32 and i64");
+  EXPECT(cleaned(X "y = x * H ** -1"), "y = x * f32(dim(H)) ** -1.0");
+  EXPECT(type_of(X "y = x / H ** 2"), "f32[B, H]");
+  EXPECT(type_of(X "y = x * 2 ** H"), "mul takes operands of one type, not f32 and i64");
 }
 
-TEST(a_size_is_not_rounded_to_half_precision) {
+TEST(a_name_keeps_a_number_or_a_size_as_it_is) {
+  EXPECT(ELEMENTS("k = 4; $k = k; y = f32(1 / k) + 1 / $k", 0), "0.5");
+  EXPECT(cleaned("input x: f64[H]; e = 0.1; y = x + e"), "y = x + 0.1");
+  EXPECT(type_of(X "n = H; y = n / 2"), "f32[]");
+  EXPECT(type_of("input n: dim; y = 1 / n"), "f32[]");
+  EXPECT(type_of(X "y = x * (1 / dim(x, 0)) / numel(x)"), "f32[B, H]");
+  EXPECT(type_of("k: i64[] = 3; y = k / 2"), "i64[]");
+  EXPECT(type_of("$k = 3; \"$k\" = i8(3); y = \"$k\" + $k"), "i8[]");
+}
+
+TEST(whole_division_of_sizes_prints_as_such) {
+  const char *text = "version 1\ninput n: dim(n)\ninput m: dim(m)\ny = i64(n) / m\nz = i64(n) ** -1\noutput y\n";
+  expect_printed(text, text);
+}
+
+TEST(whole_numbers_stay_whole_until_they_would_wrap) {
+  EXPECT(ELEMENTS("y = 2 ** 62 + 3 ** 0", 0), "4611686018427387905");
+  EXPECT(ELEMENTS("y = 2 ** -2 + 2 ** 64 / 2 ** 63", 0), "2.25");
+  EXPECT(type_of("input x: i64[1]; y = x + 4294967296 * 4294967296"), "a real number cannot be i64");
+}
+
+TEST(a_size_is_not_cut_down_to_a_narrow_type) {
+  EXPECT(cleaned("input x: u8[H]; y = x < H"), "y = i64(x) < dim(H)");
+  EXPECT(cleaned("input x: u8[H]; y = x % H"), "y = u8(i64(x) % dim(H))");
   EXPECT(cleaned("input x: f16[H]; y = x / H"), "y = f16(f32(x) / f32(dim(H)))");
   EXPECT(cleaned("input x: bf16[H]; y = x < H"), "y = f32(x) < f32(dim(H))");
 }
@@ -91,7 +116,11 @@ static const char *const mistakes[][2] = {
     {"version one", "expected a version"},
     {X "x = 1", "\"x\" is already defined"},
     {X "inf = x", "as a name it goes in double quotes"},
-    {X "\xC3\xA9 = x", "not ASCII goes in double quotes"},
+    {X "\xC3\xA9 = x", "put a name that has it in double quotes"},
+    {X "y = x.sum()", "a value has no methods"},
+    {X "y = x > 0 and x < 1", "joined by & and |"},
+    {X "y = sum(x, keep=True)", "write true or false"},
+    {"input x: f32[...]; y = numel(x)", "whose rank is known"},
     {X "\"\" = x", "a name is empty"},
     {X "\"y = x", "never closed"},
     {X "\"\\ud800\" = x", "stands for no character"},
