@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import numbers
 import os
 import re
@@ -18,9 +19,21 @@ from ._value import Operand, Value, dtype_number
 
 _LOOKUP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
 
+# The magnitudes that round to 0 and to an infinity.
+_REAL_RANGES = {
+    "f16": (2.0**-25, 2.0**16 - 2.0**4),
+    "bf16": (2.0**-134, 2.0**128 - 2.0**119),
+    "f32": (2.0**-150, 2.0**128 - 2.0**103),
+}
+
+# The type of the work where a dim meets a value of a type that may not hold it.
+_WIDER = dict.fromkeys(("f16", "bf16"), "f32") | dict.fromkeys(("i8", "i16", "i32", "u8", "u16", "u32"), "i64")
+
 
 def _holds(dtype: str, number: float) -> bool:
-    """A real type rounds a number, but to truncate or wrap one would change a comparison or a quotient."""
+    """A real type may round a number, but not to 0 or to an infinity. An integer type must keep it as it is."""
+    if dtype in _REAL_RANGES and 0 < abs(float(number)) < math.inf:
+        return _REAL_RANGES[dtype][0] < abs(float(number)) < _REAL_RANGES[dtype][1]
     if not re.fullmatch(r"bool|[iu]\d+", dtype):
         return True
     bits = 1 if dtype == "bool" else int(dtype[1:])
@@ -151,6 +164,10 @@ class Graph:
         dtype = next((operand.dtype for operand in typed if isinstance(operand, Value)), None)
         if dtype is None:
             raise ArgumentError(f"{op} needs a value among its operands, to give it a type: use Graph.constant")
+        if dtype in _WIDER and any(isinstance(operand, Dim) for operand in typed):
+            widened = [each.cast(_WIDER[dtype]) if isinstance(each, Value) else each for each in typed]
+            result = self.elementwise(op, *operands[: -len(typed)], *widened)
+            return result if result.dtype == "bool" else result.cast(dtype)
         handles = array(self._operand(operand, dtype) for operand in operands)
         return self._build(library.df_elementwise, encode(op), len(operands), handles)
 

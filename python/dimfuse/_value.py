@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
 
 from . import _declarations as c
 from ._dims import Dim, DimLike
@@ -32,7 +32,7 @@ def _unary(op: str) -> Callable[[Value], Value]:
 
 
 def _binary(op: str) -> Callable[[Value, Operand], Value]:
-    return lambda x, y: x.graph.elementwise(op, x, y)
+    return lambda x, y: x.graph.elementwise(op, x, y) if isinstance(y, Value | Dim | SupportsFloat) else NotImplemented
 
 
 def _reflected(op: str) -> Callable[[Value, Operand], Value]:
@@ -87,7 +87,9 @@ class Value:
     __pow__, __rpow__ = _binary("pow"), _reflected("pow")
     __and__, __or__, __xor__ = __rand__, __ror__, __rxor__ = _binary("and"), _binary("or"), _binary("xor")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
-    eq, ne, minimum, maximum = _binary("eq"), _binary("ne"), _binary("min"), _binary("max")
+    __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    minimum, maximum = _binary("min"), _binary("max")
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("not")
     exp, expm1, log, log1p = _unary("exp"), _unary("expm1"), _unary("log"), _unary("log1p")
     sqrt, rsqrt, sin, cos = _unary("sqrt"), _unary("rsqrt"), _unary("sin"), _unary("cos")

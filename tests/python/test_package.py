@@ -190,7 +190,27 @@ def test_building_errors_are_exceptions_and_leave_the_graph_usable():
     assert repr(x.sum(0)) == "f32[H]"
 
 
-@pytest.mark.parametrize(("dtype", "number"), [("i32", 0.5), ("i64", np.float32(0.5)), ("u8", 256), ("u8", -1)])
+def test_equality_is_elementwise():
+    graph = dimfuse.Graph()
+    x = graph.input("x", "i32", ["N"])
+    graph.output("y", (x == 2) | (x != x.minimum(2)))
+    assert graph.plan().compile("cpu")(np.arange(4, dtype=np.int32)).tolist() == [False, False, True, True]
+    assert x in {x}
+    assert x not in (None, "x")
+
+
+def test_a_dim_is_not_cut_down_to_a_narrow_type():
+    graph, size = dimfuse.Graph(), 2**16
+    x, n = graph.input("x", "f16", ["N"]), graph.input("n", "u8", ["N"])
+    graph.output("share", x / x.shape[0])
+    graph.output("rest", (n < n.shape[0]).where(n % n.shape[0], n.shape[0]))
+    share, rest = graph.plan().compile("cpu")(np.full(size, 1024, np.float16), np.full(size, 200, np.uint8))
+    assert (share.dtype, share[0], rest.dtype, rest[0]) == (np.float16, 1 / 64, np.uint8, 200)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "number"), [("i32", 0.5), ("i64", np.float32(0.5)), ("u8", 256), ("u8", -1), ("f16", 1e5), ("f16", 1e-8)]
+)
 def test_a_number_that_its_operands_type_cannot_hold_is_refused(dtype, number):
     with pytest.raises(dimfuse.ArgumentError, match="cast"):
         dimfuse.Graph().input("x", dtype, ["N"]).minimum(number)

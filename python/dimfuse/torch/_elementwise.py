@@ -145,7 +145,7 @@ def nan_to_num(at: Site, x: Value, nan: Any = None, posinf: Any = None, neginf: 
     if "f" not in at.dtype:
         return x
     largest = torch.finfo(at.node.meta["val"].dtype).max
-    cases = [(x.ne(x), nan, 0), (x.eq(math.inf), posinf, largest), (x.eq(-math.inf), neginf, -largest)]
+    cases = [(x != x, nan, 0), (x == math.inf, posinf, largest), (x == -math.inf, neginf, -largest)]
     for test, given, default in cases:
         x = test.where(at.typed(default if given is None else given, at.dtype), x)
     return x

@@ -176,7 +176,8 @@ def slice_scatter(
 def select_scatter(at: Site, x: Value, part: Value, axis: int, index: Any) -> Value:
     shape = at.shape
     size, shape[axis] = shape[axis], at.dim(1)
-    return _positions(at, x.shape, axis).eq(_position(at, index, size)).where(part.cast(x.dtype).reshape(shape), x)
+    chosen = _positions(at, x.shape, axis) == _position(at, index, size)
+    return chosen.where(part.cast(x.dtype).reshape(shape), x)
 
 
 # Fills

@@ -94,7 +94,7 @@ def vector_norm(at: Site, x: Value, order: float = 2, axes: Axes = None, keep: b
     if order == 2:
         return (x * x).sum(axes, keep).sqrt()
     if order in (0, 1):
-        return (abs(x) if order else x.ne(0).cast(x.dtype)).sum(axes, keep)
+        return (abs(x) if order else (x != 0).cast(x.dtype)).sum(axes, keep)
     if order in (math.inf, -math.inf):
         return abs(x).max(axes, keep) if order > 0 else abs(x).min(axes, keep)
     return (abs(x) ** at.operand(order)).sum(axes, keep) ** (1 / at.operand(order))
@@ -109,7 +109,7 @@ lowers("_log_softmax")(lambda at, x, axis, _to_float: at_least_vector(wide(x)).l
 @lowers("_safe_softmax")
 def safe_softmax(at: Site, x: Value, axis: int, _dtype: Any = None) -> Value:
     x = at_least_vector(at.operand(x))
-    return x.max(axis, keep=True).eq(-math.inf).where(0, x.softmax(axis))
+    return (x.max(axis, keep=True) == -math.inf).where(0, x.softmax(axis))
 
 
 @lowers("_softmax_backward_data")
@@ -294,7 +294,7 @@ def _targets(at: Site, x: Value, target: Value, weight: Any, ignored: Any) -> tu
     """The axis of the classes, and for each target: whether it counts, its class, and that class's weight."""
     axis = min(1, x.rank - 1)
     target = target.cast("i64").reshape([*x.shape[:axis], 1, *x.shape[axis + 1 :]])
-    counts = target.ne(at.typed(ignored, "i64"))
+    counts = target != at.typed(ignored, "i64")
     target = counts.where(target, 0)
     return axis, counts, target, counts.where(at.operand(1 if weight is None else weight.take(target)), 0)
 
@@ -316,4 +316,4 @@ def nll_loss_backward(
     dy = wide(dy).reshape(target.shape) if reduction == _NO_REDUCTION else wide(dy)
     dy = dy / wide(total) if reduction == _MEAN else dy
     classes = at.along(at.graph.iota(x.shape[axis]), axis, x.rank)
-    return (counts & classes.eq(target)).where(-dy * weight, 0)
+    return (counts & (classes == target)).where(-dy * weight, 0)
