@@ -27,8 +27,13 @@ static bool isolate(df_dim dim, bound *b) {
     int64_t divisor, offset = dim->term_count == 2 ? dim->terms[1].coefficient : 0;
     bool one_atom =
         (dim->term_count == 1 || (dim->term_count == 2 && !dim->terms[1].degree)) && dim->terms->degree == 1;
-    if (!one_atom || dim->terms->coefficient < 0 || !df_checked_sub(b->limit, offset, &b->limit)) return false;
-    b->limit = (b->is_upper ? df_floor_div : df_ceil_div)(b->limit, dim->terms->coefficient);
+    if (!one_atom || !df_checked_sub(b->limit, offset, &b->limit)) return false;
+    int64_t factor = dim->terms->coefficient;
+    if (factor < 0) {
+      if (!df_checked_sub(0, factor, &factor) || !df_checked_sub(0, b->limit, &b->limit)) return false;
+      b->is_upper = !b->is_upper;
+    }
+    b->limit = (b->is_upper ? df_floor_div : df_ceil_div)(b->limit, factor);
     b->atom = dim->terms->atoms[0];
     if (b->atom->kind != DF_ATOM_FLOORDIV || !df_dim_is_constant(b->atom->b, &divisor) || divisor < 1) return true;
     if (!df_checked_mul(b->limit, divisor, &b->limit) ||

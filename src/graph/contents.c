@@ -273,6 +273,10 @@ static fraction combine_fractions(inquiry *reader, df_op op, fraction a, fractio
   case DF_OP_NEG: return (fraction){negated(reader, a.top), a.bottom, false};
   case DF_OP_MUL: return (fraction){df_dim_mul(scope, a.top, b.top), bottom, false};
   case DF_OP_DIV:
+    if (divisor < 0 && divisor != INT64_MIN) {
+      left = negated(reader, left);
+      right = number(reader, divisor = -divisor);
+    }
     if (!ensure(reader, right, DF_GT, 0)) return (fraction){0};
     return (fraction){left, right, divisor <= 0 || (divisor & (divisor - 1)) != 0};
   case DF_OP_ADD:

@@ -74,6 +74,7 @@ def test_bounds_are_solved_and_only_the_tightest_are_shown(infer):
     pool = "MaxPool<kernel_shape=[3], strides=[2]>"
     proto = model("float[1,1,T] x", f"a = {pool}(x); b = {pool}(a); y = {pool}(b)")
     assert infer(proto, "--assume", "100 > 2 * ((T + 1) // 3)")["!"] == ["T <= 148", "T >= 15"]
+    assert infer(proto, "--assume", "7 - 2 * T >= -90", "--assume", "-T > -40")["!"] == ["T <= 39", "T >= 15"]
 
 
 def test_joined_inputs_have_one_batch(infer):

@@ -81,7 +81,7 @@ COMPOSED = [
             "y3 = Constant<value_floats=[1., 2.]>(); y4 = Constant<value=int8[2] {-1, 2}>();"
             "y5 = Constant<value=uint32[2] {1, 2}>(); y6 = Constant<value=double[2] {1., 2.}>()"),
     Case(X, "n = Size(x); y = Range(3, n, 2); y1 = Range(n, 0, -3); f = Cast<to=1>(n); y2 = Range(0.5, f, 2.);"
-            "y3 = Range(0., 1., 0.3)", sizes=EMPTY),
+            "y3 = Range(0., 1., 0.3); y4 = Range(f, -1., -1.); y5 = Range(f, 0.5, -3.)", sizes=EMPTY),
     Case(X, "y = Reshape(x, [0, -1]); y1 = Flatten<axis=3>(x); y2 = Flatten<axis=-1>(x); y3 = Transpose(x);"
             "y4 = Unsqueeze(x, [-1, 1]); y5 = Squeeze(y4, [1]); y6 = Transpose<perm=[1, 2, 0]>(x)"),
     Case("float[1,3,1] x", "y = Squeeze(x); y1 = Squeeze<axes=[-1]>(x); y2 = Unsqueeze<axes=[0]>(x)", 11),
