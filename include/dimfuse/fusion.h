@@ -29,7 +29,8 @@ typedef struct df_node_ids {
   const int64_t *ids;
 } df_node_ids;
 
-/* A merge that the built-in policies have agreed to: `joining` would be computed in the same kernel as `group`. */
+/* A merge that the built-in policies have agreed to: `joining` would be computed in the same kernel as `group`.
+ * Values that share an id are one node to the host, which is not asked about merging those. */
 typedef struct df_merge {
   df_node_ids group, joining;
 } df_merge;

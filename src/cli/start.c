@@ -88,7 +88,9 @@ static cli_tensors read_inputs(cli_runner *runner) {
     if (inputs.items[i].data)
       learn_sizes(runner, df_graph_input(runner->graph, i), &inputs.items[i]);
     else
-      cli_fail(cli, "%s takes the input %s, which is not in %s", cli->operand, cli_quote(cli, inputs.items[i].name),
+      cli_fail(cli,
+               "%s takes the input %s, which is not in %s; tensors are found by name, as from numpy.savez(file, x=x)",
+               cli->operand, cli_quote(cli, inputs.items[i].name),
                cli_nth_value(cli, "inputs", 1) ? "any of the files" : cli_value(cli, "inputs"));
   for (int i = 0; i < inputs.count && !cli_failed(cli); i++)
     learn_strides(runner, df_graph_input(runner->graph, i), &inputs.items[i]);
