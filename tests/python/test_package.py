@@ -193,8 +193,8 @@ def test_building_errors_are_exceptions_and_leave_the_graph_usable():
 def test_equality_is_elementwise():
     graph = dimfuse.Graph()
     x = graph.input("x", "i32", ["N"])
-    graph.output("y", (x == 2) | (x != x.minimum(2)))
-    assert graph.plan().compile("cpu")(np.arange(4, dtype=np.int32)).tolist() == [False, False, True, True]
+    graph.output("y", ((x == 2) | (x != x.minimum(2))).cast("i32"))
+    assert graph.plan().compile("cpu")(np.arange(4, dtype=np.int32)).tolist() == [0, 0, 1, 1]
     assert x in {x}
     assert x not in (None, "x")
 
