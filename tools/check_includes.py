@@ -6,9 +6,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-STAGES = ["base", "shape", "graph", "fusion", "kernels", "runtime"]
-MAY_USE = {stage: STAGES[: i + 1] for i, stage in enumerate(STAGES)} | {"formats": [*STAGES[:4], "formats"]}
-STAGE_OF_HEADER = {"context": "base", "dim": "shape", "code": "runtime"}  # the others have their stage's name
+STAGES = ["base", "shape", "graph", "reference", "fusion", "kernels", "cuda", "libraries", "runtime"]
+MAY_USE = {stage: STAGES[: i + 1] for i, stage in enumerate(STAGES)}
+MAY_USE["formats"] = [*MAY_USE["fusion"], "formats"]
+MAY_USE["reports"] = [*MAY_USE["formats"], "reports"]
+# The lowest stage that a public header serves, where that is not its name.
+STAGE_OF_HEADER = {"context": "base", "dim": "shape", "code": "cuda", "runtime": "cuda"}
 
 
 def stage_of(path: Path) -> str:

@@ -1,1 +1,8 @@
-library_sources += files('arena.c', 'context.c', 'dtype.c', 'env.c', 'table.c', 'text.c')
+library_sources += files(
+  'arena.c',
+  'context.c',
+  'dtype.c',
+  'env.c',
+  'table.c',
+  'text.c',
+)

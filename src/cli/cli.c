@@ -1,5 +1,5 @@
 /* A command's memory and its first failure, and how a command ends. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include <stdarg.h>
 #include <stdlib.h>

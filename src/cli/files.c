@@ -1,5 +1,5 @@
 /* Whole files in, and outputs that appear complete or not at all. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,5 +1,5 @@
 /* The arguments that every command with a graph shares: the file, --assume and --dims. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include <dimfuse/formats.h>
 

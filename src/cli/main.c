@@ -1,5 +1,5 @@
 /* The dimfuse command: finds the subcommand and runs it. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include <string.h>
 

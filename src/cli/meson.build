@@ -1,6 +1,25 @@
 # The tests run graphs with the first of these too.
-cli_shared_sources = files('cli.c', 'compare.c', 'files.c', 'graph.c', 'numpy.c', 'options.c', 'runner.c',
-                           'safetensors.c', 'tensor_files.c', 'tensors.c')
-cli_sources = cli_shared_sources + files('bench.c', 'doctor.c', 'fuse.c', 'main.c', 'prove.c', 'run.c', 'shapes.c',
-                                         'start.c')
-cli_dependencies = [dependency('libzip'), dependency('jansson')]
+cli_shared_sources = files(
+  'cli.c',
+  'files.c',
+  'graph.c',
+  'options.c',
+  'runner.c',
+  'tensors/compare.c',
+  'tensors/files.c',
+  'tensors/numpy.c',
+  'tensors/safetensors.c',
+  'tensors/tensors.c',
+)
+cli_sources = cli_shared_sources + files(
+  'commands/bench.c',
+  'commands/doctor.c',
+  'commands/fuse.c',
+  'commands/prove.c',
+  'commands/run.c',
+  'commands/shapes.c',
+  'main.c',
+  'start.c',
+)
+cli_dependencies = [dependency('libzip'), dependency('jansson'),
+                    declare_dependency(include_directories: include_directories('..'))]

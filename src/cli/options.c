@@ -1,5 +1,5 @@
 /* Reads a command's arguments by its table of options, and prints its help from the same table. */
-#include "cli.h"
+#include "cli/cli.h"
 
 #include <errno.h>
 #include <getopt.h>

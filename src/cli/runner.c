@@ -1,5 +1,5 @@
 /* Moves tensors to a device and back, and runs a plan on them. */
-#include "runner.h"
+#include "cli/runner.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* What `run` and `bench` share: a plan on a device, its inputs, and its buffers there. */
 #pragma once
 
-#include "tensors.h"
+#include "cli/tensors/tensors.h"
 
 #include <dimfuse/runtime.h>
 

@@ -1,5 +1,5 @@
 /* From the arguments of `run` or `bench` to a plan that has run once. */
-#include "runner.h"
+#include "cli/runner.h"
 
 #include <ctype.h>
 #include <stdlib.h>

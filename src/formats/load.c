@@ -1,7 +1,7 @@
 /* The ways in: a path, .df text, or the bytes of a model. */
 #include "base/context.h"
 #include "formats/assumptions.h"
-#include "formats/df_read.h"
+#include "formats/df/read.h"
 #include "formats/onnx/import.h"
 
 #include <errno.h>

@@ -1,2 +1,13 @@
-library_sources += files('cone.c', 'effort.c', 'grouping.c', 'judge.c', 'layout.c', 'order.c', 'plan.c', 'policies.c',
-                         'relation.c', 'sizes.c', 'strides.c')
+library_sources += files(
+  'cone.c',
+  'effort.c',
+  'grouping.c',
+  'judge.c',
+  'layout.c',
+  'order.c',
+  'plan.c',
+  'policies.c',
+  'relation.c',
+  'sizes.c',
+  'strides.c',
+)

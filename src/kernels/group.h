@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/family.h"
-#include "kernels/program.h"
+#include "kernels/lower/program.h"
 #include "shape/formulas.h"
 
 /* Memory that the programs load or store. */

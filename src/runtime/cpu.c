@@ -1,6 +1,6 @@
 /* The CPU as a device: a bound call, handed to the reference evaluator. */
+#include "reference/evaluate.h"
 #include "runtime/call.h"
-#include "runtime/reference.h"
 
 static df_tensor host_tensor(df_value value, const df_reference_tensor *tensor, int64_t strides[DF_MAX_RANK]) {
   df_tensor result = {tensor->data, DF_CPU, value->dtype, value->rank, tensor->shape, strides};

@@ -2,7 +2,7 @@
  * steps' variants and the constants on the device are ever added. */
 #pragma once
 
-#include "runtime/compiler.h"
+#include "cuda/compiler.h"
 #include "runtime/signature.h"
 
 /* One variant of a step's family that some call has chosen. */

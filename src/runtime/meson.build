@@ -1,4 +1,17 @@
-library_sources += files('binder.c', 'cache.c', 'call.c', 'code.c', 'compiler.c', 'cpu.c', 'device.c', 'doctor.c',
-                         'emit.c', 'executable.c', 'form.c', 'launch.c', 'libraries.c', 'load.c', 'overlap.c',
-                         'products.c', 'reference.c', 'reference_array.c', 'replay.c', 'services.c', 'signature.c',
-                         'storage.c', 'tasks.c')
+library_sources += files(
+  'binder.c',
+  'call.c',
+  'code.c',
+  'cpu.c',
+  'emit.c',
+  'executable.c',
+  'form.c',
+  'launch.c',
+  'load.c',
+  'overlap.c',
+  'products.c',
+  'replay.c',
+  'signature.c',
+  'storage.c',
+  'tasks.c',
+)

@@ -1,5 +1,5 @@
 /* The comparison behind --check, and behind the kernels' tests. */
-#include "cli/tensors.h"
+#include "cli/tensors/tensors.h"
 #include "support/test.h"
 
 #include <dimfuse/formats.h>

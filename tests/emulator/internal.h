@@ -1,9 +1,9 @@
 /* What the emulator's files share. One lock guards all of its state, except while the C++ compiler runs. */
 #pragma once
 
+#include "cuda/declarations.h"
 #include "emulator.h"
 #include "machine.h"
-#include "runtime/cuda_api.h"
 
 #define DECLARE(Result, name, parameters) Result name parameters;
 DF_DRIVER_FUNCTIONS(DECLARE)

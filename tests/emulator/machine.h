@@ -6,7 +6,7 @@ typedef struct emulated_index {
   unsigned x, y, z;
 } emulated_index;
 
-/* The running thread's view of the GPU. Each function is the one of that name in src/kernels/device/ptx.cuh. */
+/* The running thread's view of the GPU. Each function is the one of that name in src/kernels/cuda/device/ptx.cuh. */
 typedef struct emulated_machine {
   emulated_index thread, block, block_size, grid_size;
   char *dynamic_shared;

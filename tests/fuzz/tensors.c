@@ -1,5 +1,5 @@
 /* The headers of .npy and .safetensors files. The first byte picks the graph's type, and which of the two it is. */
-#include "cli/tensors.h"
+#include "cli/tensors/tensors.h"
 #include "fuzz.h"
 
 #include <string.h>

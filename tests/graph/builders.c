@@ -1,7 +1,7 @@
 /* The builders as a host calls them: handles, failures, origins, memory and size. */
 #include "helpers.h"
 
-#include "runtime/reference.h"
+#include "reference/evaluate.h"
 
 #include <dimfuse/shape.h>
 

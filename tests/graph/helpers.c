@@ -1,7 +1,7 @@
 #include "helpers.h"
 
 #include "base/context.h"
-#include "runtime/reference.h"
+#include "reference/evaluate.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -3,8 +3,8 @@
 #include "random.h"
 
 #include "base/context.h"
-#include "runtime/reference.h"
-#include "runtime/reference_array.h"
+#include "reference/array.h"
+#include "reference/evaluate.h"
 
 #include <math.h>
 #include <stdio.h>

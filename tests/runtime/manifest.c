@@ -1,8 +1,8 @@
 /* A host that has nothing but the emitted files runs them, and gets what the CPU gets. */
 #include "rig.h"
 
+#include "cuda/device.h"
 #include "emulator/internal.h"
-#include "runtime/device.h"
 
 #include <jansson.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* One executable, called from eight threads. These are the tests to run under ThreadSanitizer. */
 #include "rig.h"
 
+#include "cuda/device.h"
 #include "emulator/internal.h"
-#include "runtime/device.h"
 
 #include <stdio.h>
 

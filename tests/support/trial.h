@@ -5,7 +5,7 @@
  *   ck_assert(strstr(result.variants, "registers") && result.loaded[0] == 3 * 700); */
 #pragma once
 
-#include "cli/tensors.h"
+#include "cli/tensors/tensors.h"
 
 enum { TRIAL_MOST_TENSORS = 16 };
 

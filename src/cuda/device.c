@@ -1,0 +1,211 @@
+/* Opening devices, and their contexts. */
+#include "cuda/device.h"
+
+#include "base/context.h"
+#include "cuda/compiler.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum {
+  OLDEST_ARCHITECTURE = 75,
+  DEFAULT_ARCHITECTURE = 90,
+  LARGE_CLUSTER = 16,
+  /* A cluster lies within one of a chip's 8 groups of multiprocessors. With more than this many, one group has 16. */
+  TOO_FEW_FOR_LARGE_CLUSTER = 8 * (LARGE_CLUSTER - 1),
+  RESERVED_SHARED_BYTES = 1024, /* of each block's, from sm_80 on */
+};
+
+/* For offline devices. An architecture without a row takes the one before it. */
+static const struct {
+  int architecture, multiprocessors, shared_kilobytes;
+} typical_gpus[] = {{75, 40, 64},   {80, 108, 164},  {86, 84, 100},  {89, 128, 100},
+                    {90, 132, 228}, {100, 148, 228}, {120, 170, 100}};
+
+df_status df_fail_from(df_env *env, df_env *from) {
+  if (df_failed(from)) df_fail(env, from->status, "%s", from->message);
+  df_env_clear(from);
+  return env->status;
+}
+
+/* Asking the driver would take a compiled kernel, which would delay every first result. */
+static int cluster_blocks(bool has_clusters, int architecture, int multiprocessors) {
+  if (!has_clusters) return 1;
+  if (architecture < 110 && multiprocessors > TOO_FEW_FOR_LARGE_CLUSTER) return LARGE_CLUSTER;
+  int blocks = DF_PORTABLE_CLUSTER;
+  while (blocks > 1 && blocks > multiprocessors) blocks /= 2;
+  return blocks;
+}
+
+static df_status check_architecture(df_env *env, const df_device *device) {
+  if (device->target.architecture >= OLDEST_ARCHITECTURE) return env->status;
+  return df_fail(env, DF_ERROR_DEVICE, "%s is sm_%d, and dimfuse needs sm_%d or later", device->name,
+                 device->target.architecture, OLDEST_ARCHITECTURE);
+}
+
+static int attribute(df_env *env, const df_device *device, int which) {
+  int value = 0;
+  return DF_CUDA(env, device->cuda, cuDeviceGetAttribute, &value, which, device->handle) ? value : 0;
+}
+
+df_status df_device_query(df_env *env, df_device *device, const df_driver *cuda, int ordinal) {
+  int count = 0;
+  size_t memory_bytes = 0;
+  if (DF_CUDA(env, cuda, cuDeviceGetCount, &count) && ordinal >= count)
+    df_fail(env, DF_ERROR_DEVICE, "no GPU %d: the driver finds %d", ordinal, count);
+  if (!DF_CUDA(env, cuda, cuDeviceGet, &device->handle, ordinal) ||
+      !DF_CUDA(env, cuda, cuDeviceGetName, device->name, sizeof device->name - 1, device->handle) ||
+      !DF_CUDA(env, cuda, cuDeviceTotalMem_v2, &memory_bytes, device->handle))
+    return env->status;
+  device->cuda = cuda;
+  int architecture = 10 * attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                     attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  int multiprocessors = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  bool has_clusters = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH);
+  device->target = (df_target){
+      .architecture = architecture,
+      .multiprocessors = multiprocessors,
+      .block_threads = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+      .block_shared_bytes = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+      .multiprocessor_shared_bytes =
+          attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+      .multiprocessor_registers = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR),
+      .cluster_blocks = cluster_blocks(has_clusters, architecture, multiprocessors),
+      .grid_blocks = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X),
+  };
+  uint64_t l2_bytes = (uint64_t)attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+  device->info = (df_device_info){ordinal, device->name, architecture, multiprocessors, memory_bytes, l2_bytes};
+  return check_architecture(env, device);
+}
+
+static df_device *blank_device(df_context *context) {
+  df_device *device = context && !df_failed(&context->env) ? df_allocate(&context->env, 1, sizeof *device) : NULL;
+  if (!device) return NULL;
+  atomic_init(&device->references, 1);
+  pthread_mutex_init(&device->lock, NULL);
+  df_env_init(&device->env, &context->env.allocator);
+  device->arena.env = &device->env;
+  device->info.name = device->name;
+  return device;
+}
+
+static df_device *unless_failed(const df_env *env, df_device *device) {
+  if (!df_failed(env)) return device;
+  df_device_free(device);
+  return NULL;
+}
+
+static void open_gpu(df_env *env, df_device *device, int ordinal, const df_device_options *options) {
+  df_text folder = {.env = env};
+  df_cache_folder(&folder, options);
+  if (folder.length) device->cache.folder = df_arena_string(&device->arena, folder.bytes, folder.length);
+  device->cache.most_bytes = df_cache_limit(options);
+  df_text_free(&folder);
+  const char *path = options->library_path;
+  if (path) device->library_path = df_arena_string(&device->arena, path, strlen(path));
+  if (df_fail_from(env, &device->env)) return;
+
+  const df_driver *cuda = df_load_driver(env);
+  df_cu_context primary = NULL;
+  if (cuda && !df_device_query(env, device, cuda, ordinal) &&
+      DF_CUDA(env, cuda, cuDevicePrimaryCtxRetain, &primary, device->handle))
+    device->context = primary;
+}
+
+df_device *df_device_new(df_context *context, int ordinal, const df_device_options *given) {
+  df_device *device = blank_device(context);
+  if (!device) return NULL;
+  df_env *env = &context->env;
+  df_device_options options;
+  if (ordinal < DF_CPU) df_fail(env, DF_ERROR_ARGUMENT, "device %d is neither a GPU's ordinal nor DF_CPU", ordinal);
+  if (DF_READ_SIZED(env, df_device_options, &options, given)) return unless_failed(env, device);
+  if (ordinal == DF_CPU) {
+    device->info.ordinal = DF_CPU;
+    snprintf(device->name, sizeof device->name, "the reference evaluator");
+  } else {
+    open_gpu(env, device, ordinal, &options);
+  }
+  return unless_failed(env, device);
+}
+
+df_device *df_device_new_offline(df_context *context, int architecture, int multiprocessors) {
+  df_device *device = blank_device(context);
+  if (!device) return NULL;
+  if (!architecture) architecture = DEFAULT_ARCHITECTURE;
+  int row = DF_COUNT(typical_gpus) - 1;
+  while (row > 0 && typical_gpus[row].architecture > architecture) row--;
+  if (multiprocessors < 0) df_fail(&context->env, DF_ERROR_ARGUMENT, "the count of multiprocessors is negative");
+  if (!multiprocessors) multiprocessors = typical_gpus[row].multiprocessors;
+  int shared_bytes = typical_gpus[row].shared_kilobytes * 1024;
+  device->target = (df_target){
+      .architecture = architecture,
+      .multiprocessors = multiprocessors,
+      .block_threads = 1024,
+      .block_shared_bytes = shared_bytes - (architecture >= 80 ? RESERVED_SHARED_BYTES : 0),
+      .multiprocessor_shared_bytes = shared_bytes,
+      .multiprocessor_registers = 65536,
+      .cluster_blocks = cluster_blocks(architecture >= 90, architecture, multiprocessors),
+      .grid_blocks = INT32_MAX,
+  };
+  device->info.architecture = architecture;
+  device->info.multiprocessors = multiprocessors;
+  snprintf(device->name, sizeof device->name, "the offline GPU");
+  check_architecture(&context->env, device);
+  return unless_failed(&context->env, device);
+}
+
+df_device *df_device_retain(df_device *device) {
+  atomic_fetch_add(&device->references, 1);
+  return device;
+}
+
+void df_device_free(df_device *device) {
+  if (!device || atomic_fetch_sub(&device->references, 1) > 1) return;
+  if (device->context) {
+    bool entered = df_device_enter(NULL, device);
+    df_modules_unload(device);
+    df_device_leave(device, entered);
+    device->cuda->cuDevicePrimaryCtxRelease_v2(device->handle);
+  }
+  df_arena_free(&device->arena);
+  pthread_mutex_destroy(&device->lock);
+  df_release(&device->env, device);
+}
+
+const df_device_info *df_device_describe(const df_device *device) { return device ? &device->info : NULL; }
+
+df_status df_device_require_online(df_env *env, const df_device *device) {
+  if (device->cuda || df_device_is_cpu(device)) return env->status;
+  return df_fail(env, DF_ERROR_ARGUMENT, "an offline device has no memory, and runs nothing");
+}
+
+bool df_device_enter(df_env *env, const df_device *device) {
+  df_cu_context current = NULL;
+  if (!device->cuda || (!device->cuda->cuCtxGetCurrent(&current) && current == device->context)) return false;
+  int status = device->cuda->cuCtxPushCurrent_v2(device->context);
+  if (env) df_driver_succeeded(env, device->cuda, status, "cuCtxPushCurrent");
+  return status == 0;
+}
+
+void df_device_leave(const df_device *device, bool entered) {
+  df_cu_context popped;
+  if (entered) device->cuda->cuCtxPopCurrent_v2(&popped);
+}
+
+/* The relaxed mode leaves other threads free to allocate and synchronise meanwhile. */
+df_cu_graph_exec df_device_capture(df_env *env, const df_device *device, void (*queue)(void *user, void *stream),
+                                   void *user) {
+  const df_driver *cuda = device->cuda;
+  df_cu_stream stream = NULL;
+  df_cu_graph graph = NULL;
+  df_cu_graph_exec launchable = NULL;
+  if (!DF_CUDA(env, cuda, cuStreamCreate, &stream, DF_CU_STREAM_NON_BLOCKING)) return NULL;
+  if (DF_CUDA(env, cuda, cuStreamBeginCapture_v2, stream, DF_CU_STREAM_CAPTURE_MODE_RELAXED)) {
+    queue(user, stream);
+    df_driver_succeeded(env, cuda, cuda->cuStreamEndCapture(stream, &graph), "cuStreamEndCapture");
+  }
+  if (!DF_CUDA(env, cuda, cuGraphInstantiateWithFlags, &launchable, graph, 0)) launchable = NULL;
+  if (graph) cuda->cuGraphDestroy(graph);
+  cuda->cuStreamDestroy_v2(stream);
+  return launchable;
+}

@@ -1,0 +1,8 @@
+library_sources += files(
+  'cache.c',
+  'compiler.c',
+  'device.c',
+  'doctor.c',
+  'loading.c',
+  'services.c',
+)

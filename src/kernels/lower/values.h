@@ -1,0 +1,29 @@
+/* Lowering values: one function from a value and an index to scalar code, memoised on both. */
+#pragma once
+
+#include "kernels/group.h"
+#include "kernels/lower/index.h"
+
+typedef struct df_lowering {
+  df_family *family;
+  const df_plan *plan;
+  const df_step *step;
+  df_scope *scope;
+  df_program *program;
+  df_indexer indexer;
+  df_table memo;
+  df_table computed; /* by node: the first instruction for it, in this program or in one that runs before it */
+  df_code results[DF_GROUP_MOST_REDUCTIONS]; /* of the group's reductions, for this row, in the order of their roots */
+  df_value reductions[DF_GROUP_MOST_REDUCTIONS];
+  int reduction_count;
+} df_lowering;
+
+/* Where `guard` is false the index may be out of range: nothing is loaded there, and the result is anything. */
+df_code df_lower_value(df_lowering *lowering, df_value value, const df_dim *index, df_code guard);
+
+/* The family's number for a buffer of the plan. */
+int df_lower_tensor(df_lowering *lowering, int buffer);
+df_code df_lower_offset(df_lowering *lowering, const df_place *place, int rank, const df_dim *index);
+
+/* Whether one of the sizes is the number 0. */
+bool df_is_surely_empty(int rank, const df_dim *shape);

@@ -1,0 +1,4 @@
+library_sources += files(
+  'array.c',
+  'evaluate.c',
+)

@@ -1,0 +1,8 @@
+library_sources += files(
+  'plan_dot.c',
+  'plan_json.c',
+  'plan_report.c',
+  'plan_text.c',
+  'plan_traffic.c',
+  'shapes.c',
+)

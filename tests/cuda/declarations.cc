@@ -1,0 +1,49 @@
+/* Holds src/cuda/declarations.h against NVIDIA's headers. It passes by compiling. */
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <nvrtc.h>
+#include <type_traits>
+
+#include "cuda/declarations.h"
+
+/* We write each enum as an int, and have a struct of our own for a launch. All else must be the very same type. */
+template <class T, bool = std::is_enum<T>::value> struct as_ours { using type = T; };
+template <class T> struct as_ours<T, true> {
+  static_assert(sizeof(T) == sizeof(int), "an enum is an int");
+  using type = int;
+};
+template <class T> struct as_ours<T *, false> { using type = typename as_ours<T>::type *; };
+template <> struct as_ours<const CUlaunchConfig, false> { using type = const df_cu_launch_config; };
+template <class Result, class... Parameters> struct as_ours<Result(Parameters...), false> {
+  using type = typename as_ours<Result>::type(typename as_ours<Parameters>::type...);
+};
+
+#define SAME_FUNCTION(Result, name, parameters)                                                                        \
+  static_assert(std::is_same<as_ours<decltype(name)>::type, Result parameters>::value, #name);
+DF_DRIVER_FUNCTIONS(SAME_FUNCTION)
+DF_NVRTC_FUNCTIONS(SAME_FUNCTION)
+DF_CUBLAS_FUNCTIONS(SAME_FUNCTION)
+
+/* A name that is a macro stands for a newer symbol, which we would miss. The exception needs CUDA 12.8. */
+constexpr bool equal(const char *a, const char *b) { return *a == *b && (!*a || equal(a + 1, b + 1)); }
+#define EXPANDED(name) #name
+#define NEWEST_SYMBOL(Result, name, parameters)                                                                        \
+  static_assert(equal(#name, EXPANDED(name)) || equal(#name, "cuEventElapsedTime"), #name);
+DF_DRIVER_FUNCTIONS(NEWEST_SYMBOL)
+DF_NVRTC_FUNCTIONS(NEWEST_SYMBOL)
+DF_CUBLAS_FUNCTIONS(NEWEST_SYMBOL)
+
+#define SAME_CONSTANT(name, value) static_assert(name == (value), #name);
+DF_CUDA_CONSTANTS(SAME_CONSTANT)
+
+#define SAME_FIELD(Theirs, theirs, Ours, ours) static_assert(offsetof(Theirs, theirs) == offsetof(Ours, ours), #ours);
+static_assert(sizeof(CUlaunchConfig) == sizeof(df_cu_launch_config), "a launch");
+SAME_FIELD(CUlaunchConfig, gridDimZ, df_cu_launch_config, grid[2])
+SAME_FIELD(CUlaunchConfig, blockDimX, df_cu_launch_config, block)
+SAME_FIELD(CUlaunchConfig, sharedMemBytes, df_cu_launch_config, shared_bytes)
+SAME_FIELD(CUlaunchConfig, hStream, df_cu_launch_config, stream)
+SAME_FIELD(CUlaunchConfig, attrs, df_cu_launch_config, attributes)
+SAME_FIELD(CUlaunchConfig, numAttrs, df_cu_launch_config, attribute_count)
+static_assert(sizeof(CUlaunchAttribute) == sizeof(df_cu_launch_attribute), "a launch's attribute");
+SAME_FIELD(CUlaunchAttribute, value.clusterDim.x, df_cu_launch_attribute, value.cluster[0])
+SAME_FIELD(CUlaunchAttribute, value.clusterDim.z, df_cu_launch_attribute, value.cluster[2])

@@ -1,0 +1,1 @@
+check_programs += {'reference': files('../graph/helpers.c', 'evaluate.c')}

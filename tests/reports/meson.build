@@ -1,0 +1,1 @@
+check_programs += {'reports': files('../fusion/plans.c', '../fusion/simulate.c', 'plans.c')}
