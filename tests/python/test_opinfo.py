@@ -9,7 +9,7 @@ import dimfuse.torch
 import pytest
 import torch
 from dimfuse.torch._backend import compilers
-from dimfuse.torch._site import DTYPES, LOWERINGS
+from dimfuse.torch._lowerings.site import DTYPES, LOWERINGS
 from torch._functorch.aot_autograd import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree

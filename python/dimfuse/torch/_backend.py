@@ -15,13 +15,14 @@ from torch.fx import GraphModule, Node
 
 from .. import ArgumentError
 from .._executable import device_name
-from . import _elementwise, _layout, _reductions, _replay  # noqa: F401 (the first three fill the table of lowerings)
-from ._attention import move_masks
-from ._partition import Nodes, Region, Schedule, layouts_of
-from ._program import Program
-from ._region import Compiled, RefusedNodes, compile_region, signature
+from ._partition.attention import move_masks
+from ._partition.nodes import Nodes, layouts_of
+from ._partition.schedule import Region, Schedule
+from ._partition.simplify import simplify
 from ._report import Fused, GraphReport, Left, Report
-from ._simplify import simplify
+from ._run import replay
+from ._run.program import Program
+from ._run.region import Compiled, RefusedNodes, compile_region, signature
 from ._sizes import Sizes
 
 _MOST_REPORTS = 256
@@ -91,12 +92,12 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
             break
         refused |= more
     program = Program(module, nodes, schedule, compiled)
-    obstacle = _replay.obstacle(nodes) if record else None
+    obstacle = replay.obstacle(nodes) if record else None
     fused = tuple(Fused(_op_names(region.nodes), each.plan) for region, each in compiled.items())
     left = tuple(Left(_op_name(node), reason) for node, reason in nodes.left.items())
     _reports.append(GraphReport(kind, fused, left, program.source, obstacle))
     if record and not obstacle:
-        return _replay.Replay(program.function, placeholders, nodes)
+        return replay.Replay(program.function, placeholders, nodes)
     program.function._boxed_call = True  # type: ignore[attr-defined]
     return program.function
 

@@ -17,12 +17,12 @@ import sympy
 import torch
 from torch.fx import Node
 
-from .. import Dim, Value
-from .._arrays import long_name
-from ._sizes import Layout
+from ... import Dim, Value
+from ..._arrays import long_name
+from .._sizes import Layout
 
 if TYPE_CHECKING:
-    from ._region import Builder
+    from .._run.region import Builder
 
 DTYPES = {
     getattr(torch, long_name(name)): name

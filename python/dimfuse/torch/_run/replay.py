@@ -16,8 +16,8 @@ import torch
 from torch._C._dynamo import guards
 from torch.fx import Node
 
-from ._partition import Nodes, is_barrier, layouts_of
-from ._site import LOWERINGS
+from .._lowerings.site import LOWERINGS
+from .._partition.nodes import Nodes, is_barrier, layouts_of
 
 _MOST_RECORDINGS = 64  # for one function; further sizes run plainly
 

@@ -9,9 +9,9 @@ import torch
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
 from torch.fx.node import map_arg
 
-from .. import Value
-from ._site import DTYPES, Site, lowers
-from ._sizes import Refused
+from ... import Value
+from .._sizes import Refused
+from .site import DTYPES, Site, lowers
 
 _SMALL_POWERS: dict[float, Callable[[Value], Value]] = {
     1: lambda x: x,

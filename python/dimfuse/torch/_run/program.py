@@ -14,9 +14,10 @@ from torch._C._dynamo import guards
 from torch.fx import GraphModule, Node
 from torch.utils._sympy.printers import PythonPrinter
 
-from ._partition import Nodes, Region, Role, Schedule
-from ._region import Compiled
-from ._sizes import Expr, Layout
+from .._partition.nodes import Nodes, Role
+from .._partition.schedule import Region, Schedule
+from .._sizes import Expr, Layout
+from .region import Compiled
 
 aten = torch.ops.aten
 

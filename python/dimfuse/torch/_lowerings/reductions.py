@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from .. import Dim, Value
-from ._layout import not_negative
-from ._site import Kind, Site, at_least_vector, axes_of, count_of, wide, widened
-from ._site import lowers as _lowers
+from ... import Dim, Value
+from .layout import not_negative
+from .site import Kind, Site, at_least_vector, axes_of, count_of, wide, widened
+from .site import lowers as _lowers
 
 Axes = int | Sequence[int] | None
 

@@ -13,11 +13,12 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from .. import Dim, Error, Executable, Graph, LimitError, Plan, UnsupportedError, Value
-from ._partition import Nodes, Region, Role
-from ._simplify import hashable
-from ._site import DTYPES, LOWERINGS, Site
-from ._sizes import Dims, Expr, Layout, Refused
+from ... import Dim, Error, Executable, Graph, LimitError, Plan, UnsupportedError, Value
+from .._lowerings.site import DTYPES, LOWERINGS, Site
+from .._partition.nodes import Nodes, Role
+from .._partition.schedule import Region
+from .._partition.simplify import hashable
+from .._sizes import Dims, Expr, Layout, Refused
 
 
 class RefusedNodes(Exception):

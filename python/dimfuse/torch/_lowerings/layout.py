@@ -4,9 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from .. import Dim, Value
-from ._site import Kind, Site, at_least_vector, axes_of, count_of, lowers, widened
-from ._sizes import Expr, Refused
+from ... import Dim, Value
+from .._sizes import Expr, Refused
+from .site import Kind, Site, at_least_vector, axes_of, count_of, lowers, widened
 
 _BAD_INDEX = 2**62  # out of range on any axis
 

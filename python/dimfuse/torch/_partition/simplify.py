@@ -6,8 +6,8 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 
-from ._partition import is_barrier, layouts_of
-from ._site import LOWERINGS, Kind
+from .._lowerings.site import LOWERINGS, Kind
+from .nodes import is_barrier, layouts_of
 
 aten = torch.ops.aten
 

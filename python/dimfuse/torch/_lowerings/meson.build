@@ -1,0 +1,4 @@
+folder = package_folder / 'torch/_lowerings'
+foreach name : ['__init__.py', 'elementwise.py', 'layout.py', 'reductions.py', 'site.py']
+  python_package += custom_target(input: name, kwargs: copied + in_package + {'install_dir': folder})
+endforeach
