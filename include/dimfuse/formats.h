@@ -17,6 +17,10 @@ typedef struct df_load_options {
    * node on, so they can decide a rank or an `If`. One that names a symbol which the graph lacks is an error. */
   const char *const *assumptions;
   int assumption_count;
+  /* For a host that has a model's external data in memory, in place of files: gives what is at `location` and sets
+   * `length`, or returns NULL. It may be called, and the bytes must last, as long as the graph lives. */
+  const void *(*find_data)(void *user, const char *location, size_t *length);
+  void *user;
 } df_load_options;
 
 /* Reads an ONNX model, or .df text if the path ends in ".df" or the content is text. The graph is the caller's, for

@@ -80,6 +80,10 @@ DF_API df_dtype df_value_dtype(df_value value);
 DF_API int df_value_rank(df_value value);
 DF_API const df_dim *df_value_shape(df_value value);
 
+/* One element, in row-major order, of an integer or bool value of at most 64 that sizes alone decide, such as a shape.
+ * NULL, which is no failure, where it is not known or there is none. */
+DF_API df_dim df_value_element(df_value value, int index);
+
 /* ---- Values from nothing */
 
 /* `data` is dense and row-major. */

@@ -38,6 +38,9 @@ typedef struct df_device_options {
   uint64_t cache_bytes; /* past this the kernels used longest ago go; 0 means 1 GiB */
 } df_device_options;
 
+/* How many GPUs the driver finds, opening none. With none, gives 0 and fails as df_device_new would. */
+DF_API int df_device_count(df_context *context);
+
 /* Opens a GPU, or DF_CPU. `options` may be NULL. Where there is no such GPU, fails with DF_ERROR_DEVICE and says what
  * to install. NVRTC and cuBLAS are loaded when first needed. A device keeps every kernel that it compiles, for all its
  * executables, so open one for each GPU and keep it. */
@@ -64,6 +67,11 @@ DF_API char *df_doctor(df_context *context, const df_device_options *options, bo
 /* Memory aligned to 256 bytes on a GPU; never NULL for 0 bytes. Release it before the device is freed. */
 DF_API void *df_device_allocate(df_context *context, df_device *device, size_t bytes);
 DF_API void df_device_release(df_device *device, void *memory);
+
+/* A stream whose work waits for that of the legacy default stream. It is NULL for the CPU, and on failure. Free it
+ * before the device. */
+DF_API void *df_stream_new(df_context *context, df_device *device);
+DF_API void df_stream_free(df_device *device, void *stream);
 
 /* Copy from and to host memory after the stream's work so far, and wait until that is done. */
 DF_API df_status df_device_write(df_context *context, df_device *device, void *to, const void *from_host, size_t bytes,

@@ -112,6 +112,15 @@ static void open_gpu(df_env *env, df_device *device, int ordinal, const df_devic
     device->context = primary;
 }
 
+int df_device_count(df_context *context) {
+  if (!context || df_failed(&context->env)) return 0;
+  const df_driver *cuda = df_load_driver(&context->env);
+  int count = 0;
+  if (!cuda || !DF_CUDA(&context->env, cuda, cuDeviceGetCount, &count)) return 0;
+  if (!count) df_fail(&context->env, DF_ERROR_DEVICE, "no GPU: the driver finds none");
+  return count;
+}
+
 df_device *df_device_new(df_context *context, int ordinal, const df_device_options *given) {
   df_device *device = blank_device(context);
   if (!device) return NULL;

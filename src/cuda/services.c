@@ -1,4 +1,4 @@
-/* Device memory, copies and timing, for hosts that do not use CUDA themselves. */
+/* Device memory, streams, copies and timing, for hosts that do not use CUDA themselves. */
 #include "base/checked.h"
 #include "base/context.h"
 #include "cuda/compiler.h"
@@ -57,6 +57,23 @@ void df_device_release(df_device *device, void *memory) {
     device->cuda->cuMemFree_v2((uintptr_t)memory);
   else
     df_release(&device->env, memory);
+  df_device_leave(device, entered);
+}
+
+void *df_stream_new(df_context *context, df_device *device) {
+  df_env *env = begin(context, device, true);
+  if (!env || !device->cuda) return NULL;
+  bool entered = df_device_enter(env, device);
+  df_cu_stream stream = NULL;
+  if (!DF_CUDA(env, device->cuda, cuStreamCreate, &stream, 0)) stream = NULL;
+  df_device_leave(device, entered);
+  return stream;
+}
+
+void df_stream_free(df_device *device, void *stream) {
+  if (!device || !device->cuda || !stream) return;
+  bool entered = df_device_enter(NULL, device);
+  device->cuda->cuStreamDestroy_v2(stream);
   df_device_leave(device, entered);
 }
 

@@ -431,3 +431,11 @@ const df_dim *df_contents(df_graph *graph, df_value value) {
   if (contents && count <= DF_MOST_CONTENTS) ((struct df_node *)value)->contents = contents;
   return contents;
 }
+
+df_dim df_value_element(df_value value, int index) {
+  int64_t count = value && value->rank != DF_UNKNOWN_RANK ? df_constant_count(value) : -1;
+  if (index < 0 || index >= count || count > DF_MOST_CONTENTS) return NULL;
+  const df_dim *contents = df_contents(value->graph, value);
+  if (!contents) contents = value->contents;
+  return contents ? contents[index] : NULL;
+}

@@ -10,12 +10,15 @@ TEST(a_missing_gpu_is_named) {
   rig r = {.context = df_context_new(NULL)};
   ck_assert_ptr_null(df_device_new(r.context, 0, NULL));
   ASSERT_FAILED(&r, DF_ERROR_DEVICE, "no GPU");
+  ck_assert_int_eq(df_device_count(r.context), 0);
+  ASSERT_FAILED(&r, DF_ERROR_DEVICE, "no GPU");
   bool complete = true;
   char *report = df_doctor(r.context, NULL, &complete);
   ck_assert(!complete && strstr(report, "CUDA Toolkit"));
   df_string_free(r.context, report);
 
   setenv("EMULATED_GPUS", "sm75", 1);
+  ck_assert_int_eq(df_device_count(r.context), 1);
   ck_assert_ptr_null(df_device_new(r.context, 1, NULL));
   ASSERT_FAILED(&r, DF_ERROR_DEVICE, "no GPU 1: the driver finds 1");
   ck_assert_ptr_null(df_device_new(r.context, -3, NULL));
@@ -65,7 +68,10 @@ TEST_EACH(copies_are_whole_and_can_be_timed, 2) {
   double seconds = 0;
   df_device_time(context, device, copy, &c, 3, &seconds);
   df_device_synchronize(context, device, NULL);
-  df_device_read(context, device, taken, c.to, BYTES, NULL);
+  void *stream = df_stream_new(context, device);
+  ck_assert_int_eq(stream == NULL, _i);
+  df_device_read(context, device, taken, c.to, BYTES, stream);
+  df_stream_free(device, stream);
   ASSERT_CLEAR(&c.r);
   ck_assert(seconds > 0 && !memcmp(given, taken, BYTES));
 

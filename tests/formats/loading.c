@@ -46,7 +46,7 @@ TEST(a_model_in_memory_need_not_outlive_the_call_and_its_annotated_copy_reads_th
 
 TEST(the_table_of_shapes_has_assumptions_applied) {
   df_context *context = df_context_new(NULL);
-  df_load_options options = {sizeof options, (const char *[]){"H == 8"}, 1};
+  df_load_options options = {.size = sizeof options, .assumptions = (const char *[]){"H == 8"}, .assumption_count = 1};
   df_graph *graph = df_graph_parse(context, "input x: f32[B, H]\nwide = x * x\ny = -wide\noutput y\n", &options);
   char *text = df_shapes_text(graph);
   ck_assert_str_eq(text, "inputs:\n  x  f32[B, 8]\nvalues:\n  wide  f32[B, 8]\noutputs:\n  y  f32[B, 8]\n"
@@ -69,6 +69,30 @@ TEST(the_host_gets_an_opaque_nodes_attributes_and_its_operands_in_place) {
   df_context_free(context);
 }
 
+static const void *find_sizes(void *user, const char *location, size_t *length) {
+  *length = 2 * sizeof(int64_t);
+  return strcmp(location, "m") ? NULL : user;
+}
+
+TEST(external_data_can_come_from_the_hosts_memory) {
+  /* Opset 17. The graph's one output is its one initializer, w: i64[2], whose data is at the location "m". */
+  static const char model[] = "\x42\x02\x10\x11\x3a\x1f\x2a\x18\x08\x02\x10\x07\x42\x01w\x6a\x0d\x0a\x08location"
+                              "\x12\x01m\x70\x01\x62\x03\x0a\x01w";
+  df_context *context = df_context_new(NULL);
+  df_load_options options = {.size = sizeof options, .find_data = find_sizes, .user = (int64_t[]){3, 5}};
+  df_graph *graph = df_graph_from_onnx(context, model, sizeof model - 1, NULL, &options);
+  df_value w = df_graph_find(graph, "w");
+  ck_assert_str_eq(df_dim_text(df_graph_scope(graph), df_value_element(w, 1)), "5");
+  ck_assert(!df_value_element(w, 2) && !df_value_element(w, -1) && !df_context_status(context));
+  df_graph_free(graph);
+
+  options.user = NULL;
+  graph = df_graph_from_onnx(context, model, sizeof model - 1, NULL, &options);
+  expect_failure(context, df_value_element(df_graph_find(graph, "w"), 0), DF_ERROR_HOST, "external data 'm'");
+  df_graph_free(graph);
+  df_context_free(context);
+}
+
 TEST(a_model_that_would_swell_in_decoding_is_refused) {
   static uint8_t bytes[4 + (1 << 20)] = {0x3a, 0x80, 0x80, 0x40}; /* a graph of 2^20 bytes, all empty nodes */
   for (size_t i = 4; i < sizeof bytes; i += 2) bytes[i] = 0x0a;
@@ -86,7 +110,7 @@ TEST(bad_arguments_are_named) {
   expect_failure(c, df_graph_load(c, SOURCE_ROOT, NULL), DF_ERROR_IO, "directory");
   expect_failure(c, df_graph_from_onnx(c, "", (size_t)1 << 31, NULL, NULL), DF_ERROR_LIMIT, "2 GB");
   expect_failure(c, df_graph_load(c, encoder, &(df_load_options){0}), DF_ERROR_ARGUMENT, "size");
-  df_load_options options = {sizeof options, NULL, 1};
+  df_load_options options = {.size = sizeof options, .assumption_count = 1};
   expect_failure(c, df_graph_load(c, encoder, &options), DF_ERROR_ARGUMENT, "assumption 0");
   options.assumptions = (const char *[]){"seq >"};
   expect_failure(c, df_graph_load(c, encoder, &options), DF_ERROR_FORMAT, "assuming 'seq >'");
@@ -122,7 +146,8 @@ static void release_to(void *user, void *block) {
 
 TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, 2) {
   const char *path = _i ? encoder : structure;
-  df_load_options options = {sizeof options, (const char *[]){_i ? "seq % 2 == 0" : "B >= 1"}, 1};
+  const char *assumption = _i ? "seq % 2 == 0" : "B >= 1";
+  df_load_options options = {.size = sizeof options, .assumptions = &assumption, .assumption_count = 1};
   for (int failing = 1;; failing++) {
     supply memory = {.left = failing};
     df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), allocate_from, release_to, &memory});

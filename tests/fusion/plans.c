@@ -25,8 +25,8 @@ int simulate_at_some_sizes(const df_plan *plan, uint64_t seed, int count, const 
 
 df_plan *plan_of(const char *text, const char *assumption) {
   df_context *context = df_context_new(NULL);
-  df_graph *graph =
-      df_graph_parse(context, text, &(df_load_options){sizeof(df_load_options), &assumption, !!assumption});
+  df_load_options assuming = {.size = sizeof assuming, .assumptions = &assumption, .assumption_count = !!assumption};
+  df_graph *graph = df_graph_parse(context, text, &assuming);
   df_plan *plan = df_plan_new(graph, NULL);
   ck_assert_msg(plan, "%s", df_context_message(context));
   df_graph_free(graph);

@@ -112,10 +112,20 @@ static const struct onnx_mapping *find_mapping(onnx_model *model, const char *lo
   return NULL;
 }
 
+static const struct onnx_mapping *ask_host(onnx_model *model, const char *location, struct onnx_mapping *answer) {
+  size_t length = 0;
+  const void *bytes = model->find_data(model->user, location, &length);
+  *answer = (struct onnx_mapping){.bytes = (char *)bytes, .size = (int64_t)length};
+  if (!bytes) df_fail(model->arena.env, DF_ERROR_HOST, "the host does not have its external data '%s'", location);
+  return bytes ? answer : NULL;
+}
+
 const void *df_onnx_map(onnx_model *model, const onnx_extent *extent) {
   df_env *env = model->arena.env;
   if (df_failed(env)) return NULL;
-  const struct onnx_mapping *mapping = find_mapping(model, extent->location);
+  struct onnx_mapping answer;
+  const struct onnx_mapping *mapping =
+      model->find_data ? ask_host(model, extent->location, &answer) : find_mapping(model, extent->location);
   if (mapping && extent->length <= mapping->size - extent->offset) return mapping->bytes + extent->offset;
   if (mapping) {
     const char *impostor = df_onnx_impostor(mapping->bytes, (size_t)mapping->size);

@@ -65,6 +65,8 @@ static void release_model(df_env *env, void *model) {
 
 df_graph *df_onnx_import(df_context *context, onnx_model *model, const df_load_options *options) {
   if (!model) return NULL;
+  model->find_data = options->find_data;
+  model->user = options->user;
   bool annotated = true;
   df_graph *graph = attempt(context, model, options, &annotated);
   if (!graph && annotated && df_context_status(context) != DF_ERROR_MEMORY) { /* an annotation may have been wrong */

@@ -23,6 +23,8 @@ typedef struct onnx_model {
   const char *linked_folder; /* where the file itself really is, which differs if it is a symbolic link; or NULL */
   df_table files;            /* mappings of external data, by real path */
   struct onnx_mapping *mappings;
+  const void *(*find_data)(void *user, const char *location, size_t *length); /* the host's, in place of files */
+  void *user;
 } onnx_model;
 
 /* Decodes bytes, which need not outlive the call. The model has exactly one graph. */
