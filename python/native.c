@@ -9,7 +9,7 @@
 enum { WORKSPACE_ALIGNMENT = 256 };
 
 /* What DLPack gained after 0.6, which is the header that Debian has. */
-enum { DLPACK_BOOL = 6, DLPACK_READ_ONLY = 1 };
+enum { DLPACK_BOOL = 6, DLPACK_READ_ONLY = 1, DLPACK_IS_COPIED = 2 };
 typedef struct {
   uint32_t major, minor;
   void *manager, *deleter;
@@ -35,6 +35,7 @@ typedef struct slot {
 typedef struct {
   PyObject ob_base;
   df_executable *executable;
+  df_device *device;
   PyObject *fail; /* raises the exception for a status and a message */
   int ordinal, input_count, output_count;
   df_tensor *declared; /* each input and output, without data or sizes */
@@ -61,6 +62,8 @@ static bool read_capsule(PyObject *capsule, bool written, df_tensor *tensor) {
     if (managed->major != 1) return PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", managed->major);
     if (written && (managed->flags & DLPACK_READ_ONLY))
       return PyErr_Format(PyExc_BufferError, "an output is read-only");
+    if (written && (managed->flags & DLPACK_IS_COPIED))
+      return PyErr_Format(PyExc_BufferError, "an output was exported as a copy, so what is written would be lost");
     from = &managed->tensor;
   } else {
     const DLManagedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor");
@@ -120,23 +123,29 @@ static PyObject *finish(runner *self, slot *s) {
   return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-/* Runs a bound call whose outputs are set. `allocate` gives a DLPack capsule of so many bytes. */
-static void run_bound(runner *self, slot *s, void *stream, PyObject *allocate) {
+/* The workspace of a bound call, with room to align it. */
+static unsigned long long bytes_to_ask(slot *s) {
   size_t bytes = df_call_workspace_bytes(s->call);
-  PyObject *memory = NULL;
-  df_tensor workspace = {0};
-  if (bytes > 0) {
-    memory = PyObject_CallFunction(allocate, "K", (unsigned long long)bytes + WORKSPACE_ALIGNMENT);
-    if (!memory || !read_capsule(memory, true, &workspace)) goto done;
-    workspace.data = (char *)workspace.data + -(uintptr_t)workspace.data % WORKSPACE_ALIGNMENT;
-  }
+  return bytes ? bytes + WORKSPACE_ALIGNMENT : 0;
+}
+
+/* A run that failed may have queued some of its work. The slot's context holds that failure, and takes no more calls.
+ */
+static void wait_after_failure(runner *self, void *stream) {
+  df_context *context = df_context_new(NULL);
+  df_device_synchronize(context, self->device, stream);
+  df_context_free(context);
+}
+
+/* Runs a bound call whose outputs are set, on `memory` of bytes_to_ask. */
+static void run_bound(runner *self, slot *s, char *memory, void *stream, bool wait) {
+  char *workspace = memory ? memory + -(uintptr_t)memory % WORKSPACE_ALIGNMENT : NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  df_status status =
-      df_call_run(s->call, self->output_count, s->tensors + self->input_count, workspace.data, bytes, stream);
-  if (status == DF_OK && self->ordinal == DF_CPU) df_call_check(s->call, stream);
+  df_status status = df_call_run(s->call, self->output_count, s->tensors + self->input_count, workspace,
+                                 df_call_workspace_bytes(s->call), stream);
+  if (wait && status == DF_OK) df_call_check(s->call, stream);
+  if (wait && status != DF_OK) wait_after_failure(self, stream);
   PyEval_RestoreThread(thread);
-done:
-  Py_XDECREF(memory);
 }
 
 /* ---- Calls on addresses */
@@ -159,8 +168,13 @@ static PyObject *runner_launch(PyObject *object, PyObject *const *arguments, Py_
     else if (self->by_value[i])
       s->scalars[i].integer = PyLong_AsLongLong(argument);
   }
-  if (!PyErr_Occurred() && df_call_bind(s->call, self->input_count, s->tensors) == DF_OK)
-    run_bound(self, s, stream, arguments[1]);
+  if (PyErr_Occurred() || df_call_bind(s->call, self->input_count, s->tensors) != DF_OK) return finish(self, s);
+  unsigned long long bytes = bytes_to_ask(s);
+  PyObject *memory = bytes ? PyObject_CallFunction(arguments[1], "K", bytes) : NULL;
+  df_tensor workspace = {0};
+  if (!bytes || (memory && read_capsule(memory, true, &workspace)))
+    run_bound(self, s, workspace.data, stream, self->ordinal == DF_CPU);
+  Py_XDECREF(memory);
   return finish(self, s);
 }
 
@@ -200,28 +214,51 @@ static PyObject *describe_outputs(runner *self, slot *s) {
   return all;
 }
 
+static bool refuse(runner *self, const char *message) {
+  Py_XDECREF(PyObject_CallFunction(self->fail, "iy", (int)DF_ERROR_ARGUMENT, message));
+  return false;
+}
+
+/* The workspace may come from the user's `empty`, and the library sees only its address. */
+static bool read_workspace(runner *self, PyObject *capsule, unsigned long long bytes, df_tensor *workspace) {
+  if (!read_capsule(capsule, true, workspace)) return false;
+  if (workspace->device != self->ordinal) return refuse(self, "the workspace is not on the executable's device");
+  bool dense = workspace->rank == 1 && (!workspace->strides || workspace->strides[0] == 1);
+  if (dense && workspace->dtype == DF_U8 && (unsigned long long)workspace->shape[0] >= bytes) return true;
+  return refuse(self, "`empty` did not give the dense u8 tensor that was asked for, as the workspace");
+}
+
+/* Has Python provide the outputs and the workspace of a bound call, then runs or prepares it. */
+static void provide_and_run(runner *self, slot *s, PyObject *provide, void *stream, bool only_prepare) {
+  unsigned long long bytes = only_prepare ? 0 : bytes_to_ask(s);
+  PyObject *provided = PyObject_CallFunction(provide, "NK", describe_outputs(self, s), bytes);
+  PyObject *outputs = NULL, *memory = NULL;
+  df_tensor workspace = {0};
+  int wait = 0;
+  bool ready = provided && PyArg_ParseTuple(provided, "O!Op", &PyTuple_Type, &outputs, &memory, &wait) &&
+               read_tuple(self, s, outputs, self->input_count, self->output_count) &&
+               (!bytes || read_workspace(self, memory, bytes, &workspace));
+  if (ready && only_prepare) {
+    PyThreadState *thread = PyEval_SaveThread();
+    df_call_prepare(s->call, self->output_count, s->tensors + self->input_count);
+    PyEval_RestoreThread(thread);
+  } else if (ready) {
+    run_bound(self, s, workspace.data, stream, wait);
+  }
+  Py_XDECREF(provided);
+}
+
 static PyObject *runner_call(PyObject *object, PyObject *arguments) {
   runner *self = (runner *)object;
   unsigned long long stream = 0;
-  PyObject *allocate = NULL, *inputs = NULL, *make_outputs = NULL, *outputs = NULL;
+  PyObject *inputs = NULL, *provide = NULL;
   int only_prepare = 0;
-  if (!PyArg_ParseTuple(arguments, "KOO!Op", &stream, &allocate, &PyTuple_Type, &inputs, &make_outputs, &only_prepare))
-    return NULL;
+  if (!PyArg_ParseTuple(arguments, "KO!Op", &stream, &PyTuple_Type, &inputs, &provide, &only_prepare)) return NULL;
   slot *s = take_slot(self);
   if (!s) return NULL;
   if (read_tuple(self, s, inputs, 0, self->input_count) &&
       df_call_bind(s->call, self->input_count, s->tensors) == DF_OK)
-    outputs = PyObject_CallFunction(make_outputs, "(N)", describe_outputs(self, s));
-  if (outputs && read_tuple(self, s, outputs, self->input_count, self->output_count)) {
-    if (only_prepare) {
-      PyThreadState *thread = PyEval_SaveThread();
-      df_call_prepare(s->call, self->output_count, s->tensors + self->input_count);
-      PyEval_RestoreThread(thread);
-    } else {
-      run_bound(self, s, (void *)stream, allocate);
-    }
-  }
-  Py_XDECREF(outputs);
+    provide_and_run(self, s, provide, (void *)stream, only_prepare);
   return finish(self, s);
 }
 
@@ -259,14 +296,16 @@ static void runner_free(PyObject *object) {
 
 static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
   (void)keywords;
-  unsigned long long executable = 0, graph_address = 0;
+  unsigned long long executable = 0, device = 0, graph_address = 0;
   int ordinal = 0, input_count = 0, output_count = 0;
   PyObject *fail = NULL;
-  if (!PyArg_ParseTuple(arguments, "KKiiiO", &executable, &graph_address, &input_count, &output_count, &ordinal, &fail))
+  if (!PyArg_ParseTuple(arguments, "KKKiiiO", &executable, &device, &graph_address, &input_count, &output_count,
+                        &ordinal, &fail))
     return NULL;
   runner *self = (runner *)PyType_GenericAlloc(type, 0);
   if (!self) return NULL;
   self->executable = (df_executable *)executable;
+  self->device = (df_device *)device;
   self->fail = Py_NewRef(fail);
   self->ordinal = ordinal;
   self->input_count = input_count;

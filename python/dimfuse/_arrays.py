@@ -1,5 +1,7 @@
 """What a call needs from the library that its tensors come from: DLPack, new tensors, and the current stream."""
 
+import contextlib
+import functools
 import math
 import struct
 import sys
@@ -11,6 +13,7 @@ from ._errors import ArgumentError
 _SCALAR_FORMATS = {"bool": "?", "f16": "e", "f32": "f", "f64": "d", "bf16": "f"}
 _SCALAR_FORMATS |= dict(zip(("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"), "bhiqBHIQ", strict=True))
 _LONG_PREFIXES = {"bool": "bool", "bf": "bfloat", "f": "float", "i": "int", "u": "uint"}
+_GPU_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged; host memory takes no stream, even when it is pinned
 _LEGACY_STREAM = 1  # DLPack's name for the stream that CUDA calls 0
 
 
@@ -31,8 +34,8 @@ def scalar_bytes(name: str, number: float, dtype: str) -> bytes:
     return struct.pack("H", 0x7FC0 if math.isnan(number) else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
 
 
-class Arrays:
-    """Any library with DLPack."""
+class Library:
+    """Any library with DLPack. That tells nothing of its streams, so work on its tensors goes on the default one."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
@@ -40,43 +43,86 @@ class Arrays:
     def stream(self) -> int:
         return 0
 
-    def capsule(self, tensor: Any, stream: int) -> Any:
+    def is_capturing(self) -> bool:
+        return False
+
+    def capsule(self, tensor: Any, stream: int, written: bool) -> Any:
+        """The stream then waits for the library's work on the tensor."""
         if not hasattr(tensor, "__dlpack__"):
             raise TypeError(f"a tensor needs __dlpack__, which {type(tensor).__name__} lacks")
-        ordering = {} if tensor.__dlpack_device__()[0] == 1 else {"stream": stream or _LEGACY_STREAM}
+        ordering = {"stream": stream or _LEGACY_STREAM} if tensor.__dlpack_device__()[0] in _GPU_TYPES else {}
         try:
-            return tensor.__dlpack__(max_version=(1, 0), **ordering)
+            return tensor.__dlpack__(max_version=(1, 0), copy=False if written else None, **ordering)
         except TypeError:  # it predates versions
             return tensor.__dlpack__(**ordering)
+
+    def note_change(self, tensor: Any) -> None:
+        """Tells the library that a call has written the tensor."""
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         raise ArgumentError("only NumPy, CuPy and PyTorch are known to make tensors: give Plan.compile an `empty`")
 
 
-class _NumPy(Arrays):
+class _NumPy(Library):
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         if dtype == "bf16":
             raise ArgumentError("an output is bf16, which NumPy lacks: cast it in the graph")
         return sys.modules["numpy"].empty(shape, long_name(dtype))
 
 
-class _CuPy(Arrays):
+class _CuPy(Library):
+    def _on_device(self) -> Any:
+        """CuPy takes streams and memory from its current GPU, which need not be the executable's."""
+        return contextlib.nullcontext() if self.ordinal < 0 else sys.modules["cupy"].cuda.Device(self.ordinal)
+
     def stream(self) -> int:
-        return sys.modules["cupy"].cuda.get_current_stream().ptr
+        with self._on_device():
+            return sys.modules["cupy"].cuda.get_current_stream().ptr
+
+    def is_capturing(self) -> bool:
+        with self._on_device():
+            return sys.modules["cupy"].cuda.get_current_stream().is_capturing()
+
+    def capsule(self, tensor: Any, stream: int, written: bool) -> Any:
+        with self._on_device():
+            return super().capsule(tensor, stream, written)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return sys.modules["cupy"].empty(shape, long_name(dtype))
+        with self._on_device():
+            return sys.modules["cupy"].empty(shape, long_name(dtype))
 
 
-class _PyTorch(Arrays):
+class _PyTorch(Library):
     def stream(self) -> int:
         return 0 if self.ordinal < 0 else sys.modules["torch"]._C._cuda_getCurrentRawStream(self.ordinal)
 
-    def capsule(self, tensor: Any, stream: int) -> Any:
+    def is_capturing(self) -> bool:
+        cuda = sys.modules["torch"].cuda
+        with cuda.device(self.ordinal):
+            return cuda.is_current_stream_capturing()
+
+    def capsule(self, tensor: Any, stream: int, written: bool) -> Any:
+        """DLPack passes memory alone, and a tensor of PyTorch's may be more than that."""
         torch = sys.modules["torch"]
-        if isinstance(tensor, torch.Tensor):
-            return torch.to_dlpack(tensor.resolve_neg())
-        return super().capsule(tensor, stream)
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise ArgumentError(
+                "a tensor requires a gradient, which a direct call would lose: detach it, call under torch.no_grad(), "
+                'or use torch.compile(backend="dimfuse")'
+            )
+        if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+            raise ArgumentError("a tensor has a forward-mode tangent, which a direct call would lose: detach it")
+        if tensor.is_neg() or tensor._is_zerotensor():
+            if written:
+                raise ArgumentError("an output is a negated view or a zero tensor, whose memory is not its value")
+            tensor = torch.empty_like(tensor).copy_(tensor)
+        if tensor.is_cuda and stream != self.stream():
+            with torch.cuda.device(tensor.device):
+                return super().capsule(tensor.detach(), stream, written)
+        return torch.to_dlpack(tensor)
+
+    def note_change(self, tensor: Any) -> None:
+        """So that autograd refuses a backward pass that had saved it."""
+        sys.modules["torch"].autograd.graph.increment_version(tensor)
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         torch = sys.modules["torch"]
@@ -88,7 +134,35 @@ class _PyTorch(Arrays):
 _BY_PACKAGE = {"numpy": _NumPy, "cupy": _CuPy, "torch": _PyTorch}
 
 
-def library_of(tensors: Iterable[Any], ordinal: int) -> Arrays:
-    """That of the first tensor from a known one."""
-    packages = (kind.__module__.partition(".")[0] for tensor in tensors for kind in type(tensor).__mro__)
-    return next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), Arrays)(ordinal)
+@functools.lru_cache
+def _library_of(kind: type, ordinal: int) -> Library:
+    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), Library)(ordinal)
+
+
+class Exchange:
+    """The tensors of one call. The first known library among them gives the stream, and makes the new ones."""
+
+    def __init__(self, tensors: Iterable[Any], ordinal: int) -> None:
+        libraries = (self._library(tensor) for tensor in tensors)
+        self._ordinal, self._has_stranger = ordinal, False
+        self.leader = next((each for each in libraries if type(each) is not Library), Library(ordinal))
+        self.stream = self.leader.stream()
+
+    def _library(self, tensor: Any) -> Library:
+        kind: type = type(tensor)
+        return _library_of(kind, self._ordinal)
+
+    def capsule(self, tensor: Any, written: bool = False) -> Any:
+        library = self._library(tensor)
+        self._has_stranger |= type(library) is Library or type(library) is not type(self.leader)
+        return library.capsule(tensor, self.stream, written)
+
+    def note_change(self, tensor: Any) -> None:
+        self._library(tensor).note_change(tensor)
+
+    @property
+    def must_wait(self) -> bool:
+        """DLPack orders a producer's work before ours, and nothing after it. So a library that does not follow our
+        stream could read a result early, or free or change a tensor under the kernels. A capture runs nothing."""
+        return self._ordinal < 0 or (self._has_stranger and not self.leader.is_capturing())

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _declarations as c
-from ._arrays import library_of, scalar_bytes
+from ._arrays import Exchange, scalar_bytes
 from ._errors import ArgumentError, fail
-from ._library import Context, decode, encode, integer, library, options, own
+from ._library import Context, Frozen, decode, encode, integer, library, options, own
 from ._native import Runner
 
 if TYPE_CHECKING:
@@ -62,15 +62,16 @@ class Kernel:
     source: str = field(repr=False)
 
 
-class Executable:
+class Executable(Frozen):
     """A plan to call, at any sizes and from any number of threads. Each kernel is compiled when first needed."""
 
     def __init__(self, plan: Plan, device: str, empty: Empty | None = None, **settings: bool) -> None:
         graph = plan._graph
         self._ordinal, self._empty = _ordinal(device), empty
         how = options(c.df_executable_options, **settings)
-        handle = graph._context.check(library.df_executable_new(plan._handle, _device(self._ordinal), how))
-        self._runner = Runner(handle, graph._handle, len(plan._inputs), plan._output_count, self._ordinal, fail)
+        opened = _device(self._ordinal)
+        handle = graph._context.check(library.df_executable_new(plan._handle, opened, how))
+        self._runner = Runner(handle, opened, graph._handle, len(plan._inputs), plan._output_count, self._ordinal, fail)
         self._handle, self._inputs, self._setup_count = handle, plan._inputs, plan._setup_count
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
@@ -78,6 +79,7 @@ class Executable:
 
         Inputs are tensors with DLPack, or numbers for host scalars, in the graph's order or by name. Outputs are made
         by the inputs' library, unless `out` gives one or a list. The work goes on that library's current stream.
+        Unless all the tensors are PyTorch's, or all CuPy's, the call also waits for it.
         """
         outputs = self._call(self._in_order(inputs, named), out, only_prepare=False)
         return outputs[0] if len(outputs) == 1 else outputs
@@ -116,21 +118,21 @@ class Executable:
     def _call(self, inputs: tuple[Any, ...], out: Any, only_prepare: bool) -> tuple[Any, ...]:
         declared = list(zip(self._inputs.items(), inputs, strict=True))
         outputs = [] if out is None else list(out) if isinstance(out, Sequence) else [out]
-        arrays = library_of([*(item for (_, scalar), item in declared if not scalar), *outputs], self._ordinal)
-        queue = arrays.stream()
-        empty = self._empty or arrays.empty
+        exchange = Exchange([*(item for (_, scalar), item in declared if not scalar), *outputs], self._ordinal)
+        empty = self._empty or exchange.leader.empty
 
-        def make_outputs(layouts: tuple[tuple[tuple[int, ...], str], ...]) -> tuple[Any, ...]:
+        def provide(layouts: Sequence[tuple[tuple[int, ...], str]], workspace_bytes: int) -> tuple[Any, Any, bool]:
             if out is None:
                 outputs.extend(empty(shape, dtype) for shape, dtype in layouts)
-            return tuple(arrays.capsule(output, queue) for output in outputs)
-
-        def allocate(count: int) -> Any:
-            return arrays.capsule(empty((count,), "u8"), queue)
+            capsules = tuple(exchange.capsule(output, written=True) for output in outputs)
+            workspace = exchange.capsule(empty((workspace_bytes,), "u8"), written=True) if workspace_bytes else None
+            return capsules, workspace, exchange.must_wait
 
         passed = tuple(
-            scalar_bytes(name, item, scalar) if scalar else arrays.capsule(item, queue)
-            for (name, scalar), item in declared
+            scalar_bytes(name, item, scalar) if scalar else exchange.capsule(item) for (name, scalar), item in declared
         )
-        self._runner.call(queue, allocate, passed, make_outputs, only_prepare)
+        if out is not None and not only_prepare:
+            for output in outputs:  # beforehand, since a call that fails may have written too
+                exchange.note_change(output)
+        self._runner.call(exchange.stream, passed, provide, only_prepare)
         return tuple(outputs)

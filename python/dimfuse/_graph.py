@@ -178,6 +178,10 @@ class Graph:
         """Decides, for all sizes, which nodes share a kernel."""
         return Plan(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is read from the text, and shares nothing."""
+        return parse, (str(self),)
+
     def __str__(self) -> str:
         return self._context.take_text(library.df_graph_text(self._handle))
 

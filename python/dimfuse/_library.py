@@ -4,7 +4,7 @@ import ctypes
 import operator
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 from . import _declarations as c
 from . import _native
@@ -27,7 +27,27 @@ def own(owner: object, free: Any, handle: int) -> int:
     return handle
 
 
-class Context:
+class Local:
+    """An object that holds the library's addresses, which mean nothing once they are freed or in another process."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a dimfuse {type(self).__name__} cannot be copied or pickled: do that to its Graph")
+
+
+_Frozen = TypeVar("_Frozen", bound="Frozen")
+
+
+class Frozen(Local):
+    """One that never changes, and so is its own copy, as a function is."""
+
+    def __copy__(self: _Frozen) -> _Frozen:
+        return self
+
+    def __deepcopy__(self: _Frozen, _memo: object) -> _Frozen:
+        return self
+
+
+class Context(Local):
     """A `df_context`, whose failures become exceptions."""
 
     def __init__(self) -> None:

@@ -8,7 +8,14 @@ class Runner:
     """Calls of a `df_executable`, which it takes over, from any number of threads."""
 
     def __init__(
-        self, executable: int, graph: int, inputs: int, outputs: int, ordinal: int, fail: Callable[[int, bytes], None]
+        self,
+        executable: int,
+        device: int,
+        graph: int,
+        inputs: int,
+        outputs: int,
+        ordinal: int,
+        fail: Callable[[int, bytes], None],
     ) -> None: ...
     def launch(self, stream: int, allocate: _Allocate, *arguments: float) -> None:
         """Takes each input, then each output: a tensor's address, which is trusted, or an f64 or i64 host scalar."""
@@ -16,11 +23,13 @@ class Runner:
     def call(
         self,
         stream: int,
-        allocate: _Allocate,
         inputs: tuple[Any, ...],
-        make_outputs: Callable[[tuple[_Layout, ...]], tuple[Any, ...]],
+        provide: Callable[[tuple[_Layout, ...], int], tuple[Any, Any, bool]],
         only_prepare: bool,
     ) -> None:
-        """Takes DLPack capsules, and bytes for host scalars."""
+        """Takes DLPack capsules, and bytes for host scalars.
+
+        `provide` is told the outputs and the workspace's bytes. It gives their capsules, and whether to wait.
+        """
 
     def check(self, stream: int) -> None: ...

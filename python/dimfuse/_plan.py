@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _declarations as c
 from ._executable import Empty, Executable
-from ._library import decode, library, options, own, read_array
+from ._library import Frozen, decode, library, options, own, read_array
 from ._value import Value
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Verdict:
     assumption: str | None  # a condition that would turn a refusal
 
 
-class Plan:
+class Plan(Frozen):
     """Which nodes of a graph share a kernel, at every size. It prints as `dimfuse fuse` does."""
 
     def __init__(self, graph: Graph) -> None:

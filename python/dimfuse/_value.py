@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
 from . import _declarations as c
 from ._dims import Dim, DimLike
 from ._errors import ArgumentError, ShapeError
-from ._library import array, decode, encode, integer, library, read_array
+from ._library import Local, array, decode, encode, integer, library, read_array
 
 if TYPE_CHECKING:
     from ._graph import Graph
@@ -39,7 +39,7 @@ def _reflected(op: str) -> Callable[[Value, Operand], Value]:
     return lambda x, y: x.graph.elementwise(op, y, x)
 
 
-class Value:
+class Value(Local):
     """A tensor of a graph. Types are never promoted, but a number or a dim takes the type of the value beside it."""
 
     def __init__(self, graph: Graph, handle: int) -> None:

@@ -18,5 +18,6 @@ def pytest_addoption(parser):
 
 
 def pytest_collection(session):
-    if not importlib.util.find_spec("torch") and not all("test_package" in name for name in session.config.args):
+    needs_torch = any("test_package" not in name and "test_exchange" not in name for name in session.config.args)
+    if needs_torch and not importlib.util.find_spec("torch"):
         pytest.exit("skipped: the backend's tests need PyTorch; set DIMFUSE_PYTHON to a Python that has it", SKIPPED)

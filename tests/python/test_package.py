@@ -1,8 +1,10 @@
 """The package without PyTorch: dims, graphs, plans, and calls on NumPy's arrays."""
 
+import copy
 import gc
 import json
 import os
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -251,3 +253,31 @@ def test_compositions_agree_with_numpy():
         graph.output(f"y{number}", value)
     for result, (_, expected) in zip(graph.plan().compile("cpu")(a), cases, strict=True):
         np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda graph: pickle.loads(pickle.dumps(graph))])
+def test_a_copy_of_a_graph_is_separate_and_outlives_it(duplicate):
+    graph = rms_norm()
+    graph.assume("H >= 2")
+    twin = duplicate(graph)
+    graph.output("z", graph.inputs["x"])
+    del graph
+    gc.collect()
+    assert (list(twin.outputs), bool(twin.prove("H > 1"))) == (["y"], True)
+    check_rms_norm(twin.plan().compile("cpu"), 3, 5)
+
+
+def test_other_objects_are_their_own_copies_or_refuse():
+    graph = rms_norm()
+    plan = graph.plan()
+    executable, value = plan.compile("cpu"), graph.inputs["x"]
+    for frozen in (plan, executable):
+        assert copy.copy(frozen) is copy.deepcopy(frozen) is frozen
+    for action, each in (
+        (pickle.dumps, plan),
+        (pickle.dumps, executable),
+        (pickle.dumps, value),
+        (copy.deepcopy, value),
+    ):
+        with pytest.raises(TypeError, match="its Graph"):
+            action(each)
