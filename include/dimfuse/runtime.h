@@ -10,8 +10,11 @@
  * its failures, and makes its own calls from that. Freeing the last of an executable and its calls lets go of the plan,
  * and so counts as a use of the plan's context.
  *
- * CUDA. A stream is a CUstream or cudaStream_t of the GPU's primary context, or NULL for the legacy default stream; the
- * CPU ignores it. That context need not be current, and whichever is current stays so. */
+ * CUDA. A stream is a CUstream or cudaStream_t of the GPU's primary context or of one of its green contexts, or NULL
+ * for the legacy default stream; the CPU ignores it. That context need not be current, and whichever is current stays
+ * so. No function but df_device_time, and the last use of a device, disturbs a capture on any thread unless it is
+ * allowed to.
+ */
 #ifndef DIMFUSE_RUNTIME_H
 #define DIMFUSE_RUNTIME_H
 
@@ -133,6 +136,9 @@ typedef struct df_executable_options {
   df_status (*run_opaque)(void *user, const df_opaque_call *call);
   void (*progress)(void *user, int done, int total);
   void *user;
+  /* A call that recurs may be replayed even where it uses cuBLAS, which takes a stream capture. Set it only if no other
+   * thread waits for the whole device meanwhile: CUDA would fail that wait. */
+  bool allow_capture;
 } df_executable_options;
 
 /* Lowers a plan for a device, for all sizes. Kernels are compiled, and constants copied to the device, when a call
@@ -144,7 +150,8 @@ DF_API void df_executable_free(df_executable *executable);
 /* ---- Calls */
 
 /* One thread's use of an executable. Keep it: it remembers its recent sizes, and with those it allocates nothing, takes
- * no lock and never waits for the device. Free it only when its work on the device is done. */
+ * no lock and never waits for the device. Free it only when its work on the device is done. If a gather
+ * index was out of range and that is not yet reported, freeing leaves DF_ERROR_INDEX in the call's context. */
 typedef struct df_call df_call;
 
 DF_API df_call *df_call_new(df_context *context, df_executable *executable);
@@ -172,7 +179,8 @@ DF_API size_t df_call_workspace_bytes(df_call *call);
 
 /* Queues the work on the stream. Each output is as df_call_output describes it, and overlaps no other tensor. The
  * workspace is aligned to 256 bytes, and is in use until the work is done. All is checked before anything is launched.
- * A bound call may run any number of times. */
+ * A bound call may run any number of times. If an earlier run has met a gather index out of range by now, this one
+ * reports it, with DF_ERROR_INDEX, and queues nothing. */
 DF_API df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *workspace,
                              size_t workspace_bytes, void *stream);
 
@@ -180,8 +188,8 @@ DF_API df_status df_call_run(df_call *call, int count, const df_tensor *outputs,
  * graph with these sizes, and addresses that are the same modulo 16. The graph needs the call to stay alive. */
 DF_API df_status df_call_prepare(df_call *call, int count, const df_tensor *outputs);
 
-/* Waits for the stream. Fails with DF_ERROR_INDEX if a gather index was out of range in any run of this call since the
- * last check. */
+/* Waits for the stream. Fails with DF_ERROR_INDEX if a gather index was out of range in any run of this call, and
+ * that is not yet reported. */
 DF_API df_status df_call_check(df_call *call, void *stream);
 
 #ifdef __cplusplus

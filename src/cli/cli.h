@@ -95,6 +95,9 @@ bool cli_write_file(cli_call *cli, const char *path, const void *bytes, size_t l
 /* The same for a writer of its own: a stream, which the caller must not close, or NULL after a failure. */
 FILE *cli_create_file(cli_call *cli, const char *path);
 
+/* Removes a file if the command ends without a failure. */
+void cli_remove_file(cli_call *cli, const char *path);
+
 /* Makes a folder and its parents. Those that were new are removed again if the command fails. */
 bool cli_create_folder(cli_call *cli, const char *path);
 

@@ -10,13 +10,13 @@
 
 enum { MOST_TEXT_BYTES = 1 << 30, FIRST_CAPACITY = 1 << 16 };
 
-/* A file or a new folder. The list has the latest first, so a folder comes after what it holds. */
+/* A file, a new folder, or a file to remove. The list has the latest first, so a folder comes after what it holds. */
 struct cli_output {
   struct cli_output *next;
   const char *path;
   const char *temporary; /* NULL for a folder, and for a device or pipe, which is written in place */
   FILE *stream;          /* NULL once it is closed */
-  bool is_folder;
+  bool is_folder, is_removal;
 };
 
 /* For the signal handlers: the call that has outputs to settle, and whether a pipe's reader has gone. */
@@ -102,6 +102,11 @@ bool cli_write_file(cli_call *cli, const char *path, const void *bytes, size_t l
   return close_output(cli, cli->outputs);
 }
 
+void cli_remove_file(cli_call *cli, const char *path) {
+  struct cli_output *output = add_output(cli, path);
+  if (output) output->is_removal = true;
+}
+
 bool cli_create_folder(cli_call *cli, const char *path) {
   for (const char *end = path; *end && !cli_failed(cli);) {
     end = strchrnul(end + 1, '/');
@@ -134,6 +139,9 @@ void cli_settle_outputs(cli_call *cli) {
   cli_close_outputs(cli);
   for (const struct cli_output *output = cli->outputs; output && !cli_failed(cli); output = output->next)
     if (output->temporary && rename(output->temporary, output->path) != 0) fail_to_write(cli, output->path);
+  for (const struct cli_output *output = cli->outputs; output && !cli_failed(cli); output = output->next)
+    if (output->is_removal && unlink(output->path) != 0 && errno != ENOENT)
+      cli_fail(cli, "%s: cannot remove: %s", output->path, strerror(errno));
   if (cli_failed(cli)) remove_outputs(cli);
   writing_call = NULL;
   cli->outputs = NULL;

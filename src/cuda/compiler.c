@@ -77,14 +77,21 @@ void df_modules_unload(df_device *device) {
   }
 }
 
-/* ---- One module */
-
 static bool nvrtc_succeeded(df_env *env, const df_nvrtc *nvrtc, int status) {
   if (status == 0) return true;
   df_fail(env, status == DF_NVRTC_ERROR_OUT_OF_MEMORY ? DF_ERROR_MEMORY : DF_ERROR_DEVICE, "NVRTC failed: %s",
           nvrtc->nvrtcGetErrorString(status));
   return false;
 }
+
+/* 12.0 lacks st.async, by which the blocks of a cluster write to each other. */
+bool df_compiles_clusters(df_env *env, const df_device *device) {
+  const df_nvrtc *nvrtc = df_load_nvrtc(env, device->library_path);
+  int major = 0, minor = 0;
+  return nvrtc && nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcVersion(&major, &minor)) && 100 * major + minor >= 1201;
+}
+
+/* ---- One module */
 
 static void fail_with_log(df_env *env, const df_nvrtc *nvrtc, df_nvrtc_program program, int status) {
   size_t bytes = 0;
@@ -144,7 +151,7 @@ static bool set_attributes(df_env *env, const df_device *device, df_cu_function 
 static void build_module(df_env *env, const df_build *build, df_module *module) {
   const df_device *device = build->device;
   char *image = find_image(env, build, module);
-  bool entered = df_device_enter(env, device);
+  df_chore chore = df_chore_begin(env, device);
   if (DF_CUDA(env, device->cuda, cuModuleLoadData, &module->handle, image)) {
     for (int i = 0; i < module->kernel_count; i++)
       if (DF_CUDA(env, device->cuda, cuModuleGetFunction, &module->kernels[i], module->handle,
@@ -153,7 +160,7 @@ static void build_module(df_env *env, const df_build *build, df_module *module) 
     if (df_failed(env)) device->cuda->cuModuleUnload(module->handle);
   }
   module->ready = !df_failed(env);
-  df_device_leave(device, entered);
+  df_chore_end(device, chore);
   df_release(env, image);
 }
 

@@ -20,6 +20,9 @@ typedef struct df_module {
 df_module *df_module_find(df_env *env, df_device *device, const df_text *source, int kernel_count,
                           const df_launch *launches);
 
+/* Whether the NVRTC that is found can compile a kernel with clusters. */
+bool df_compiles_clusters(df_env *env, const df_device *device);
+
 /* Modules being built on other threads, from the cache or by NVRTC. */
 typedef struct df_build df_build;
 

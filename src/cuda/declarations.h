@@ -13,18 +13,29 @@ typedef struct CUfunc_st *df_cu_function;
 typedef struct CUstream_st *df_cu_stream;
 typedef struct CUevent_st *df_cu_event;
 typedef struct CUgraph_st *df_cu_graph;
+typedef struct CUgraphNode_st *df_cu_graph_node;
+typedef struct CUgreenCtx_st *df_cu_green_context;
 typedef struct CUgraphExec_st *df_cu_graph_exec;
 typedef struct _nvrtcProgram *df_nvrtc_program; /* NOLINT: NVIDIA's name */
 typedef struct cublasContext *df_cublas_handle;
 
+typedef union df_cu_attribute_value {
+  char bytes[64];
+  uint64_t alignment;
+  unsigned cluster[3];
+} df_cu_attribute_value;
+
 typedef struct df_cu_launch_attribute {
   int id;
-  union {
-    char bytes[64];
-    uint64_t alignment;
-    unsigned cluster[3];
-  } value;
+  df_cu_attribute_value value;
 } df_cu_launch_attribute;
+
+typedef struct df_cu_kernel_node {
+  df_cu_function function;
+  unsigned grid[3], block[3], shared_bytes;
+  void **arguments, **extra;
+  void *unused[2];
+} df_cu_kernel_node;
 
 typedef struct df_cu_launch_config {
   unsigned grid[3], block[3], shared_bytes;
@@ -53,6 +64,9 @@ typedef struct df_cu_launch_config {
   CONSTANT(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 14) \
   CONSTANT(CU_SHAREDMEM_CARVEOUT_MAX_SHARED, 100) \
   CONSTANT(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4) \
+  CONSTANT(CU_MEMHOSTALLOC_PORTABLE, 1) \
+  CONSTANT(CU_MEMHOSTALLOC_DEVICEMAP, 2) \
+  CONSTANT(CU_EVENT_DISABLE_TIMING, 2) \
   CONSTANT(CU_STREAM_NON_BLOCKING, 1) \
   CONSTANT(CU_STREAM_CAPTURE_MODE_RELAXED, 2) \
   CONSTANT(CU_STREAM_CAPTURE_STATUS_NONE, 0) \
@@ -85,10 +99,15 @@ typedef struct df_cu_launch_config {
   F(int, cuDevicePrimaryCtxRetain, (df_cu_context *context, int device)) \
   F(int, cuDevicePrimaryCtxRelease_v2, (int device)) \
   F(int, cuCtxGetCurrent, (df_cu_context *context)) \
+  F(int, cuCtxGetDevice, (int *device)) \
   F(int, cuCtxPushCurrent_v2, (df_cu_context context)) \
   F(int, cuCtxPopCurrent_v2, (df_cu_context *context)) \
   F(int, cuMemAlloc_v2, (df_cu_address *address, size_t bytes)) \
   F(int, cuMemFree_v2, (df_cu_address address)) \
+  F(int, cuMemAllocAsync, (df_cu_address *address, size_t bytes, df_cu_stream stream)) \
+  F(int, cuMemFreeAsync, (df_cu_address address, df_cu_stream stream)) \
+  F(int, cuMemHostAlloc, (void **memory, size_t bytes, unsigned flags)) \
+  F(int, cuMemFreeHost, (void *memory)) \
   F(int, cuMemcpyHtoDAsync_v2, (df_cu_address to, const void *from, size_t bytes, df_cu_stream stream)) \
   F(int, cuMemcpyDtoHAsync_v2, (void *to, df_cu_address from, size_t bytes, df_cu_stream stream)) \
   F(int, cuMemsetD8Async, (df_cu_address to, unsigned char value, size_t bytes, df_cu_stream stream)) \
@@ -102,20 +121,33 @@ typedef struct df_cu_launch_config {
                           df_cu_stream stream, void **arguments, void **extra)) \
   F(int, cuLaunchKernelEx, (const df_cu_launch_config *config, df_cu_function function, void **arguments, \
                             void **extra)) \
+  F(int, cuOccupancyMaxPotentialClusterSize, (int *blocks, df_cu_function function, \
+                                              const df_cu_launch_config *config)) \
   F(int, cuStreamCreate, (df_cu_stream *stream, unsigned flags)) \
   F(int, cuStreamDestroy_v2, (df_cu_stream stream)) \
   F(int, cuStreamSynchronize, (df_cu_stream stream)) \
+  F(int, cuStreamGetCtx, (df_cu_stream stream, df_cu_context *context)) \
+  F(int, cuThreadExchangeStreamCaptureMode, (int *mode)) \
   F(int, cuStreamIsCapturing, (df_cu_stream stream, int *status)) \
   F(int, cuStreamBeginCapture_v2, (df_cu_stream stream, int mode)) \
   F(int, cuStreamEndCapture, (df_cu_stream stream, df_cu_graph *graph)) \
+  F(int, cuGraphCreate, (df_cu_graph *graph, unsigned flags)) \
+  F(int, cuGraphAddKernelNode_v2, (df_cu_graph_node *node, df_cu_graph graph, const df_cu_graph_node *after, \
+                                   size_t after_count, const df_cu_kernel_node *parameters)) \
+  F(int, cuGraphKernelNodeSetAttribute, (df_cu_graph_node node, int attribute, const df_cu_attribute_value *value)) \
   F(int, cuGraphInstantiateWithFlags, (df_cu_graph_exec *exec, df_cu_graph graph, unsigned long long flags)) \
   F(int, cuGraphLaunch, (df_cu_graph_exec exec, df_cu_stream stream)) \
   F(int, cuGraphDestroy, (df_cu_graph graph)) \
   F(int, cuGraphExecDestroy, (df_cu_graph_exec exec)) \
   F(int, cuEventCreate, (df_cu_event *event, unsigned flags)) \
   F(int, cuEventRecord, (df_cu_event event, df_cu_stream stream)) \
+  F(int, cuEventSynchronize, (df_cu_event event)) \
   F(int, cuEventElapsedTime, (float *milliseconds, df_cu_event start, df_cu_event end)) \
   F(int, cuEventDestroy_v2, (df_cu_event event))
+
+/* NULL in a driver before 12.4, which has no green contexts. */
+#define DF_NEWER_DRIVER_FUNCTIONS(F) \
+  F(int, cuStreamGetGreenCtx, (df_cu_stream stream, df_cu_green_context *context))
 
 /* libnvrtc.so.13 or .12 */
 #define DF_NVRTC_FUNCTIONS(F) \
@@ -158,6 +190,7 @@ enum { DF_CUDA_CONSTANTS(DF_CUDA_CONSTANT) };
 #define DF_CUDA_POINTER(Result, name, parameters) Result(*name) parameters; /* NOLINT: a declarator */
 typedef struct df_driver {
   DF_DRIVER_FUNCTIONS(DF_CUDA_POINTER)
+  DF_NEWER_DRIVER_FUNCTIONS(DF_CUDA_POINTER)
 } df_driver;
 
 typedef struct df_nvrtc {

@@ -3,6 +3,7 @@
 
 #include "base/context.h"
 #include "cuda/compiler.h"
+#include "cuda/resources.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -28,7 +29,7 @@ df_status df_fail_from(df_env *env, df_env *from) {
   return env->status;
 }
 
-/* Asking the driver would take a compiled kernel, which would delay every first result. */
+/* What to try first. The driver has the last word, once there is a kernel and a stream to ask it about. */
 static int cluster_blocks(bool has_clusters, int architecture, int multiprocessors) {
   if (!has_clusters) return 1;
   if (architecture < 110 && multiprocessors > TOO_FEW_FOR_LARGE_CLUSTER) return LARGE_CLUSTER;
@@ -171,9 +172,10 @@ df_device *df_device_retain(df_device *device) {
 void df_device_free(df_device *device) {
   if (!device || atomic_fetch_sub(&device->references, 1) > 1) return;
   if (device->context) {
-    bool entered = df_device_enter(NULL, device);
+    df_chore chore = df_chore_begin(NULL, device);
+    df_resources_destroy(device, true);
     df_modules_unload(device);
-    df_device_leave(device, entered);
+    df_chore_end(device, chore);
     device->cuda->cuDevicePrimaryCtxRelease_v2(device->handle);
   }
   df_arena_free(&device->arena);
@@ -188,20 +190,41 @@ df_status df_device_require_online(df_env *env, const df_device *device) {
   return df_fail(env, DF_ERROR_ARGUMENT, "an offline device has no memory, and runs nothing");
 }
 
-bool df_device_enter(df_env *env, const df_device *device) {
+static bool is_in_green_context(const df_device *device) {
+  const df_driver *cuda = device->cuda;
+  df_cu_green_context green = NULL;
+  int handle = -1;
+  return cuda->cuStreamGetGreenCtx && !cuda->cuStreamGetGreenCtx(NULL, &green) && green &&
+         !cuda->cuCtxGetDevice(&handle) && handle == device->handle;
+}
+
+static bool enter(df_env *env, const df_device *device, bool keeps_green) {
   df_cu_context current = NULL;
   if (!device->cuda || (!device->cuda->cuCtxGetCurrent(&current) && current == device->context)) return false;
+  if (current && keeps_green && is_in_green_context(device)) return false;
   int status = device->cuda->cuCtxPushCurrent_v2(device->context);
   if (env) df_driver_succeeded(env, device->cuda, status, "cuCtxPushCurrent");
   return status == 0;
 }
+
+bool df_device_enter(df_env *env, const df_device *device) { return enter(env, device, true); }
 
 void df_device_leave(const df_device *device, bool entered) {
   df_cu_context popped;
   if (entered) device->cuda->cuCtxPopCurrent_v2(&popped);
 }
 
-/* The relaxed mode leaves other threads free to allocate and synchronise meanwhile. */
+df_chore df_chore_begin(df_env *env, const df_device *device) {
+  df_chore chore = {enter(env, device, false), DF_CU_STREAM_CAPTURE_MODE_RELAXED};
+  if (device->cuda) device->cuda->cuThreadExchangeStreamCaptureMode(&chore.capture_mode);
+  return chore;
+}
+
+void df_chore_end(const df_device *device, df_chore chore) {
+  if (device->cuda) device->cuda->cuThreadExchangeStreamCaptureMode(&chore.capture_mode);
+  df_device_leave(device, chore.entered);
+}
+
 df_cu_graph_exec df_device_capture(df_env *env, const df_device *device, void (*queue)(void *user, void *stream),
                                    void *user) {
   const df_driver *cuda = device->cuda;

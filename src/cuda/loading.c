@@ -74,6 +74,8 @@ static bool open_driver(df_env *env) {
     return false;
   }
   if (!bind_functions(env, &driver, handle)) return false;
+#define BIND_IF_THERE(Result, name, parameters) *(void **)&driver_table.name = dlsym(handle, #name);
+  DF_NEWER_DRIVER_FUNCTIONS(BIND_IF_THERE)
   int status = driver_table.cuInit(0), version = 0;
   if (!df_driver_succeeded(env, &driver_table, status, "cuInit")) df_fail_within(env, "no GPU: ");
   if (DF_CUDA(env, &driver_table, cuDriverGetVersion, &version) && version < OLDEST_CUDA * 1000)

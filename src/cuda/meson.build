@@ -4,5 +4,6 @@ library_sources += files(
   'device.c',
   'doctor.c',
   'loading.c',
+  'resources.c',
   'services.c',
 )

@@ -42,22 +42,22 @@ void *df_device_allocate(df_context *context, df_device *device, size_t bytes) {
     df_fail_from(env, &own);
     return memory;
   }
-  bool entered = df_device_enter(env, device);
+  df_chore chore = df_chore_begin(env, device);
   df_cu_address address = 0;
   if (!DF_CUDA(env, device->cuda, cuMemAlloc_v2, &address, bytes ? bytes : 1))
     df_fail_within(env, "allocating %zu bytes on the GPU: ", bytes);
-  df_device_leave(device, entered);
+  df_chore_end(device, chore);
   return df_failed(env) ? NULL : (void *)(uintptr_t)address;
 }
 
 void df_device_release(df_device *device, void *memory) {
   if (!device || !memory) return;
-  bool entered = df_device_enter(NULL, device);
+  df_chore chore = df_chore_begin(NULL, device);
   if (device->cuda)
     device->cuda->cuMemFree_v2((uintptr_t)memory);
   else
     df_release(&device->env, memory);
-  df_device_leave(device, entered);
+  df_chore_end(device, chore);
 }
 
 void *df_stream_new(df_context *context, df_device *device) {

@@ -15,11 +15,13 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   atomic_fetch_add(&executable->references, 1);
   call->context = df_context_retain(context);
   call->executable = executable;
+  call->fault = &call->own_fault;
   call->env = call->arena.env = call->setup.arena.env = env;
   const df_signature *signature = &executable->signature;
   call->values = DF_NEW(&call->arena, uint64_t, signature->port_count + DF_OTHER_VALUES);
   call->alignments = DF_NEW(&call->arena, uint8_t, signature->port_count);
   call->by_address = DF_NEW(&call->arena, int, signature->port_count + 1);
+  call->starts = DF_NEW(&call->arena, uint64_t, signature->port_count + 1);
   if (!df_binder_init(&call->binder, &call->arena, signature)) {
     df_call_free(call);
     return NULL;
@@ -31,6 +33,7 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   call->regions[DF_REGION_WORKSPACE] = others + DF_WORKSPACE_VALUE;
   call->regions[DF_REGION_CONSTANTS] = others + DF_CONSTANTS_VALUE;
   call->regions[DF_REGION_FAULT] = others + DF_FAULT_VALUE;
+  call->regions[DF_REGION_SPARE] = others + DF_SPARE_VALUE;
   call->regions[DF_REGION_NONE] = others + DF_ZERO_VALUE;
   return call;
 }
@@ -47,12 +50,8 @@ void df_call_free(df_call *call) {
   df_device *device = call->executable->device;
   for (int i = 0; i < DF_RECENT_SIZES; i++) free_sizes(call, call->recent[i]);
   df_task_list_clear(device, &call->setup);
-  if (call->products) {
-    bool entered = df_device_enter(NULL, device);
-    call->cublas->cublasDestroy_v2(call->products);
-    df_device_leave(device, entered);
-  }
-  df_device_release(device, call->fault);
+  df_resource_give_back(device, call->products);
+  df_call_close_flag(call);
   df_executable_free(call->executable);
   df_arena_free(&call->arena);
   df_context *context = call->context;
@@ -79,6 +78,15 @@ df_status df_call_set_symbol(df_call *call, const char *name, int64_t value) {
   return call->env->status;
 }
 
+static df_status check_own_strides(df_env *env, const df_port *port, const df_tensor *output) {
+  df_overlap answer = df_overlap_with_itself(output);
+  if (answer == DF_OVERLAPS)
+    return df_fail(env, DF_ERROR_SHAPE, "%s: its strides give several elements one address", port->title);
+  if (answer == DF_TOO_TANGLED)
+    return df_fail(env, DF_ERROR_LIMIT, "%s: its strides are too tangled to show its elements apart", port->title);
+  return DF_OK;
+}
+
 static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
   const df_executable *executable = call->executable;
   const df_signature *signature = &executable->signature;
@@ -87,7 +95,7 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
   sizes->symbols = df_arena_copy(&sizes->arena, call->binder.symbols, (size_t)signature->symbol_count, sizeof(int64_t));
   sizes->slots = DF_NEW(&sizes->arena, int64_t, executable->formulas.steps.count);
   sizes->tensors = DF_NEW(&sizes->arena, df_tensor, signature->port_count);
-  sizes->solid_bytes = DF_NEW(&sizes->arena, uint64_t, signature->port_count + 1);
+  sizes->spans = DF_NEW(&sizes->arena, df_span, signature->port_count + 1);
   if (df_failed(env)) return env->status;
   if (!df_formulas_evaluate(&executable->formulas, sizes->symbols, sizes->slots))
     return df_fail(env, DF_ERROR_LIMIT, "with these sizes, a size in the graph overflows 64 bits");
@@ -96,14 +104,14 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
     const df_port *port = &signature->ports[i];
     if (!df_form_evaluate(&sizes->arena, &port->form, sizes->slots, &sizes->tensors[i]))
       return df_fail_within(env, "%s: ", port->title);
-    if (i >= signature->input_count && df_overlaps_itself(&sizes->tensors[i]))
-      return df_fail(env, DF_ERROR_SHAPE, "%s: its strides give several elements one address", port->title);
+    if (!port->by_value && !df_span_of(&sizes->tensors[i], &sizes->spans[i]))
+      return df_fail(env, DF_ERROR_LIMIT, "%s: the bytes that its strides span overflow 64 bits", port->title);
+    if (i >= signature->input_count && check_own_strides(env, port, &sizes->tensors[i])) return env->status;
     sizes->tensors[i].device = port->device;
-    sizes->solid_bytes[i] = port->by_value ? 0 : df_solid_bytes(&sizes->tensors[i]);
   }
   if (!df_device_is_cpu(executable->device))
     df_storage_lay_out(&sizes->arena, executable, sizes->symbols, sizes->slots, &sizes->workspace);
-  sizes->solid_bytes[signature->port_count] = (uint64_t)sizes->workspace.bytes;
+  sizes->spans[signature->port_count].bytes = (uint64_t)sizes->workspace.bytes;
   return env->status;
 }
 
@@ -221,37 +229,17 @@ static df_status take_workspace(df_call *call, void *workspace, size_t bytes) {
   return DF_OK;
 }
 
-static df_status load_and_run(df_call *call, bool run, void *stream) {
-  const df_device *device = call->executable->device;
-  df_task_list *list = df_call_tasks(call);
-  if (!list) return call->env->status;
-  bool entered = df_device_enter(call->env, device);
-  if ((list->loaded || !df_call_load(call, list)) && run) df_call_replay(call, list, stream);
-  df_device_leave(device, entered);
-  return call->env->status;
-}
-
 df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *workspace, size_t workspace_bytes,
                       void *stream) {
   df_status status = require_runnable(call, count, outputs);
   if (status) return status;
-  if (take_workspace(call, workspace, workspace_bytes) || df_call_check_overlap(call)) return call->env->status;
-  return df_device_is_cpu(call->executable->device) ? df_call_evaluate(call) : load_and_run(call, true, stream);
+  if (take_workspace(call, workspace, workspace_bytes) || df_call_check_overlap(call) ||
+      df_call_report_fault(call, "was out of range in an earlier run, which gave 0 for it; this run was not started"))
+    return call->env->status;
+  return df_device_is_cpu(call->executable->device) ? df_call_evaluate(call) : df_call_on_stream(call, true, stream);
 }
 
 df_status df_call_prepare(df_call *call, int count, const df_tensor *outputs) {
   df_status status = require_runnable(call, count, outputs);
-  return status || df_device_is_cpu(call->executable->device) ? status : load_and_run(call, false, NULL);
-}
-
-df_status df_call_check(df_call *call, void *stream) {
-  if (!call) return DF_ERROR_ARGUMENT;
-  df_device *device = call->executable->device;
-  uint32_t flag = call->faulted, clear = 0;
-  size_t bytes = call->fault ? sizeof flag : 0;
-  if (df_device_read(call->context, device, &flag, call->fault, bytes, stream) || !flag ||
-      df_device_write(call->context, device, call->fault, &clear, bytes, stream))
-    return call->env->status;
-  call->faulted = false;
-  return df_fail(call->env, DF_ERROR_INDEX, "a gather index is out of range");
+  return status || df_device_is_cpu(call->executable->device) ? status : df_call_on_stream(call, false, NULL);
 }

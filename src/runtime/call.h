@@ -2,6 +2,7 @@
  * alignment once more within that. A warm run only adds offsets to addresses, and launches. */
 #pragma once
 
+#include "cuda/resources.h"
 #include "runtime/binder.h"
 #include "runtime/executable.h"
 
@@ -27,30 +28,43 @@ typedef struct df_replay {
   uint64_t *values; /* as a call's */
   uint64_t last_use;
   int sightings;
-  df_cu_graph_exec graph;
+  df_resource *graph;
 } df_replay;
 
 typedef struct df_task_list {
   df_arena arena;
   uint8_t *alignments; /* by port; NULL for a list that is not in use */
+  int cluster_limit;   /* that its kernels were chosen for */
   DF_LIST(df_task) tasks;
+  int largest_cluster;
+  int whole_gpu_cluster; /* what the driver allows these kernels on a stream of the whole GPU; 0 until it is asked */
+  size_t spare_bytes;    /* see DF_REGION_SPARE */
   bool has_products, has_gathers, has_opaque;
   bool loaded; /* all that its tasks need is on the device */
   df_replay replays[DF_RECENT_ADDRESSES];
 } df_task_list;
 
+/* The memory that a tensor's elements lie in: it starts `below` bytes before the first. */
+typedef struct df_span {
+  uint64_t below, bytes;
+} df_span;
+
 typedef struct df_sizes {
   df_arena arena;
   int64_t *symbols, *slots;
-  df_tensor *tensors;    /* by port */
-  uint64_t *solid_bytes; /* by port, then for the workspace: see df_solid_bytes */
+  df_tensor *tensors; /* by port */
+  df_span *spans;     /* by port, then for the workspace */
   df_workspace workspace;
   df_task_list lists[DF_RECENT_ALIGNMENTS];
   int next_list;
 } df_sizes;
 
 /* These follow the ports in a call's `values`. */
-enum { DF_WORKSPACE_VALUE, DF_CONSTANTS_VALUE, DF_FAULT_VALUE, DF_ZERO_VALUE, DF_OTHER_VALUES };
+enum { DF_WORKSPACE_VALUE, DF_CONSTANTS_VALUE, DF_FAULT_VALUE, DF_SPARE_VALUE, DF_ZERO_VALUE, DF_OTHER_VALUES };
+
+/* Scratch memory that a step needs beyond the workspace, having chosen again for a stream with smaller clusters. It is
+ * allocated in that stream's order. No host sees this region. */
+#define DF_REGION_SPARE ((df_region)(DF_REGION_SCALAR + 1))
 
 struct df_call {
   df_context *context;
@@ -62,18 +76,20 @@ struct df_call {
   df_sizes *recent[DF_RECENT_SIZES]; /* the latest first */
   df_sizes *bound;                   /* or NULL */
   bool has_inputs;
-  uint64_t *values;                        /* by port, a tensor's address or a host scalar's bits; then the others */
-  uint64_t *regions[DF_REGION_SCALAR + 1]; /* each region's part of those */
-  uint8_t *alignments;                     /* by port */
+  uint64_t *values;                       /* by port, a tensor's address or a host scalar's bits; then the others */
+  uint64_t *regions[DF_REGION_SPARE + 1]; /* each region's part of those */
+  uint8_t *alignments;                    /* by port */
 
-  int *by_address; /* the ports and the workspace, as the last run sorted them */
+  int *by_address;  /* the ports and the workspace, as the last run sorted them */
+  uint64_t *starts; /* of their spans */
 
   df_task_list setup;
-  df_task_list *chosen; /* by df_call_choose */
-  df_cublas_handle products;
+  df_task_list *chosen;  /* by df_call_choose */
+  df_resource *products; /* a handle of cuBLAS's */
   const df_cublas *cublas;
-  void *fault;  /* the flag on a GPU, where a task needs one */
-  bool faulted; /* the CPU's */
+  atomic_uint *fault; /* raised by a bad index: `flag` once a kernel needs one, and else `own_fault` */
+  atomic_uint own_fault;
+  df_resource *flag, *last_run; /* the second is an event, after the latest run that could raise the first */
   uint64_t clock;
 };
 
@@ -87,31 +103,56 @@ df_status df_call_require_bound(df_call *call);
 /* Checks the outputs, and notes their addresses. */
 df_status df_call_take_outputs(df_call *call, int count, const df_tensor *outputs);
 
-/* overlap.c: how many bytes from its first on are sure to be a tensor's own. */
-uint64_t df_solid_bytes(const df_tensor *tensor);
+/* overlap.c. Tensors have their strides spelt out. This is false where the span would pass 2^63 bytes. */
+bool df_span_of(const df_tensor *tensor, df_span *span);
 
-/* Whether two of its elements are sure to have one address. */
-bool df_overlaps_itself(const df_tensor *tensor);
+typedef enum df_overlap { DF_APART, DF_OVERLAPS, DF_TOO_TANGLED } df_overlap;
 
-/* Fails where an output or the workspace is seen to share memory with anything else. */
+/* Whether two elements share a byte. The first needs a tensor that has a span. */
+df_overlap df_overlap_with_itself(const df_tensor *tensor);
+df_overlap df_overlap_between(const df_tensor *a, const df_tensor *b);
+
+/* Fails where an output or the workspace shares memory with anything else. */
 df_status df_call_check_overlap(df_call *call);
 
 /* tasks.c: the bound call's tasks at its present addresses, and those of the set-up steps. NULL on failure. */
-df_task_list *df_call_tasks(df_call *call);
+df_task_list *df_call_tasks(df_call *call, int cluster_limit);
 df_task_list *df_call_setup_tasks(df_call *call);
 
 /* Leaves the list empty and usable. */
-void df_task_list_clear(const df_device *device, df_task_list *list);
+void df_task_list_clear(df_device *device, df_task_list *list);
 
-/* load.c: compiles the list's kernels and makes all else that it needs. This and the next two need the GPU's context.
- */
+/* streams.c: loads the bound call's tasks as a stream allows them, and with `run` queues them there. */
+df_status df_call_on_stream(df_call *call, bool run, void *stream);
+
+/* load.c: compiles the list's kernels and makes all else that it needs. */
 df_status df_call_load(df_call *call, df_task_list *list);
 
-/* launch.c: queues the tasks one by one. */
+/* launch.c: a kernel's task at the call's present addresses, as the driver takes it. It points into itself. */
+typedef struct df_kernel_call {
+  df_cu_launch_config config;
+  df_cu_launch_attribute cluster;
+  uint64_t values[DF_MOST_ARGUMENTS]; /* little-endian, so a narrower argument reads its own bytes */
+  void *arguments[DF_MOST_ARGUMENTS];
+} df_kernel_call;
+
+void df_kernel_call_init(df_kernel_call *launch, const df_call *call, const df_task *task, void *stream);
+
+/* Queues the tasks one by one. This and df_call_replay need the GPU's context. */
 df_status df_call_launch(df_call *call, const df_task_list *list, void *stream);
 
-/* replay.c: queues them as one CUDA graph where that pays, and else as above. */
+/* replay.c: queues them as one CUDA graph once they have recurred, and until then as above. */
+bool df_call_may_replay(const df_call *call, const df_task_list *list);
 df_status df_call_replay(df_call *call, df_task_list *list, void *stream);
+
+/* faults.c: gives the call a flag that kernels can raise, within a chore. */
+void df_call_open_flag(df_call *call);
+
+/* If the flag is raised, lowers it and fails with a message that ends in `when`. */
+df_status df_call_report_fault(df_call *call, const char *when);
+
+/* Waits for the last run that could raise the flag, and reports it. */
+void df_call_close_flag(df_call *call);
 
 /* cpu.c: runs a bound call, whose outputs are taken, on the reference evaluator. */
 df_status df_call_evaluate(df_call *call);

@@ -45,8 +45,8 @@ df_status df_call_evaluate(df_call *call) {
                                   .user = call};
   if (df_reference_run(call->env, executable->plan->graph, &evaluation) == DF_ERROR_INDEX &&
       !executable->options.trap_bad_index) {
-    df_env_clear(call->env); /* kept for df_call_check, as on a GPU */
-    call->faulted = true;
+    df_env_clear(call->env); /* reported later, as on a GPU */
+    *call->fault = 1;
   }
   df_release(call->env, tensors);
   return call->env->status;

@@ -83,6 +83,13 @@ static inline size_t df_constant_bytes(const df_buffer *buffer) {
   return (size_t)df_constant_count(buffer->value) * df_dtype_size(buffer->value->dtype);
 }
 
+/* What a step's kernels are chosen for, unless a stream allows less. Set-up runs once, so it does without clusters. */
+static inline df_target df_step_target(const df_executable *executable, int step) {
+  df_target target = executable->device->target;
+  if (step < executable->plan->setup_count) target.cluster_blocks = 1;
+  return target;
+}
+
 /* The step's record of a choice's variant, which is added if it is new. NULL on failure. */
 df_known_variant *df_executable_variant(df_env *env, const df_executable *executable, int step,
                                         const df_choice *choice);
@@ -94,6 +101,7 @@ df_status df_storage_plan(df_executable *executable);
 typedef struct df_workspace {
   int64_t bytes;
   int64_t *buffers, *scratch; /* offsets, by buffer and by step */
+  int64_t *scratch_bytes;
 } df_workspace;
 
 df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, const int64_t *symbols,

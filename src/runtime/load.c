@@ -29,27 +29,25 @@ static void take_kernels(df_task_list *list) {
   }
 }
 
-static void open_cublas(df_call *call) {
-  if (call->products || df_failed(call->env)) return;
-  const df_cublas *cublas = call->cublas = df_load_cublas(call->env, call->executable->device->library_path);
+static void *make_cublas(df_env *env, const df_device *device) {
+  const df_cublas *cublas = df_load_cublas(env, device->library_path);
   df_cublas_handle handle;
-  if (!cublas || !DF_CUBLAS(call->env, cublas, cublasCreate_v2, &handle)) return;
-  if (DF_CUBLAS(call->env, cublas, cublasSetMathMode, handle, DF_CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
-    call->products = handle;
-  else
-    cublas->cublasDestroy_v2(handle);
+  if (!cublas || !DF_CUBLAS(env, cublas, cublasCreate_v2, &handle)) return NULL;
+  if (DF_CUBLAS(env, cublas, cublasSetMathMode, handle, DF_CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
+    return handle;
+  cublas->cublasDestroy_v2(handle);
+  return NULL;
 }
 
-static void make_fault_flag(df_call *call, void *stream) {
+static void destroy_cublas(df_device *device, void *handle) {
+  df_load_cublas(&device->env, NULL)->cublasDestroy_v2(handle);
+}
+
+static void open_cublas(df_call *call) {
+  static const df_resource_kind kind = {make_cublas, destroy_cublas};
   df_device *device = call->executable->device;
-  uint32_t clear = 0;
-  void *flag = df_device_allocate(call->context, device, sizeof clear);
-  if (df_device_write(call->context, device, flag, &clear, sizeof clear, stream)) {
-    df_device_release(device, flag);
-    return;
-  }
-  call->fault = flag;
-  *call->regions[DF_REGION_FAULT] = (uintptr_t)flag;
+  if (call->products || !(call->products = df_resource_take(call->env, device, &kind))) return;
+  call->cublas = df_load_cublas(call->env, device->library_path);
 }
 
 static void copy_constants(df_call *call, void *stream) {
@@ -72,8 +70,7 @@ static void load(df_call *call, df_task_list *list, df_task_list *setup) {
   df_env *env = call->env;
   df_executable *executable = call->executable;
   const df_driver *cuda = executable->device->cuda;
-  bool needs_flag =
-      !call->fault && !executable->options.trap_bad_index && (list->has_gathers || (setup && setup->has_gathers));
+  bool needs_flag = !executable->options.trap_bad_index && (list->has_gathers || (setup && setup->has_gathers));
   df_arena arena = {.env = env};
   module_list modules = {0};
   list_modules(call, list, &arena, &modules);
@@ -81,9 +78,9 @@ static void load(df_call *call, df_task_list *list, df_task_list *setup) {
   df_build *build = df_build_start(env, executable->device, modules.count, modules.items);
 
   df_cu_stream stream = NULL;
-  if ((setup || needs_flag) && !DF_CUDA(env, cuda, cuStreamCreate, &stream, DF_CU_STREAM_NON_BLOCKING)) stream = NULL;
+  if (setup && !DF_CUDA(env, cuda, cuStreamCreate, &stream, DF_CU_STREAM_NON_BLOCKING)) stream = NULL;
   if (list->has_products || (setup && setup->has_products)) open_cublas(call);
-  if (needs_flag) make_fault_flag(call, stream);
+  if (needs_flag) df_call_open_flag(call);
   if (setup) copy_constants(call, stream);
   *call->regions[DF_REGION_CONSTANTS] = (uintptr_t)executable->constants;
 
@@ -101,6 +98,7 @@ static void load(df_call *call, df_task_list *list, df_task_list *setup) {
 
 df_status df_call_load(df_call *call, df_task_list *list) {
   df_executable *executable = call->executable;
+  df_chore chore = df_chore_begin(call->env, executable->device);
   bool locked = executable->constant_bytes && !executable->has_constants;
   if (locked) pthread_mutex_lock(&executable->lock);
   df_task_list *setup = locked && !executable->has_constants ? df_call_setup_tasks(call) : NULL;
@@ -110,6 +108,7 @@ df_status df_call_load(df_call *call, df_task_list *list) {
   }
   if (locked) pthread_mutex_unlock(&executable->lock);
   if (!setup && !df_failed(call->env)) load(call, list, NULL);
+  df_chore_end(executable->device, chore);
   list->loaded = !df_failed(call->env);
   return call->env->status;
 }

@@ -5,6 +5,7 @@ library_sources += files(
   'cpu.c',
   'emit.c',
   'executable.c',
+  'faults.c',
   'form.c',
   'launch.c',
   'load.c',
@@ -13,5 +14,6 @@ library_sources += files(
   'replay.c',
   'signature.c',
   'storage.c',
+  'streams.c',
   'tasks.c',
 )

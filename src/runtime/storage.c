@@ -33,7 +33,8 @@ static int64_t buffer_bytes(df_env *env, const df_home *home, const int64_t *slo
 static int64_t scratch_bytes(df_env *env, const df_executable *executable, int step, const int64_t *symbols) {
   const df_family *family = executable->steps[step].family;
   size_t bytes = 0;
-  if (family) df_family_scratch(env, family, &executable->device->target, symbols, &bytes);
+  df_target target = df_step_target(executable, step);
+  if (family) df_family_scratch(env, family, &target, symbols, &bytes);
   return aligned_bytes(env, (int64_t)bytes, 1);
 }
 
@@ -191,12 +192,13 @@ df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, c
   const df_home *homes = executable->homes;
   int64_t *offsets = workspace->buffers = DF_NEW(arena, int64_t, plan->buffer_count);
   workspace->scratch = DF_NEW(arena, int64_t, plan->step_count);
+  workspace->scratch_bytes = DF_NEW(arena, int64_t, plan->step_count);
   heap h = {env, df_allocate(env, (size_t)plan->buffer_count + 2, sizeof(hole)), 1, executable->product_bytes};
   if (h.holes) h.holes[0] = (hole){executable->product_bytes, INT64_MAX};
   for (int s = plan->setup_count; s < plan->step_count && h.holes && !df_failed(env); s++) {
     for (int b = executable->steps[s].first_starting; b >= 0; b = homes[b].next_starting)
       offsets[b] = take(&h, block_bytes(env, &homes[b], slots));
-    int64_t scratch = scratch_bytes(env, executable, s, symbols);
+    int64_t scratch = workspace->scratch_bytes[s] = scratch_bytes(env, executable, s, symbols);
     workspace->scratch[s] = take(&h, scratch);
     give_back(&h, workspace->scratch[s], scratch);
     for (int b = executable->steps[s].first_ending; b >= 0; b = homes[b].next_ending)

@@ -2,6 +2,8 @@
  * into a region. */
 #include "runtime/call.h"
 
+#include "base/checked.h"
+
 #include <string.h>
 
 typedef struct lister {
@@ -26,31 +28,55 @@ static df_task task_for(const lister *l, df_command_kind kind, int step) {
   return (df_task){.command = {.kind = kind, .step = step, .setup = step < l->executable->plan->setup_count}};
 }
 
-static df_operand kernel_operand(const lister *l, const df_command *command, const df_argument *argument) {
-  int step = command->step;
+static df_operand scratch_address(const lister *l, int step) {
+  if (step < l->executable->plan->setup_count)
+    return address_in(DF_REGION_CONSTANTS, 0, l->executable->steps[step].scratch_offset);
+  return address_in(DF_REGION_WORKSPACE, 0, l->sizes->workspace.scratch[step]);
+}
+
+static df_operand kernel_operand(const lister *l, df_operand scratch, const df_argument *argument) {
   switch (argument->kind) {
   case DF_ARGUMENT_NUMBER: break;
   case DF_ARGUMENT_BUFFER: return buffer_address(l, (int)argument->number);
-  case DF_ARGUMENT_SCRATCH:
-    return command->setup
-               ? address_in(DF_REGION_CONSTANTS, 0, l->executable->steps[step].scratch_offset + argument->number)
-               : address_in(DF_REGION_WORKSPACE, 0, l->sizes->workspace.scratch[step] + argument->number);
+  case DF_ARGUMENT_SCRATCH: return address_in(scratch.region, 0, scratch.offset + argument->number);
   case DF_ARGUMENT_FAULT: l->list->has_gathers = true; return address_in(DF_REGION_FAULT, 0, 0);
   case DF_ARGUMENT_SCALAR: return (df_operand){DF_REGION_SCALAR, (int)argument->number, argument->bytes, 0};
   }
   return (df_operand){DF_REGION_NONE, 0, argument->bytes, argument->number};
 }
 
+static int largest_cluster(const df_choice *choice) {
+  int64_t blocks = 1;
+  for (int i = 0; i < choice->launch_count; i++) blocks = df_max64(blocks, choice->launches[i].cluster_blocks);
+  return (int)blocks;
+}
+
+/* Chooses a step's variant, and returns where its scratch memory is. The workspace has room for that of the first
+ * choice. */
+static df_operand choose(const lister *l, int step, df_choice *choice) {
+  const df_family *family = l->executable->steps[step].family;
+  df_target target = df_step_target(l->executable, step);
+  if (df_family_choose(l->env, family, &target, l->sizes->symbols, l->addresses, choice) ||
+      largest_cluster(choice) <= l->list->cluster_limit)
+    return scratch_address(l, step);
+  target.cluster_blocks = l->list->cluster_limit;
+  size_t bytes = 0;
+  df_family_choose(l->env, family, &target, l->sizes->symbols, l->addresses, choice);
+  df_family_scratch(l->env, family, &target, l->sizes->symbols, &bytes);
+  if (bytes <= (size_t)l->sizes->workspace.scratch_bytes[step]) return scratch_address(l, step);
+  if (bytes > l->list->spare_bytes) l->list->spare_bytes = bytes;
+  return address_in(DF_REGION_SPARE, 0, 0);
+}
+
 static void add_kernels(const lister *l, int step) {
   df_choice choice;
-  if (df_family_choose(l->env, l->executable->steps[step].family, &l->executable->device->target, l->sizes->symbols,
-                       l->addresses, &choice) ||
-      !choice.launch_count)
-    return;
+  df_operand scratch = choose(l, step, &choice);
+  if (df_failed(l->env) || !choice.launch_count) return;
+  l->list->largest_cluster = (int)df_max64(l->list->largest_cluster, largest_cluster(&choice));
   df_task task = task_for(l, DF_COMMAND_KERNEL, step);
   df_operand *operands = DF_NEW(&l->list->arena, df_operand, choice.argument_count);
   if (!operands || !(task.variant = df_executable_variant(l->env, l->executable, step, &choice))) return;
-  for (int i = 0; i < choice.argument_count; i++) operands[i] = kernel_operand(l, &task.command, &choice.arguments[i]);
+  for (int i = 0; i < choice.argument_count; i++) operands[i] = kernel_operand(l, scratch, &choice.arguments[i]);
   task.command.operands = operands;
   task.command.operand_count = choice.argument_count;
   task.command.variant = task.variant->description;
@@ -136,7 +162,7 @@ static void add_opaque(const lister *l, int index) {
   (void)DF_PUSH(arena, &l->list->tasks, task);
 }
 
-static df_task_list *fill(df_call *call, df_task_list *list, int first_step, int end_step) {
+static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, int first_step, int end_step) {
   const df_executable *executable = call->executable;
   const df_plan *plan = executable->plan;
   uintptr_t *addresses = df_allocate(call->env, (size_t)plan->buffer_count, sizeof *addresses);
@@ -146,6 +172,8 @@ static df_task_list *fill(df_call *call, df_task_list *list, int first_step, int
     if (home->region == DF_REGION_OUTPUT)
       addresses[b] = call->alignments[executable->signature.input_count + home->index];
   }
+  list->cluster_limit = cluster_limit;
+  list->largest_cluster = 1;
   lister l = {call->env, executable, call->bound, list, addresses};
   for (int s = first_step; s < end_step && !df_failed(call->env); s++) {
     if (plan->steps[s].kind == DF_STEP_MATMUL)
@@ -164,31 +192,27 @@ static df_task_list *fill(df_call *call, df_task_list *list, int first_step, int
   return NULL;
 }
 
-df_task_list *df_call_tasks(df_call *call) {
+df_task_list *df_call_tasks(df_call *call, int cluster_limit) {
   df_sizes *sizes = call->bound;
   const df_executable *executable = call->executable;
   for (int i = 0; i < DF_RECENT_ALIGNMENTS; i++) {
     df_task_list *list = &sizes->lists[i];
-    if (list->alignments && !memcmp(list->alignments, call->alignments, (size_t)executable->signature.port_count))
+    if (list->alignments && list->cluster_limit == cluster_limit &&
+        !memcmp(list->alignments, call->alignments, (size_t)executable->signature.port_count))
       return list;
   }
   df_task_list *oldest = &sizes->lists[sizes->next_list];
   sizes->next_list = (sizes->next_list + 1) % DF_RECENT_ALIGNMENTS;
   df_task_list_clear(executable->device, oldest);
-  return fill(call, oldest, executable->plan->setup_count, executable->plan->step_count);
+  return fill(call, oldest, cluster_limit, executable->plan->setup_count, executable->plan->step_count);
 }
 
 df_task_list *df_call_setup_tasks(df_call *call) {
-  return call->setup.alignments ? &call->setup : fill(call, &call->setup, 0, call->executable->plan->setup_count);
+  return call->setup.alignments ? &call->setup : fill(call, &call->setup, 1, 0, call->executable->plan->setup_count);
 }
 
-void df_task_list_clear(const df_device *device, df_task_list *list) {
-  for (int i = 0; i < DF_RECENT_ADDRESSES; i++) {
-    if (!list->replays[i].graph) continue;
-    bool entered = df_device_enter(NULL, device);
-    device->cuda->cuGraphExecDestroy(list->replays[i].graph);
-    df_device_leave(device, entered);
-  }
+void df_task_list_clear(df_device *device, df_task_list *list) {
+  for (int i = 0; i < DF_RECENT_ADDRESSES; i++) df_resource_give_back(device, list->replays[i].graph);
   df_arena_free(&list->arena);
   *list = (df_task_list){.arena = list->arena};
 }

@@ -141,6 +141,18 @@ def test_doctor_says_what_it_found(command):
     assert "no GPU" in command("doctor", status=1, EMULATED_GPUS="")
 
 
+def test_emit_removes_its_own_old_kernels_and_nothing_else(command):
+    command("fuse", graph("input x: f32[N, N]; output y = abs(abs(x @ x) @ x)"), "--emit", "out")
+    for name in ("step_7.cu", "notes.txt"):
+        Path("out", name).write_text("the user's")
+    before = set(os.listdir("out"))
+    assert {"step_1.cu", "step_3.cu"} < before
+    command("fuse", graph(SOFTMAX), "--dims", "H=-1", "--emit", "out", status=2)
+    assert set(os.listdir("out")) == before
+    command("fuse", graph(SOFTMAX), "--emit", "out")
+    assert set(os.listdir("out")) == {"manifest.json", "step_0.cu", "step_7.cu", "notes.txt"}
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc to compile an emitted file")
 def test_nvcc_compiles_an_emitted_file_alone(command):
     command("fuse", graph(SOFTMAX), "--dims", "B=8,H=512", "--emit", "new/folder")

@@ -6,7 +6,7 @@
 
 #include "cuda/declarations.h"
 
-/* We write each enum as an int, and have a struct of our own for a launch. All else must be the very same type. */
+/* We write each enum as an int, and have structs of our own for a launch. All else must be the very same type. */
 template <class T, bool = std::is_enum<T>::value> struct as_ours { using type = T; };
 template <class T> struct as_ours<T, true> {
   static_assert(sizeof(T) == sizeof(int), "an enum is an int");
@@ -14,6 +14,8 @@ template <class T> struct as_ours<T, true> {
 };
 template <class T> struct as_ours<T *, false> { using type = typename as_ours<T>::type *; };
 template <> struct as_ours<const CUlaunchConfig, false> { using type = const df_cu_launch_config; };
+template <> struct as_ours<const CUDA_KERNEL_NODE_PARAMS, false> { using type = const df_cu_kernel_node; };
+template <> struct as_ours<const CUlaunchAttributeValue, false> { using type = const df_cu_attribute_value; };
 template <class Result, class... Parameters> struct as_ours<Result(Parameters...), false> {
   using type = typename as_ours<Result>::type(typename as_ours<Parameters>::type...);
 };
@@ -21,6 +23,7 @@ template <class Result, class... Parameters> struct as_ours<Result(Parameters...
 #define SAME_FUNCTION(Result, name, parameters)                                                                        \
   static_assert(std::is_same<as_ours<decltype(name)>::type, Result parameters>::value, #name);
 DF_DRIVER_FUNCTIONS(SAME_FUNCTION)
+DF_NEWER_DRIVER_FUNCTIONS(SAME_FUNCTION)
 DF_NVRTC_FUNCTIONS(SAME_FUNCTION)
 DF_CUBLAS_FUNCTIONS(SAME_FUNCTION)
 
@@ -47,3 +50,8 @@ SAME_FIELD(CUlaunchConfig, numAttrs, df_cu_launch_config, attribute_count)
 static_assert(sizeof(CUlaunchAttribute) == sizeof(df_cu_launch_attribute), "a launch's attribute");
 SAME_FIELD(CUlaunchAttribute, value.clusterDim.x, df_cu_launch_attribute, value.cluster[0])
 SAME_FIELD(CUlaunchAttribute, value.clusterDim.z, df_cu_launch_attribute, value.cluster[2])
+static_assert(sizeof(CUDA_KERNEL_NODE_PARAMS) == sizeof(df_cu_kernel_node), "a kernel's node");
+SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, gridDimX, df_cu_kernel_node, grid)
+SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, blockDimX, df_cu_kernel_node, block)
+SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes, df_cu_kernel_node, shared_bytes)
+SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, kernelParams, df_cu_kernel_node, arguments)

@@ -147,6 +147,7 @@ int cublasCreate_v2(df_cublas_handle *handle) {
 int cublasDestroy_v2(df_cublas_handle handle) {
   ENTER_TO_FREE();
   if (!handle) return emulator_complain(NOT_READY, "a null handle is destroyed");
+  emulator_breaks_capture(__func__, true); /* it waits for the device */
   emulator_object_free(handle);
   return 0;
 }

@@ -17,7 +17,7 @@ static const emulated_gpu models[] = {
 
 enum { MOST_GPUS = 8, MOST_NESTED_CONTEXTS = 16, CUDA_VERSION = 13000 };
 
-static struct CUctx_st contexts[MOST_GPUS];
+static struct CUctx_st contexts[MOST_GPUS], green_contexts[MOST_GPUS];
 static int gpu_count = -1; /* until cuInit */
 
 static _Thread_local df_cu_context nested[MOST_NESTED_CONTEXTS];
@@ -30,10 +30,12 @@ static void find_gpus(void) {
     size_t length = strcspn(names, ",");
     int i = 0;
     while (i < COUNT(models) && (strlen(models[i].name) != length || strncmp(models[i].name, names, length) != 0)) i++;
-    if (i < COUNT(models))
-      contexts[gpu_count++].gpu = &models[i];
-    else
+    if (i < COUNT(models)) {
+      df_cu_context context = &contexts[gpu_count];
+      *context = (struct CUctx_st){&models[i], context->references, gpu_count++, models[i].cluster_blocks, context};
+    } else {
       emulator_complain(0, "there is no GPU named %.*s", (int)length, names);
+    }
     names += length;
   }
 }
@@ -44,6 +46,13 @@ int emulator_ordinal(const char *name) {
   for (int i = 0; i < gpu_count; i++)
     if (strcmp(name, contexts[i].gpu->name) == 0) return i;
   return -1;
+}
+
+void *emulator_green_context(int ordinal, int cluster_blocks) {
+  LOCK();
+  green_contexts[ordinal] = contexts[ordinal];
+  green_contexts[ordinal].cluster_blocks = cluster_blocks;
+  return &green_contexts[ordinal];
 }
 
 static int check_device(int device) {
@@ -135,7 +144,14 @@ int cuDevicePrimaryCtxRelease_v2(int device) {
 
 int cuCtxGetCurrent(df_cu_context *context) {
   ENTER_TO_FREE();
-  *context = depth ? nested[depth - 1] : NULL;
+  *context = emulator_current();
+  return 0;
+}
+
+int cuCtxGetDevice(int *device) {
+  ENTER_TO_FREE();
+  NEED_CONTEXT();
+  *device = context->ordinal;
   return 0;
 }
 
@@ -154,8 +170,10 @@ int cuCtxPopCurrent_v2(df_cu_context *context) {
   return 0;
 }
 
+df_cu_context emulator_current(void) { return depth ? nested[depth - 1] : NULL; }
+
 df_cu_context emulator_context(const char *function) {
-  if (depth && nested[depth - 1]->references) return nested[depth - 1];
+  if (depth && nested[depth - 1]->primary->references) return nested[depth - 1]->primary;
   emulator_complain(0, "%s is called with no live context current", function);
   return NULL;
 }

@@ -7,6 +7,7 @@
  *                         and "" for none
  *   EMULATED_FAULT        as emulator_fail does, such as "cuMemAlloc_v2:3"
  *   EMULATED_HOST_MEMORY  if set, kernels may also use memory that cuMemAlloc did not give, unchecked
+ *   EMULATED_NVRTC        the version that NVRTC gives, such as "12.0"
  *   EMULATED_RECORD       a folder that gets the text of every module that is loaded
  *   EMULATED_FLAGS        more flags for the C++ compiler, such as "-g -O0" for gdb */
 #pragma once
@@ -17,6 +18,10 @@
 
 /* The ordinal of the GPU of that name, or -1. */
 int emulator_ordinal(const char *name);
+
+/* A green context of that GPU, whose streams allow clusters of only so many blocks. Push it, to make streams in it.
+ * There is one for each GPU. */
+void *emulator_green_context(int ordinal, int cluster_blocks);
 
 /* How often an entry point, such as "cuLaunchKernel", has been called; for NULL, all of them together. */
 int emulator_calls(const char *function);

@@ -7,6 +7,7 @@
 
 #define DECLARE(Result, name, parameters) Result name parameters;
 DF_DRIVER_FUNCTIONS(DECLARE)
+DF_NEWER_DRIVER_FUNCTIONS(DECLARE)
 DF_NVRTC_FUNCTIONS(DECLARE)
 DF_CUBLAS_FUNCTIONS(DECLARE)
 
@@ -68,10 +69,14 @@ typedef struct emulated_gpu {
 
 struct CUctx_st {
   const emulated_gpu *gpu;
-  int references;
+  int references, ordinal, cluster_blocks;
+  df_cu_context primary; /* itself, unless it is green */
 };
 
-/* The calling thread's context, or NULL after a complaint. */
+/* The calling thread's context, or NULL. */
+df_cu_context emulator_current(void);
+
+/* The primary context behind that, or NULL after a complaint. */
 df_cu_context emulator_context(const char *function);
 #define NEED_CONTEXT()                                                                                                 \
   df_cu_context context = emulator_context(__func__);                                                                  \
@@ -88,8 +93,15 @@ emulator_traffic *emulator_access(const void *address, size_t bytes, char why[WH
 /* Runs work now, or keeps a copy of its `bytes` for a graph if the stream is being captured. */
 int emulator_submit(df_cu_stream stream, int (*run)(void *work), void *work, size_t bytes);
 
-/* For a call that a capture forbids: whether this thread has one under way that it breaks. A relaxed capture is broken
- * only if `even_relaxed`. */
+/* The context that a stream's work runs in. */
+df_cu_context emulator_stream_context(df_cu_stream stream);
+
+/* Appends work to a graph, and returns the node's copy of it. Nodes form one chain: `after` must be the last, or NULL
+ * in an empty graph. If not, this gives NULL. */
+void *emulator_add_node(df_cu_graph graph, const void *after, int (*run)(void *work), const void *work, size_t bytes);
+
+/* For a call that a capture forbids: whether it breaks one, on this thread or another, by the rules of the capture's
+ * mode and the thread's. One that waits for the device breaks any, `even_relaxed`. */
 bool emulator_breaks_capture(const char *function, bool even_relaxed);
 
 /* ---- compiler.c; these need no lock */

@@ -67,10 +67,7 @@ emulator_traffic emulator_traffic_at(const void *address) {
   return near ? near->traffic : (emulator_traffic){0};
 }
 
-int cuMemAlloc_v2(df_cu_address *address, size_t bytes) {
-  ENTER(OUT_OF_MEMORY);
-  NEED_CONTEXT();
-  if (emulator_breaks_capture(__func__, false)) return CAPTURE_UNSUPPORTED;
+static int allocate(df_cu_address *address, size_t bytes) {
   if (!bytes) return emulator_complain(INVALID_VALUE, "cuMemAlloc is asked for 0 bytes");
   if (bytes > MEMORY_BYTES - used_bytes) return OUT_OF_MEMORY;
   if (count == capacity) allocations = reallocarray(allocations, (size_t)(capacity += 64), sizeof *allocations);
@@ -86,17 +83,58 @@ int cuMemAlloc_v2(df_cu_address *address, size_t bytes) {
   return 0;
 }
 
-int cuMemFree_v2(df_cu_address address) {
-  ENTER_TO_FREE();
-  NEED_CONTEXT();
+static int release(df_cu_address address) {
   if (!address) return 0;
-  if (emulator_breaks_capture(__func__, false)) return CAPTURE_UNSUPPORTED;
   int i = count_up_to(address) - 1;
   if (i < 0 || allocations[i].base != address) return emulator_complain(INVALID_VALUE, "cuMemFree of no allocation");
   used_bytes -= allocations[i].bytes;
   memmove(&allocations[i], &allocations[i + 1], (size_t)(--count - i) * sizeof *allocations);
   emulator_object_free((char *)address - GAP_BYTES);
   return 0;
+}
+
+int cuMemAlloc_v2(df_cu_address *address, size_t bytes) {
+  ENTER(OUT_OF_MEMORY);
+  NEED_CONTEXT();
+  return emulator_breaks_capture(__func__, false) ? CAPTURE_UNSUPPORTED : allocate(address, bytes);
+}
+
+int cuMemFree_v2(df_cu_address address) {
+  ENTER_TO_FREE();
+  NEED_CONTEXT();
+  return emulator_breaks_capture(__func__, false) ? CAPTURE_UNSUPPORTED : release(address);
+}
+
+int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
+  ENTER(OUT_OF_MEMORY);
+  NEED_CONTEXT();
+  if (!(flags & DF_CU_MEMHOSTALLOC_DEVICEMAP))
+    return emulator_complain(INVALID_VALUE, "only mapped memory is emulated");
+  df_cu_address address = 0;
+  int status = emulator_breaks_capture(__func__, false) ? CAPTURE_UNSUPPORTED : allocate(&address, bytes);
+  *memory = (void *)address;
+  return status;
+}
+
+int cuMemFreeHost(void *memory) {
+  ENTER_TO_FREE();
+  NEED_CONTEXT();
+  return emulator_breaks_capture(__func__, false) ? CAPTURE_UNSUPPORTED : release((uintptr_t)memory);
+}
+
+static int run_release(void *work) { return release(*(df_cu_address *)work); }
+
+/* In a graph, such memory serves for one launch. */
+int cuMemAllocAsync(df_cu_address *address, size_t bytes, df_cu_stream stream) {
+  (void)stream;
+  ENTER(OUT_OF_MEMORY);
+  NEED_CONTEXT();
+  return allocate(address, bytes);
+}
+
+int cuMemFreeAsync(df_cu_address address, df_cu_stream stream) {
+  ENTER_TO_FREE();
+  return emulator_submit(stream, run_release, &address, sizeof address);
 }
 
 /* A copy, or without `from` a fill. */

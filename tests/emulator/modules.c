@@ -24,6 +24,7 @@ struct CUmod_st {
 
 /* A launch with a copy of its arguments, packed. */
 typedef struct packed_launch {
+  df_cu_function function;
   emulated_launch launch;
   char arguments[MOST_ARGUMENT_BYTES];
 } packed_launch;
@@ -111,13 +112,13 @@ int cuFuncSetAttribute(df_cu_function function, int attribute, int value) {
   }
 }
 
-static unsigned largest_cluster(df_cu_function function) {
-  unsigned blocks = (unsigned)function->context->gpu->cluster_blocks;
+static unsigned largest_cluster(df_cu_function function, df_cu_stream stream) {
+  unsigned blocks = (unsigned)emulator_stream_context(stream)->cluster_blocks;
   return blocks > PORTABLE_CLUSTER_BLOCKS && !function->allows_large_clusters ? PORTABLE_CLUSTER_BLOCKS : blocks;
 }
 
 /* The limit that a launch is past, or NULL. */
-static const char *broken_limit(df_cu_function function, const emulated_launch *launch) {
+static const char *broken_limit(df_cu_function function, const emulated_launch *launch, df_cu_stream stream) {
   const emulated_gpu *gpu = function->context->gpu;
   int64_t shared_bytes = (int64_t)launch->shared_bytes + static_shared_bytes(function->kernel);
   if (launch->blocks < 1 || launch->blocks > (unsigned)gpu->grid_blocks) return "the size of a grid";
@@ -125,7 +126,8 @@ static const char *broken_limit(df_cu_function function, const emulated_launch *
   if (launch->threads > (unsigned)function->kernel->most_threads) return "its launch bounds";
   if (shared_bytes > gpu->block_shared_bytes) return "the shared memory of a block";
   if ((int)launch->shared_bytes > function->most_dynamic_bytes) return "the shared memory that was asked for";
-  if (launch->cluster_blocks < 1 || launch->cluster_blocks > largest_cluster(function)) return "the size of a cluster";
+  if (launch->cluster_blocks < 1 || launch->cluster_blocks > largest_cluster(function, stream))
+    return "the size of a cluster";
   if (launch->blocks % launch->cluster_blocks) return "a whole number of clusters";
   return NULL;
 }
@@ -139,35 +141,70 @@ static int run_packed(void *work) {
   return emulator_run_grid(&packed->launch, arguments);
 }
 
-static int launch_kernel(const df_cu_launch_config *config, df_cu_function function, void **arguments, void **extra) {
+/* Checks a launch, and sets `bytes_used` to how much of `packed` it takes. */
+static int pack(const df_cu_launch_config *config, df_cu_function function, void **arguments, void **extra,
+                packed_launch *packed, size_t *bytes_used) {
   NEED_CONTEXT();
   const char *name = function->kernel->name;
   if (function->context != context) return emulator_complain(INVALID_HANDLE, "%s is of another context", name);
   if (extra || config->grid[1] != 1 || config->grid[2] != 1 || config->block[1] != 1 || config->block[2] != 1)
     return emulator_complain(INVALID_VALUE, "only an array of arguments and a grid along x are emulated");
-  packed_launch packed;
-  packed.launch = (emulated_launch){function->kernel, config->grid[0], config->block[0], 1, config->shared_bytes};
+  packed->function = function;
+  packed->launch = (emulated_launch){function->kernel, config->grid[0], config->block[0], 1, config->shared_bytes};
   for (unsigned i = 0; i < config->attribute_count; i++) {
     const unsigned *cluster = config->attributes[i].value.cluster;
     if (config->attributes[i].id != DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) continue;
     if (context->gpu->cluster_blocks == 1 || cluster[1] != 1 || cluster[2] != 1)
       return emulator_complain(INVALID_CLUSTER_SIZE, "%s has no such clusters", context->gpu->name);
-    packed.launch.cluster_blocks = cluster[0];
+    packed->launch.cluster_blocks = cluster[0];
   }
-  const char *limit = broken_limit(function, &packed.launch);
+  const char *limit = broken_limit(function, &packed->launch, config->stream);
   if (limit)
     return emulator_complain(INVALID_VALUE, "%s<<<%u, %u, %d + %u bytes>>> in clusters of %u on %s breaks %s", name,
                              config->grid[0], config->block[0], static_shared_bytes(function->kernel),
-                             config->shared_bytes, packed.launch.cluster_blocks, context->gpu->name, limit);
+                             config->shared_bytes, packed->launch.cluster_blocks, context->gpu->name, limit);
   size_t packed_bytes = 0, aligned_bytes = 0;
   for (int i = 0; function->kernel->argument_bytes[i]; i++) {
     size_t bytes = (size_t)function->kernel->argument_bytes[i], alignment = bytes % 8 ? bytes & -bytes : 8;
     aligned_bytes = (aligned_bytes + alignment - 1) / alignment * alignment + bytes;
     if (aligned_bytes > MOST_ARGUMENT_BYTES) return emulator_complain(INVALID_VALUE, "%s has too many arguments", name);
-    memcpy(packed.arguments + packed_bytes, arguments[i], bytes);
+    memcpy(packed->arguments + packed_bytes, arguments[i], bytes);
     packed_bytes += bytes;
   }
-  return emulator_submit(config->stream, run_packed, &packed, offsetof(packed_launch, arguments) + packed_bytes);
+  *bytes_used = offsetof(packed_launch, arguments) + packed_bytes;
+  return 0;
+}
+
+static int launch_kernel(const df_cu_launch_config *config, df_cu_function function, void **arguments, void **extra) {
+  packed_launch packed;
+  size_t bytes = 0;
+  int status = pack(config, function, arguments, extra, &packed, &bytes);
+  return status ? status : emulator_submit(config->stream, run_packed, &packed, bytes);
+}
+
+/* A node is its packed launch. */
+int cuGraphAddKernelNode_v2(df_cu_graph_node *node, df_cu_graph graph, const df_cu_graph_node *after,
+                            size_t after_count, const df_cu_kernel_node *parameters) {
+  ENTER(OUT_OF_MEMORY);
+  df_cu_launch_config config = {.shared_bytes = parameters->shared_bytes};
+  memcpy(config.grid, parameters->grid, sizeof config.grid);
+  memcpy(config.block, parameters->block, sizeof config.block);
+  packed_launch packed;
+  size_t bytes = 0;
+  int status = pack(&config, parameters->function, parameters->arguments, parameters->extra, &packed, &bytes);
+  if (status) return status;
+  *node = after_count > 1 ? NULL : emulator_add_node(graph, after_count ? *after : NULL, run_packed, &packed, bytes);
+  return *node ? 0 : emulator_complain(INVALID_VALUE, "a node does not follow the one before it");
+}
+
+int cuGraphKernelNodeSetAttribute(df_cu_graph_node node, int attribute, const df_cu_attribute_value *value) {
+  ENTER(UNKNOWN_ERROR);
+  if (attribute != DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION || value->cluster[1] != 1 || value->cluster[2] != 1)
+    return emulator_complain(INVALID_VALUE, "of a node's attributes, only clusters along x are emulated");
+  packed_launch *packed = (packed_launch *)node;
+  packed->launch.cluster_blocks = value->cluster[0];
+  const char *limit = broken_limit(packed->function, &packed->launch, NULL);
+  return limit ? emulator_complain(INVALID_VALUE, "a node breaks %s", limit) : 0;
 }
 
 int cuLaunchKernelEx(const df_cu_launch_config *config, df_cu_function function, void **arguments, void **extra) {
@@ -183,10 +220,8 @@ int cuLaunchKernel(df_cu_function function, unsigned grid_x, unsigned grid_y, un
   return launch_kernel(&config, function, arguments, extra);
 }
 
-int cuOccupancyMaxPotentialClusterSize(int *blocks, df_cu_function function, const df_cu_launch_config *config);
 int cuOccupancyMaxPotentialClusterSize(int *blocks, df_cu_function function, const df_cu_launch_config *config) {
-  (void)config;
   ENTER(UNKNOWN_ERROR);
-  *blocks = (int)largest_cluster(function);
+  *blocks = (int)largest_cluster(function, config->stream);
   return 0;
 }

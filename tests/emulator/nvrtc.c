@@ -16,8 +16,10 @@ struct _nvrtcProgram {
 /* No real NVRTC has this version, so that a cache never takes one's cubins for the other's. */
 int nvrtcVersion(int *major, int *minor) {
   ENTER(INTERNAL_ERROR);
-  *major = 13;
-  *minor = 99;
+  const char *version = getenv("EMULATED_NVRTC");
+  char *point;
+  *major = (int)strtol(version ? version : "13.99", &point, 10);
+  *minor = (int)strtol(point + 1, NULL, 10);
   return 0;
 }
 

@@ -1,6 +1,7 @@
 /* Streams, events and graphs. Work runs as it is submitted, unless its stream is being captured. */
 #include "internal.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -20,15 +21,21 @@ struct CUgraph_st {
 struct CUstream_st {
   df_cu_context context;
   df_cu_graph capture;
-  bool is_relaxed, is_broken; /* the capture */
+  int mode; /* of the capture, as are the rest */
+  bool is_broken;
+  pthread_t thread;
+  df_cu_stream next;
 };
 
 struct CUevent_st {
-  bool is_recorded;
+  bool is_recorded, is_captured;
   struct timespec time;
 };
 
-static _Thread_local df_cu_stream capturing;
+enum { GLOBAL_MODE };
+
+static df_cu_stream capturing; /* a list */
+static _Thread_local int thread_mode;
 
 /* NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD are small numbers. */
 static bool is_default(df_cu_stream stream) { return (uintptr_t)stream <= 2; }
@@ -40,7 +47,40 @@ static int break_capture(df_cu_stream stream, const char *function) {
 }
 
 bool emulator_breaks_capture(const char *function, bool even_relaxed) {
-  return capturing && (even_relaxed || !capturing->is_relaxed) && break_capture(capturing, function);
+  bool breaks = false;
+  for (df_cu_stream stream = capturing; stream; stream = stream->next) {
+    bool forbids =
+        pthread_equal(stream->thread, pthread_self())
+            ? stream->mode != DF_CU_STREAM_CAPTURE_MODE_RELAXED && thread_mode != DF_CU_STREAM_CAPTURE_MODE_RELAXED
+            : stream->mode == GLOBAL_MODE && thread_mode == GLOBAL_MODE;
+    if (forbids || even_relaxed) breaks = break_capture(stream, function);
+  }
+  return breaks;
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  ENTER_TO_FREE();
+  int before = thread_mode;
+  thread_mode = *mode;
+  *mode = before;
+  return 0;
+}
+
+df_cu_context emulator_stream_context(df_cu_stream stream) {
+  return is_default(stream) ? emulator_current() : stream->context;
+}
+
+int cuStreamGetCtx(df_cu_stream stream, df_cu_context *context) {
+  ENTER_TO_FREE();
+  *context = emulator_stream_context(stream);
+  return *context ? 0 : INVALID_CONTEXT;
+}
+
+int cuStreamGetGreenCtx(df_cu_stream stream, df_cu_green_context *green) {
+  ENTER_TO_FREE();
+  df_cu_context context = emulator_stream_context(stream);
+  *green = context && context != context->primary ? (df_cu_green_context)context : NULL;
+  return context ? 0 : INVALID_CONTEXT;
 }
 
 static void append(df_cu_graph graph, int (*run)(void *work), const void *work, size_t bytes) {
@@ -50,6 +90,19 @@ static void append(df_cu_graph graph, int (*run)(void *work), const void *work, 
   memcpy(node->work, work, bytes);
   *(graph->last ? &graph->last->next : &graph->first) = node;
   graph->last = node;
+}
+
+void *emulator_add_node(df_cu_graph graph, const void *after, int (*run)(void *work), const void *work, size_t bytes) {
+  if (after != (graph->last ? graph->last->work : NULL)) return NULL;
+  append(graph, run, work, bytes);
+  return graph->last->work;
+}
+
+int cuGraphCreate(df_cu_graph *graph, unsigned flags) {
+  ENTER(OUT_OF_MEMORY);
+  if (flags) return INVALID_VALUE;
+  *graph = emulator_object_new(sizeof **graph);
+  return 0;
 }
 
 static int free_graph(df_cu_graph graph) {
@@ -64,7 +117,7 @@ static int free_graph(df_cu_graph graph) {
 
 int emulator_submit(df_cu_stream stream, int (*run)(void *work), void *work, size_t bytes) {
   NEED_CONTEXT();
-  if (!is_default(stream) && stream->context != context)
+  if (!is_default(stream) && stream->context->primary != context)
     return emulator_complain(INVALID_HANDLE, "work is given to a stream of another context");
   if (!is_captured(stream)) return run(work);
   if (stream->is_broken) return CAPTURE_INVALIDATED;
@@ -77,7 +130,7 @@ int cuStreamCreate(df_cu_stream *stream, unsigned flags) {
   NEED_CONTEXT();
   if (flags > DF_CU_STREAM_NON_BLOCKING) return INVALID_VALUE;
   *stream = emulator_object_new(sizeof **stream);
-  (*stream)->context = context;
+  (*stream)->context = emulator_current();
   return 0;
 }
 
@@ -92,7 +145,8 @@ int cuStreamDestroy_v2(df_cu_stream stream) {
 int cuStreamSynchronize(df_cu_stream stream) {
   ENTER(UNKNOWN_ERROR);
   if (is_default(stream) && !emulator_context(__func__)) return INVALID_CONTEXT;
-  return is_captured(stream) ? break_capture(stream, __func__) : 0;
+  if (is_captured(stream)) return break_capture(stream, __func__);
+  return emulator_breaks_capture(__func__, false) ? CAPTURE_UNSUPPORTED : 0;
 }
 
 int cuStreamIsCapturing(df_cu_stream stream, int *status) {
@@ -107,9 +161,11 @@ int cuStreamBeginCapture_v2(df_cu_stream stream, int mode) {
   if (is_default(stream)) return emulator_complain(CAPTURE_UNSUPPORTED, "the default stream cannot be captured");
   if (stream->capture) return emulator_complain(ILLEGAL_STATE, "the stream is being captured already");
   stream->capture = emulator_object_new(sizeof *stream->capture);
-  stream->is_relaxed = mode == DF_CU_STREAM_CAPTURE_MODE_RELAXED;
+  stream->mode = mode;
+  stream->thread = pthread_self();
   stream->is_broken = false;
-  if (!capturing) capturing = stream;
+  stream->next = capturing;
+  capturing = stream;
   return 0;
 }
 
@@ -118,7 +174,9 @@ int cuStreamEndCapture(df_cu_stream stream, df_cu_graph *graph) {
   if (!is_captured(stream)) return emulator_complain(ILLEGAL_STATE, "the stream is not being captured");
   *graph = stream->capture;
   stream->capture = NULL;
-  if (capturing == stream) capturing = NULL;
+  df_cu_stream *link = &capturing;
+  while (*link != stream) link = &(*link)->next;
+  *link = stream->next;
   if (!stream->is_broken && !emulator_is_to_fail(__func__)) return 0;
   free_graph(*graph);
   *graph = NULL;
@@ -129,6 +187,7 @@ int cuGraphInstantiateWithFlags(df_cu_graph_exec *exec, df_cu_graph graph, unsig
   ENTER(OUT_OF_MEMORY);
   NEED_CONTEXT();
   if (!graph || flags) return INVALID_VALUE;
+  if (emulator_breaks_capture(__func__, false)) return CAPTURE_UNSUPPORTED;
   df_cu_graph copy = emulator_object_new(sizeof *copy);
   for (const graph_node *node = graph->first; node; node = node->next) append(copy, node->run, node->work, node->bytes);
   *exec = (df_cu_graph_exec)copy;
@@ -151,7 +210,7 @@ int cuGraphDestroy(df_cu_graph graph) {
 
 int cuGraphExecDestroy(df_cu_graph_exec exec) {
   ENTER_TO_FREE();
-  return free_graph((df_cu_graph)exec);
+  return emulator_breaks_capture(__func__, false) ? CAPTURE_UNSUPPORTED : free_graph((df_cu_graph)exec);
 }
 
 int cuEventCreate(df_cu_event *event, unsigned flags) {
@@ -165,9 +224,16 @@ int cuEventCreate(df_cu_event *event, unsigned flags) {
 /* An event that is recorded during a capture only orders the graph, and gets no time. */
 int cuEventRecord(df_cu_event event, df_cu_stream stream) {
   ENTER(UNKNOWN_ERROR);
-  event->is_recorded = !is_captured(stream);
+  event->is_captured = is_captured(stream);
+  event->is_recorded = !event->is_captured;
   clock_gettime(CLOCK_MONOTONIC, &event->time);
   return 0;
+}
+
+int cuEventSynchronize(df_cu_event event) {
+  ENTER_TO_FREE();
+  if (event->is_captured) return emulator_complain(CAPTURE_UNSUPPORTED, "an event of a capture is waited for");
+  return emulator_breaks_capture(__func__, false) ? CAPTURE_UNSUPPORTED : 0;
 }
 
 int cuEventElapsedTime(float *milliseconds, df_cu_event start, df_cu_event end) {

@@ -73,9 +73,11 @@ TEST_EACH(memory_runs_out_from_load_to_run, 2) {
   ck_assert_int_gt(nth, 20);
 }
 
-/* Often enough to be replayed. */
+static const df_executable_options replaying = {.size = sizeof replaying, .allow_capture = true};
+
+/* Often enough to be replayed. Where that alone fails, the call goes on without a graph. */
 static double run_layer(rig *r) {
-  rig_complete(r, emulator_ordinal("small75"), NULL);
+  rig_complete(r, emulator_ordinal("small75"), &replaying);
   tensors t;
   tensors_make(r, "B=2,S=5", 0, &t);
   for (int i = 0; i < 3; i++) tensors_run(r, &t, NULL);
@@ -99,10 +101,12 @@ TEST(memory_runs_out_in_the_first_runs_of_a_layer) {
   build_layer(r.graph = df_graph_new(r.context));
   bool came = true;
   for (int nth = 1; came; nth++) {
-    rig_complete(&r, emulator_ordinal("small75"), NULL);
+    rig_complete(&r, emulator_ordinal("small75"), &replaying);
+    int replays = emulator_calls("cuGraphLaunch");
     countdown = nth;
-    run_layer(&r);
-    came = assert_out_of_memory(&r);
+    bool is_right = digests_agree(run_layer(&r), expected);
+    if (is_right && emulator_calls("cuGraphLaunch") == replays) countdown = 1;
+    came = assert_out_of_memory(&r) || emulator_calls("cuGraphLaunch") == replays;
     ck_assert(digests_agree(run_layer(&r), expected));
     free_call_and_device(&r);
     nth += nth / 32; /* most are in writing the kernels' text, which the test above covers one by one */
@@ -137,13 +141,14 @@ TEST(each_call_to_cuda_fails) {
   free_call_and_device(&r);
   int nth = 1;
   for (bool came = true; came; nth++) {
+    int replays = emulator_calls("cuGraphLaunch");
     emulator_fail(NULL, nth);
-    run_layer(&r);
+    bool lost_graph = digests_agree(run_layer(&r), expected) && emulator_calls("cuGraphLaunch") == replays;
     came = emulator_failed();
     emulator_fail(NULL, 0);
     df_status status = df_context_status(r.context);
-    ck_assert_msg(came ? status == DF_ERROR_DEVICE || status == DF_ERROR_MEMORY : !status, "call %d: status %d", nth,
-                  status);
+    ck_assert_msg(came && !lost_graph ? status == DF_ERROR_DEVICE || status == DF_ERROR_MEMORY : !status,
+                  "call %d: status %d", nth, status);
     df_context_clear(r.context);
     double digest = run_layer(&r);
     ASSERT_CLEAR(&r);

@@ -202,33 +202,6 @@ TEST(all_is_checked_before_anything_is_launched) {
   rig_close(&r);
 }
 
-TEST(what_is_written_may_overlap_nothing) {
-  rig r = rig_open("input a: f32[N]; input b: f32[N] strides [s]; y = a + b; z = a - b; output y, z", 0, NULL);
-  float *memory = df_device_allocate(r.context, r.device, 64 * sizeof(float));
-  const struct {
-    int at[4]; /* of a, b, y and z */
-    int64_t stride;
-    const char *words;
-  } cases[] = {{{0, 2, 8, 12}, 1, NULL},
-               {{12, 12, 8, 4}, 1, NULL},
-               {{40, 0, 1, 9}, 8, NULL},
-               {{0, 8, 3, 12}, 1, "output \"y\" overlaps input \"a\""},
-               {{20, 11, 0, 8}, 1, "input \"b\" overlaps output \"z\""},
-               {{0, 0, 8, 11}, 1, "output \"z\" overlaps output \"y\""}};
-  for (int i = 0; i < DF_COUNT(cases); i++) {
-    df_tensor t[4];
-    const int64_t length = 4;
-    for (int j = 0; j < 4; j++) t[j] = (df_tensor){memory + cases[i].at[j], 0, DF_F32, 1, &length, NULL};
-    t[1].strides = &cases[i].stride;
-    df_call_bind(r.call, 2, t);
-    df_call_run(r.call, 2, t + 2, NULL, 0, NULL);
-    if (cases[i].words) ASSERT_FAILED(&r, DF_ERROR_ARGUMENT, cases[i].words);
-    ASSERT_CLEAR(&r);
-  }
-  df_device_release(r.device, memory);
-  rig_close(&r);
-}
-
 /* Set-up with a product, and a sum long enough to need scratch memory. */
 static void build_long_setup(df_graph *graph) {
   df_value product =
@@ -248,16 +221,26 @@ TEST(set_up_runs_once_and_takes_no_workspace) {
   close_both(&gpu, &cpu);
 }
 
-TEST_EACH(a_bad_index_is_reported_once, 2) {
+TEST_EACH(a_bad_index_is_reported_once_by_a_check_a_run_or_the_end, 2) {
   rig r = rig_open("input x: f32[N]; input i: i64[M]; y = take(x, i, axis=0); output y", _i ? DF_CPU : 0, NULL);
-  rig_digest(&r, "N=4,M=50", NULL);
+  double good = rig_digest(&r, "N=4,M=50", NULL);
   ck_assert_int_eq(df_call_check(r.call, NULL), DF_OK);
   rig_digest(&r, "N=2,M=50", NULL);
-  rig_digest(&r, "N=4,M=50", NULL);
   ASSERT_CLEAR(&r);
   df_call_check(r.call, NULL);
-  ASSERT_FAILED(&r, DF_ERROR_INDEX, "out of range");
+  ASSERT_FAILED(&r, DF_ERROR_INDEX, "is out of range");
   ck_assert_int_eq(df_call_check(r.call, NULL), DF_OK);
+
+  rig_digest(&r, "N=2,M=50", NULL);
+  rig_digest(&r, "N=4,M=50", NULL);
+  ASSERT_FAILED(&r, DF_ERROR_INDEX, "in an earlier run");
+  ck_assert_double_eq(rig_digest(&r, "N=4,M=50", NULL), good);
+
+  rig_digest(&r, "N=2,M=50", NULL);
+  df_call_free(r.call);
+  ASSERT_FAILED(&r, DF_ERROR_INDEX, "now freed");
+  r.call = df_call_new(r.context, r.executable);
+  ck_assert_double_eq(rig_digest(&r, "N=4,M=50", NULL), good);
   rig_close(&r);
 }
 
@@ -313,54 +296,4 @@ TEST(equal_text_is_compiled_once_for_a_device) {
   ck_assert_double_eq(rig_digest(&r, "N=8", NULL), first);
   ck_assert_int_eq(emulator_calls("cuModuleLoadData"), 2);
   rig_close(&r);
-}
-
-/* ---- CUDA graphs */
-
-TEST(a_prepared_call_can_be_captured) {
-  rig r = rig_build(build_layer, 0, NULL), cpu = rig_build(build_layer, DF_CPU, NULL);
-  tensors t;
-  tensors_make(&r, "B=2,S=5", 0, &t);
-  df_call_bind(r.call, t.input_count, t.inputs);
-  ck_assert_int_eq(df_call_prepare(r.call, t.output_count, t.outputs), DF_OK);
-  df_cu_stream stream;
-  df_cu_graph graph;
-  df_cu_graph_exec launchable;
-  bool entered = df_device_enter(NULL, r.device);
-  int before = emulator_kernels_run(), waits = emulator_calls("cuStreamSynchronize"), global_mode = 0;
-  ck_assert(!cuStreamCreate(&stream, DF_CU_STREAM_NON_BLOCKING) && !cuStreamBeginCapture_v2(stream, global_mode));
-  for (int i = 0; i < 5; i++) tensors_run(&r, &t, stream);
-  ASSERT_CLEAR(&r);
-  ck_assert(emulator_kernels_run() == before && emulator_calls("cuStreamSynchronize") == waits);
-  ck_assert(!cuStreamEndCapture(stream, &graph) && !cuGraphInstantiateWithFlags(&launchable, graph, 0));
-  ck_assert(!cuGraphLaunch(launchable, stream));
-  ck_assert(digests_agree(tensors_digest(&r, &t, stream), rig_digest(&cpu, "B=2,S=5", NULL)));
-  ck_assert(!cuGraphExecDestroy(launchable) && !cuGraphDestroy(graph) && !cuStreamDestroy_v2(stream));
-  df_device_leave(r.device, entered);
-  tensors_free(&r, &t);
-  close_both(&r, &cpu);
-}
-
-TEST_EACH(a_call_that_recurs_is_replayed, 2) {
-  rig r = rig_build(build_layer, 0, &(df_executable_options){.size = sizeof(df_executable_options), .no_replay = _i});
-  tensors t;
-  tensors_make(&r, "B=2,S=5", 0, &t);
-  double first = 0;
-  for (int scale = 1; scale <= DF_RECENT_ADDRESSES + 2; scale++) { /* a graph holds the scalar, as it does addresses */
-    float value = (float)scale;
-    t.inputs[1].data = &value;
-    for (int i = 0; i < 5; i++) {
-      df_device_write(r.context, r.device, t.outputs[0].data, (float[4]){7, 7, 7, 7}, 16, NULL);
-      tensors_run(&r, &t, NULL);
-      double digest = tensors_digest(&r, &t, NULL);
-      if (!first) first = digest;
-      ck_assert(digests_agree(digest, scale * first));
-    }
-    ck_assert_int_eq(emulator_calls("cuGraphInstantiateWithFlags"), _i ? 0 : scale);
-    ck_assert_int_eq(emulator_calls("cuGraphLaunch"), _i ? 0 : 3 * scale);
-  }
-  ASSERT_CLEAR(&r);
-  tensors_free(&r, &t);
-  rig_close(&r);
-  ck_assert_int_eq(emulator_live_objects(), 0);
 }

@@ -64,7 +64,7 @@ static void list_launches(benchmark *self, const cli_buffers *buffers) {
   if (count > 0) self->launches = cli_allocate(runner->cli, (size_t)count, sizeof *self->launches);
   for (int i = 0; i < count && !cli_failed(runner->cli); i++) {
     const df_command *command = df_call_command(runner->call, i);
-    if (command->step < 0) continue;
+    if (command->setup) continue;
     self->launches[self->launch_count++] =
         command->kind == DF_COMMAND_KERNEL ? cli_format(runner->cli, "%s", command->variant) : "matmul";
   }

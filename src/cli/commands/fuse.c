@@ -5,6 +5,7 @@
 #include <dimfuse/formats.h>
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <string.h>
 
 enum { MOST_KERNELS_SHOWN = 16 };
@@ -23,10 +24,51 @@ static df_call *bind_offline(cli_call *cli, df_graph *graph, df_plan *plan, cons
   return call;
 }
 
+typedef struct emission {
+  cli_call *cli;
+  const char *folder;
+  json_t *stale; /* as keys, the kernels' files that the folder's manifest names, and that are not written again */
+} emission;
+
+static bool is_name_of_ours(const char *name) {
+  int end = 0;
+  sscanf(name, "step_%*[0-9].cu%n", &end);
+  sscanf(name, "setup_%*[0-9].cu%n", &end);
+  return end && !name[end];
+}
+
+static void find_stale_files(emission *self) {
+  const char *path = cli_format(self->cli, "%s/manifest.json", self->folder);
+  json_t *manifest = path ? json_load_file(path, JSON_ALLOW_NUL, NULL) : NULL, *command;
+  for (int i = 0; i < 2; i++) {
+    size_t index;
+    json_array_foreach(json_object_get(manifest, i ? "commands" : "setup"), index, command) {
+      const char *name = json_string_value(json_object_get(command, "file"));
+      if (name && is_name_of_ours(name) && json_object_set_new(self->stale, name, json_null()))
+        cli_fail(self->cli, "out of memory");
+    }
+  }
+  json_decref(manifest);
+}
+
 static df_status write_file(void *user, const char *name, const char *bytes, size_t length) {
-  cli_call *cli = user;
-  const char *path = cli_format(cli, "%s/%s", cli_value(cli, "emit"), name);
-  return path && cli_write_file(cli, path, bytes, length) ? DF_OK : DF_ERROR_IO;
+  const emission *self = user;
+  json_object_del(self->stale, name);
+  const char *path = cli_format(self->cli, "%s/%s", self->folder, name);
+  return path && cli_write_file(self->cli, path, bytes, length) ? DF_OK : DF_ERROR_IO;
+}
+
+static void emit(cli_call *cli, df_call *call, const char *folder) {
+  emission self = {cli, folder, json_object()};
+  find_stale_files(&self);
+  df_call_emit(call, write_file, &self);
+  const char *name;
+  json_t *unused;
+  json_object_foreach(self.stale, name, unused) {
+    const char *path = cli_format(cli, "%s/%s", folder, name);
+    if (path) cli_remove_file(cli, path);
+  }
+  json_decref(self.stale);
 }
 
 static void print_sizes(df_graph *graph, const int64_t *sizes) {
@@ -66,7 +108,7 @@ static void report_plan(cli_call *cli, df_graph *graph, df_plan *plan) {
     cli_complete_sizes(cli, graph, sizes);
     call = bind_offline(cli, graph, plan, sizes);
   }
-  if (folder && !cli_failed(cli) && cli_create_folder(cli, folder)) df_call_emit(call, write_file, cli);
+  if (folder && !cli_failed(cli) && cli_create_folder(cli, folder)) emit(cli, call, folder);
   int command_count = shows_kernels && !cli_failed(cli) ? df_call_choose(call, 0, NULL) : 0;
   if (!folder && df_context_status(cli->context) == DF_ERROR_UNSUPPORTED) { /* it still has a plan to show */
     excuse = cli_format(cli, "%s", df_context_message(cli->context));

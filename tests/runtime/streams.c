@@ -1,0 +1,207 @@
+/* The host's streams and captures, and our own graphs. */
+#include "rig.h"
+
+#include "emulator/internal.h"
+#include "runtime/call.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { GLOBAL_MODE };
+
+/* Six kernels or more, and no product. */
+static const char kernels_alone[] = "input x: f32[B, N]; input s: scalar f32\n"
+                                    "a = cumsum(cumsum(cumsum(x, axis=0), axis=1), axis=0)\n"
+                                    "b = cumsum(cumsum(a, axis=1), axis=0)\n"
+                                    "y = (b - max(b, axes=[1], keep=true)) * s; output y";
+
+static const char row_sums[] = "input x: f32[B, N]; y = x - sum(x, axes=[1], keep=true); output y";
+
+static df_cu_stream begin_capture(const rig *r) {
+  df_cu_stream stream = NULL;
+  ck_assert(df_device_enter(NULL, r->device));
+  ck_assert(!cuStreamCreate(&stream, DF_CU_STREAM_NON_BLOCKING) && !cuStreamBeginCapture_v2(stream, GLOBAL_MODE));
+  return stream;
+}
+
+/* Asserts that the capture is whole, and runs it. */
+static void end_capture(const rig *r, df_cu_stream stream) {
+  df_cu_graph graph;
+  df_cu_graph_exec launchable;
+  ck_assert(!cuStreamEndCapture(stream, &graph) && !cuGraphInstantiateWithFlags(&launchable, graph, 0));
+  ck_assert(!cuGraphLaunch(launchable, stream));
+  ck_assert(!cuGraphExecDestroy(launchable) && !cuGraphDestroy(graph) && !cuStreamDestroy_v2(stream));
+  df_device_leave(r->device, true);
+}
+
+static void run_thrice(const rig *r, const char *dims) {
+  tensors t;
+  tensors_make(r, dims, 0, &t);
+  for (int i = 0; i < 3; i++) tensors_run(r, &t, NULL);
+  tensors_free(r, &t);
+  ASSERT_CLEAR(r);
+}
+
+TEST(a_prepared_call_can_be_captured) {
+  rig r = rig_build(build_layer, 0, NULL), cpu = rig_build(build_layer, DF_CPU, NULL);
+  tensors t;
+  tensors_make(&r, "B=2,S=5", 0, &t);
+  df_call_bind(r.call, t.input_count, t.inputs);
+  ck_assert_int_eq(df_call_prepare(r.call, t.output_count, t.outputs), DF_OK);
+  int before = emulator_kernels_run(), waits = emulator_calls("cuStreamSynchronize");
+  df_cu_stream stream = begin_capture(&r);
+  for (int i = 0; i < 5; i++) tensors_run(&r, &t, stream);
+  ASSERT_CLEAR(&r);
+  ck_assert(emulator_kernels_run() == before && emulator_calls("cuStreamSynchronize") == waits);
+  end_capture(&r, stream);
+  ck_assert(digests_agree(tensors_digest(&r, &t, NULL), rig_digest(&cpu, "B=2,S=5", NULL)));
+  tensors_free(&r, &t);
+  rig_close(&r);
+  rig_close(&cpu);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+static const struct {
+  bool has_products, no_replay, allow_capture, is_replayed;
+} recurring[] = {
+    {false, false, false, true}, {false, true, true, false}, {true, false, false, false}, {true, false, true, true}};
+
+TEST_EACH(a_call_that_recurs_is_replayed_and_captured_only_if_allowed, DF_COUNT(recurring)) {
+  df_executable_options options = {
+      .size = sizeof options, .no_replay = recurring[_i].no_replay, .allow_capture = recurring[_i].allow_capture};
+  bool has_products = recurring[_i].has_products, is_replayed = recurring[_i].is_replayed;
+  rig r = has_products ? rig_build(build_layer, 0, &options) : rig_open(kernels_alone, 0, &options);
+  tensors t;
+  tensors_make(&r, has_products ? "B=2,S=5" : "B=2,N=5", 0, &t);
+  double first = 0;
+  for (int scale = 1; scale <= DF_RECENT_ADDRESSES + 2; scale++) { /* a graph holds the scalar, as it does addresses */
+    float value = (float)scale;
+    t.inputs[1].data = &value;
+    for (int i = 0; i < 5; i++) {
+      df_device_write(r.context, r.device, t.outputs[0].data, (float[4]){7, 7, 7, 7}, 16, NULL);
+      tensors_run(&r, &t, NULL);
+      double digest = tensors_digest(&r, &t, NULL);
+      if (!first) first = digest;
+      ck_assert(digests_agree(digest, scale * first));
+    }
+    ck_assert_int_eq(emulator_calls("cuGraphLaunch"), is_replayed ? 3 * scale : 0);
+    ck_assert_int_eq(emulator_calls("cuStreamBeginCapture_v2"), is_replayed && has_products ? scale : 0);
+  }
+  ASSERT_CLEAR(&r);
+  ck_assert_int_eq(emulator_calls("cuGraphExecDestroy"), is_replayed ? 2 : 0);
+  tensors_free(&r, &t);
+  rig_close(&r);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+TEST(a_replayed_kernel_keeps_its_clusters) {
+  rig r = rig_open(kernels_alone, emulator_ordinal("small"), NULL);
+  tensors t;
+  tensors_make(&r, "B=1,N=6000", 0, &t);
+  double digests[3];
+  for (int i = 0; i < 3; i++) {
+    tensors_run(&r, &t, NULL);
+    digests[i] = tensors_digest(&r, &t, NULL);
+  }
+  ASSERT_CLEAR(&r);
+  ck_assert(digests[2] == digests[0] && emulator_calls("cuGraphKernelNodeSetAttribute") &&
+            emulator_calls("cuGraphLaunch"));
+  tensors_free(&r, &t);
+  rig_close(&r);
+}
+
+TEST(a_call_survives_the_loss_of_its_own_capture) {
+  rig r =
+      rig_build(build_layer, 0, &(df_executable_options){.size = sizeof(df_executable_options), .allow_capture = true});
+  emulator_fail("cuStreamEndCapture", 1);
+  run_thrice(&r, "B=2,S=5");
+  ck_assert(emulator_failed() && emulator_calls("cublasGemmStridedBatchedEx_64") == 4 * 3);
+  rig_close(&r);
+}
+
+TEST(dropping_a_size_leaves_the_hosts_capture_whole) {
+  rig r = rig_open(kernels_alone, 0, NULL);
+  tensors t;
+  tensors_make(&r, "B=2,N=9", 0, &t);
+  tensors_run(&r, &t, NULL);
+  double expected = tensors_digest(&r, &t, NULL);
+  for (int i = 0; i < DF_RECENT_SIZES; i++) {
+    char dims[32];
+    snprintf(dims, sizeof dims, "B=2,N=%d", 11 + 2 * i);
+    run_thrice(&r, dims);
+  }
+  df_call_set_symbol(r.call, "N", -1);
+  df_cu_stream stream = begin_capture(&r);
+  tensors_run(&r, &t, stream);
+  ck_assert_int_eq(emulator_calls("cuGraphExecDestroy"), 0);
+  end_capture(&r, stream);
+  tensors_run(&r, &t, NULL);
+  ck_assert(emulator_calls("cuGraphExecDestroy") == 2 && tensors_digest(&r, &t, NULL) == expected);
+  tensors_free(&r, &t);
+  rig_close(&r);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+TEST(freeing_an_executable_leaves_the_hosts_capture_whole) {
+  rig r =
+      rig_build(build_layer, 0, &(df_executable_options){.size = sizeof(df_executable_options), .allow_capture = true});
+  run_thrice(&r, "B=2,S=5");
+  df_cu_stream stream = begin_capture(&r);
+  df_call_free(r.call);
+  df_executable_free(r.executable);
+  r.call = NULL;
+  r.executable = NULL;
+  end_capture(&r, stream);
+  rig_close(&r);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+TEST(a_first_run_leaves_a_capture_of_another_stream_whole) {
+  rig r = rig_open("input x: f32[N]; input i: i64[M]; output y = take(x, i, axis=0)", 0, NULL);
+  tensors t;
+  tensors_make(&r, "N=4,M=9", 0, &t);
+  df_cu_stream captured = begin_capture(&r), other;
+  ck_assert(!cuStreamCreate(&other, DF_CU_STREAM_NON_BLOCKING) && !tensors_run(&r, &t, other) &&
+            !cuStreamDestroy_v2(other));
+  end_capture(&r, captured);
+  tensors_free(&r, &t);
+  rig_close(&r);
+}
+
+static int largest_chosen_cluster(const rig *r) {
+  uint32_t largest = 0;
+  for (int i = df_call_choose(r->call, 0, NULL) - 1; i >= 0; i--)
+    if (df_call_command(r->call, i)->cluster_blocks > largest) largest = df_call_command(r->call, i)->cluster_blocks;
+  return (int)largest;
+}
+
+/* On a stream of the green context, and on the default stream while that context is current. */
+TEST_EACH(a_green_context_gets_clusters_that_it_allows, 4) {
+  int ordinal = emulator_ordinal("small");
+  rig gpu = rig_open(row_sums, ordinal, NULL), cpu = rig_open(row_sums, DF_CPU, NULL);
+  const char *dims = "B=1,N=6000";
+  double expected = rig_digest(&cpu, dims, NULL);
+  ck_assert(digests_agree(rig_digest(&gpu, dims, NULL), expected) && largest_chosen_cluster(&gpu) == 4);
+  df_cu_stream stream = NULL;
+  ck_assert(!cuCtxPushCurrent_v2(emulator_green_context(ordinal, 1 + _i / 2)));
+  if (_i % 2) ck_assert(!cuStreamCreate(&stream, DF_CU_STREAM_NON_BLOCKING) && !cuCtxPopCurrent_v2(NULL));
+  int clustered = emulator_calls("cuLaunchKernelEx");
+  for (int i = 0; i < 2; i++) ck_assert(digests_agree(rig_digest(&gpu, dims, stream), expected));
+  ASSERT_CLEAR(&gpu);
+  if (_i < 2) ck_assert_int_eq(emulator_calls("cuLaunchKernelEx"), clustered);
+  ck_assert(!(stream ? cuStreamDestroy_v2(stream) : cuCtxPopCurrent_v2(NULL)));
+  rig_close(&gpu);
+  rig_close(&cpu);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+TEST(nvrtc_12_0_gets_no_kernel_with_clusters) {
+  setenv("EMULATED_NVRTC", "12.0", 1);
+  setenv("DIMFUSE_CACHE", "", 1);
+  rig gpu = rig_open(row_sums, emulator_ordinal("small"), NULL), cpu = rig_open(row_sums, DF_CPU, NULL);
+  ck_assert(digests_agree(rig_digest(&gpu, "B=1,N=6000", NULL), rig_digest(&cpu, "B=1,N=6000", NULL)));
+  ck_assert(emulator_calls("cuLaunchKernelEx") == 0 && emulator_calls("nvrtcCompileProgram") == 1);
+  ck_assert_int_gt(largest_chosen_cluster(&gpu), 1);
+  rig_close(&gpu);
+  rig_close(&cpu);
+}
