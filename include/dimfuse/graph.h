@@ -5,7 +5,8 @@
  * chain of builders needs one check. Equal work gives the same value. Arrays and strings are copied.
  *
  * An axis may be negative, to count from the end. Types are never promoted: cast first. Half-precision values are
- * computed in f32, and rounded where they are stored or cast. Threads: as for the graph's context. */
+ * computed in f32, and rounded where they are stored, cast, compared or made whole. Threads: as for the graph's
+ * context. */
 #ifndef DIMFUSE_GRAPH_H
 #define DIMFUSE_GRAPH_H
 

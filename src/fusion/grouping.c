@@ -118,7 +118,7 @@ df_value df_converted_reduction(const df_planner *planner, const df_store *store
   df_value value = store->value;
   for (bool cast = false; value->kind != DF_NODE_REDUCE; value = value->operands[0]) {
     bool casts = value->kind == DF_NODE_ELEMENTWISE && value->as.op == DF_OP_CAST && df_dtype_is_real(value->dtype) &&
-                 df_dtype_is_real(value->operands[0]->dtype);
+                 df_dtype_is_real(value->operands[0]->dtype) && !df_dtype_is_half(value->operands[0]->dtype);
     if (casts ? cast : value->kind != DF_NODE_RESHAPE || !store->dense) return NULL;
     const df_value_state *operand = df_state(planner, value->operands[0]);
     if (operand->users > 1 || operand->stores) return NULL;

@@ -8,6 +8,7 @@ library_sources += files(
   'plan.c',
   'policies.c',
   'relation.c',
+  'rounding.c',
   'sizes.c',
   'strides.c',
 )

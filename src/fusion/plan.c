@@ -147,30 +147,6 @@ static void write_verdicts(struct writer *writer, df_plan *plan) {
   }
 }
 
-/* Whether each of a node's elements is one of its operands'. */
-static bool only_selects(df_value node) {
-  if (node->kind == DF_NODE_REDUCE) return node->as.reduce.kind == DF_MAX || node->as.reduce.kind == DF_MIN;
-  if (node->kind != DF_NODE_ELEMENTWISE) return df_is_trivial(node);
-  return node->as.op == DF_OP_MAX || node->as.op == DF_OP_MIN || node->as.op == DF_OP_WHERE;
-}
-
-/* What is stored is rounded. So is what that was selected from, if it has other uses: `p == max(p)` must hold
- * somewhere, whichever of the two is stored. */
-static const bool *find_rounded(const df_planner *planner, df_arena *arena) {
-  const df_graph *graph = planner->graph;
-  bool *rounded = DF_NEW(arena, bool, graph->nodes.count);
-  for (int id = graph->nodes.count - 1; rounded && id >= 0; id--) {
-    df_value node = graph->nodes.items[id];
-    const df_value_state *state = df_state(planner, node);
-    if (!df_dtype_is_half(node->dtype)) continue;
-    bool reaches_memory = rounded[id] || state->stored;
-    rounded[id] = state->stored || (rounded[id] && state->users > 1);
-    for (int i = 0; reaches_memory && only_selects(node) && i < node->operand_count; i++)
-      rounded[node->operands[i]->id] |= node->operands[i]->dtype == node->dtype;
-  }
-  return rounded;
-}
-
 static void write_plan(df_planner *planner) {
   df_plan *plan = planner->plan;
   int node_count = plan->graph->nodes.count;
@@ -198,7 +174,6 @@ static void write_plan(df_planner *planner) {
   plan->buffer_count = planner->buffers.count;
   plan->buffers = writer.buffers;
   plan->places = places;
-  plan->rounded = find_rounded(planner, writer.arena);
   plan->use_counts = use_counts;
   plan->step_counts = step_counts;
   plan->step_count = planner->order.count;
@@ -206,7 +181,8 @@ static void write_plan(df_planner *planner) {
 }
 
 static void run_passes(df_planner *planner) {
-  static void (*const passes[])(df_planner *) = {df_lay_out, df_form_groups, df_order_groups, write_plan};
+  static void (*const passes[])(df_planner *) = {df_lay_out, df_form_groups, df_order_groups, df_find_rounding,
+                                                 write_plan};
   planner->states = DF_NEW(&planner->scratch, df_value_state, planner->graph->nodes.count);
   planner->source_marks = DF_NEW(&planner->scratch, int, planner->graph->source_count);
   for (int i = 0; i < DF_COUNT(passes) && !df_failed(planner->env); i++) passes[i](planner);

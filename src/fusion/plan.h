@@ -146,6 +146,7 @@ struct df_plan {
   const df_buffer *buffers;
   const df_place *const *places; /* by node id: where later steps find a value; NULL if it is never in memory */
   const bool *rounded;           /* by node id: whether a half value is rounded before every use */
+  const bool *precise;           /* by node id: whether a function must be correctly rounded, as on the host */
   const int *use_counts;         /* by node id: how often a value is an operand or an output */
   const int *step_counts;        /* by node id: how many steps compute it */
   /* The first `setup_count` steps depend on constants alone. They run once, and are not shown as steps. */

@@ -271,9 +271,10 @@ void df_keep_verdict(df_planner *planner, bool fused, df_group *group, df_value 
 
 void df_form_groups(df_planner *planner);
 void df_order_groups(df_planner *planner);
+void df_find_rounding(df_planner *planner);
 
 /* The reduction that could write a store by itself: the stored value is that, or its only use through reshapes and one
- * cast between reals. Otherwise NULL. */
+ * cast from f32 or f64 to a real. Otherwise NULL. */
 df_value df_converted_reduction(const df_planner *planner, const df_store *store);
 
 /* Adds to the planner's `sources` those of a node that lack the mark: all of them, or the latest. */

@@ -92,11 +92,16 @@ typedef struct df_normalized {
 /* (x - mean) / sqrt(variance + epsilon) */
 df_normalized df_normalize(df_graph *graph, df_value x, uint32_t axes, double epsilon);
 
+/* A product of f16 matrices is rounded to f16, and may overflow where the same times `scale` does not. This is the part
+ * of the scale to apply to a factor instead: a power of two, which changes no digit, or 1. */
+double df_scale_ahead(df_dtype dtype, double scale);
+
 typedef struct df_attention_options {
   df_value mask; /* or NULL */
   double scale;  /* or 0 */
   double cap;    /* if not 0, scores become cap * tanh(scores / cap) before they are masked */
   bool causal;
+  bool in_f64;      /* the softmax is */
   bool zero_masked; /* a query that sees no key gives 0, not NaN */
 } df_attention_options;
 

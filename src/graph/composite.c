@@ -102,10 +102,6 @@ df_normalized df_normalize(df_graph *graph, df_value x, uint32_t axes, double ep
 /* A weight takes the shape of x and never changes it, so a symbolic size of x is never stretched. */
 static df_value fitted(df_graph *graph, df_value weight, df_value x) {
   if (!x || !accept_reals(graph, "a norm's weight or bias", weight)) return NULL;
-  for (int i = 1; i <= weight->rank && i <= x->rank; i++)
-    if (!df_dim_is(weight->shape[weight->rank - i], 1) &&
-        !df_constrain(graph, weight->shape[weight->rank - i], DF_EQ, x->shape[x->rank - i]))
-      break;
   return df_broadcast(graph, df_convert(graph, weight, x->dtype), x->rank, x->shape);
 }
 
@@ -203,6 +199,10 @@ df_value df_rotary(df_graph *graph, df_value x, df_value cosines, df_value sines
   return df_convert(graph, joined, x->dtype);
 }
 
+double df_scale_ahead(df_dtype dtype, double scale) {
+  return dtype == DF_F16 && fabs(scale) < 1 && fabs(scale) >= 0x1p-14 ? ldexp(1, ilogb(scale)) : 1;
+}
+
 /* a @ b, where several heads of a may share each head of b. They become more rows, so that b is not repeated. */
 static df_value multiply_heads(df_graph *graph, df_value a, df_value b) {
   if (!df_accept(graph, 2, (df_value[]){a, b})) return NULL;
@@ -240,6 +240,23 @@ static df_value mask_scores(df_graph *graph, df_value scores, const df_attention
   return df_where(graph, df_binary(graph, DF_OP_LE, df_iota(graph, lengths[1]), last_seen), scores, hidden);
 }
 
+/* query key' * scale, in at least f32. */
+static df_value score(df_graph *graph, df_value query, df_value key, double scale) {
+  df_dim size = query->shape[query->rank - 1];
+  int64_t number;
+  key = df_swap_axes(graph, key, -1, -2);
+  if (scale == 0 && df_dim_is_constant(size, &number)) scale = 1 / sqrt((double)number);
+  if (scale != 0) {
+    double ahead = df_scale_ahead(query->dtype, scale);
+    return times(graph, df_widen(graph, multiply_heads(graph, times(graph, query, ahead), key)), scale / ahead);
+  }
+  df_dtype wide = query->dtype == DF_F64 ? DF_F64 : DF_F32;
+  df_value factor = df_unary(graph, DF_OP_RSQRT, df_cast(graph, df_dim_as_value(graph, size), wide));
+  if (query->dtype != DF_F16) return df_mul(graph, df_widen(graph, multiply_heads(graph, query, key)), factor);
+  query = df_cast(graph, df_mul(graph, df_widen(graph, query), factor), DF_F16);
+  return df_widen(graph, multiply_heads(graph, query, key));
+}
+
 df_attended df_attend(df_graph *graph, df_value query, df_value key, df_value value,
                       const df_attention_options *options) {
   df_attended stages = {0};
@@ -248,10 +265,8 @@ df_attended df_attend(df_graph *graph, df_value query, df_value key, df_value va
     df_graph_fail(graph, DF_ERROR_SHAPE, "attention takes values with at least two axes");
     return stages;
   }
-  df_value scores = df_widen(graph, multiply_heads(graph, query, df_swap_axes(graph, key, -1, -2)));
-  df_value size = df_cast(graph, df_dim_as_value(graph, query->shape[query->rank - 1]), df_value_dtype(scores));
-  scores = options->scale != 0 ? times(graph, scores, options->scale)
-                               : df_mul(graph, scores, df_unary(graph, DF_OP_RSQRT, size));
+  df_value scores = score(graph, query, key, options->scale);
+  if (options->in_f64) scores = df_convert(graph, scores, DF_F64);
   stages.scores = df_convert(graph, scores, query->dtype);
   if (options->cap != 0)
     scores = times(graph, df_unary(graph, DF_OP_TANH, times(graph, scores, 1 / options->cap)), options->cap);

@@ -156,9 +156,7 @@ static df_value fold_power(df_graph *graph, df_value node) {
   df_value x = node->operands[0], exponent = node->operands[1];
   if (is_number(exponent, 1)) return x;
   if (is_number(exponent, 2)) return build_op(graph, node, DF_OP_MUL, x, x);
-  if (is_number(exponent, 3)) return build_op(graph, node, DF_OP_MUL, build_op(graph, node, DF_OP_MUL, x, x), x);
-  if (is_number(exponent, 0.5)) return build_op(graph, node, DF_OP_SQRT, x, NULL);
-  return is_number(exponent, -0.5) ? build_op(graph, node, DF_OP_RSQRT, x, NULL) : NULL;
+  return is_number(exponent, 3) ? build_op(graph, node, DF_OP_MUL, build_op(graph, node, DF_OP_MUL, x, x), x) : NULL;
 }
 
 static df_value fold_identity(df_value node, double identity) {

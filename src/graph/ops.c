@@ -13,8 +13,12 @@ static double real_sigmoid(double a) { return a < 0 ? exp(a) / (1 + exp(a)) : 1 
 
 static double real_mod(double a, double b) {
   double rest = fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  if (rest == 0) return copysign(0, b);
+  return (rest < 0) != (b < 0) ? rest + b : rest;
 }
+
+/* As on a GPU, -0 is below 0. */
+static double real_max(double a, double b) { return a > b || isnan(a) || (a == b && signbit(b)) ? a : b; }
 
 /* From the exact remainder, since a rounded quotient can land on the next integer. */
 static double real_floordiv(double a, double b) {
@@ -34,6 +38,11 @@ static uint64_t quotient(uint64_t a, uint64_t b, bool is_signed) {
 static uint64_t floordiv(uint64_t a, uint64_t b, bool is_signed) {
   uint64_t truncated = quotient(a, b, is_signed);
   return truncated - (b != 0 && truncated * b != a && less(a ^ b, 0, is_signed));
+}
+
+static uint64_t shift_right(uint64_t a, uint64_t b, bool is_signed) {
+  uint64_t signs = less(a, 0, is_signed) ? UINT64_MAX : 0;
+  return b < 64 ? ((a ^ signs) >> b) ^ signs : signs;
 }
 
 static uint64_t power(uint64_t a, uint64_t b, bool is_signed) {

@@ -50,11 +50,14 @@ static char *read_text(const char *path) {
 
 static unsigned long long hash_of_inputs(const char *source) {
   char *prelude = read_text(PRELUDE), *machine = read_text(SOURCE_ROOT "/tests/emulator/machine.h");
-  const char *flags = getenv("EMULATED_FLAGS"), *parts[] = {command, flags ? flags : "", prelude, machine, source};
+  char *math = read_text(SOURCE_ROOT "/tests/emulator/math.cuh");
+  const char *flags = getenv("EMULATED_FLAGS");
+  const char *parts[] = {command, flags ? flags : "", prelude, machine, math, source};
   XXH64_hash_t hash = 0;
   for (int i = 0; i < COUNT(parts); i++) hash = XXH64(parts[i], strlen(parts[i]), hash);
   free(prelude);
   free(machine);
+  free(math);
   return hash;
 }
 

@@ -41,33 +41,8 @@ typedef unsigned long long u64;
 
 DEV u32 __umulhi(u32 a, u32 b) { return (u64)a * b >> 32; }
 DEV u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
-DEV float __fmul_rn(float a, float b) { return a * b; }
-DEV double __dmul_rn(double a, double b) { return a * b; }
 
-// clang-format off
-namespace emulated_math {
-#define UNARY(name) \
-  DEV float name(float x) { return __builtin_##name##f(x); } \
-  DEV double name(double x) { return __builtin_##name(x); }
-#define BINARY(name) \
-  DEV float name(float a, float b) { return __builtin_##name##f(a, b); } \
-  DEV double name(double a, double b) { return __builtin_##name(a, b); }
-UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log)
-UNARY(log2) UNARY(log1p) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf) UNARY(erfc)
-BINARY(fmod) BINARY(pow) BINARY(copysign) BINARY(fmin) BINARY(fmax)
-#undef UNARY
-#undef BINARY
-    // clang-format on
-    DEV float rsqrt(float x) {
-  return (float)(1 / sqrt((double)x));
-}
-DEV double rsqrt(double x) { return 1 / sqrt(x); }
-DEV float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-DEV double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
-DEV float fmaxf(float a, float b) { return fmax(a, b); }
-DEV float fminf(float a, float b) { return fmin(a, b); }
-} // namespace emulated_math
-using namespace emulated_math;
+#include "math.cuh"
 
 // ---- ptx.cuh
 
@@ -106,15 +81,6 @@ template <int WORDS> DEV void mailbox_send(u64 *box, u32 peer, u32 *to, const u3
 DEV void mailbox_wait(u64 *box, u32 parity) { emulator->mailbox_wait(box, parity); }
 
 DEV u32 funnel_shift(u32 low, u32 high, u32 bits) { return (u64(high) << 32 | low) >> bits % 32; }
-
-DEV float emulated_flush(float x) { return fabs(x) < __FLT_MIN__ ? copysign(0.f, x) : x; }
-DEV float exp2_approx(float x) { return emulated_flush(exp2(emulated_flush(x))); }
-DEV float reciprocal_approx(float x) { return emulated_flush(1 / emulated_flush(x)); }
-
-DEV float max_or_nan(float a, float b) {
-  return a != a || b != b ? a + b : a > b || (a == b && __builtin_signbit(b)) ? a : b;
-}
-DEV float min_or_nan(float a, float b) { return -max_or_nan(-a, -b); }
 
 DEV float widen_f16(u16 bits) { return emulator->widen_f16(bits); }
 DEV u32 narrow_f16(float low, float high) { return emulator->narrow_f16(low, high); }

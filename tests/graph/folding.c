@@ -20,7 +20,7 @@ TEST(layout_that_changes_nothing_goes) {
 TEST(algebra_changes_no_value) {
   EXPECT(cleaned(X "y = where(true, (1 * x - 0) / 1, 0)"), "y = x");
   EXPECT(cleaned(X "y = x + 0"), "y = x + 0.0");
-  EXPECT(cleaned(X "y = x ** 2 + x ** 0.5"), "y = x * x + sqrt(x)");
+  EXPECT(cleaned(X "y = x ** 2 + x ** 1"), "y = x * x + x");
 }
 
 TEST(a_cast_to_a_half_type_always_rounds) {

@@ -14,15 +14,14 @@ static double silu(double x) { return x * logistic(x); }
 static double third(double x) { return x / 3; }
 static double inverse(double x) { return 3 / x; }
 
-/* A sigmoid in a half type gives 0 where it would be below f32's normal numbers, so its range stops there. */
 static const struct function {
   const char *formula;
   double (*exact)(double);
   double low, high;
 } functions[] = {
     {"exp(x)", exp, -104, 89},
-    {"sigmoid(x)", logistic, -87, 90},
-    {"1 + tanh(x)", shifted_tanh, -43, 45},
+    {"sigmoid(x)", logistic, -104, 90},
+    {"1 + tanh(x)", shifted_tanh, -52, 45},
     {"x * sigmoid(x)", silu, -87, 90},
     {"x / (1 + exp(-x))", silu, -87, 90},
     {"x / 3", third, -FLT_MAX, FLT_MAX},

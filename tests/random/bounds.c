@@ -90,6 +90,7 @@ static df_value near_a_jump(df_value node, df_value total) {
   df_value a = wide(node->operands[0]), b = wide(node->operands[node->operand_count - 1]);
   switch (node->as.op) {
   case DF_OP_DIV: return of(DF_OP_LE, absolute(b), plus(scaled(bound_or_zero(node->operands[1]), 2), real(1e-30)));
+  case DF_OP_TAN: return total ? of(DF_OP_LE, absolute(df_unary(graph, DF_OP_COS, a)), total) : NULL;
   case DF_OP_RSQRT:
   case DF_OP_POW: return of(DF_OP_LE, absolute(a), bound_or_zero(node->operands[0]));
   case DF_OP_FLOORDIV:

@@ -1,1 +1,1 @@
-check_programs += {'reference': files('../graph/helpers.c', 'evaluate.c')}
+check_programs += {'reference': files('../graph/helpers.c', 'arithmetic.c', 'evaluate.c')}

@@ -1,6 +1,7 @@
 /* Ops that work on each element alone: arithmetic, comparisons, casts and activations. */
 #include "formats/onnx/call.h"
 
+#include <float.h>
 #include <math.h>
 
 /* `variant` is the primitive. */
@@ -47,12 +48,20 @@ static df_value power(onnx_call *call) {
   return df_convert(g, result, base->dtype);
 }
 
+static double largest_finite(df_dtype dtype) {
+  return dtype == DF_F16 ? 65504 : dtype == DF_BF16 ? 0x1.fep127 : dtype == DF_F32 ? FLT_MAX : DBL_MAX;
+}
+
+/* A bound that is left out is the type's largest finite number. */
 static df_value clip(onnx_call *call) {
+  df_graph *g = call->graph;
   df_value x = call->operands[0];
-  for (int i = 1; i < call->operand_count; i++)
-    if (call->operands[i])
-      x = df_binary(call->graph, i == 1 ? DF_OP_MAX : DF_OP_MIN, x,
-                    df_reshape(call->graph, call->operands[i], 0, NULL));
+  df_dtype dtype = x->dtype;
+  for (int i = 1; i <= 2; i++) {
+    df_value bound = df_onnx_optional(call, i);
+    if (!bound && df_dtype_is_real(dtype)) bound = df_real(g, dtype, largest_finite(dtype) * (i == 1 ? -1 : 1));
+    if (bound) x = df_binary(g, i == 1 ? DF_OP_MAX : DF_OP_MIN, x, df_reshape(g, bound, 0, NULL));
+  }
   return x;
 }
 

@@ -19,9 +19,12 @@ static df_value gemm(onnx_call *call) {
     return NULL;
   if (df_onnx_integer(call, "transA", 0) && a->rank > 1) a = df_swap_axes(g, a, a->rank - 2, a->rank - 1);
   if (df_onnx_integer(call, "transB", 0)) b = df_swap_axes(g, b, 0, 1);
-  df_value product = df_matmul(g, a, b);
-  if (!product) return NULL;
   double alpha = df_onnx_real(call, "alpha", 1), beta = df_onnx_real(call, "beta", 1);
+  df_dtype dtype = df_value_dtype(a);
+  double ahead = df_scale_ahead(dtype, alpha);
+  df_value product = df_matmul(g, scaled(g, a, dtype, ahead), b);
+  if (!product) return NULL;
+  alpha /= ahead;
   df_dtype working = product->dtype;
   if (alpha != 1 || beta != 1) working = !df_dtype_is_real(working) || working == DF_F64 ? DF_F64 : DF_F32;
   df_value result = scaled(g, product, working, alpha);
@@ -141,11 +144,12 @@ static df_value attention(onnx_call *call) {
       .mask = whole_mask(call, query->shape[2], key->shape[2]),
       .scale = df_onnx_real(call, "scale", 0),
       .cap = fmax(df_onnx_real(call, "softcap", 0), 0),
+      .in_f64 = df_onnx_element(call, "softmax_precision", DF_F32) == DF_F64,
       .zero_masked = true,
   };
   df_dtype dtype = query->dtype;
   if (df_onnx_real(call, "scale", 1) == 0) query = scaled(g, query, dtype, 0);
-  df_attended stages = df_attend(g, query, key, df_convert(g, value, dtype), &options);
+  df_attended stages = df_attend(g, query, key, value, &options);
   df_value others[] = {key, value, (df_value[]){stages.scores, stages.capped, stages.masked, stages.weights}[stage]};
   for (int i = 0; i < DF_COUNT(others); i++)
     if (df_onnx_wants(call, i + 1)) call->results[i + 1] = others[i];

@@ -56,6 +56,8 @@ static df_value extreme_position(onnx_call *call) {
   df_value x = call->operands[0];
   int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", 0), x->rank);
   bool keep = df_onnx_integer(call, "keepdims", 1);
+  if (df_onnx_failed(call)) return NULL;
+  df_graph_require(call->graph, x->shape[axis], DF_GT, df_onnx_number(call, 0), "an empty axis has no extreme");
   if (df_onnx_integer(call, "select_last_index", 0))
     return df_last_extreme(call->graph, call->op->variant, x, axis, keep);
   return df_reduce(call->graph, call->op->variant, x, 1, &axis, keep);
@@ -98,9 +100,15 @@ static onnx_axes trailing_axes(const onnx_call *call) {
   return df_onnx_axes_from(df_onnx_axis(call, df_onnx_integer(call, "axis", -1), rank), rank);
 }
 
+/* The first operand, in f64 if the node asks for its statistics in that. They are never in less than f32. */
+static df_value stashed_input(const onnx_call *call) {
+  df_value x = call->operands[0];
+  return df_onnx_element(call, "stash_type", DF_F32) == DF_F64 ? df_convert(call->graph, x, DF_F64) : x;
+}
+
 static df_value layer_normalization(onnx_call *call) {
   df_graph *g = call->graph;
-  df_value x = call->operands[0];
+  df_value x = stashed_input(call);
   onnx_axes axes = trailing_axes(call);
   if (call->result_count > 1) {
     df_normalized parts = df_normalize(g, x, axes.set, epsilon(call));
@@ -108,15 +116,16 @@ static df_value layer_normalization(onnx_call *call) {
     if (df_onnx_wants(call, 1)) call->results[1] = df_convert(g, parts.mean, stashed);
     if (df_onnx_wants(call, 2)) call->results[2] = df_convert(g, parts.inverse_deviation, stashed);
   }
-  return df_layer_norm(g, x, axes.count, axes.items, call->operands[1], df_onnx_optional(call, 2), epsilon(call));
+  x = df_layer_norm(g, x, axes.count, axes.items, call->operands[1], df_onnx_optional(call, 2), epsilon(call));
+  return df_convert(g, x, call->operands[0]->dtype);
 }
 
 /* The result has the type of the weight. */
 static df_value rms_normalization(onnx_call *call) {
   df_graph *g = call->graph;
-  df_value x = call->operands[0], weight = call->operands[1];
+  df_value x = stashed_input(call), weight = call->operands[1];
   onnx_axes axes = trailing_axes(call);
-  if (x->dtype != weight->dtype) x = df_widen(g, x);
+  if (df_value_dtype(x) != weight->dtype) x = df_widen(g, x);
   return df_convert(g, df_rms_norm(g, x, axes.count, axes.items, weight, epsilon(call)), weight->dtype);
 }
 
@@ -193,8 +202,10 @@ static df_value group_normalization(onnx_call *call) {
   if (count < 1) return ONNX_REFUSE(call, "the attribute 'num_groups' should be at least 1");
   if (!df_onnx_has_rank(call, call->operands[0], "the input", 2, DF_MAX_RANK)) return NULL;
   df_dim groups = df_onnx_number(call, count);
-  return df_group_norm(call->graph, call->operands[0], groups, spread_over_channels(call, call->operands[1], groups),
-                       spread_over_channels(call, call->operands[2], groups), epsilon(call));
+  df_value weight = spread_over_channels(call, call->operands[1], groups);
+  df_value bias = spread_over_channels(call, call->operands[2], groups);
+  df_value result = df_group_norm(call->graph, stashed_input(call), groups, weight, bias, epsilon(call));
+  return df_convert(call->graph, result, call->operands[0]->dtype);
 }
 
 static df_value lp_normalization(onnx_call *call) {

@@ -29,15 +29,15 @@ typedef struct rewriter {
 
 static const double LOG2_E = 1.4426950408889634;
 
-/* Functions that give NaN just beside arguments such as 1 - x / x, which a rough quotient misses. */
+/* Functions that give NaN just beside arguments such as 1 - x / x, which a rough quotient misses. Those that lowering
+ * gave a text of their own are among them. */
 static bool has_edge(const df_instruction *it) {
-  return it->kind == DF_CODE_COMPUTE && (it->op == DF_OP_SQRT || it->op == DF_OP_RSQRT || it->op == DF_OP_LOG ||
-                                         it->op == DF_OP_LOG2 || it->op == DF_OP_LOG1P || it->op == DF_OP_POW);
+  return it->kind == DF_CODE_COMPUTE && (it->op == DF_OP_COUNT || df_ops[it->op].traits & DF_EDGED);
 }
 
 static accuracy needed_of_operands(const df_instruction *user, accuracy needed) {
   bool is_cast = user->kind == DF_CODE_COMPUTE && user->op == DF_OP_CAST;
-  if (df_dtype_is_half(user->dtype) && (is_cast || user->kind == DF_CODE_STORE)) return HALF;
+  if (df_dtype_is_half(user->dtype) && ((is_cast && needed != EXACT) || user->kind == DF_CODE_STORE)) return HALF;
   if (!df_dtype_is_real(user->dtype)) return EXACT;
   if (user->kind == DF_CODE_COMPUTE && df_ops[user->op].traits & DF_STEPWISE) return EXACT;
   if (needed == HALF && user->varies & DF_BY_COLUMN && has_edge(user)) return SINGLE;
@@ -98,9 +98,13 @@ static df_code scaled(df_program *program, df_code x, double factor) {
   return apply(program, DF_OP_MUL, x, real(program, factor));
 }
 
+/* The reciprocal flushes subnormals, which bf16 has too, so it is taken of a number that is 2^16 times smaller. */
 static df_code fast_sigmoid(df_program *program, df_code x, double factor) {
-  df_code power = call(program, "exp2_approx($0)", scaled(program, x, -factor * LOG2_E), 0, 0);
-  return call(program, "reciprocal_approx($0)", apply(program, DF_OP_ADD, real(program, 1), power), 0, 0);
+  const df_code *product = df_code_at(program, scaled(program, x, -factor * LOG2_E))->operands;
+  df_code left = product[0], right = product[1], small = real(program, 0x1p-16);
+  df_code exponent = call(program, "fma($0, $1, $2)", left, right, real(program, -16));
+  df_code total = apply(program, DF_OP_ADD, small, call(program, "exp2_approx($0)", exponent, 0, 0));
+  return apply(program, DF_OP_MUL, call(program, "reciprocal_approx($0)", total, 0, 0), small);
 }
 
 /* ---- The rules. Each is given an old instruction and the copies of its operands, and returns 0 to decline. */
@@ -139,8 +143,8 @@ static df_code shifted_tanh(const rewriter *r, const df_instruction *old, const 
     double one;
     if (!is_literal(r->new, operands[side], &one) || one != 1 || !is_op(r->new, operands[!side], DF_OP_TANH)) continue;
     df_code u = df_code_at(r->new, operands[!side])->operands[0];
-    df_code half =
-        needed == HALF ? fast_sigmoid(r->new, u, 2) : apply(r->new, DF_OP_SIGMOID, apply(r->new, DF_OP_ADD, u, u), 0);
+    if (needed == HALF) return scaled(r->new, fast_sigmoid(r->new, u, 2), 2);
+    df_code half = apply(r->new, DF_OP_SIGMOID, apply(r->new, DF_OP_ADD, u, u), 0);
     return apply(r->new, DF_OP_MUL, half, real(r->new, 2));
   }
   return 0;

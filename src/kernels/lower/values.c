@@ -80,11 +80,34 @@ static void note_computation(df_lowering *lowering, df_value node, df_code code)
     first->program->code.items[first->code].repeated = now.program->code.items[code].repeated = true;
 }
 
+static bool is_literal(const df_program *program, df_code code, double number) {
+  return df_code_at(program, code)->kind == DF_CODE_LITERAL && df_code_at(program, code)->number.real == number;
+}
+
+/* CUDA text to use in place of the table's for a function of reals, or NULL. */
+static const char *special_form(const df_lowering *lowering, df_value node, const df_code *operands) {
+  bool precise = lowering->plan->precise[node->id];
+  switch (node->as.op) {
+  case DF_OP_POW:
+    if (is_literal(lowering->program, operands[1], 0.5)) return "sqrt(as_root_base($0))";
+    if (is_literal(lowering->program, operands[1], -0.5))
+      return precise ? "precise_rsqrt(as_root_base($0))" : "rsqrt(as_root_base($0))";
+    return precise || node->dtype == DF_F64 ? "precise_pow($0, $1)" : NULL;
+  case DF_OP_EXP2: return precise ? "precise_exp2($0)" : NULL;
+  case DF_OP_LOG: return precise ? "precise_log($0)" : NULL;
+  case DF_OP_LOG2: return precise ? "precise_log2($0)" : NULL;
+  case DF_OP_RSQRT: return precise ? "precise_rsqrt($0)" : NULL;
+  default: return NULL;
+  }
+}
+
 static df_code elementwise(df_lowering *lowering, df_value node, const df_dim *index, df_code guard) {
   df_instruction instruction = {.kind = DF_CODE_COMPUTE, .op = (int)node->as.op, .dtype = node->dtype};
   for (int i = 0; i < node->operand_count; i++)
     instruction.operands[i] = df_lower_value(lowering, node->operands[i], index, guard);
   if (node->as.op == DF_OP_CAST) return df_program_convert(lowering->program, instruction.operands[0], node->dtype);
+  if (df_dtype_is_real(node->dtype)) instruction.text = special_form(lowering, node, instruction.operands);
+  if (instruction.text) instruction.op = DF_OP_COUNT;
   df_code code = df_program_add(lowering->program, instruction);
   if (code) note_computation(lowering, node, code);
   return code;

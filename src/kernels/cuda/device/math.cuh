@@ -51,7 +51,7 @@ template <class T> DEV bool is_negative(T x) {
 }
 
 template <class T> DEV T magnitude(T x) { return is_negative(x) ? minus(T(0), x) : x; }
-template <class T> DEV T sign(T x) { return x > 0 ? T(1) : is_negative(x) ? T(-1) : x; }
+template <class T> DEV T sign(T x) { return x > 0 ? T(1) : is_negative(x) ? T(-1) : x == 0 ? T(0) : x; }
 template <class T> DEV T invert(T x) { return T(~x); }
 DEV bool invert(bool x) { return !x; }
 template <class T> DEV bool is_infinite(T x) { return fabs(x) == infinity<T>(); }
@@ -62,6 +62,12 @@ DEV float larger(float a, float b) { return max_or_nan(a, b); }
 DEV float smaller(float a, float b) { return min_or_nan(a, b); }
 DEV double larger(double a, double b) { return a != a || b != b ? a + b : fmax(a, b); }
 DEV double smaller(double a, double b) { return a != a || b != b ? a + b : fmin(a, b); }
+
+// C++ leaves a shift by the width or more undefined, and GPUs and hosts do differ there.
+template <class T> DEV T shift_left(T a, T count) { return u64(count) < 8 * sizeof(T) ? T(u64(a) << count) : T(0); }
+template <class T> DEV T shift_right(T a, T count) {
+  return u64(count) < 8 * sizeof(T) ? T(a >> count) : is_negative(a) ? T(-1) : T(0);
+}
 
 // What to compare a column with, to learn whether it equals `x`.
 DEV Index as_column(i64 x) { return Signed(x) == x ? Index(x) : ~Index(0); }
@@ -84,6 +90,8 @@ template <class T> DEV bool rounded_up(T rest, T b) { return rest != 0 && is_neg
 
 template <class T> DEV T modulo(T a, T b) {
   T rest = leftover(a, b);
+  if constexpr (REAL<T>)
+    if (rest == 0) return copysign(rest, b);
   return rounded_up(rest, b) ? plus(rest, b) : rest;
 }
 
@@ -123,3 +131,56 @@ DEV float sigmoid(float x) {
   float small = exp(-fabs(x));
   return times(x < 0 ? small : 1.f, reciprocal_approx(1 + small));
 }
+
+// pow(x, 0.5) and pow(x, -0.5) take -inf and -0 as positive, and roots do not.
+template <class T> DEV T as_root_base(T x) { return x == -infinity<T>() ? infinity<T>() : x + T(0); }
+
+// ---- Functions whose result is compared or made whole. CUDA's may be a unit off even where the result is a round
+// number: its pow(3., 1.) is below 3. These are exact there, and in f32 they are correctly rounded, as the host's are.
+
+// A number with twice the digits of a double: high + low.
+struct TwoDoubles {
+  double high, low;
+};
+
+DEV TwoDoubles times(TwoDoubles a, TwoDoubles b) {
+  double product = times(a.high, b.high);
+  double rest = fma(a.low, b.high, fma(a.high, b.low, fma(a.high, b.high, -product))), sum = product + rest;
+  return {sum, rest - (sum - product)};
+}
+
+DEV double precise_pow(double base, double exponent) {
+  double rough = pow(base, exponent);
+  if (!(fabs(rough) > 0x1p-900 && fabs(rough) < 0x1p900) || base == 1)
+    return fabs(base) == 2 && exponent == rint(exponent) && fabs(exponent) < 1075
+               ? copysign(ldexp(1., int(exponent)), rough)
+               : rough;
+  for (; exponent != rint(exponent); exponent *= 2) {
+    double root = sqrt(base);
+    if (fma(root, root, -base) != 0) return rough;
+    base = root;
+  }
+  if (fabs(exponent) > 1024) return rough;
+  TwoDoubles result = {1, 0}, square = {base, 0};
+  for (int rest = int(fabs(exponent)); rest; rest >>= 1, square = times(square, square))
+    if (rest & 1) result = times(result, square);
+  if (exponent >= 0) return result.high;
+  double inverse = 1 / result.high;
+  return fma(inverse, fma(-inverse, result.low, fma(-inverse, result.high, 1.)), inverse);
+}
+
+DEV double precise_exp2(double x) { return x == rint(x) && fabs(x) < 1075 ? ldexp(1., int(x)) : exp2(x); }
+
+DEV double precise_log2(double x) {
+  double rough = log2(x), whole = rint(rough);
+  return precise_exp2(whole) == x ? whole : rough;
+}
+
+DEV double precise_log(double x) { return log(x); }
+DEV double precise_rsqrt(double x) { return 1 / sqrt(x); }
+
+DEV float precise_pow(float base, float exponent) { return float(precise_pow(double(base), double(exponent))); }
+DEV float precise_exp2(float x) { return float(precise_exp2(double(x))); }
+DEV float precise_log2(float x) { return float(log2(double(x))); }
+DEV float precise_log(float x) { return float(log(double(x))); }
+DEV float precise_rsqrt(float x) { return __frsqrt_rn(x); }
