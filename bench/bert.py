@@ -71,7 +71,7 @@ def starter(contender: str, folder: Path) -> Callable[[], Callable[[Any, Any], A
     if contender == "dimfuse":
         import dimfuse
 
-        return lambda: dimfuse.load(folder / "bert.onnx").plan().compile()
+        return lambda: dimfuse.load(folder / "bert.onnx").plan().compile(allow_capture=True)
     how, attention = contender.split("-")
     model = bert(attention)
     if how != "eager":

@@ -85,8 +85,18 @@ static bool read_capsule(PyObject *capsule, bool written, df_tensor *tensor) {
 
 /* ---- Slots */
 
+/* There is nobody left to raise it to, and another exception may be on its way. */
+static void warn_of_bad_index(const char *message) {
+  PyObject *type = NULL, *value = NULL, *traceback = NULL;
+  PyErr_Fetch(&type, &value, &traceback);
+  if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "in a call of a dimfuse executable, %s", message) < 0)
+    PyErr_WriteUnraisable(NULL);
+  PyErr_Restore(type, value, traceback);
+}
+
 static void free_slot(slot *s) {
   df_call_free(s->call);
+  if (s->context && df_context_status(s->context) == DF_ERROR_INDEX) warn_of_bad_index(df_context_message(s->context));
   df_context_free(s->context);
   PyMem_Free(s->scalars);
   PyMem_Free(s);

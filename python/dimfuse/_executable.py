@@ -89,7 +89,7 @@ class Executable(Frozen):
         self._call(self._in_order(inputs, named), out, only_prepare=True)
 
     def check(self, stream: int = 0) -> None:
-        """Waits for the stream, and raises GatherError if an index was out of range. Calls on the CPU do so anyway."""
+        """Waits for the stream, and raises GatherError if an index was out of range. So would a later call."""
         self._runner.check(stream)
 
     def kernels(self, /, **dims: int) -> list[Kernel]:

@@ -95,12 +95,16 @@ class Plan(Frozen):
         """A drawing, for Graphviz."""
         return self._report(library.df_plan_dot)
 
-    def compile(self, device: str = "cuda", *, allow_tf32: bool = False, empty: Empty | None = None) -> Executable:
+    def compile(
+        self, device: str = "cuda", *, allow_tf32: bool = False, allow_capture: bool = False, empty: Empty | None = None
+    ) -> Executable:
         """Lowers the plan for "cuda", "cuda:N" or "cpu", which is the reference evaluator.
 
         `empty(shape, dtype)` makes the outputs and the workspace. NumPy, CuPy and PyTorch need none.
+        `allow_capture` lets a recurring call with matrix products be replayed, which takes a stream capture: CUDA then
+        fails any other thread that synchronises the whole device.
         """
-        return Executable(self, device, empty, allow_tf32=allow_tf32)
+        return Executable(self, device, empty, allow_tf32=allow_tf32, allow_capture=allow_capture)
 
     def __repr__(self) -> str:
         return self._report(library.df_plan_text).rstrip()

@@ -9,7 +9,7 @@ import pytest
 import torch
 import workloads
 from dimfuse.torch._backend import compilers
-from dimfuse.torch._run.program import conform
+from dimfuse.torch._run.arrivals import conform
 from ops import torch_ops
 from torch._dynamo.utils import counters
 from torch._functorch.aot_autograd import aot_function

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import sys
 from types import SimpleNamespace
 
@@ -149,6 +150,19 @@ def test_a_call_on_an_unknown_library_waits_and_so_hears_of_a_bad_index():
     assert waits(lambda: lookup(table, Tensor(np.int64([2])), out=y))
     with pytest.raises(dimfuse.GatherError):
         lookup(table, Tensor(np.int64([3])), out=y)
+
+
+def test_a_bad_index_is_heard_of_by_the_next_call_or_at_the_end(cupy):
+    lookup = compiled("input table: f32[N], ids: i64[K]; output y = take(table, ids, 0)", "cuda")
+    table, good, bad = (CuPyTensor(each) for each in (np.float32([1, 2, 3]), np.int64([2]), np.int64([3])))
+    lookup(table, bad)
+    with pytest.raises(dimfuse.GatherError):
+        lookup(table, good)
+    assert lookup(table, good).array.tolist() == [3]
+    lookup(table, bad)
+    with pytest.warns(RuntimeWarning, match="gather index"):
+        del lookup
+        gc.collect()
 
 
 def test_pytorchs_lazy_tensors_are_read_by_value_and_never_written(torch):

@@ -9,7 +9,7 @@ import dimfuse.torch
 import pytest
 import torch
 from dimfuse.torch._backend import compilers
-from dimfuse.torch._lowerings.site import DTYPES, LOWERINGS
+from dimfuse.torch._lowerings.site import DTYPES, LACKING, LOWERINGS
 from torch._functorch.aot_autograd import aot_function
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
@@ -117,6 +117,10 @@ def samples(op, dtype, device):
             # PyTorch's vectorised remainder is NaN where the quotient overflows; its scalar one, and ours, are exact.
             divisor.detach()[divisor == torch.finfo(dtype).tiny] = 1
     return found
+
+
+def test_pytorch_has_every_op_that_we_list():
+    assert LACKING == []
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.full_name)

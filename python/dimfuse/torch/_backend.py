@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections import deque
@@ -21,9 +22,11 @@ from ._partition.schedule import Region, Schedule
 from ._partition.simplify import simplify
 from ._report import Fused, GraphReport, Left, Report
 from ._run import replay
+from ._run.arrivals import guard_backward, guard_forward
 from ._run.program import Program
 from ._run.region import Compiled, RefusedNodes, compile_region, signature
 from ._sizes import Sizes
+from ._tracing import eager_strides
 
 _MOST_REPORTS = 256
 _MODES = {"default": False, "max-autotune-no-cudagraphs": False, "reduce-overhead": True, "max-autotune": True}
@@ -46,8 +49,12 @@ class Backend:
         example_inputs: Sequence[Any],
         mode: str = "default",
         options: Mapping[str, Any] | None = None,
+        name: str | None = None,
     ) -> Callable[..., Any]:
-        """The one option is "cpu", for tests: "reference" or "emulator" runs CPU tensors there, not in PyTorch."""
+        """The one option is "cpu", for tests: "reference" or "emulator" runs CPU tensors there, not in PyTorch.
+
+        torch.compile may pass on its `name`, which only labels PyTorch's own logs.
+        """
         others = dict(options or {})
         cpu = others.pop("cpu", None)
         if others or cpu not in _CPU_DEVICES:
@@ -57,7 +64,10 @@ class Backend:
         if cpu == "emulator" and "emulat" not in device_name("cuda").lower():
             raise ArgumentError(f"the CUDA device is {device_name('cuda')}, not the emulator of tests/emulator")
         move_masks(module)
-        return aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode]))(module, example_inputs)
+        fake_mode = torch._guards.detect_fake_mode(example_inputs)
+        with eager_strides(fake_mode) if fake_mode else contextlib.nullcontext():
+            compiled = aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode]))(module, example_inputs)
+        return guard_forward(compiled, module, example_inputs)
 
     def reset(self) -> None:
         """torch.compiler.reset calls this."""
@@ -96,10 +106,13 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     fused = tuple(Fused(_op_names(region.nodes), each.plan) for region, each in compiled.items())
     left = tuple(Left(_op_name(node), reason) for node, reason in nodes.left.items())
     _reports.append(GraphReport(kind, fused, left, program.source, obstacle))
-    if record and not obstacle:
-        return replay.Replay(program.function, placeholders, nodes)
-    program.function._boxed_call = True  # type: ignore[attr-defined]
-    return program.function
+    function: Any = (
+        replay.Replay(program.function, placeholders, nodes) if record and not obstacle else program.function
+    )
+    if kind == "backward":
+        function = guard_backward(function, module)
+    function._boxed_call = True  # on the instance, whose attributes Dynamo copies to its wrapper
+    return function
 
 
 def _compile_regions(

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import sympy
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import is_nested_int
 
 from .. import Dim, Graph, Value
 
@@ -31,6 +32,7 @@ _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 _RELATIONS = {"==": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _LARGEST_BOUND = 2**62  # PyTorch has used numbers near 2**63 for no bound at all
+_TYPICAL_SIZE = 8  # stands for an unknown one, where only the order of strides is wanted
 
 
 class Refused(Exception):
@@ -39,6 +41,20 @@ class Refused(Exception):
 
 def expression(size: Any) -> Expr:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def is_size(value: Any) -> bool:
+    """A symbolic integer, other than one that only names the ragged axis of a jagged tensor."""
+    return isinstance(value, torch.SymInt) and not is_nested_int(value) and not is_nested_int(value.node.hint)
+
+
+def hint(size: Any) -> int:
+    """Its value at the traced call. PyTorch keeps none for a size that is marked unbacked or depends on data."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    return int(size.node.expr.xreplace(dict.fromkeys(size.node.expr.free_symbols, sympy.Integer(_TYPICAL_SIZE))))
 
 
 @dataclass(frozen=True)
@@ -74,13 +90,13 @@ class Sizes:
         self.examples: dict[Expr, Expr] = {}
         self.ranges: dict[Expr, Any] = {}
         environment = None
-        for node, text, size in sorted(_input_sizes(placeholders), key=lambda found: not found[2].expr.is_Symbol):
-            offset, term = size.expr.as_coeff_Add()  # a backward graph may have only the gradient's size, 2*s + 3
+        for node, text, size in sorted(_input_sizes(placeholders), key=lambda found: not found[2].node.expr.is_Symbol):
+            offset, term = size.node.expr.as_coeff_Add()  # a backward graph may have only the gradient's size, 2*s + 3
             factor, symbol = term.as_coeff_Mul()
-            if symbol.is_Symbol and symbol not in self.sources and size.hint is not None:
-                environment = size.shape_env
-                self.sources[symbol] = node, text if size.expr == symbol else f"({text} - {offset}) // {factor}"
-                self.examples[symbol] = (size.hint - offset) // factor
+            if symbol.is_Symbol and symbol not in self.sources:
+                environment = size.node.shape_env
+                self.sources[symbol] = node, text if size.node.expr == symbol else f"({text} - {offset}) // {factor}"
+                self.examples[symbol] = (hint(size) - offset) // factor
                 self.ranges[symbol] = environment.var_to_range[symbol]
         guards = (
             (part for guard in environment.guards for part in sympy.And.make_args(guard.expr)) if environment else ()
@@ -118,7 +134,7 @@ def _input_sizes(placeholders: Iterable[Node]) -> Iterator[tuple[Node, str, Any]
             sizes += [(f"{{}}.size({axis})", size) for axis, size in enumerate(value.shape)]
             sizes += [(f"{{}}.stride({axis})", stride) for axis, stride in enumerate(value.stride())]
             sizes += [("{}.storage_offset()", value.storage_offset())]
-        yield from ((node, text, size.node) for text, size in sizes if isinstance(size, torch.SymInt))
+        yield from ((node, text, size) for text, size in sizes if is_size(size))
 
 
 class Dims:

@@ -112,10 +112,21 @@ def power(at: Site, x: Value, exponent: Any) -> Value:
     return at.rounded(x) ** at.rounded(exponent)
 
 
-@lowers("clamp clamp.Tensor")
+@lowers("clamp.Tensor")
 def clamp(at: Site, x: Value, low: Any = None, high: Any = None) -> Value:
     x = at.operand(x) if low is None else at.operand(x).maximum(at.operand(low))
     return x if high is None else x.minimum(at.operand(high))
+
+
+@lowers("clamp")
+def clamp_by_numbers(at: Site, x: Value, low: Any = None, high: Any = None) -> Value:
+    """PyTorch passes over a lone bound that is NaN."""
+    if low is not None and high is not None:
+        return clamp(at, x, low, high)
+    bound = high if low is None else low
+    if isinstance(bound, Value):
+        return (bound != bound).where(at.operand(x), clamp(at, x, low, high))
+    return x if bound != bound else clamp(at, x, low, high)
 
 
 # Tests and choices

@@ -46,18 +46,21 @@ class Lowering:
 
 
 LOWERINGS: dict[Any, Lowering] = {}
+LACKING: list[str] = []
 
 
 def lowers(names: str, kind: Kind = Kind.MAP) -> Callable[[_Function], _Function]:
-    """Registers ops by names such as "exp add.Tensor prims::iota". Those that this PyTorch lacks are passed over."""
+    """Registers ops by names such as "exp add.Tensor prims::iota". Those that this PyTorch lacks are only noted."""
 
     def register(build: _Function) -> _Function:
         for name in names.split():
             space, _, qualified = name.rpartition("::")
             packet, _, overload = qualified.partition(".")
-            if hasattr(getattr(torch.ops, space or "aten"), packet):
-                op = getattr(getattr(getattr(torch.ops, space or "aten"), packet), overload or "default")
+            overloads = getattr(getattr(torch.ops, space or "aten"), packet, None)
+            if op := getattr(overloads, overload or "default", None):
                 LOWERINGS[op] = Lowering(kind, build)
+            else:
+                LACKING.append(name)
         return build
 
     return register

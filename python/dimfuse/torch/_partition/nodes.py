@@ -10,7 +10,7 @@ import torch
 from torch.fx import Graph, Node
 
 from .._lowerings.site import DTYPES, LOWERINGS, Kind
-from .._sizes import Layout, Sizes
+from .._sizes import Layout, Sizes, is_size
 
 aten = torch.ops.aten
 
@@ -20,6 +20,7 @@ _MOST_RANK = 14  # lowerings add up to two axes
 _KEPT_BY_PYTORCH = {
     "a matrix product": ("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_scaled_mm", "_int_mm"),
     "a convolution": ("convolution", "convolution_backward"),
+    "a check of a size": ("_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"),
     "an allocation": ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted"),
 }
 
@@ -63,7 +64,7 @@ class Nodes:
             if self._is_host_scalar(node):
                 self.on_host.add(node)
             value = node.meta.get("val")
-            if isinstance(value, torch.SymInt) and sizes.knows(value.node.expr.free_symbols):
+            if is_size(value) and sizes.knows(value.node.expr.free_symbols):
                 self.roles[node] = Role.SIZE
             elif node.target is operator.getitem and self.roles[node.args[0]] is not Role.PYTORCH:
                 self.roles[node] = self.roles[node.args[0]]

@@ -7,6 +7,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 
 from .._lowerings.site import LOWERINGS, Kind
+from .._sizes import is_size
 from .nodes import is_barrier, layouts_of
 
 aten = torch.ops.aten
@@ -21,7 +22,7 @@ def hashable(arguments: Any, name: Any = lambda node: node) -> tuple[Any, ...]:
     def leaf(item: Any) -> None:
         if not isinstance(item, Node):
             flat.append(repr(item))
-        elif isinstance(item.meta.get("val"), torch.SymInt):
+        elif is_size(item.meta.get("val")):
             flat.append(item.meta["val"].node.expr)
         else:
             flat.append(name(item))

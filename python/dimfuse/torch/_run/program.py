@@ -17,6 +17,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from .._partition.nodes import Nodes, Role
 from .._partition.schedule import Region, Schedule
 from .._sizes import Expr, Layout
+from .arrivals import conform
 from .region import Compiled
 
 aten = torch.ops.aten
@@ -24,25 +25,6 @@ aten = torch.ops.aten
 # These parse their arguments faster than torch.ops does.
 _FUNCTIONS = {aten.mm.default: torch.mm, aten.addmm.default: torch.addmm, aten.bmm.default: torch.bmm}
 _TENSOR_NAME = re.compile(r"\bt_\w+\b(?!=)")  # not a keyword argument's
-
-
-def conform(tensor: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> Any:
-    """The tensor as it was traced.
-
-    An op's real strides may differ from those. So may an input's: Dynamo guards neither a saved tensor nor one that
-    passes between the pieces into which DistributedDataParallel cuts a graph.
-    """
-    try:
-        guards.assert_size_stride(tensor, shape, strides)
-        if tensor.dtype is dtype:
-            return tensor
-    except AssertionError:
-        if tensor.shape != shape:
-            raise
-    copy = torch.empty_strided(shape, strides, dtype=dtype, device=tensor.device)
-    distinct = tuple(slice(None if stride else 1) for stride in strides)
-    copy[distinct].copy_(tensor[distinct])
-    return copy
 
 
 def _workspace(empty: Callable[..., Any], count: int) -> Any:

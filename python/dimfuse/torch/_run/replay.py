@@ -18,6 +18,7 @@ from torch.fx import Node
 
 from .._lowerings.site import LOWERINGS
 from .._partition.nodes import Nodes, is_barrier, layouts_of
+from .arrivals import extent, is_lazy
 
 _MOST_RECORDINGS = 64  # for one function; further sizes run plainly
 
@@ -67,8 +68,7 @@ def _is_capturable(node: Node) -> bool:
 
 def _span(tensor: Any) -> Any:
     """The memory from a tensor's first element to its last, as a vector."""
-    length = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return guards._reinterpret_tensor(tensor, (length if tensor.numel() else 0,), (1,), 0)
+    return guards._reinterpret_tensor(tensor, (extent(tensor),), (1,), 0)
 
 
 def _storage(tensor: Any) -> int:
@@ -91,6 +91,8 @@ class _Recording:
     ) -> None:
         self.fixed = [i for i in owner.tensors if i not in moving]
         self.addresses = [inputs[i].data_ptr() for i in self.fixed]
+        self._unguarded = [i for i in owner.tensors if not isinstance(inputs[i], torch.nn.Parameter)]
+        self._layouts = self._layouts_in(inputs)
         self._moving = [i for i in sorted(moving) if inputs[i].numel()]
         self._spans = [torch.empty_like(_span(inputs[i])) for i in self._moving]
         passed = list(inputs)
@@ -102,6 +104,12 @@ class _Recording:
         self._buffers: list[Any] = []
         sources = {(_storage(passed[i]), passed[i].dtype): (i, passed[i].storage_offset()) for i in owner.tensors}
         self._results = [self._describe(output, sources, len(inputs)) for output in outputs]
+
+    def _layouts_in(self, inputs: list[Any]) -> list[tuple[Any, ...]]:
+        return [(inputs[i].stride(), inputs[i].dtype, is_lazy(inputs[i])) for i in self._unguarded]
+
+    def fits(self, inputs: list[Any]) -> bool:
+        return self._layouts_in(inputs) == self._layouts
 
     def _describe(self, output: Any, sources: dict[Any, tuple[int, int]], input_count: int) -> Any:
         if not isinstance(output, torch.Tensor) or not output.is_cuda:
@@ -133,7 +141,6 @@ class Replay:
     """Stands in for a program's function."""
 
     def __init__(self, function: Callable[[list[Any]], Any], placeholders: Sequence[Node], nodes: Nodes) -> None:
-        self._boxed_call = True  # on the instance, whose attributes Dynamo copies to its wrapper
         self._function, self._device = function, nodes.device
         self.tensors = [
             i for i, node in enumerate(placeholders) if any(each.device == nodes.device for each in nodes.layouts[node])
@@ -167,11 +174,16 @@ class Replay:
 
     def _recording(self, key: Any, inputs: list[Any]) -> _Recording | None:
         recording = self._recordings.get(key)
+        if recording and not recording.fits(inputs):
+            return None  # such as a saved tensor with other strides
         if recording and [inputs[i].data_ptr() for i in recording.fixed] == recording.addresses:
             return recording
+        tensors = [inputs[i] for i in self.tensors]
+        if any(map(is_lazy, tensors)):
+            return None
         if key not in self._first_addresses:
             if len(self._first_addresses) < _MOST_RECORDINGS:
-                self._first_addresses[key] = [inputs[i].data_ptr() for i in self.tensors]
+                self._first_addresses[key] = [tensor.data_ptr() for tensor in tensors]
             return None
         first = zip(self.tensors, self._first_addresses[key], strict=True)
         self._moving |= {i for i, address in first if inputs[i].data_ptr() != address}
