@@ -3,7 +3,7 @@ in_package = {'install': wheel, 'install_dir': package_folder, 'install_tag': 'p
 copied = {'output': '@PLAINNAME@', 'command': ['cp', '@INPUT@', '@OUTPUT@'], 'build_by_default': true}
 
 foreach name : ['__init__.py', '__main__.py', '_arrays.py', '_declarations.pyi', '_dims.py', '_errors.py',
-                '_executable.py', '_graph.py', '_library.py', '_native.pyi', '_plan.py', '_value.py', 'py.typed']
+                '_executable.py', '_graph.py', '_library.py', '_native.pyi', '_plan.py', '_value.py', 'onnxruntime.py', 'py.typed']
   python_package += custom_target(input: name, kwargs: copied + in_package)
 endforeach
 subdir('torch')
@@ -22,6 +22,8 @@ programs = [
                 dependencies: [python_headers, dimfuse_dep], link_args: [bundled, '-Wl,-Bsymbolic'], kwargs: in_package),
   executable('dimfuse', objects: dimfuse_command.extract_all_objects(recursive: false),
              dependencies: [dimfuse_dep, cli_dependencies], link_args: bundled, kwargs: in_package),
+  shared_module('dimfuse_onnxruntime', objects: plugin.extract_all_objects(recursive: false), dependencies: dimfuse_dep,
+                link_args: [bundled, plugin_link_args], kwargs: in_package),
 ]
 python_package += programs
 if wheel

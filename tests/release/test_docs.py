@@ -65,6 +65,8 @@ def test_python_examples_run(page, run_in_root):
     program = "\n".join(blocks(page, "python"))
     if "import torch" in program and not importlib.util.find_spec("torch"):
         pytest.skip(f"the examples of {page.name} need PyTorch")
+    if "import onnxruntime" in program and run_in_root(sys.executable, "-c", "import onnxruntime").returncode:
+        pytest.skip(f"the examples of {page.name} need ONNX Runtime")
     done = run_in_root(sys.executable, "-c", program)
     assert done.returncode == 0, done.stdout
 

@@ -53,8 +53,18 @@ def installed(build, tmp_path_factory):
 def test_the_libraries_and_the_command_are_installed_and_the_emulator_is_not(installed):
     version = run("pkg-config", "--modversion", installed.description).strip()
     names = {path.name for path in installed.command.parents[1].rglob("lib*.*")}
-    assert names == {"libdimfuse.a", "libdimfuse.so", "libdimfuse.so.0", f"libdimfuse.so.{version}"}
+    ours = {"libdimfuse.a", "libdimfuse.so", "libdimfuse.so.0", f"libdimfuse.so.{version}"}
+    assert names == ours | {"libdimfuse_onnxruntime.so"}
     assert run(installed.command, "--version") == f"dimfuse {version}\n"
+
+
+def test_the_plug_in_exports_its_two_entries_and_needs_nothing_of_onnx_runtime(installed):
+    plugin = installed.libraries / "libdimfuse_onnxruntime.so"
+    assert run("nm", "--dynamic", "--defined-only", "--format=just-symbols", plugin).split() == [
+        "CreateEpFactories",
+        "ReleaseEpFactory",
+    ]
+    assert "libonnxruntime" not in run("readelf", "--dynamic", plugin)
 
 
 @pytest.mark.parametrize("compiler", [["cc", "-xc", "-std=c11"], ["c++", "-xc++", "-std=c++11"]], ids=["C", "C++"])

@@ -1,0 +1,351 @@
+/* Which nodes to claim, and in which groups.
+ *
+ * No op is known here by name. The whole graph is imported and planned once, as a survey, and what that plan leaves to
+ * a host stays with ONNX Runtime. The rest falls into stages that alternate with ONNX Runtime's, as few as the longest
+ * path allows. Each stage is one group, whose inputs are declared with the sizes that the survey inferred. */
+#include "onnxruntime/group.h"
+
+#include <dimfuse/formats.h>
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <string.h>
+
+enum {
+  /* Each refusal costs an import. After this many, a refusal holds for all the nodes of that op, or of that group. */
+  MOST_SINGLE_REFUSALS = 16,
+  /* A smaller group within a loop costs more in copies than it saves, and an If whose branches are left whole can be
+   * claimed with them where sizes decide it. */
+  FEWEST_NESTED_NODES = 8,
+};
+
+typedef struct partitioner {
+  job *work;
+  const target *on;
+  source graph;
+  df_context *context;
+  model whole;
+  df_graph *survey;
+  int refusals;
+} partitioner;
+
+#define EACH_NODE(p, each) for (node *each = (p)->graph.nodes; each < (p)->graph.nodes + (p)->graph.node_count; each++)
+#define EACH_VALUE(list, each) for (value **each = (list).items; each < (list).items + (list).count; each++)
+
+static const char *keep_message(partitioner *p, const df_context *context) {
+  return job_print(p->work, &p->work->scratch, "%s", df_context_message(context));
+}
+
+/* ---- The survey */
+
+/* A node that the importer refuses is hidden from it, and the rest is tried again. */
+static void import_survey(partitioner *p) {
+  while (!p->work->status) {
+    arena_free(&p->whole.memory);
+    write_model(p->work, &p->whole, &p->graph, EVERY_STAGE);
+    p->survey = import_model(p->work, p->context, &p->whole, p->whole.inputs);
+    node *blamed = blamed_node(&p->graph, p->context);
+    if (!blamed || blamed->is_foreign || df_context_status(p->context) == DF_ERROR_MEMORY) return;
+    const char *reason = keep_message(p, p->context);
+    bool whole_op = ++p->refusals > MOST_SINGLE_REFUSALS;
+    EACH_NODE(p, each) {
+      if (each != blamed && !(whole_op && !strcmp(each->op, blamed->op))) continue;
+      each->is_foreign = true;
+      each->refusal = reason;
+    }
+    df_context_clear(p->context);
+  }
+}
+
+/* Refuses the members of a stage that its plan leaves to the host. Returns whether there were any. */
+static bool refuse_opaque(partitioner *p, const df_plan *plan, int stage) {
+  node **members = SCRATCH(p->work, node *, p->graph.node_count);
+  int64_t count = 0;
+  bool found = false;
+  EACH_NODE(p, each) {
+    if (members && (stage == EVERY_STAGE || each->stage == stage)) members[count++] = each;
+  }
+  for (int i = 0; i < df_plan_step_count(plan); i++) {
+    const df_step_info *step = df_plan_step(plan, i);
+    for (int k = 0; step->kind == DF_STEP_OPAQUE && k < step->nodes.count; k++) {
+      node *member = step->nodes.ids[k] >= 0 && step->nodes.ids[k] < count ? members[step->nodes.ids[k]] : NULL;
+      if (!member || member->refusal) continue;
+      member->refusal = "dimfuse leaves it to a host";
+      found = true;
+    }
+  }
+  return found;
+}
+
+static int element_count(df_value inferred) {
+  int count = 0;
+  while (df_value_element(inferred, count)) count++;
+  return count;
+}
+
+static bool holds_sizes(const value *found) {
+  df_dtype dtype = df_value_dtype(found->inferred);
+  if (found->is_constant || (dtype != DF_I64 && dtype != DF_I32 && dtype != DF_BOOL)) return false;
+  int64_t count = 1, number;
+  for (int axis = 0; axis < df_value_rank(found->inferred); axis++) {
+    if (!df_dim_is_constant(df_value_shape(found->inferred)[axis], &number) || number > MOST_ELEMENTS) return false;
+    if ((count *= number) > MOST_ELEMENTS) return false;
+  }
+  return count && element_count(found->inferred) == count;
+}
+
+/* Returns whether all can pass between ONNX Runtime and a plan. */
+static bool note_values(partitioner *p, value_list values) {
+  bool can_pass = true;
+  EACH_VALUE(values, each) {
+    value *found = *each;
+    if (!found->inferred) {
+      found->inferred = df_graph_find(p->survey, found->name);
+      found->holds_sizes = holds_sizes(found);
+    }
+    df_dtype dtype = df_value_dtype(found->inferred);
+    can_pass &= found->is_constant || (dtype != DF_NO_DTYPE && dtype == dtype_of(found->type.element) &&
+                                       df_value_rank(found->inferred) != DF_UNKNOWN_RANK);
+  }
+  return can_pass;
+}
+
+static bool take_survey(partitioner *p) {
+  import_survey(p);
+  EACH_NODE(p, each) {
+    bool takes = note_values(p, each->inputs), gives = note_values(p, each->outputs);
+    if (!each->refusal && !(takes && gives)) each->refusal = "the type or the rank of one of its values is not known";
+  }
+  df_plan *plan = df_plan_new(p->survey, NULL);
+  refuse_opaque(p, plan, EVERY_STAGE);
+  df_plan_free(plan);
+  if (df_context_status(p->context) == DF_ERROR_MEMORY) job_check(p->work, p->context);
+  if (!plan) job_log(p->work, LOG_WARNING, "no node is claimed: %s", df_context_message(p->context));
+  return plan && !p->work->status;
+}
+
+/* ---- Stages */
+
+/* Whether it reads only constants and sizes, or only the sizes of a tensor that ONNX Runtime holds. */
+static bool is_light(const node *each) {
+  bool gives_sizes = true, light = !each->refusal;
+  EACH_VALUE(each->outputs, output) gives_sizes &= (*output)->holds_sizes;
+  EACH_VALUE(each->inputs, input) {
+    const node *producer = (*input)->producer;
+    bool is_ours = producer && !producer->refusal;
+    light &= (*input)->is_constant || (*input)->holds_sizes || (is_ours ? producer->is_light : gives_sizes);
+  }
+  return light;
+}
+
+/* Each node is as early as it can be. Returns the last stage. */
+static int place_early(partitioner *p) {
+  int last = -1;
+  EACH_NODE(p, each) {
+    each->stage = -1;
+    each->is_light = is_light(each);
+    EACH_VALUE(each->inputs, input) {
+      const node *producer = (*input)->producer;
+      if (producer && producer->stage > each->stage) each->stage = producer->stage;
+    }
+    if ((each->stage % 2 == 0) != !each->refusal) each->stage++;
+    if (each->stage > last) last = each->stage;
+    EACH_VALUE(each->outputs, output) {
+      (*output)->first_use = INT_MAX;
+      (*output)->leaves_stage = (*output)->is_output;
+    }
+  }
+  return last;
+}
+
+/* What is made of constants and sizes, such as a dequantised weight or a mask, goes to where it is first used. It is
+ * then fused there, or computed once. */
+static void sink_light_nodes(partitioner *p) {
+  for (size_t i = p->graph.node_count; i-- > 0;) {
+    node *each = &p->graph.nodes[i];
+    int latest = INT_MAX;
+    EACH_VALUE(each->outputs, output) latest = (*output)->first_use < latest ? (*output)->first_use : latest;
+    if (each->is_light && latest != INT_MAX) each->stage = latest;
+    int needed = each->refusal ? each->stage - 1 : each->stage;
+    EACH_VALUE(each->inputs, input) {
+      if (needed < (*input)->first_use) (*input)->first_use = needed;
+    }
+  }
+}
+
+static int place_nodes(partitioner *p) {
+  int last = place_early(p);
+  sink_light_nodes(p);
+  EACH_NODE(p, each) {
+    EACH_VALUE(each->inputs, input) {
+      if ((*input)->producer && (*input)->producer->stage != each->stage) (*input)->leaves_stage = true;
+    }
+  }
+  return last;
+}
+
+/* ---- A group's inputs */
+
+typedef struct declarer {
+  job *work;
+  arena *memory;
+  df_scope *scope;
+  bool *is_given; /* by symbol: it is the whole of a size or an element of some input */
+} declarer;
+
+static const char *text_of(const declarer *d, df_dim dim) {
+  const char *text = df_dim_text(d->scope, df_dim_simplify(d->scope, dim));
+  return text ? text : "";
+}
+
+static void note_given(const declarer *d, df_dim dim) {
+  int symbol = df_scope_find_symbol(d->scope, text_of(d, dim));
+  if (symbol >= 0) d->is_given[symbol] = true;
+}
+
+static bool has_only_given_symbols(const declarer *d, const char *text) {
+  for (size_t length; *text; text += length + !length) {
+    for (length = 0; isalnum((unsigned char)text[length]) || text[length] == '_' || text[length] & 0x80;) length++;
+    const char *word = length ? job_print(d->work, &d->work->scratch, "%.*s", (int)length, text) : "";
+    int symbol = df_scope_find_symbol(d->scope, word);
+    if (symbol >= 0 && !d->is_given[symbol]) return false;
+  }
+  return true;
+}
+
+/* A formula is kept where the group's inputs give its symbols. Any other is put in braces, which makes it a name. */
+static size declare_size(const declarer *d, df_dim dim, bool may_be_negative) {
+  int64_t number;
+  if (df_dim_is_constant(df_dim_simplify(d->scope, dim), &number)) return (size){.number = number};
+  const char *text = text_of(d, dim);
+  bool is_kept = has_only_given_symbols(d, text);
+  if (may_be_negative) text = job_print(d->work, &d->work->scratch, "(%s) + %" PRId64, text, SIGNED_BIAS);
+  return (size){job_print(d->work, d->memory, is_kept ? "%s" : "{%s}", text), may_be_negative ? SIGNED_BIAS : 0};
+}
+
+static void declare_input(const declarer *d, port *input) {
+  df_value inferred = input->original->inferred;
+  input->type.rank = df_value_rank(inferred);
+  input->type.shape = NEW(d->work, d->memory, size, input->type.rank);
+  if (input->element_count) input->elements = NEW(d->work, d->memory, size, input->element_count);
+  if (d->work->status) return;
+  for (int axis = 0; axis < input->type.rank; axis++)
+    input->type.shape[axis] = declare_size(d, df_value_shape(inferred)[axis], false);
+  for (int i = 0; i < input->element_count; i++) {
+    df_dim element = df_value_element(inferred, i);
+    input->elements[i] = declare_size(d, element, !df_proves(d->scope, element, DF_GE, df_dim_constant(d->scope, 0)));
+  }
+}
+
+static void declare_inputs(partitioner *p, model *nodes) {
+  df_scope *scope = df_graph_scope(p->survey);
+  declarer d = {p->work, &nodes->memory, scope, SCRATCH(p->work, bool, df_scope_symbol_count(scope))};
+  if (p->work->status) return;
+  for (port *input = nodes->inputs; input < nodes->inputs + nodes->input_count; input++) {
+    df_value inferred = input->original->inferred;
+    input->element_count = input->original->holds_sizes ? element_count(inferred) : 0;
+    for (int axis = 0; axis < df_value_rank(inferred); axis++) note_given(&d, df_value_shape(inferred)[axis]);
+    for (int i = 0; i < input->element_count; i++) note_given(&d, df_value_element(inferred, i));
+  }
+  for (int i = 0; i < nodes->input_count; i++) declare_input(&d, &nodes->inputs[i]);
+  job_check(p->work, p->context);
+}
+
+/* ---- Groups */
+
+static void refuse_stage(partitioner *p, int stage, const char *reason) {
+  EACH_NODE(p, each) {
+    if (each->stage == stage && !each->refusal) each->refusal = reason;
+  }
+}
+
+/* Apart from the rest, a group may know less than the survey did. */
+static void refuse_failed(partitioner *p, const version *failed, int stage) {
+  const char *reason = keep_message(p, failed->context);
+  node *blamed = blamed_node(&p->graph, failed->context);
+  bool singly = ++p->refusals <= MOST_SINGLE_REFUSALS;
+  if (singly && refuse_opaque(p, failed->plan, stage)) return;
+  if (singly && blamed) {
+    blamed->refusal = reason;
+  } else {
+    job_log(p->work, LOG_WARNING, "a group of nodes stays with ONNX Runtime: %s", reason);
+    refuse_stage(p, stage, reason);
+  }
+}
+
+/* The handles of a stage's nodes. Returns how many. */
+static size_t list_members(const partitioner *p, int stage, const OrtNode **handles) {
+  size_t count = 0;
+  EACH_NODE(p, each) {
+    if (each->stage == stage) handles[count++] = each->handle;
+  }
+  return count;
+}
+
+/* Adds a stage's group to a list. Returns false where some of its nodes had to be refused. */
+static bool form_group(partitioner *p, int stage, size_t node_count, group **list) {
+  if (p->graph.is_nested && node_count < FEWEST_NESTED_NODES) {
+    refuse_stage(p, stage, "its group is too small to be worth running within a subgraph");
+    return false;
+  }
+  group *formed = group_new(p->work, p->on, &p->graph, stage);
+  if (!formed) return false;
+  formed->next = *list;
+  *list = formed;
+  declare_inputs(p, &formed->nodes);
+  const version *planned = group_plan(p->work, formed);
+  if (planned && !planned->executable) refuse_failed(p, planned, stage);
+  return planned && planned->executable;
+}
+
+static void offer(partitioner *p, int last, const OrtNode **handles, OrtEpGraphSupportInfo *offers) {
+  static const ort_fusion_options options = {ORT_OLDEST_VERSION, .drop_constant_initializers = true};
+  size_t claimed = 0, groups = 0;
+  for (int stage = 0; stage <= last; stage += 2) {
+    size_t count = list_members(p, stage, handles);
+    groups += count && ORT(p->work, EpGraphSupportInfo_AddNodesToFuse, offers, handles, count,
+                           (const OrtNodeFusionOptions *)&options);
+    claimed += count;
+  }
+  EACH_NODE(p, each) {
+    if (each->refusal) job_log(p->work, LOG_INFO, "%s '%s' is not claimed: %s", each->op, each->name, each->refusal);
+  }
+  job_log(p->work, LOG_INFO, "claimed %zu of %zu nodes, in %zu groups", claimed, p->graph.node_count, groups);
+}
+
+static bool may_claim(partitioner *p) {
+  bool is_whole = !p->graph.is_nested;
+  EACH_NODE(p, each) is_whole &= !each->refusal;
+  if (is_whole || ort_shares_graphs) return true;
+  job_log(p->work, LOG_WARNING, "no node is claimed: to share a graph, ONNX Runtime must be 1.23.1 or later");
+  return false;
+}
+
+static group *form_groups(partitioner *p, OrtEpGraphSupportInfo *offers) {
+  const OrtNode **handles = SCRATCH(p->work, const OrtNode *, p->graph.node_count);
+  while (!p->work->status && may_claim(p)) {
+    group *groups = NULL;
+    bool formed = true;
+    int last = place_nodes(p);
+    for (int stage = 0; stage <= last && !p->work->status; stage += 2) {
+      size_t count = list_members(p, stage, handles);
+      if (count) formed &= form_group(p, stage, count, &groups);
+    }
+    if (formed) offer(p, last, handles, offers);
+    if (formed && !p->work->status) return groups;
+    group_free(groups);
+  }
+  return NULL;
+}
+
+group *partition(job *work, const target *on, const OrtGraph *graph, OrtEpGraphSupportInfo *offers) {
+  partitioner p = {.work = work, .on = on, .graph = read_source(work, graph), .context = df_context_new(NULL)};
+  bool has_candidates = false;
+  EACH_NODE(&p, each) has_candidates |= !each->refusal;
+  group *groups = job_check(work, p.context) && has_candidates && take_survey(&p) ? form_groups(&p, offers) : NULL;
+  df_graph_free(p.survey);
+  arena_free(&p.whole.memory);
+  df_context_free(p.context);
+  return groups;
+}
