@@ -36,9 +36,10 @@ def devices() -> list[Any]:
         return listed()
 
 
-def provider_options(allow_tf32: bool = False) -> dict[str, str]:
+def provider_options(*, allow_tf32: bool = False, allow_capture: bool = False) -> dict[str, str]:
     """For `add_provider_for_devices`. They say where pip has put NVIDIA's libraries."""
-    return {"library_path": ":".join(cuda_folders()), "allow_tf32": str(int(allow_tf32))}
+    flags = {"allow_tf32": allow_tf32, "allow_capture": allow_capture}
+    return {"library_path": ":".join(cuda_folders())} | {name: "1" if on else "0" for name, on in flags.items()}
 
 
 def session(
@@ -47,20 +48,23 @@ def session(
     *,
     gpu: int = 0,
     allow_tf32: bool = False,
+    allow_capture: bool = False,
 ) -> onnxruntime.InferenceSession:
     """An ordinary `InferenceSession` for a model's path or bytes, with dimfuse first among its providers.
 
-    `options` gain the provider. They can serve further sessions, with the same `gpu` and `allow_tf32`.
+    `options` gain the provider, and can serve further sessions with the same settings. The flags are as for
+    `Plan.compile`.
     """
     found = devices()
     if not 0 <= gpu < len(found):
         raise ArgumentError(f"there is no GPU {gpu}")
     options = options or onnxruntime.SessionOptions()
-    wanted = f"gpu={gpu}, allow_tf32={bool(allow_tf32)}"
+    wanted = f"gpu={gpu}, allow_tf32={bool(allow_tf32)}, allow_capture={bool(allow_capture)}"
     try:
         given = options.get_session_config_entry(_SETTINGS)
     except RuntimeError:
-        options.add_provider_for_devices([found[gpu]], provider_options(allow_tf32))
+        settings = provider_options(allow_tf32=allow_tf32, allow_capture=allow_capture)
+        options.add_provider_for_devices([found[gpu]], settings)
         options.add_session_config_entry(_SETTINGS, given := wanted)
     if given != wanted:
         raise ArgumentError(f"these options have served a session with {given}: make new ones for {wanted}")

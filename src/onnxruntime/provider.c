@@ -76,17 +76,23 @@ static OrtStatus *compile(OrtEp *given, const OrtGraph **graphs, const OrtNode *
   return job_end(&work);
 }
 
+static bool read_flag(job *work, const char *key, const char *text) {
+  if (!strcmp(text, "0") || !strcmp(text, "1")) return *text == '1';
+  return job_fail(work, CODE_INVALID_ARGUMENT, "the option %s is '%s', and must be 0 or 1", key, text);
+}
+
 static void read_option(job *work, const char *key, const char *text, df_device_options *device, target *on) {
   if (!strcmp(key, "library_path"))
     device->library_path = text;
   else if (!strcmp(key, "cache_folder"))
     device->cache_folder = text;
-  else if (strcmp(key, "allow_tf32") != 0)
-    job_fail(work, CODE_INVALID_ARGUMENT, "there is no option '%s': use library_path, cache_folder or allow_tf32", key);
-  else if (!strcmp(text, "0") || !strcmp(text, "1"))
-    on->options.allow_tf32 = *text == '1';
+  else if (!strcmp(key, "allow_tf32"))
+    on->options.allow_tf32 = read_flag(work, key, text);
+  else if (!strcmp(key, "allow_capture"))
+    on->options.allow_capture = read_flag(work, key, text);
   else
-    job_fail(work, CODE_INVALID_ARGUMENT, "the option allow_tf32 is '%s', and must be 0 or 1", text);
+    job_fail(work, CODE_INVALID_ARGUMENT,
+             "there is no option '%s': use library_path, cache_folder, allow_tf32 or allow_capture", key);
 }
 
 /* Where a part of CUDA is missing the session runs without us, and its log says what to install. */
