@@ -95,8 +95,7 @@ DF_API df_condition df_condition_parse(df_scope *scope, const char *text);
 DF_API const char *df_condition_text(df_scope *scope, df_condition condition);
 
 /* Makes a condition a fact, and with it that its parts are defined: `E % H == 0` also says that H is not 0. Fails with
- * DF_ERROR_SHAPE where it is found to contradict the others. Planning freezes a scope: from then on a new fact or a new
- * symbol fails with DF_ERROR_ARGUMENT, while dims, proofs and child scopes work as before. */
+ * DF_ERROR_SHAPE where it is found to contradict the others. */
 DF_API df_status df_assume(df_scope *scope, df_condition condition);
 
 /* Judges a condition over the values where the facts hold and every part is defined. DF_UNKNOWN on failure. */

@@ -48,8 +48,9 @@ typedef struct df_plan_options {
 /* Plans the work that the graph's outputs need. `options` may be NULL. Fails with DF_ERROR_ARGUMENT for a graph without
  * outputs.
  *
- * The graph may then gain values and be planned again, which does not reach this plan. But its scope is frozen, and
- * takes no new fact or symbol: to follow a verdict's `assumption`, build the graph again in a new analysis. */
+ * The graph and its analysis may then gain values, symbols and facts, and be planned again, also while other threads
+ * run this plan. None of that reaches it. So to follow a verdict's `assumption`, give it to df_graph_assume and plan
+ * again. An assumption about a symbol that no shape has fails here, as it does there. */
 DF_API df_plan *df_plan_new(df_graph *graph, const df_plan_options *options);
 DF_API void df_plan_free(df_plan *plan);
 

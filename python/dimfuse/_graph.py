@@ -86,8 +86,8 @@ class Graph:
         return Dim(self._scope, self._scope.dim(dim))
 
     def assume(self, condition: Condition | str) -> None:
-        """Makes a condition a fact, which every call then checks."""
-        self._scope.call(library.df_assume, self._scope.condition(condition))
+        """Makes a condition a fact, which every call of a later plan checks."""
+        self._call(library.df_graph_assume, self._scope.condition(condition))
 
     @property
     def constraints(self) -> list[Condition]:

@@ -1,33 +1,20 @@
 /* Applying the user's assumptions. A misspelt symbol would make a new one and decide nothing, so it is an error. */
 #include "formats/assumptions.h"
 
-#include "graph/ir.h"
-
-enum { MOST_SYMBOLS_LISTED = 12 };
-
-static void fail_on_symbol(df_graph *graph, const char *name) {
-  df_text known = {.env = graph->env};
-  int count = df_scope_symbol_count(graph->scope);
-  for (int i = 0; i < count && i < MOST_SYMBOLS_LISTED; i++) {
-    df_text_put(&known, i ? ", " : "");
-    df_dim_print(&known, df_scope_symbol(graph->scope, i));
-  }
-  df_fail(graph->env, DF_ERROR_ARGUMENT, "the graph has no symbol %s; it has %s%s", name,
-          count ? df_text_string(&known) : "none", count > MOST_SYMBOLS_LISTED ? ", ..." : "");
-  df_text_free(&known);
-}
+#include "graph/symbols.h"
 
 static void assume(df_graph *graph, const char *text, bool insist) {
   int count = df_scope_symbol_count(graph->scope);
   df_scope *trial = df_scope_new(graph->scope);
   bool parsed = df_condition_parse(trial, text), known = parsed && df_scope_symbol_count(trial) == count;
-  if (parsed && !known && insist) fail_on_symbol(graph, df_dim_text(trial, df_scope_symbol(trial, count)));
+  if (parsed && !known && insist) df_fail_on_symbol(graph, df_dim_text(trial, df_scope_symbol(trial, count)));
   df_scope_free(trial);
   if (known) df_assume(graph->scope, df_condition_parse(graph->scope, text));
   df_fail_within(graph->env, "assuming '%.200s': ", text);
 }
 
 static void assume_each(df_graph *graph, const df_load_options *options, bool insist) {
+  df_scope_use_symbols(graph->scope);
   for (int i = 0; options && i < options->assumption_count && !df_failed(graph->env); i++)
     assume(graph, options->assumptions[i], insist);
 }

@@ -1,5 +1,6 @@
 /* Making a plan: runs the passes, and writes their groups out as steps. Also the public calls that read a plan. */
 #include "fusion/planner.h"
+#include "graph/symbols.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -197,6 +198,7 @@ df_plan *df_plan_new(df_graph *graph, const df_plan_options *given) {
     df_fail(env, DF_ERROR_ARGUMENT, "the graph has no outputs");
     return NULL;
   }
+  if (!df_graph_check_constraints(graph)) return NULL;
   df_plan *plan = df_allocate(env, 1, sizeof *plan);
   df_planner *planner = df_allocate(env, 1, sizeof *planner);
   if (plan && planner) {
@@ -210,11 +212,11 @@ df_plan *df_plan_new(df_graph *graph, const df_plan_options *given) {
     df_release(env, planner);
     return NULL;
   }
-  df_scope_freeze(graph->scope);
   *planner = (df_planner){.env = env, .scope = graph->scope, .graph = plan->graph, .plan = plan, .options = options};
   planner->scratch.env = planner->reason.env = env;
   planner->relations = (df_relations){.scope = graph->scope, .arena = &planner->scratch};
   run_passes(planner);
+  plan->scope = df_graph_freeze(plan->graph);
   df_text_free(&planner->reason);
   df_arena_free(&planner->scratch);
   df_release(env, planner);

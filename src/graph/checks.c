@@ -91,7 +91,11 @@ bool df_accept_shape(df_graph *graph, int rank, const df_dim *sizes, df_dim *sha
 
 bool df_constrain_that(df_graph *graph, df_condition condition) {
   if (df_failed(graph->env)) return false;
-  if (df_assume(graph->scope, condition) == DF_OK) return true;
+  df_scope_use_symbols(graph->scope);
+  int count = df_scope_constraint_count(graph->scope);
+  if (df_assume(graph->scope, condition) == DF_OK && graph->origin)
+    df_scope_attribute(graph->scope, count, graph->origin->source->name);
+  if (!df_failed(graph->env)) return true;
   if (condition && graph->env->status == DF_ERROR_SHAPE) df_env_clear(graph->env);
   return false;
 }

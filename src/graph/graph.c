@@ -137,6 +137,7 @@ static const df_dim *copy_strides(df_graph *graph, int rank, const df_dim *strid
 }
 
 df_value df_build_input(df_graph *graph, const char *name, struct df_node node) {
+  df_scope_use_symbols(graph->scope);
   node.as.input.index = graph->inputs.count;
   node.as.input.strides = copy_strides(graph, node.rank, node.as.input.strides);
   node.contents = node.as.input.dim ? &node.as.input.dim : NULL;
@@ -181,6 +182,7 @@ df_status df_output(df_graph *graph, const char *name, df_value value, const df_
   const df_named_value *named = add_name(
       graph, (df_named_value){.name = name, .value = value, .strides = copy_strides(graph, value->rank, strides)});
   if (named) (void)DF_PUSH(&graph->arena, &graph->outputs, named);
+  df_scope_use_symbols(graph->scope);
   return status_of(graph);
 }
 
@@ -204,8 +206,11 @@ bool df_build_opaque(df_graph *graph, const df_opaque_op *op, int count, const d
 
 static void apply_rule(df_graph *graph, const df_opaque_op *op, int count, const df_value *operands, df_type *types) {
   for (int i = 0; i < op->result_count; i++) types[i] = op->types ? op->types[i] : (df_type){.rank = DF_UNKNOWN_RANK};
+  int constraints = df_scope_constraint_count(graph->scope);
   if (op->rule && op->rule(op->user, graph->scope, count, operands, op->result_count, types) != DF_OK)
     df_graph_fail(graph, DF_ERROR_HOST, "the shape rule of %s failed", df_show_name(graph, op->name));
+  df_scope_use_symbols(graph->scope);
+  if (graph->origin) df_scope_attribute(graph->scope, constraints, graph->origin->source->name);
   for (int i = 0; i < op->result_count; i++)
     accept_type(graph, types[i].dtype, types[i].rank, types[i].shape, types[i].shape);
 }

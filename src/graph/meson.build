@@ -12,4 +12,5 @@ library_sources += files(
   'node.c',
   'ops.c',
   'reduce.c',
+  'symbols.c',
 )

@@ -87,6 +87,7 @@ static df_status state(df_scope *scope, df_table *table, uint64_t value, int cou
     return df_fail(scope->env, DF_ERROR_ARGUMENT, "the dims are null, or their count is negative");
   for (int i = 0; i < count; i++)
     if (!df_scope_enter_dims(scope, items[i], items[i])) return df_scope_status(scope);
+  df_scope_use_symbols(scope);
   dims *known = df_table_find(table, &value, sizeof value);
   if (known)
     return assume_equal(scope, known, count, items) ? df_fail_within(scope->env, "value %" PRIu64 ": ", value) : DF_OK;

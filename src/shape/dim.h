@@ -2,6 +2,7 @@
  * `a - b * (a // b)`, so splitting an index into digits and joining them again cancels with no proof. */
 #pragma once
 
+#include "base/table.h"
 #include "base/text.h"
 
 #include <dimfuse/dim.h>
@@ -63,6 +64,7 @@ struct df_condition_node {
   df_dim a, b;              /* of a comparison */
   df_condition left, right; /* of the others */
   int depth, size;          /* of joins within joins; comparisons when written out in full */
+  int newest;               /* the highest number of a symbol within, or -1 */
 };
 
 static inline bool df_dim_is(df_dim dim, int64_t number) {
@@ -78,8 +80,28 @@ static inline bool df_same_dim(df_scope *scope, df_dim a, df_dim b) { return a =
 df_scope *df_scope_new_in(const df_scope *parent, df_env *env);
 df_env *df_scope_env(const df_scope *scope);
 
-/* For good, and its ancestors too: no new symbol, and no new fact. Assuming what is already known still succeeds. */
-void df_scope_freeze(df_scope *scope);
+/* Distinct atoms, each after those within it. Start one as `df_atoms atoms = {.arena = arena}`. */
+typedef struct df_atoms {
+  df_arena *arena;
+  DF_LIST(const df_atom *) list;
+  df_table seen;
+} df_atoms;
+void df_atoms_add(df_atoms *atoms, df_dim dim);
+void df_atoms_add_condition(df_atoms *atoms, df_condition condition);
+
+/* A frozen scope with the symbols and facts that an outermost one has now, for df_scope_free. It accepts that scope's
+ * dims, and nothing that is assumed there later reaches it. It lists only the constraints that bear on `used`, directly
+ * or through others. */
+df_scope *df_scope_snapshot(df_scope *origin, const df_atoms *used);
+
+/* Names the node that needs the constraints from number `first` on. `node` is copied, and may be NULL. */
+void df_scope_attribute(df_scope *scope, int first, const char *node);
+
+/* A symbol is stray, and so likely misspelt, where only the text of conditions has named it, or where it is newer than
+ * every shape. Whatever states a shape calls df_scope_use_symbols. To assume `symbol >= 0` names it on purpose. */
+bool df_symbol_is_stray(const df_scope *scope, const df_atom *symbol);
+bool df_symbol_is_only_assumed(const df_scope *scope, int number);
+void df_scope_use_symbols(df_scope *scope);
 
 /* `dim` with `value` in place of `symbol`, at any depth. */
 df_dim df_dim_substitute(df_scope *scope, df_dim dim, df_dim symbol, df_dim value);

@@ -6,6 +6,7 @@ library_sources += files(
   'dim.c',
   'division.c',
   'facts.c',
+  'fork.c',
   'formulas.c',
   'omega.c',
   'parse.c',

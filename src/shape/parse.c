@@ -13,6 +13,7 @@ typedef struct parser {
   df_dim_reader *reader;
   df_claim *claim; /* collects premises; may be NULL */
   int nesting;
+  bool in_condition;
   size_t most_bytes;
 } parser;
 
@@ -245,7 +246,7 @@ static ratio primary(parser *p) {
   }
   p->reader->at += length;
   if (take(p, "(")) return whole(call(p, at, length));
-  df_dim symbol = df_intern_symbol(p->scope, at, length);
+  df_dim symbol = df_intern_symbol(p->scope, at, length, p->in_condition);
   if (!symbol) p->reader->at = at;
   return whole(symbol);
 }
@@ -387,7 +388,7 @@ static df_condition disjunction(parser *p) {
 }
 
 static parser new_parser(df_scope *scope, df_dim_reader *reader, df_claim *claim) {
-  return (parser){scope, reader, claim, 0, scope->arena.total + DF_MOST_PARSE_BYTES};
+  return (parser){scope, reader, claim, 0, false, scope->arena.total + DF_MOST_PARSE_BYTES};
 }
 
 static void expect_end(parser *p, const char *expected) {
@@ -403,6 +404,7 @@ df_dim df_dim_read(df_scope *scope, df_dim_reader *reader) {
 df_condition df_condition_read(df_scope *scope, df_dim_reader *reader) {
   if (!df_scope_enter(scope)) return NULL;
   parser p = new_parser(scope, reader, NULL);
+  p.in_condition = true;
   df_condition condition = disjunction(&p);
   return failed(&p) ? NULL : condition;
 }
@@ -435,6 +437,7 @@ static const void *parse(df_scope *scope, const char *text, bool as_dim) {
   }
   df_dim_reader reader = {.at = text};
   parser p = new_parser(scope, &reader, NULL);
+  p.in_condition = !as_dim;
   const void *result = as_dim ? (const void *)whole_sum(&p) : disjunction(&p);
   expect_end(&p, "an operator or the end");
   if (!failed(&p)) return result;

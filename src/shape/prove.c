@@ -122,10 +122,9 @@ static void add_constraint(df_scope *scope, df_condition condition) {
     refuse_contradiction(scope, condition);
   else if (normal && !df_condition_is(normal, true)) {
     bool is_new = !is_impossible(scope, df_make_negation(scope, normal));
-    if (is_new && scope->frozen)
-      refuse(scope, DF_ERROR_ARGUMENT, condition,
-             "cannot be assumed: planning has frozen the scope, so build the graph again");
-    if (is_new && !df_failed(scope->env)) (void)DF_PUSH(&scope->arena, &scope->constraints, condition);
+    if (is_new && scope->frozen) refuse(scope, DF_ERROR_ARGUMENT, condition, "cannot be added to a plan");
+    if (is_new && !df_failed(scope->env))
+      (void)DF_PUSH(&scope->arena, &scope->constraints, (df_constraint){condition, NULL});
     if (!scope->frozen && !df_learn(scope, normal)) refuse_contradiction(scope, condition);
   }
   memo->holds = !df_failed(scope->env);
@@ -134,6 +133,8 @@ static void add_constraint(df_scope *scope, df_condition condition) {
 df_status df_assume(df_scope *scope, df_condition condition) {
   if (!df_scope_enter_conditions(scope, condition, condition) || df_condition_is(condition, true))
     return df_scope_status(scope);
+  const df_atom *named = condition->a && condition->comparison == DF_GE ? df_poly_atom(condition->a) : NULL;
+  if (named && df_poly_is(condition->b, 0)) df_declare_symbol(scope, named);
   const df_memo *memo = df_memo_for(scope, DF_MEMO_ASSUMED, condition, NULL);
   if (!memo || memo->holds) return df_scope_status(scope);
   df_condition normal = df_normal_form(scope, condition);

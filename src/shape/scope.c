@@ -59,23 +59,23 @@ void df_scope_release(df_scope *scope) {
 }
 
 void df_scope_free(df_scope *scope) {
-  if (scope && scope->parent) df_scope_release(scope); /* an outermost scope is its analysis's to free */
+  if (scope && !scope->context) df_scope_release(scope); /* an outermost scope is its analysis's to free */
 }
 
 df_env *df_scope_env(const df_scope *scope) { return scope->env; }
 
-void df_scope_freeze(df_scope *scope) {
-  for (; scope && !scope->frozen; scope = scope->parent) scope->frozen = true;
-}
+/* Where a scope looks next for symbols and facts. */
+static const df_scope *outer(const df_scope *scope) { return scope->is_fork ? NULL : scope->parent; }
 
-static bool descends_from(const df_scope *scope, const df_scope *ancestor) {
-  while (scope && scope != ancestor) scope = scope->parent;
-  return scope != NULL;
+/* What a fork's parent has made with its later symbols means nothing to the fork. */
+static bool sees(const df_scope *scope, const df_scope *owner, int newest_symbol) {
+  while (scope && scope != owner && !(scope->is_fork && newest_symbol >= scope->shared_symbols)) scope = scope->parent;
+  return scope == owner;
 }
 
 bool df_scope_enter(df_scope *scope) {
   if (!scope || df_failed(scope->env)) return false;
-  for (const df_scope *child = scope; child->parent; child = child->parent)
+  for (const df_scope *child = scope; outer(child); child = child->parent)
     if (child->first_symbol != df_scope_symbol_count(child->parent) ||
         child->first_constraint != df_scope_constraint_count(child->parent))
       return !df_fail(scope->env, DF_ERROR_EXPIRED, "the scope has expired: an ancestor has gained a symbol or a fact");
@@ -83,15 +83,15 @@ bool df_scope_enter(df_scope *scope) {
   return true;
 }
 
-static bool accepts(df_scope *scope, const df_scope *owner, const char *what) {
-  if (owner && descends_from(scope, owner)) return true;
+static bool accepts(df_scope *scope, const df_scope *owner, int newest_symbol, const char *what) {
+  if (owner && sees(scope, owner, newest_symbol)) return true;
   df_fail(scope->env, DF_ERROR_ARGUMENT, "a %s %s", what, owner ? "belongs to another scope" : "is null");
   return false;
 }
 
 bool df_scope_enter_dims(df_scope *scope, df_dim a, df_dim b) {
-  return df_scope_enter(scope) && accepts(scope, a ? a->scope : NULL, "dim") &&
-         accepts(scope, b ? b->scope : NULL, "dim");
+  return df_scope_enter(scope) && accepts(scope, a ? a->scope : NULL, a ? a->newest : 0, "dim") &&
+         accepts(scope, b ? b->scope : NULL, b ? b->newest : 0, "dim");
 }
 
 bool df_scope_enter_comparison(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
@@ -101,8 +101,8 @@ bool df_scope_enter_comparison(df_scope *scope, df_dim a, df_comparison comparis
 }
 
 bool df_scope_enter_conditions(df_scope *scope, df_condition a, df_condition b) {
-  return df_scope_enter(scope) && accepts(scope, a ? a->scope : NULL, "condition") &&
-         accepts(scope, b ? b->scope : NULL, "condition");
+  return df_scope_enter(scope) && accepts(scope, a ? a->scope : NULL, a ? a->newest : 0, "condition") &&
+         accepts(scope, b ? b->scope : NULL, b ? b->newest : 0, "condition");
 }
 
 bool df_forgive_limit(df_scope *scope) {
@@ -118,17 +118,17 @@ enum { KEY_DIM, KEY_ATOM, KEY_CONDITION };
 static void *find_interned(df_scope *scope, const uintptr_t *key, int words) {
   void *found = df_table_find(&scope->interned, key, (size_t)words * sizeof *key);
   for (df_scope *above = scope->parent; above && !found; above = above->parent) {
-    if (above->frozen) pthread_mutex_lock(&above->lock);
+    if (above->is_shared) pthread_mutex_lock(&above->lock);
     found = df_table_find(&above->interned, key, (size_t)words * sizeof *key);
-    if (above->frozen) pthread_mutex_unlock(&above->lock);
+    if (above->is_shared) pthread_mutex_unlock(&above->lock);
   }
   return found;
 }
 
 static bool add_interned(df_scope *scope, const uintptr_t *key, int words, const void *value) {
-  if (scope->frozen) pthread_mutex_lock(&scope->lock);
+  if (scope->is_shared) pthread_mutex_lock(&scope->lock);
   bool added = df_table_set(&scope->interned, &scope->arena, key, (size_t)words * sizeof *key, value);
-  if (scope->frozen) pthread_mutex_unlock(&scope->lock);
+  if (scope->is_shared) pthread_mutex_unlock(&scope->lock);
   return added;
 }
 
@@ -222,6 +222,8 @@ df_condition df_intern_condition(df_scope *scope, struct df_condition_node condi
   df_condition found = find_interned(scope, key, DF_COUNT(key));
   if (found) return found;
   condition.scope = scope;
+  condition.newest = (int)(condition.a ? df_max64(condition.a->newest, condition.b->newest)
+                                       : df_max64(condition.left->newest, condition.right->newest));
   found = df_arena_copy(&scope->arena, &condition, 1, sizeof condition);
   return found && add_interned(scope, key, DF_COUNT(key), found) ? found : NULL;
 }
@@ -239,14 +241,13 @@ size_t df_identifier_length(const char *text) {
 
 static const df_atom *find_symbol(const df_scope *scope, const char *name, size_t length) {
   const df_atom *symbol = NULL;
-  for (; scope && !symbol; scope = scope->parent) symbol = df_table_find(&scope->names, name, length);
+  for (; scope && !symbol; scope = outer(scope)) symbol = df_table_find(&scope->names, name, length);
   return symbol;
 }
 
 static df_dim new_symbol(df_scope *scope, const char *name, size_t length, bool fresh) {
   if (scope->frozen) {
-    df_fail(scope->env, DF_ERROR_ARGUMENT, "cannot add the symbol %.*s: planning has frozen the scope", (int)length,
-            name);
+    df_fail(scope->env, DF_ERROR_ARGUMENT, "cannot add the symbol %.*s to a plan", (int)length, name);
     return NULL;
   }
   int number = df_scope_symbol_count(scope);
@@ -259,14 +260,40 @@ static df_dim new_symbol(df_scope *scope, const char *name, size_t length, bool 
   return NULL;
 }
 
-df_dim df_intern_symbol(df_scope *scope, const char *name, size_t length) {
+static df_knowledge *own_knowledge(df_scope *scope, const df_atom *atom);
+
+void df_declare_symbol(df_scope *scope, const df_atom *symbol) {
+  if (scope->frozen || !df_knowledge_of(scope, symbol)->only_in_conditions) return;
+  df_knowledge *knowledge = own_knowledge(scope, symbol);
+  if (knowledge) knowledge->only_in_conditions = false;
+}
+
+df_dim df_intern_symbol(df_scope *scope, const char *name, size_t length, bool in_condition) {
   const df_atom *symbol = find_symbol(scope, name, length);
-  return symbol ? symbol->dim : new_symbol(scope, name, length, false);
+  if (symbol && !in_condition) df_declare_symbol(scope, symbol);
+  if (symbol) return df_failed(scope->env) ? NULL : symbol->dim;
+  df_dim made = new_symbol(scope, name, length, false);
+  df_knowledge *knowledge = made && in_condition ? own_knowledge(scope, df_poly_atom(made)) : NULL;
+  if (knowledge) knowledge->only_in_conditions = true;
+  return df_failed(scope->env) ? NULL : made;
+}
+
+void df_scope_use_symbols(df_scope *scope) {
+  if (!scope->frozen) scope->symbols_in_use = df_scope_symbol_count(scope);
+}
+
+bool df_symbol_is_only_assumed(const df_scope *scope, int number) {
+  return df_knowledge_of(scope, df_symbol_numbered(scope, number))->only_in_conditions;
+}
+
+bool df_symbol_is_stray(const df_scope *scope, const df_atom *symbol) {
+  return !symbol->fresh &&
+         (symbol->symbol >= scope->symbols_in_use || df_symbol_is_only_assumed(scope, symbol->symbol));
 }
 
 df_dim df_dim_symbol(df_scope *scope, const char *name) {
   if (!df_scope_enter(scope)) return NULL;
-  if (name && *name && !name[df_identifier_length(name)]) return df_intern_symbol(scope, name, strlen(name));
+  if (name && *name && !name[df_identifier_length(name)]) return df_intern_symbol(scope, name, strlen(name), false);
   df_text quoted = {.env = scope->env};
   df_text_quote(&quoted, name ? name : "");
   df_fail(scope->env, DF_ERROR_ARGUMENT, "a symbol's name must be an identifier, not %s", df_text_string(&quoted));
@@ -332,17 +359,28 @@ df_dim df_scope_symbol(df_scope *scope, int number) {
                                                                           : NULL;
 }
 
+const df_constraint *df_constraint_numbered(const df_scope *scope, int index) {
+  while (index < scope->first_constraint) scope = scope->parent;
+  return &scope->constraints.items[index - scope->first_constraint];
+}
+
 df_condition df_scope_constraint(df_scope *scope, int index) {
   if (!is_listed(scope, "constraint", index, df_scope_constraint_count(scope))) return NULL;
-  while (index < scope->first_constraint) scope = scope->parent;
-  return scope->constraints.items[index - scope->first_constraint];
+  return df_constraint_numbered(scope, index)->condition;
+}
+
+void df_scope_attribute(df_scope *scope, int first, const char *node) {
+  if (!node || first == df_scope_constraint_count(scope)) return;
+  node = df_arena_string(&scope->arena, node, strlen(node));
+  for (int i = first - scope->first_constraint; i < scope->constraints.count; i++)
+    scope->constraints.items[i].node = node;
 }
 
 /* Knowledge and memos. */
 
 const df_knowledge *df_knowledge_of(const df_scope *scope, const df_atom *atom) {
   static const df_knowledge of_symbol = {.range = {0, INT64_MAX}}, of_other = {.range = {INT64_MIN, INT64_MAX}};
-  for (; scope; scope = scope->parent) {
+  for (; scope; scope = outer(scope)) {
     const df_knowledge *knowledge = df_table_find(&scope->knowledge, &atom, sizeof(df_atom *));
     if (knowledge) return knowledge;
   }
@@ -354,7 +392,8 @@ static df_knowledge *own_knowledge(df_scope *scope, const df_atom *atom) {
   df_knowledge *own = df_table_find(&scope->knowledge, &atom, sizeof(df_atom *));
   if (own) return own;
   own = df_arena_copy(&scope->arena, df_knowledge_of(scope, atom), 1, sizeof *own);
-  return own && df_table_set(&scope->knowledge, &scope->arena, &atom, sizeof(df_atom *), own) ? own : NULL;
+  if (!own || !DF_PUSH(&scope->arena, &scope->known, atom)) return NULL;
+  return df_table_set(&scope->knowledge, &scope->arena, &atom, sizeof(df_atom *), own) ? own : NULL;
 }
 
 df_knowledge *df_knowledge_edit(df_scope *scope, const df_atom *atom) {

@@ -32,7 +32,14 @@ typedef struct df_knowledge {
   const df_link *divisors;   /* dims that divide it */
   const df_link *facts;      /* conditions that mention a symbol */
   const df_link *dependents; /* atoms whose replacement mentions a symbol */
+  bool only_in_conditions;   /* a symbol that nothing but the text of conditions has named */
 } df_knowledge;
+
+/* A condition that sizes must meet. */
+typedef struct df_constraint {
+  df_condition condition;
+  const char *node; /* the name of the node that needs it, or NULL */
+} df_constraint;
 
 struct df_scope {
   df_scope *parent;
@@ -42,20 +49,26 @@ struct df_scope {
   int depth;
   df_arena arena, scratch;
 
-  bool frozen;
-  pthread_mutex_t lock; /* guards `interned` once frozen; what else children read no longer changes */
+  /* A fork has a copy of its parent's symbols and facts, and shares only the dims: see fork.c. */
+  bool is_fork;
+  bool frozen;          /* a fork that takes no new symbol or fact */
+  int shared_symbols;   /* how many the parent had when it was forked */
+  bool is_shared;       /* other threads may look in `interned`, through a frozen scope */
+  pthread_mutex_t lock; /* guards `interned` from then on */
   df_table interned;
 
   DF_LIST(const df_atom *) symbols;
-  DF_LIST(df_condition) constraints;
+  DF_LIST(df_constraint) constraints;
+  int symbols_in_use;                 /* how many there were when a shape was last stated */
   int first_symbol, first_constraint; /* how many the ancestors had when this scope was made */
   df_table names;                     /* to symbols */
   df_table suffixes;                  /* from a hint to the next number to try after it */
 
   df_table knowledge;
-  bool has_equalities;    /* some atom has a replacement or is exact, here or in an ancestor */
-  unsigned version;       /* changes with the knowledge */
-  unsigned quick_version; /* the version when the quick tier last learned something */
+  DF_LIST(const df_atom *) known; /* its keys */
+  bool has_equalities;            /* some atom has a replacement or is exact, here or in an ancestor */
+  unsigned version;               /* changes with the knowledge */
+  unsigned quick_version;         /* the version when the quick tier last learned something */
   df_table memos;
   bool refining; /* see atom_range in quick.c */
 };
@@ -84,7 +97,8 @@ df_dim df_intern_number(df_scope *scope, int64_t value);
 /* The atom as a dim, or its replacement. */
 df_dim df_intern_atom(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
 df_condition df_intern_condition(df_scope *scope, struct df_condition_node condition);
-df_dim df_intern_symbol(df_scope *scope, const char *name, size_t length);
+df_dim df_intern_symbol(df_scope *scope, const char *name, size_t length, bool in_condition);
+const df_constraint *df_constraint_numbered(const df_scope *scope, int index);
 const df_atom *df_symbol_numbered(const df_scope *scope, int number);
 
 /* How many characters at the start of `text` are an identifier. */
@@ -99,6 +113,9 @@ df_knowledge *df_knowledge_edit(df_scope *scope, const df_atom *atom);
 /* Adds to a symbol's facts, which leaves what the quick tier remembers current. */
 void df_knowledge_file(df_scope *scope, const df_atom *symbol, df_condition fact);
 bool df_link_push(df_arena *arena, const df_link **list, const void *item);
+
+/* Notes that a symbol is meant, and is no misspelling: see df_symbol_is_stray. */
+void df_declare_symbol(df_scope *scope, const df_atom *symbol);
 
 /* Results are remembered by topic and operands. The first topics are the atom kinds. */
 enum {
@@ -138,6 +155,11 @@ static inline void df_memo_keep(const df_scope *scope, df_memo *memo) {
   memo->version = df_failed(scope->env) ? 0 : scope->version;
 }
 
+/* fork.c */
+
+/* An outermost scope that starts with the symbols and facts of `origin`, which is outermost too. */
+df_scope *df_scope_fork(df_scope *origin);
+
 /* division.c and choice.c: atoms in their simplest form, from operands that are rewritten already. */
 
 df_dim df_make_floordiv(df_scope *scope, df_dim a, df_dim b);
@@ -153,15 +175,6 @@ df_dim df_make_atom(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
 
 /* The simplest form that the quick tier finds. */
 df_dim df_rewrite(df_scope *scope, df_dim dim);
-
-/* Distinct atoms, each after those within it. Start one as `df_atoms atoms = {.arena = arena}`. */
-typedef struct df_atoms {
-  df_arena *arena;
-  DF_LIST(const df_atom *) list;
-  df_table seen;
-} df_atoms;
-void df_atoms_add(df_atoms *atoms, df_poly poly);
-void df_atoms_add_condition(df_atoms *atoms, df_condition condition);
 
 /* quick.c: none of these rewrites its operands. */
 

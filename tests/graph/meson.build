@@ -1,1 +1,1 @@
-check_programs += {'graph': files('builders.c', 'folding.c', 'helpers.c', 'shapes.c', 'text.c')}
+check_programs += {'graph': files('assumptions.c', 'builders.c', 'folding.c', 'helpers.c', 'shapes.c', 'text.c')}

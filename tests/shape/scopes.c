@@ -1,4 +1,4 @@
-/* Facts, constraints, child scopes and freezing. */
+/* Facts, constraints, child scopes and snapshots. */
 #include "shape/fixture.h"
 #include "shape/scope.h"
 
@@ -111,18 +111,41 @@ TEST(null_handles_fail_without_harm) {
   fixture_free(f);
 }
 
-TEST(a_frozen_scope_takes_nothing_new) {
+static df_scope *snapshot_for(df_scope *scope, const char *dim) {
+  df_arena arena = {.env = scope->env};
+  df_atoms used = {.arena = &arena};
+  df_atoms_add(&used, df_dim_parse(scope, dim));
+  df_scope *snapshot = df_scope_snapshot(scope, &used);
+  df_arena_free(&arena);
+  return snapshot;
+}
+
+TEST(a_snapshot_keeps_the_facts_of_its_time) {
   fixture f = fixture_new(NULL);
   assume(f.scope, "S % 8 == 0");
-  df_scope_freeze(f.scope);
-  ck_assert_int_eq(assume(f.scope, "S % 2 == 0"), DF_OK);
-  assume(f.scope, "S <= 512");
-  ASSERT_FAILED(f, DF_ERROR_ARGUMENT, "S <= 512 cannot be assumed: planning has frozen");
-  df_dim_symbol(f.scope, "T");
-  ASSERT_FAILED(f, DF_ERROR_ARGUMENT, "frozen");
-  df_scope *child = df_scope_new(f.scope);
+  df_scope *snapshot = snapshot_for(f.scope, "S");
+  ck_assert_int_eq(assume(f.scope, "S <= 512 and U == S"), DF_OK);
+  ck_assert_int_eq(prove(snapshot, "S <= 512"), DF_SOMETIMES);
+  ck_assert_ptr_eq(df_dim_parse(snapshot, "S"), df_dim_parse(f.scope, "S"));
+  ck_assert_ptr_null(df_dim_text(snapshot, df_dim_symbol(f.scope, "U")));
+  ASSERT_FAILED(f, DF_ERROR_ARGUMENT, "belongs to another scope");
+  assume(snapshot, "S <= 512");
+  ASSERT_FAILED(f, DF_ERROR_ARGUMENT, "S <= 512 cannot be added to a plan");
+  df_scope *child = df_scope_new(snapshot);
+  fixture_free(f);
   ck_assert(assume(child, "T < S") == DF_OK && prove(child, "S >= 8") == DF_ALWAYS);
+  df_scope_free(snapshot);
   df_scope_free(child);
+}
+
+TEST(a_snapshot_lists_the_constraints_that_bear_on_its_symbols) {
+  fixture f = fixture_new(NULL);
+  const char *facts[] = {"A % 8 == 0", "B <= 4", "min(C, D) >= 2", "D <= E // 2 + A", "F == B"};
+  for (int i = 0; i < DF_COUNT(facts); i++) assume(f.scope, facts[i]);
+  df_scope *snapshot = snapshot_for(f.scope, "C + 1");
+  ck_assert_int_eq(df_scope_constraint_count(snapshot), 3);
+  ck_assert_str_eq(constraint(snapshot, 0), "A % 8 == 0");
+  df_scope_free(snapshot);
   fixture_free(f);
 }
 
@@ -140,17 +163,21 @@ static void *lower_indices(void *frozen) {
   return right ? frozen : NULL;
 }
 
-TEST(children_of_a_frozen_scope_work_on_threads_while_its_owner_does) {
+TEST(children_of_a_snapshot_work_on_threads_while_its_origin_learns) {
   fixture f = fixture_new(NULL);
   assume(f.scope, "H % 8 == 0");
-  df_scope_freeze(f.scope);
+  df_scope *snapshot = snapshot_for(f.scope, "H");
   pthread_t threads[4];
-  for (int i = 0; i < DF_COUNT(threads); i++) pthread_create(&threads[i], NULL, lower_indices, f.scope);
-  for (int i = 0; i < 2000; i++) df_dim_mul(f.scope, df_dim_symbol(f.scope, "H"), df_dim_constant(f.scope, i));
+  for (int i = 0; i < DF_COUNT(threads); i++) pthread_create(&threads[i], NULL, lower_indices, snapshot);
+  for (int i = 0; i < 200; i++) {
+    df_dim multiple = df_dim_mul(f.scope, df_dim_symbol(f.scope, "H"), df_dim_constant(f.scope, i));
+    df_assume(f.scope, df_condition_compare(f.scope, df_dim_fresh(f.scope, "j"), DF_EQ, multiple));
+  }
   for (int i = 0; i < DF_COUNT(threads); i++) {
     void *result;
     pthread_join(threads[i], &result);
     ck_assert_ptr_nonnull(result);
   }
+  df_scope_free(snapshot);
   fixture_free(f);
 }

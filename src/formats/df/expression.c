@@ -228,7 +228,7 @@ static df_operand read_primary(df_reader *reader) {
   int symbol = name.quoted ? -1 : df_scope_find_symbol(scope, name.text);
   if (symbol >= 0)
     return (df_operand){.kind = DF_OPERAND_SIZE,
-                        .value = df_dim_as_value(reader->graph, df_scope_symbol(scope, symbol))};
+                        .value = df_dim_as_value(reader->graph, df_dim_symbol(scope, name.text))};
   bool is_pythons = !name.quoted && (strcmp(name.text, "True") == 0 || strcmp(name.text, "False") == 0);
   df_read_fail(reader, name.at, "%s is not defined%s", df_show_name(reader->graph, name.text),
                is_pythons ? ": write true or false" : "");

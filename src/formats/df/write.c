@@ -316,7 +316,7 @@ static void put_assumptions(printer *out, bool *declared) {
     note_symbols(declared, 1, &input->dim);
   }
   for (int i = 0; i < df_scope_symbol_count(scope); i++) {
-    if (declared[i]) continue;
+    if (declared[i] || df_symbol_is_only_assumed(scope, i)) continue;
     put_dim(out, "assume ", df_scope_symbol(scope, i));
     put(out, " >= 0\n");
   }

@@ -1,0 +1,94 @@
+/* A misspelt symbol in an assumption would make a new one, and the assumption would check nothing. So it is an error.
+ * This file also finds the symbols that a plan depends on. */
+#include "graph/symbols.h"
+
+enum { MOST_SYMBOLS_LISTED = 12 };
+
+void df_fail_on_symbol(df_graph *graph, const char *name) {
+  df_text known = {.env = graph->env};
+  int listed = 0;
+  for (int i = 0; i < df_scope_symbol_count(graph->scope) && listed <= MOST_SYMBOLS_LISTED; i++) {
+    const df_atom *symbol = df_scope_symbol(graph->scope, i)->terms->atoms[0];
+    if (df_symbol_is_stray(graph->scope, symbol)) continue;
+    df_text_printf(&known, "%s%s", listed ? ", " : "", listed < MOST_SYMBOLS_LISTED ? symbol->name : "...");
+    listed++;
+  }
+  df_fail(graph->env, DF_ERROR_ARGUMENT, "the graph has no symbol %s; it has %s", name,
+          listed ? df_text_string(&known) : "none");
+  df_text_free(&known);
+}
+
+/* Looks only at the atoms that `seen` lacks. */
+static bool check_symbols(df_graph *graph, df_atoms *seen, df_condition condition) {
+  int first = seen->list.count;
+  df_atoms_add_condition(seen, condition);
+  for (int i = first; i < seen->list.count && !df_failed(graph->env); i++) {
+    const df_atom *atom = seen->list.items[i];
+    if (atom->kind == DF_ATOM_SYMBOL && df_symbol_is_stray(graph->scope, atom)) df_fail_on_symbol(graph, atom->name);
+  }
+  return !df_failed(graph->env);
+}
+
+bool df_graph_check_symbols(df_graph *graph, df_condition condition) {
+  df_arena arena = {.env = graph->env};
+  check_symbols(graph, &(df_atoms){.arena = &arena}, condition);
+  df_arena_free(&arena);
+  return !df_failed(graph->env);
+}
+
+bool df_graph_check_constraints(df_graph *graph) {
+  df_arena arena = {.env = graph->env};
+  df_atoms seen = {.arena = &arena};
+  for (int i = 0; i < df_scope_constraint_count(graph->scope) && !df_failed(graph->env); i++)
+    if (!check_symbols(graph, &seen, df_scope_constraint(graph->scope, i)))
+      df_fail_within(graph->env, "an assumption is about a size that no shape has: ");
+  df_arena_free(&arena);
+  return !df_failed(graph->env);
+}
+
+df_status df_graph_assume(df_graph *graph, df_condition condition) {
+  if (!graph) return DF_ERROR_ARGUMENT;
+  if (graph->outputs.count && condition && !df_graph_check_symbols(graph, condition)) return graph->env->status;
+  return df_assume(graph->scope, condition);
+}
+
+/* ---- Freezing */
+
+static void add_dims(df_atoms *atoms, int count, const df_dim *dims) {
+  for (int i = 0; dims && i < count; i++) df_atoms_add(atoms, dims[i]);
+}
+
+static void add_border(df_atoms *atoms, const df_named_value *named) {
+  add_dims(atoms, named->value->rank, named->value->shape);
+  add_dims(atoms, named->value->rank, named->strides);
+  df_atoms_add(atoms, named->dim);
+}
+
+/* The inputs count as they were written, since a call is checked against those. */
+static void add_graph(df_atoms *atoms, const df_graph *graph) {
+  for (const df_graph *version = graph; version; version = version->original)
+    for (int i = 0; i < version->inputs.count; i++) add_border(atoms, version->inputs.items[i]);
+  for (int i = 0; i < graph->outputs.count; i++) add_border(atoms, graph->outputs.items[i]);
+  for (int id = 0; id < graph->nodes.count; id++) {
+    df_value node = graph->nodes.items[id];
+    if (!node->operand_count || node->shape != node->operands[0]->shape) add_dims(atoms, node->rank, node->shape);
+    if (node->kind == DF_NODE_DIM) df_atoms_add(atoms, node->as.dim);
+    if (node->kind == DF_NODE_SLICE) df_atoms_add(atoms, node->as.slice.start);
+    if (node->kind == DF_NODE_PAD) df_atoms_add(atoms, node->as.pad.before);
+  }
+}
+
+static void release_scope(df_env *env, void *scope) {
+  (void)env;
+  df_scope_free(scope);
+}
+
+df_scope *df_graph_freeze(df_graph *graph) {
+  df_arena arena = {.env = graph->env};
+  df_atoms used = {.arena = &arena};
+  if (df_scope_constraint_count(graph->scope)) add_graph(&used, graph);
+  df_scope *frozen = df_scope_snapshot(graph->scope, &used);
+  df_arena_free(&arena);
+  if (!frozen || !df_graph_own(graph, frozen, release_scope)) return NULL;
+  return graph->scope = frozen;
+}

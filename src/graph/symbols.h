@@ -1,0 +1,14 @@
+/* A graph's symbols, and the assumptions about them. */
+#pragma once
+
+#include "graph/ir.h"
+
+/* Records that the graph has no symbol of that name, and lists those that it has. */
+void df_fail_on_symbol(df_graph *graph, const char *name);
+
+/* False, with a failure, where a condition has a stray symbol (shape/dim.h). The second checks every constraint. */
+bool df_graph_check_symbols(df_graph *graph, df_condition condition);
+bool df_graph_check_constraints(df_graph *graph);
+
+/* Gives a cleaned graph a snapshot of its scope, which it owns, in place of the analysis's. NULL on failure. */
+df_scope *df_graph_freeze(df_graph *graph);
