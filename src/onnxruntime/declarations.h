@@ -75,6 +75,7 @@ enum { ORT_OLDEST_VERSION = 23, ORT_VERSION_OF_HAS_SHAPE = 24 };
                                             int memory_type, size_t alignment, int allocator_type, OrtMemoryInfo **)) \
   F(326, OrtStatus *, ValueInfo_GetInitializerValue, (const OrtValueInfo *, const OrtValue **)) \
   F(331, OrtStatus *, ValueInfo_IsConstantInitializer, (const OrtValueInfo *, bool *)) \
+  F(332, OrtStatus *, ValueInfo_IsFromOuterScope, (const OrtValueInfo *, bool *)) \
   F(336, OrtStatus *, Graph_GetNumOperatorSets, (const OrtGraph *, size_t *)) \
   F(337, OrtStatus *, Graph_GetOperatorSets, (const OrtGraph *, const char **, int64_t *, size_t)) \
   F(338, OrtStatus *, Graph_GetNumInputs, (const OrtGraph *, size_t *)) \

@@ -9,14 +9,24 @@
 enum { MESSAGE_BYTES = 2048 };
 
 ort_functions ort;
-bool ort_shares_graphs;
+long ort_release;
+
+static long release_number(const char *text) {
+  long number = 0;
+  for (int part = 0; part < 3; part++) {
+    char *end;
+    number = 100 * number + strtol(text, &end, 10);
+    text = end + (*end == '.');
+  }
+  return number;
+}
 
 OrtStatus *load_functions(const OrtApiBase *given) {
   typedef void (*const *table)(void);
   const ort_api_base *base = (const ort_api_base *)given;
   const char *release = base->GetVersionString();
-  char *dot;
-  long version = strtol(release, &dot, 10) > 1 ? ORT_VERSION_OF_HAS_SHAPE : strtol(dot + 1, NULL, 10);
+  ort_release = release_number(release);
+  long version = ort_release / 100 - 100; /* of the API */
   table functions = (table)base->GetApi(version < ORT_VERSION_OF_HAS_SHAPE ? version : ORT_VERSION_OF_HAS_SHAPE);
 #define LOAD(place, Result, name, parameters) ort.name = (Result(*) parameters)functions[place];
   if (version < ORT_OLDEST_VERSION) {
@@ -25,7 +35,6 @@ OrtStatus *load_functions(const OrtApiBase *given) {
     job_fail(&work, CODE_FAIL, "ONNX Runtime is %s, and must be 1.%d or later", release, ORT_OLDEST_VERSION);
     return work.status;
   }
-  ort_shares_graphs = strcmp(release, "1.23.0") != 0;
   ORT_FUNCTIONS(LOAD)
   if (version >= ORT_VERSION_OF_HAS_SHAPE) {
     ORT_LATER_FUNCTIONS(LOAD)

@@ -8,8 +8,12 @@
 
 extern ort_functions ort;
 
-/* False for release 1.23.0, which has no nodes to copy between a plug-in and its other providers. */
-extern bool ort_shares_graphs;
+/* ONNX Runtime's release, such as 12301 for 1.23.1, and those that mended what the plug-in must otherwise avoid. */
+extern long ort_release;
+enum {
+  RELEASE_THAT_COPIES = 12301,      /* between a plug-in and the other providers */
+  RELEASE_WITH_UNIQUE_NAMES = 12404 /* before it, the groups of two graphs of one session get the same names */
+};
 
 /* Fills in both. Fails for a release that is too old. */
 OrtStatus *load_functions(const OrtApiBase *given);

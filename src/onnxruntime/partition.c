@@ -315,9 +315,9 @@ static void offer(partitioner *p, int last, const OrtNode **handles, OrtEpGraphS
 }
 
 static bool may_claim(partitioner *p) {
-  bool is_whole = !p->graph.is_nested;
+  bool is_whole = true;
   EACH_NODE(p, each) is_whole &= !each->refusal;
-  if (is_whole || ort_shares_graphs) return true;
+  if (is_whole || ort_release >= RELEASE_THAT_COPIES) return true;
   job_log(p->work, LOG_WARNING, "no node is claimed: to share a graph, ONNX Runtime must be 1.23.1 or later");
   return false;
 }
@@ -343,6 +343,7 @@ group *partition(job *work, const target *on, const OrtGraph *graph, OrtEpGraphS
   partitioner p = {.work = work, .on = on, .graph = read_source(work, graph), .context = df_context_new(NULL)};
   bool has_candidates = false;
   EACH_NODE(&p, each) has_candidates |= !each->refusal;
+  if (p.graph.is_nested && ort_release < RELEASE_WITH_UNIQUE_NAMES) has_candidates = false;
   group *groups = job_check(work, p.context) && has_candidates && take_survey(&p) ? form_groups(&p, offers) : NULL;
   df_graph_free(p.survey);
   arena_free(&p.whole.memory);

@@ -17,6 +17,7 @@ typedef struct provider {
   ort_provider entries;
   target on;      /* with no device where plans cannot run */
   group *offered; /* for the graph that is being partitioned, and not yet taken */
+  bool has_groups;
 } provider;
 
 static const char *provider_name(const OrtEp *given) {
@@ -28,7 +29,8 @@ static OrtStatus *get_capability(OrtEp *given, const OrtGraph *graph, OrtEpGraph
   provider *self = (provider *)given;
   job work = {.logger = self->on.logger};
   group_free(self->offered);
-  self->offered = self->on.device ? partition(&work, &self->on, graph, offers) : NULL;
+  bool may_offer = self->on.device && (!self->has_groups || ort_release >= RELEASE_WITH_UNIQUE_NAMES);
+  self->offered = may_offer ? partition(&work, &self->on, graph, offers) : NULL;
   return job_end(&work);
 }
 
@@ -52,6 +54,7 @@ static group *take_offered(job *work, provider *self, const OrtNode *fused) {
       continue;
     *link = found->next;
     found->next = NULL;
+    self->has_groups = true;
     return found;
   }
   job_fail(work, CODE_FAIL, "ONNX Runtime asks for a group of nodes that was not offered");

@@ -228,7 +228,8 @@ static bool put_node(wire *out, const OrtNode *handle) {
 
 typedef struct reader {
   job *work;
-  void *values; /* a tree, by name */
+  void *values;  /* a tree, by name */
+  bool captures; /* it uses a value of an outer graph */
 } reader;
 
 static int compare_names(const void *a, const void *b) {
@@ -244,6 +245,8 @@ static value *find_value(reader *from, const OrtValueInfo *info, node *producer)
   if (known || !added) return added;
   *added = read_value(from->work, info, producer != NULL);
   added->producer = producer;
+  bool is_captured = false;
+  from->captures |= ORT(from->work, ValueInfo_IsFromOuterScope, info, &is_captured) && is_captured;
   if (!tsearch(added, &from->values, compare_names)) job_fail_for_memory(from->work);
   return added;
 }
@@ -290,8 +293,6 @@ source read_source(job *work, const OrtGraph *graph) {
   READ_LIST(OrtNode, handles, node_count, graph, Graph, Nodes);
   READ_LIST(OrtValueInfo, outputs, output_count, graph, Graph, Outputs);
   source read = {.opsets = read_opsets(work, graph), .nodes = SCRATCH(work, node, node_count)};
-  const OrtNode *parent = NULL;
-  read.is_nested = ORT(work, Graph_GetParentNode, graph, &parent) && parent;
   reader from = {.work = work};
   for (size_t i = 0; i < node_count && !work->status; i++) read_node(&from, handles[i], &read.nodes[i]);
   for (size_t i = 0; i < output_count && !work->status; i++) {
@@ -299,6 +300,8 @@ source read_source(job *work, const OrtGraph *graph) {
     if (output) output->is_output = true;
   }
   tdestroy(from.values, leave_to_scratch);
+  const OrtNode *parent = NULL; /* which release 1.23 does not give */
+  read.is_nested = from.captures || (ORT(work, Graph_GetParentNode, graph, &parent) && parent);
   read.node_count = work->status ? 0 : node_count;
   return read;
 }

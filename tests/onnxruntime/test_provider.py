@@ -149,6 +149,17 @@ def test_the_body_of_a_loop_is_claimed(placed):
     assert groups >= 1 and left == ["Loop"]
 
 
+def test_both_branches_of_an_if_that_data_decides_are_claimed_and_so_is_the_rest(placed):
+    def branch(name, op):
+        steps = " ".join(f"{name}{i + 1} = {op}({name}{i}, w)" for i in range(8))
+        return f"{name}_branch = {name} () => (float[B, 300] {name}8) {{ {name}0 = Neg(e) {steps} }}"
+
+    body = f"e = Exp(x); chosen = If(c) <{branch('then', 'Add')}, {branch('else', 'Mul')}>; y = Sin(chosen)"
+    source = model("float[B, 300] x, bool c", "float[B, 300] y", body, w=reals(300))
+    groups, left = placed(source, *({"x": reals(2, 300), "c": np.array(c)} for c in (True, False)))
+    assert (groups, left) == (4, ["If"])
+
+
 def test_an_initializer_that_is_an_input_can_be_overridden(placed):
     source = model("float[8] x, float[8] w", "float[8] y", "y = Add(x, w)", w=reals(8))
     assert placed(source, {"x": reals(8)}, {"x": reals(8), "w": 2 * reals(8)}) == (1, [])
