@@ -132,6 +132,10 @@ DF_API df_value df_slice(df_graph *graph, df_value x, int axis, df_dim start, df
 /* The `length` elements at start, start + step, ... Nothing is clamped: that they exist becomes a constraint. */
 DF_API df_value df_narrow(df_graph *graph, df_value x, int axis, df_dim start, df_dim length, int64_t step);
 
+/* Sliding windows: `axis` becomes two, the places and then the `size` elements of each window. Element k of place i is
+ * that of x at i * stride + k * dilation. That there is room for one window becomes a constraint. */
+DF_API df_value df_window(df_graph *graph, df_value x, int axis, df_dim size, int64_t stride, int64_t dilation);
+
 /* A negative amount crops. `fill` has rank 0. */
 DF_API df_value df_pad(df_graph *graph, df_value x, int axis, df_dim before, df_dim after, df_value fill);
 

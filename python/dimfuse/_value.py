@@ -122,6 +122,11 @@ class Value(Local):
         """Nothing is clamped: that the elements exist becomes a constraint."""
         return self._build(library.df_narrow, integer(axis, 32), *self.graph._dims([start, length]), integer(step))
 
+    def window(self, axis: int, size: DimLike, stride: int = 1, dilation: int = 1) -> Value:
+        """The axis becomes two: the places of a sliding window, and then its elements."""
+        length = self.graph._scope.dim(size)
+        return self._build(library.df_window, integer(axis, 32), length, integer(stride), integer(dilation))
+
     def pad(self, axis: int, before: DimLike, after: DimLike, fill: Operand = 0) -> Value:
         filling = self.graph._operand(fill, self.dtype)
         return self._build(library.df_pad, integer(axis, 32), *self.graph._dims([before, after]), filling)

@@ -89,6 +89,7 @@ static int sizes_of(df_value node) {
   case DF_NODE_INPUT:
   case DF_NODE_DIM: return 1;
   case DF_NODE_RESHAPE: return 2 * node->rank;
+  case DF_NODE_WINDOW:
   case DF_NODE_SLICE:
   case DF_NODE_PAD:
   case DF_NODE_GATHER: return 2;

@@ -33,6 +33,14 @@ bool df_expands(df_value node) {
   return false;
 }
 
+/* Whether it is a window that may take an element more than once. */
+bool df_overlaps(df_value node) {
+  int64_t size;
+  if (node->kind != DF_NODE_WINDOW) return false;
+  return !df_dim_is_constant(node->shape[node->as.window.axis + 1], &size) || size > node->as.window.stride ||
+         (size > 1 && node->as.window.dilation > 1);
+}
+
 /* What computing one element of a value costs, from what is in memory. Broadcast operands are free. */
 typedef struct df_effort {
   int bytes, work;
@@ -88,7 +96,8 @@ bool df_worth_folding(df_planner *planner, df_value value) {
   return effort.bytes || effort.work >= WORK_OF_A_LOAD;
 }
 
-/* Of the operand of a broadcast: masks and position tables. What follows a reduction is done once in a row anyway. */
+/* Of what a broadcast or windows repeat, such as masks and position tables. What follows a reduction is done once in a
+ * row anyway. */
 bool df_worth_tabulating(df_planner *planner, df_value value) {
   const df_value_state *state = df_state(planner, value);
   df_effort effort = effort_of(planner, value);

@@ -340,7 +340,10 @@ static void group_node(struct grouper *grouper, df_value node) {
   for (df_store *store = df_state(planner, node)->stores; store && !df_failed(planner->env); store = store->next)
     if (store != df_state(planner, node)->stored) place_store(planner, store);
   if (df_state(planner, node)->table_for && !df_failed(planner->env)) {
-    df_rule(planner, false, df_cost, "it would be computed again for each element that it is broadcast to");
+    bool windows = df_state(planner, node)->table_for->kind == DF_NODE_WINDOW;
+    df_rule(planner, false, df_cost,
+            windows ? "it would be computed again for each window that holds it"
+                    : "it would be computed again for each element that it is broadcast to");
     cut(planner, node, df_state(planner, node)->table_for);
   }
 }

@@ -96,6 +96,8 @@ static int find_inner_axis(const df_planner *planner, df_value node) {
   if (node->kind == DF_NODE_GATHER) return last_long_axis(node);
   if (inner < 0 || df_expands(node)) return -1;
   if (node->kind == DF_NODE_RESHAPE) return inner_axis_of_reshape(planner->scope, node, inner);
+  if (node->kind == DF_NODE_WINDOW && inner != node->as.window.axis) return inner + (inner > node->as.window.axis);
+  if (node->kind == DF_NODE_WINDOW) return inner + (node->as.window.dilation <= node->as.window.stride);
   for (int axis = 0; node->kind == DF_NODE_TRANSPOSE && axis < node->rank; axis++)
     if (node->as.permutation[axis] == inner) return axis;
   return inner + node->rank - node->operands[0]->rank;
@@ -141,8 +143,14 @@ static void note_use(df_value_state *state, int first, int last) {
   if (last > state->last_use) state->last_use = last;
 }
 
+/* Whether a table is better made of the node's operand: the node is no smaller, and costs next to nothing. */
+static bool defers_table(df_value node, df_value table_for) {
+  if (node->kind == DF_NODE_RESHAPE || node->kind == DF_NODE_WINDOW) return true;
+  return node->kind == DF_NODE_PAD && table_for->kind == DF_NODE_WINDOW;
+}
+
 /* Passes the stages at which a node is needed on to its operands. On the way it finds the work on constants to fold,
- * and the tables that are better stored than computed under a broadcast. */
+ * and the tables that are better stored than computed under a broadcast or overlapping windows. */
 static void trace_uses(df_planner *planner, df_value node) {
   df_value_state *state = df_state(planner, node);
   if (df_is_boundary(node) || (state->constant && (state->last_use < 0 || !df_is_trivial(node)))) return;
@@ -151,11 +159,12 @@ static void trace_uses(df_planner *planner, df_value node) {
     state->table_for = NULL;
     return;
   }
-  df_value broadcast = df_expands(node) ? node : node->kind == DF_NODE_RESHAPE ? state->table_for : NULL;
-  if (broadcast && df_is_trivial(node->operands[0])) df_state(planner, node->operands[0])->table_for = broadcast;
+  df_value repeater = state->table_for && defers_table(node, state->table_for) ? state->table_for : NULL;
+  if (df_expands(node) || df_overlaps(node)) repeater = node;
+  if (repeater && df_is_trivial(node->operands[0])) df_state(planner, node->operands[0])->table_for = repeater;
   /* Its users' efforts count a stored value as one load, so it has to be one. */
   if (state->stores && !state->table_for && df_is_trivial(node)) state->table_for = state->repeated_by;
-  if (state->table_for && (node->kind == DF_NODE_RESHAPE || !df_worth_tabulating(planner, node)))
+  if (state->table_for && (defers_table(node, state->table_for) || !df_worth_tabulating(planner, node)))
     state->table_for = NULL;
   if (!state->constant && (state->stores || state->table_for || !df_is_trivial(node)))
     state->first_use = state->last_use = state->stage;

@@ -101,7 +101,7 @@ enum {
   DF_GROUP_MOST_ACCESSES = 48,   /* loads and stores */
   DF_GROUP_MOST_REDUCTIONS = 12, /* closing ones included */
   DF_GROUP_MOST_SIZES = 400, /* one for each dim node, host scalar and axis of an access; two for each axis of a root
-                              * or a reshape, and for each slice, pad, gather and operand of a concat */
+                              * or a reshape, and for each window, slice, pad, gather and operand of a concat */
 };
 
 /* ---- Steps */

@@ -238,6 +238,7 @@ void df_offer_members(df_planner *planner, df_group *group);
 
 int df_work_of(df_value node);
 bool df_expands(df_value node);
+bool df_overlaps(df_value node);
 
 bool df_worth_loading(df_planner *planner, df_value value);
 bool df_worth_storing(df_planner *planner, df_value value);

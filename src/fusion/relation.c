@@ -261,8 +261,10 @@ static const df_view *follow_move(df_relations *relations, df_value node, df_val
                                   const df_view *view) {
   factors list;
   if (!align_for(relations, &list, node, operand, view, alone(1u << axis))) return NULL;
+  df_dim extent = node->shape[axis];
+  if (node->kind == DF_NODE_WINDOW) extent = df_dim_mul(relations->scope, extent, node->shape[axis + 1]);
   bool passes = holds_rows(&list, axis) ? node->kind == DF_NODE_SLICE && narrow(relations->scope, &list, node)
-                                        : set_columns(&list, axis, node->shape[axis]);
+                                        : set_columns(&list, axis, extent);
   return passes ? finish(relations, &list) : obstruct(relations, DF_OBSTACLE_MOVES_ROWS, node, axis, NULL);
 }
 
@@ -274,6 +276,7 @@ const df_view *df_view_follow(df_relations *relations, df_value node, int operan
   case DF_NODE_TRANSPOSE: return follow_transpose(relations, node, view);
   case DF_NODE_BROADCAST:
     return follow_broadcast(relations, node, from, node->as.broadcast.stretched | node->as.broadcast.undecided, view);
+  case DF_NODE_WINDOW: return follow_move(relations, node, from, node->as.window.axis, view);
   case DF_NODE_SLICE: return follow_move(relations, node, from, node->as.slice.axis, view);
   case DF_NODE_PAD: return follow_move(relations, node, from, node->as.pad.axis, view);
   case DF_NODE_CONCAT: return follow_move(relations, node, from, node->as.axis, view);

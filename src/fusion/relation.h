@@ -14,7 +14,7 @@ typedef struct df_view {
 
 /* Why a view could not pass through a node. */
 typedef enum df_obstacle_kind {
-  DF_OBSTACLE_MOVES_ROWS, /* a pad, concat, gather or slice across kept axes */
+  DF_OBSTACLE_MOVES_ROWS, /* a pad, concat, gather, window or slice across kept axes */
   DF_OBSTACLE_UNDECIDED,  /* a broadcast that may stretch a kept axis at run time */
   DF_OBSTACLE_UNSPLIT,    /* the factors do not split where the node needs them to */
   DF_OBSTACLE_CLOSED,     /* the result of a closing reduction, which no row has */

@@ -71,6 +71,14 @@ bool df_strides_follow(df_scope *scope, df_value view, df_strided *place) {
     for (int axis = 0, from = view->operands[0]->rank - view->rank; axis < view->rank; axis++, from++)
       after[axis] = from < 0 || view->as.broadcast.stretched >> from & 1 ? df_dim_constant(scope, 0) : before[from];
     return !view->as.broadcast.undecided;
+  case DF_NODE_WINDOW: {
+    int axis = view->as.window.axis;
+    for (int i = 0; i < view->rank; i++) after[i] = before[i - (i > axis)];
+    after[axis] = df_dim_mul(scope, before[axis], df_dim_constant(scope, view->as.window.stride));
+    after[axis + 1] = df_dim_mul(scope, before[axis], df_dim_constant(scope, view->as.window.dilation));
+    place->regular = false;
+    return true;
+  }
   default: {
     int axis = view->as.slice.axis;
     place->offset = df_dim_add(scope, place->offset, df_dim_mul(scope, view->as.slice.start, before[axis]));

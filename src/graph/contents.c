@@ -68,6 +68,12 @@ static element source_of(df_value node, int64_t index, int64_t chosen) {
   case DF_NODE_BROADCAST:
     for (int i = 0; i < x->rank; i++) from[i] = size_of(x, i) == 1 ? 0 : at[node->rank - x->rank + i];
     return element_at(x, from);
+  case DF_NODE_WINDOW: {
+    int axis = node->as.window.axis;
+    for (int i = 0; i < x->rank; i++) from[i] = at[i + (i > axis)];
+    from[axis] = at[axis] * node->as.window.stride + at[axis + 1] * node->as.window.dilation;
+    return element_at(x, from);
+  }
   case DF_NODE_SLICE:
     if (!df_dim_is_constant(node->as.slice.start, &start)) return (element){0};
     at[node->as.slice.axis] = start + at[node->as.slice.axis] * node->as.slice.step;

@@ -98,6 +98,18 @@ static df_value fold_slice(df_graph *graph, df_value node) {
   return df_node_build(graph, &simpler);
 }
 
+/* Windows that take each element once, in order, are a reshape, through which rows can pass. */
+static df_value fold_window(df_graph *graph, df_value node) {
+  df_value x = node->operands[0];
+  int axis = node->as.window.axis;
+  df_dim places = node->shape[axis], size = node->shape[axis + 1];
+  bool abut = df_dim_is(places, 1) || df_dim_is(size, node->as.window.stride);
+  bool solid = df_dim_is(size, 1) || node->as.window.dilation == 1;
+  if (abut && solid && df_same_dim(graph->scope, df_dim_mul(graph->scope, places, size), x->shape[axis]))
+    return df_build_reshape(graph, x, node->rank, node->shape);
+  return fold_uniform(graph, node);
+}
+
 static df_value fold_concat(df_graph *graph, df_value node) {
   df_value parts[DF_MOST_CONCAT_OPERANDS] = {node->operands[0]};
   struct df_node shorter = *node;
@@ -205,6 +217,7 @@ static df_value fold(df_graph *graph, df_value node) {
   case DF_NODE_RESHAPE: return fold_reshape(graph, node);
   case DF_NODE_TRANSPOSE: return fold_transpose(graph, node);
   case DF_NODE_BROADCAST: return fold_uniform(graph, node);
+  case DF_NODE_WINDOW: return fold_window(graph, node);
   case DF_NODE_SLICE: return fold_slice(graph, node);
   case DF_NODE_PAD: return same_shape(graph, node->operands[0], node) ? node->operands[0] : NULL;
   case DF_NODE_CONCAT: return fold_concat(graph, node);

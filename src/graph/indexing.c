@@ -1,4 +1,4 @@
-/* Shape rules of the ops that choose or add elements along one axis: slice, pad, concat and gather. */
+/* Shape rules of the ops that choose or add elements along one axis: slice, window, pad, concat and gather. */
 #include "graph/node.h"
 
 #include <string.h>
@@ -107,6 +107,30 @@ df_value df_narrow(df_graph *graph, df_value x, int axis, df_dim start, df_dim l
 df_value df_flip(df_graph *graph, df_value x, int axis) {
   if (!accept_axis(graph, x, &axis)) return NULL;
   return build_slice(graph, x, axis, plus(graph, x->shape[axis], -1), x->shape[axis], -1);
+}
+
+/* ---- Windows */
+
+df_value df_window(df_graph *graph, df_value x, int axis, df_dim size, int64_t stride, int64_t dilation) {
+  if (!accept_axis(graph, x, &axis) || !df_accept_rank(graph, x->rank + 1, x->shape)) return NULL;
+  if (stride < 1 || stride >= ENDLESS || dilation < 1 || dilation >= ENDLESS)
+    return df_graph_fail(graph, DF_ERROR_SHAPE, "a window cannot have a stride of %lld and a dilation of %lld",
+                         (long long)stride, (long long)dilation);
+  df_scope *scope = graph->scope;
+  size = df_dim_simplify(scope, size);
+  df_dim span = plus(graph, df_dim_mul(scope, plus(graph, size, -1), df_number_dim(graph, dilation)), 1);
+  if (!df_graph_require(graph, size, DF_GE, df_number_dim(graph, 1), "a window is empty") ||
+      !df_graph_require(graph, x->shape[axis], DF_GE, span, "a window is larger than its axis"))
+    return NULL;
+  df_dim room = plus(graph, df_dim_sub(scope, x->shape[axis], span), stride), shape[DF_MAX_RANK];
+  for (int i = 0; i < x->rank; i++) shape[i + (i > axis)] = x->shape[i];
+  shape[axis] = df_dim_simplify(scope, df_dim_floordiv(scope, room, df_number_dim(graph, stride)));
+  shape[axis + 1] = size;
+  struct df_node node = df_node_over(DF_NODE_WINDOW, &x, x->rank + 1, shape);
+  node.as.window.axis = axis;
+  node.as.window.stride = stride;
+  node.as.window.dilation = dilation;
+  return df_node_build(graph, &node);
 }
 
 /* ---- Pad and concat */

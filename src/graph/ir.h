@@ -16,6 +16,7 @@ typedef enum df_node_kind {
   DF_NODE_RESHAPE,     /* the same elements in row-major order */
   DF_NODE_TRANSPOSE,
   DF_NODE_BROADCAST, /* the operand's axes line up with the result's last ones */
+  DF_NODE_WINDOW,    /* one axis becomes two: the places of a sliding window, and its elements */
   DF_NODE_SLICE,     /* along one axis, always within bounds */
   DF_NODE_PAD,       /* along one axis, never by a negative amount; operand 1, of rank 0, is the filling */
   DF_NODE_CONCAT,
@@ -97,6 +98,10 @@ struct df_node {
       df_dim start; /* the result's element i is the operand's start + i * step */
       int64_t step; /* not 0 */
     } slice;
+    struct {
+      int axis;                 /* the result's element i, k of this axis and the next is the operand's */
+      int64_t stride, dilation; /* i * stride + k * dilation; both are at least 1 */
+    } window;
     struct {
       int axis;
       df_dim before;

@@ -12,7 +12,7 @@ const char *df_node_op_name(df_value node) {
       [DF_NODE_IOTA] = "iota",           [DF_NODE_RESHAPE] = "reshape",   [DF_NODE_TRANSPOSE] = "transpose",
       [DF_NODE_BROADCAST] = "broadcast", [DF_NODE_SLICE] = "narrow",      [DF_NODE_PAD] = "pad",
       [DF_NODE_CONCAT] = "concat",       [DF_NODE_GATHER] = "gather",     [DF_NODE_SCAN] = "cumsum",
-      [DF_NODE_MATMUL] = "matmul",
+      [DF_NODE_MATMUL] = "matmul",       [DF_NODE_WINDOW] = "window",
   };
   switch (node->kind) {
   case DF_NODE_ELEMENTWISE: return df_ops[node->as.op].name;
@@ -63,6 +63,11 @@ static void add_attributes(node_key *key, const struct df_node *node) {
     add_word(key, (uint64_t)node->as.slice.axis);
     add_word(key, (uintptr_t)node->as.slice.start);
     add_word(key, (uint64_t)node->as.slice.step);
+    break;
+  case DF_NODE_WINDOW:
+    add_word(key, (uint64_t)node->as.window.axis);
+    add_word(key, (uint64_t)node->as.window.stride);
+    add_word(key, (uint64_t)node->as.window.dilation);
     break;
   case DF_NODE_PAD:
     add_word(key, (uint64_t)node->as.pad.axis);

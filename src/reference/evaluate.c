@@ -71,7 +71,13 @@ static df_array view(evaluator *run, df_value node) {
     int from = i - (node->rank - x->rank);
     if (node->kind == DF_NODE_TRANSPOSE) result.strides[i] = x->strides[node->as.permutation[i]];
     if (node->kind == DF_NODE_BROADCAST) result.strides[i] = from < 0 || x->shape[from] == 1 ? 0 : x->strides[from];
+    if (node->kind == DF_NODE_WINDOW) result.strides[i] = x->strides[i - (i > node->as.window.axis)];
     if (node->kind == DF_NODE_SLICE) result.strides[i] = x->strides[i];
+  }
+  if (node->kind == DF_NODE_WINDOW) {
+    int axis = node->as.window.axis;
+    result.strides[axis] *= result.shape[axis] > 1 ? node->as.window.stride : 0;
+    result.strides[axis + 1] *= result.shape[axis + 1] > 1 ? node->as.window.dilation : 0;
   }
   if (node->kind == DF_NODE_SLICE && df_array_count(&result)) {
     int axis = node->as.slice.axis;
@@ -334,6 +340,7 @@ static df_array evaluate(evaluator *run, df_value node) {
   case DF_NODE_RESHAPE:
   case DF_NODE_TRANSPOSE:
   case DF_NODE_BROADCAST:
+  case DF_NODE_WINDOW:
   case DF_NODE_SLICE: return view(run, node);
   default: return compute(run, node);
   }

@@ -98,7 +98,7 @@ static df_value some_reshape(maker *make, df_value x, int axis) {
 static df_value some_layout(maker *make, df_value x, int axis) {
   df_graph *graph = make->graph;
   int order[DF_MAX_RANK];
-  switch (below(make, 9)) {
+  switch (below(make, 10)) {
   case 0:
   case 1: shuffle(make, x->rank, order); return df_transpose(graph, x, x->rank, order);
   case 2:
@@ -112,6 +112,7 @@ static df_value some_layout(maker *make, df_value x, int axis) {
   }
   case 5: return df_concat(graph, 2, (df_value[]){x, df_add(graph, x, partner_of(make, x))}, axis);
   case 6: return df_gather(graph, x, df_cast(graph, df_add(graph, x, partner_of(make, x)), DF_I64), axis);
+  case 7: return df_window(graph, x, axis, number(make, 2), 1 + below(make, 2), 1);
   default: return some_reshape(make, x, axis);
   }
 }

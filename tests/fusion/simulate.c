@@ -122,6 +122,10 @@ static uint64_t compute_moved(simulation *run, df_value node, int64_t flat) {
   } else if (node->kind == DF_NODE_BROADCAST) {
     for (int axis = 0; axis < operand->rank; axis++)
       from.at[axis] = shape[axis] == 1 ? 0 : index.at[axis + node->rank - operand->rank];
+  } else if (node->kind == DF_NODE_WINDOW) {
+    int axis = node->as.window.axis;
+    for (int later = axis + 1; later < operand->rank; later++) from.at[later] = index.at[later + 1];
+    from.at[axis] = index.at[axis] * node->as.window.stride + index.at[axis + 1] * node->as.window.dilation;
   } else if (node->kind == DF_NODE_SLICE) {
     from.at[node->as.slice.axis] =
         number(run, node->as.slice.start) + index.at[node->as.slice.axis] * node->as.slice.step;

@@ -49,6 +49,19 @@ TEST(work_on_the_result_fuses_by_b) {
                "fake reduce axes [H]");
 }
 
+#define POOL(x, size) "p = max(window(pad(" x ", 1, 1, 1), 1, " #size ", stride=2), axes=[2]); output y = p * 2"
+
+TEST(pooling_fuses_with_what_is_around_it_unless_windows_would_repeat_costly_work) {
+  expect_steps("input x: f32[B, W], b: f32[B, 1];" POOL("max(x + b, 0)", 3), NULL, "reduce");
+  expect_steps("input x: f32[B, W];" POOL("sin(x)", 2), NULL, "reduce");
+  expect_refused("input x: f32[B, W];" POOL("sin(x)", 3), "cost", "for each window that holds it", NULL);
+}
+
+TEST(windows_pass_within_a_row_and_not_across_rows) {
+  expect_fused(RMS "output z = window(y, 2, 2, dilation=3)", "H == 6", "by rule");
+  expect_refused(SUM "output z = window(s, 0, 2)", "relative judge", "its window along axis 0 moves elements", NULL);
+}
+
 TEST(unrelated_extents_need_an_assumption) {
   expect_refused(SCALED, "relative judge", "the loop needs M == K, fitting in the rows needs B*M <= B", "M == K");
   expect_steps(SCALED, NULL, "reduce map");

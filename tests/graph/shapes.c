@@ -61,6 +61,11 @@ TEST(slices_have_simple_sizes) {
   EXPECT(type_of(X "y = x[:, 0]"), "f32[B, H] if S >= 1");
   EXPECT(type_of("input x: f32[4]; y = x[4]"), "positions 4 to 4 are out of range for axis 0 of [4]");
   EXPECT(type_of("input x: f32[N]; y = narrow(x, 0, 2, 3)"), "f32[3] if N >= 5");
+  EXPECT(type_of("input x: f32[N, C]; y = window(x, 0, 3, dilation=2)"), "f32[N - 4, 3, C] if N >= 5");
+  EXPECT(type_of("input x: f32[9]; y = window(x, -1, 4, stride=2)"), "f32[3, 4]");
+  EXPECT_PART(type_of("input x: f32[2]; y = window(x, 0, 3)"), "a window is larger than its axis");
+  EXPECT_PART(type_of("input x: f32[2]; y = window(x, 0, 0)"), "a window is empty");
+  EXPECT_PART(type_of("input x: f32[2]; y = window(x, 0, 1, stride=0)"), "cannot have a stride of 0");
 }
 
 static int python_bound(int bound, int size, int step) {

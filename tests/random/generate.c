@@ -385,6 +385,17 @@ static void pad(generator *maker) {
   DEFINE(maker, "pad(v%d, %d, %s, %s, %s)", maker->x, any_axis(maker), before, after, fill);
 }
 
+/* Mostly reduced at once, as in pooling. */
+static void window(generator *maker) {
+  static const char *const sizes[] = {"1", "2", "2", "3", "3", "4", "C + 1"};
+  int axis = any_axis(maker), stride = 1 + below(maker->state, 3), dilation = 1 + one_in(maker->state, 4);
+  const char *size = ONE_OF(maker->state, sizes), *x = as_type(maker, maker->x, number_type(maker));
+  if (!one_in(maker->state, 4)) x = format(maker, "pad(%s, %d, 1, %d * (%s) - 1)", x, axis, dilation, size);
+  int windows = DEFINE(maker, "window(%s, %d, %s, %d, %d)", x, axis, size, stride, dilation);
+  if (maker->value->rank == HIGHEST_RANK || !one_in(maker->state, 3))
+    DEFINE(maker, "%s(v%d, [%d])", plain_reduction(maker, number_type(maker)), windows, axis + 1);
+}
+
 static void concat(generator *maker) {
   df_dtype dtype = maker->value->dtype;
   int axis = any_axis(maker);
@@ -456,7 +467,7 @@ static const struct {
     {regroup, {7, 10}, 1},         {reshape_back, {6, 8}, 1}, {transpose, {8, 12}, 2}, {broadcast, {3, 4}, 0},
     {slice, {7, 7}, 1},            {shift, {4, 6}, 1},       {pad, {3, 2}, 1},         {concat, {4, 2}, 1},
     {gather, {4, 2}, 1},           {scan, {2, 0}, 1},        {matmul, {2, 0}, 1},      {opaque, {1, 0}, 0},
-    {fresh, {1, 0}, 0},            {stretch, {6, 9}, 1},
+    {fresh, {1, 0}, 0},            {stretch, {6, 9}, 1},     {window, {4, 4}, 1},
 };
 /* clang-format on */
 

@@ -14,6 +14,13 @@ TEST(layout_ops) {
   EXPECT(ELEMENTS("input a: f32[A], b: f32[B]; y = a * 10 + b", 3, 3), "11 22 33");
 }
 
+TEST(windows) {
+  EXPECT(ELEMENTS(I "y = window(i, 0, 3, stride=2)", 6), "1 2 3 3 4 5");
+  EXPECT(ELEMENTS(I "y = window(i, 0, 2, dilation=3)", 5), "1 4 2 5");
+  EXPECT(ELEMENTS(X "y = sum(window(transpose(x), 0, N - 1), axes=[1])", 3), "3 9 5 11");
+  EXPECT(ELEMENTS("y = window(constant(i8[2, 3], [1, 2, 3, 4, 5, 6]), -1, 2)", 0), "1 2 2 3 4 5 5 6");
+}
+
 TEST(gathers) {
   EXPECT(ELEMENTS(X "y = take(x, constant(i8[2, 2], [2, -3, 1, 1]), 1)", 3), "3 1 2 2 6 4 5 5");
   EXPECT(ELEMENTS(X "y = gather(x, constant(i8[1, 2], [1, 0]), 0)", 3), "4 2");

@@ -102,6 +102,7 @@ BUILDER(reshape, df_reshape(graph, a[0].value, a[1].count, a[1].dims))
 BUILDER(broadcast, df_broadcast(graph, a[0].value, a[1].count, a[1].dims))
 BUILDER(transpose, a[1].given ? df_transpose(graph, a[0].value, a[1].count, a[1].axes) : df_swap_axes(graph, a[0].value, -1, -2))
 BUILDER(narrow, df_narrow(graph, a[0].value, a[1].axes[0], a[2].dim, a[3].dim, a[4].integer))
+BUILDER(window, df_window(graph, a[0].value, a[1].axes[0], a[2].dim, a[3].integer, a[4].integer))
 BUILDER(concat, df_concat(graph, a[0].count, a[0].values, a[1].axes[0]))
 BUILDER(gather, df_gather(graph, a[0].value, a[1].value, a[2].axes[0]))
 BUILDER(take, df_take(graph, a[0].value, a[1].value, a[2].axes[0]))
@@ -127,6 +128,8 @@ static const function functions[] = {
     {"broadcast",   broadcast,  0,          {X, NEED("shape", DIMS)}},
     {"transpose",   transpose,  0,          {X, MAYBE("axes", AXES)}},
     {"narrow",      narrow,     0,          {X, AXIS, NEED("start", DIM), NEED("length", DIM), {"step", INTEGER, true, 1}}},
+    {"window",      window,     0,          {X, AXIS, NEED("size", DIM), {"stride", INTEGER, true, 1},
+                                             {"dilation", INTEGER, true, 1}}},
     {"pad",         pad,        0,          {X, AXIS, MAYBE("before", DIM), MAYBE("after", DIM), MAYBE("fill", VALUE)}},
     {"concat",      concat,     0,          {NEED("parts", VALUES), AXIS}},
     {"gather",      gather,     0,          {X, NEED("indices", VALUE), AXIS}},

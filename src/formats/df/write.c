@@ -176,6 +176,13 @@ static void put_attributes(printer *out, df_value node) {
     for (int i = 0; i < node->rank; i++) df_text_printf(out->text, "%s%d", i ? ", " : ", [", node->as.permutation[i]);
     put(out, "]");
     break;
+  case DF_NODE_WINDOW:
+    df_text_printf(out->text, ", axis=%d", node->as.window.axis);
+    put_dim(out, ", size=", node->shape[node->as.window.axis + 1]);
+    if (node->as.window.stride != 1) df_text_printf(out->text, ", stride=%lld", (long long)node->as.window.stride);
+    if (node->as.window.dilation != 1)
+      df_text_printf(out->text, ", dilation=%lld", (long long)node->as.window.dilation);
+    break;
   case DF_NODE_SLICE:
     df_text_printf(out->text, ", axis=%d", node->as.slice.axis);
     put_dim(out, ", start=", node->as.slice.start);

@@ -142,6 +142,16 @@ static df_code broadcast(df_lowering *lowering, df_value node, df_dim *index, df
   return df_lower_value(lowering, operand, inner, guard);
 }
 
+static df_code window(df_lowering *lowering, df_value node, df_dim *index, df_code guard) {
+  df_scope *scope = lowering->scope;
+  int axis = node->as.window.axis;
+  df_dim start = df_dim_mul(scope, index[axis], number(lowering, node->as.window.stride));
+  index[axis] =
+      df_dim_add(scope, start, df_dim_mul(scope, index[axis + 1], number(lowering, node->as.window.dilation)));
+  for (int later = axis + 1; later < node->rank - 1; later++) index[later] = index[later + 1];
+  return df_lower_value(lowering, node->operands[0], index, guard);
+}
+
 static df_code slice(df_lowering *lowering, df_value node, df_dim *index, df_code guard) {
   df_dim *at = &index[node->as.slice.axis];
   df_dim steps = df_dim_mul(lowering->scope, *at, number(lowering, node->as.slice.step));
@@ -214,6 +224,7 @@ static df_code compute(df_lowering *lowering, df_value node, df_dim *index, df_c
   case DF_NODE_RESHAPE: return reshape(lowering, node, index, guard);
   case DF_NODE_TRANSPOSE: return transpose(lowering, node, index, guard);
   case DF_NODE_BROADCAST: return broadcast(lowering, node, index, guard);
+  case DF_NODE_WINDOW: return window(lowering, node, index, guard);
   case DF_NODE_SLICE: return slice(lowering, node, index, guard);
   case DF_NODE_PAD: return pad(lowering, node, index, guard);
   case DF_NODE_CONCAT: return concat(lowering, node, index, guard);
