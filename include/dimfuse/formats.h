@@ -21,6 +21,10 @@ typedef struct df_load_options {
    * `length`, or returns NULL. It may be called, and the bytes must last, as long as the graph lives. */
   const void *(*find_data)(void *user, const char *location, size_t *length);
   void *user;
+  /* Names of an ONNX model's inputs that have a default, an initializer, and are to be inputs all the same. Any other
+   * such input is a constant. */
+  const char *const *given_inputs;
+  int given_input_count;
 } df_load_options;
 
 /* Reads an ONNX model, or .df text if the path ends in ".df" or the content is text. The graph is the caller's, for
@@ -35,6 +39,16 @@ DF_API df_graph *df_graph_parse(df_context *context, const char *text, const df_
  * is NULL, it cannot be read. */
 DF_API df_graph *df_graph_from_onnx(df_context *context, const void *bytes, size_t length, const char *folder,
                                     const df_load_options *options);
+
+/* An input of an ONNX model that its default stands for in this graph, or NULL for an index out of range. */
+DF_API const df_named_value *df_graph_default(const df_graph *graph, int index);
+
+/* A new graph of the same ONNX model, the caller's, with these `given_inputs` and otherwise the same options. */
+DF_API df_graph *df_graph_with_inputs(df_graph *graph, int count, const char *const *names);
+
+/* The graph to judge claims in, which is the caller's to free. Where sizes came from an ONNX file's annotations, which
+ * may be false, it is a new graph with a new symbol for each of those. Otherwise it is the same graph. */
+DF_API df_graph *df_graph_for_proofs(df_graph *graph);
 
 /* The graph as .df text. */
 DF_API char *df_graph_text(df_graph *graph);

@@ -8,7 +8,7 @@ import numbers
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from . import _declarations as c
 from ._dims import Answer, Condition, Dim, DimLike, Scope
@@ -98,15 +98,16 @@ class Graph:
 
     def prove(self, claim: Condition | str, given: Iterable[Condition | str] | str = ()) -> Answer:
         """Judges a claim under the constraints. Text may name values, as in `dim(q, 1) == dim(mask, 3)`."""
+        graph = Graph.__new__(Graph)._adopt(self._context, library.df_graph_for_proofs(self._handle))
 
         def lookup(_user: int, name: bytes, shape: int) -> int:
-            value = library.df_graph_find(self._handle, name)
+            value = library.df_graph_find(graph._handle, name)
             rank = library.df_value_rank(value)
             if rank > 0:
                 ctypes.memmove(shape, library.df_value_shape(value), rank * ctypes.sizeof(ctypes.c_void_p))
             return rank
 
-        return self._scope.prove(claim, given, _LOOKUP(lookup))
+        return graph._scope.prove(claim, given, _LOOKUP(lookup))
 
     # Inputs, outputs and names
 
@@ -189,20 +190,44 @@ class Graph:
         return f"<Graph from {self.inputs} to {self.outputs}>"
 
 
-def _read(function: Any, source: bytes, assume: Iterable[Condition | str] | str) -> Graph:
-    conditions = array(
-        (encode(str(each)) for each in ([assume] if isinstance(assume, str) else assume)), ctypes.c_char_p
+def _strings(items: Iterable[object] | str) -> Any:
+    return array((encode(str(each)) for each in ([items] if isinstance(items, str) else items)), ctypes.c_char_p)
+
+
+def _read(
+    function: Any, source: tuple[Any, ...], assume: Iterable[Condition | str] | str, inputs: Iterable[str] | str = ()
+) -> Graph:
+    conditions, names = _strings(assume), _strings(inputs)
+    how = options(
+        c.df_load_options,
+        assumptions=ctypes.addressof(conditions),
+        assumption_count=len(conditions),
+        given_inputs=ctypes.addressof(names),
+        given_input_count=len(names),
     )
-    how = options(c.df_load_options, assumptions=ctypes.addressof(conditions), assumption_count=len(conditions))
     context = Context()
-    return Graph.__new__(Graph)._adopt(context, function(context.handle, source, how))
+    return Graph.__new__(Graph)._adopt(context, function(context.handle, *source, how))
 
 
-def load(path: str | os.PathLike[str], assume: Iterable[Condition | str] | str = ()) -> Graph:
-    """Reads an ONNX model or a .df file. What is assumed holds from the first node on."""
-    return _read(library.df_graph_load, encode(os.fspath(path)), assume)
+class _Model(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+def load(
+    path: str | os.PathLike[str] | bytes | bytearray | memoryview | _Model,
+    assume: Iterable[Condition | str] | str = (),
+    inputs: Iterable[str] | str = (),
+) -> Graph:
+    """Reads an ONNX model or a .df file. In place of a path it takes a model's bytes, or an `onnx.ModelProto`.
+
+    What is assumed holds from the first node on. `inputs` names those that have a default and will be given a tensor.
+    """
+    if isinstance(path, str | os.PathLike):
+        return _read(library.df_graph_load, (encode(os.fspath(path)),), assume, inputs)
+    content = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else path.SerializeToString()
+    return _read(library.df_graph_from_onnx, (content, len(content), None), assume, inputs)
 
 
 def parse(text: str, assume: Iterable[Condition | str] | str = ()) -> Graph:
     """Reads .df text."""
-    return _read(library.df_graph_parse, encode(text), assume)
+    return _read(library.df_graph_parse, (encode(text),), assume)

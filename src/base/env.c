@@ -62,6 +62,12 @@ df_status df_read_sized(df_env *env, const char *type, void *copy, size_t size, 
   return env->status;
 }
 
+bool df_accept_strings(df_env *env, const char *what, int count, const char *const *strings) {
+  for (int i = 0; !df_failed(env) && i < count; i++)
+    if (!strings || !strings[i]) df_fail(env, DF_ERROR_ARGUMENT, "%s %d is NULL", what, i);
+  return !df_failed(env);
+}
+
 void *df_allocate(df_env *env, size_t count, size_t size) {
   size_t bytes;
   void *memory = NULL;

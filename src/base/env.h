@@ -32,6 +32,9 @@ df_status df_fail_within(df_env *env, const char *format, ...) DF_PRINTF(2);
 df_status df_read_sized(df_env *env, const char *type, void *copy, size_t size, const void *given);
 #define DF_READ_SIZED(env, type, copy, given) df_read_sized(env, #type, copy, sizeof(type), given)
 
+/* Fails if any of a host's strings is NULL. `what` names one of them. */
+bool df_accept_strings(df_env *env, const char *what, int count, const char *const *strings);
+
 /* Zeroed memory for `count` items, or NULL with the failure recorded. Never NULL for a count of 0. */
 void *df_allocate(df_env *env, size_t count, size_t size);
 void df_release(const df_env *env, void *memory);

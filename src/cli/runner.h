@@ -12,6 +12,7 @@ typedef struct cli_runner {
   int64_t *sizes; /* by symbol number; -1 for those that the inputs are to give */
   bool misaligns; /* each tensor starts one element past an aligned address */
   /* The rest is the runner's own. */
+  cli_tensors given; /* what --inputs has for the inputs, and for those with a default */
   df_device *device;
   const df_device_info *info;
   df_executable *executable;

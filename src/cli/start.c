@@ -1,6 +1,8 @@
 /* From the arguments of `run` or `bench` to a plan that has run once. */
 #include "cli/runner.h"
 
+#include <dimfuse/formats.h>
+
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,10 +35,31 @@ static df_device *open_device(cli_runner *runner) {
   return NULL;
 }
 
+/* An input with a default is a constant of the graph. Where a file has a tensor for one, the model is read again. */
+static void read_files(cli_runner *runner) {
+  cli_call *cli = runner->cli;
+  cli_tensors given = runner->given = cli_possible_inputs(cli, runner->graph);
+  const char *argument, **names = cli_allocate(cli, (size_t)given.count, sizeof *names);
+  for (int n = 0; (argument = cli_nth_value(cli, "inputs", n)) && !cli_failed(cli); n++)
+    cli_read_tensors(cli, argument, given);
+  int count = 0;
+  for (int i = 0; i < given.count && !cli_failed(cli); i++) {
+    cli_tensor *tensor = &given.items[i];
+    tensor->name = cli_format(cli, "%s", tensor->name);
+    if (tensor->has_default && tensor->data) names[count++] = tensor->name;
+  }
+  if (!count || cli_failed(cli)) return;
+  df_graph *first = runner->graph;
+  runner->graph = df_graph_with_inputs(first, count, names);
+  df_graph_free(first);
+  cli_fail_within(cli, "%s: ", cli->operand);
+}
+
 bool cli_start(cli_call *cli, cli_runner *runner) {
   *runner =
       (cli_runner){.cli = cli, .graph = cli_load_graph(cli, cli->operand), .misaligns = cli_flag(cli, "misalign")};
-  if (!runner->graph || !(runner->sizes = cli_given_sizes(cli, runner->graph))) return false;
+  if (runner->graph && cli_flag(cli, "inputs")) read_files(runner);
+  if (cli_failed(cli) || !(runner->sizes = cli_given_sizes(cli, runner->graph))) return false;
   df_device *device = open_device(runner);
   if (!device) return false;
   runner->plan = df_plan_new(runner->graph, NULL);
@@ -81,9 +104,8 @@ static void learn_strides(cli_runner *runner, const df_named_value *declared, co
 static cli_tensors read_inputs(cli_runner *runner) {
   cli_call *cli = runner->cli;
   cli_tensors inputs = cli_graph_inputs(cli, runner->graph);
-  const char *argument;
-  for (int n = 0; (argument = cli_nth_value(cli, "inputs", n)) && !cli_failed(cli); n++)
-    cli_read_tensors(cli, argument, inputs);
+  for (cli_tensor *input = inputs.items; input < inputs.items + inputs.count; input++)
+    *input = *cli_find_tensor(runner->given, input->name, strlen(input->name));
   for (int i = 0; i < inputs.count && !cli_failed(cli); i++)
     if (inputs.items[i].data)
       learn_sizes(runner, df_graph_input(runner->graph, i), &inputs.items[i]);

@@ -12,7 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,9 +23,9 @@ static bool accept_call(df_context *context, const void *source, const df_load_o
   if (!context) return false;
   df_env *env = &context->env;
   if (!source) df_fail(env, DF_ERROR_ARGUMENT, "there is nothing to load: a path, text or bytes are NULL");
-  DF_READ_SIZED(env, df_load_options, options, given);
-  for (int i = 0; !df_failed(env) && i < options->assumption_count; i++)
-    if (!options->assumptions || !options->assumptions[i]) df_fail(env, DF_ERROR_ARGUMENT, "assumption %d is NULL", i);
+  if (DF_READ_SIZED(env, df_load_options, options, given)) return false;
+  df_accept_strings(env, "assumption", options->assumption_count, options->assumptions);
+  df_accept_strings(env, "given input", options->given_input_count, options->given_inputs);
   return source && !df_failed(env);
 }
 
@@ -71,7 +70,8 @@ df_graph *df_graph_from_onnx(df_context *context, const void *bytes, size_t leng
                              const df_load_options *given) {
   df_load_options options;
   if (!accept_call(context, bytes, given, &options) || !accept_size(&context->env, length)) return NULL;
-  onnx_model *model = df_onnx_decode(&context->env, bytes, length);
+  void *copy = df_allocate(&context->env, length, 1);
+  onnx_model *model = copy ? df_onnx_decode(&context->env, memcpy(copy, bytes, length), length) : NULL;
   if (model) model->folder = resolve(model, folder);
   return df_onnx_import(context, model, &options);
 }
@@ -84,48 +84,25 @@ static void note_folders(onnx_model *model, const char *path) {
 
 /* ---- Files */
 
-/* A regular file is mapped. Anything else, such as a pipe, is read into `copy`. */
-typedef struct file_bytes {
-  const char *bytes;
-  size_t length;
-  void *mapping;
-  df_text copy;
-} file_bytes;
-
-static void read_stream(int descriptor, file_bytes *file) {
-  df_env *env = file->copy.env;
-  char chunk[1 << 14];
-  for (ssize_t count = 1; count && accept_size(env, file->copy.length);) {
-    count = read(descriptor, chunk, sizeof chunk);
-    if (count > 0) df_text_append(&file->copy, chunk, (size_t)count);
-    if (count < 0 && errno != EINTR) fail_to_read(env);
-  }
-  file->bytes = df_text_string(&file->copy);
-  file->length = file->copy.length;
-}
-
-static file_bytes open_file(df_env *env, const char *path) {
-  file_bytes file = {.bytes = "", .copy = {.env = env}};
+/* A file is read, not mapped: weights stay in its bytes, and the user may write over it while the graph lives. */
+static df_text read_file(df_env *env, const char *path) {
+  df_text file = {.env = env};
   struct stat status;
   int descriptor = open(path, O_RDONLY | O_CLOEXEC);
   if (descriptor < 0 || fstat(descriptor, &status)) {
     fail_to_read(env);
-  } else if (!S_ISREG(status.st_mode) || !status.st_size) {
-    read_stream(descriptor, &file);
   } else if (accept_size(env, (uint64_t)status.st_size)) {
-    void *mapping = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (mapping == MAP_FAILED)
-      fail_to_read(env);
-    else
-      file = (file_bytes){mapping, (size_t)status.st_size, mapping, file.copy};
+    file.bytes = df_allocate(env, (size_t)status.st_size + 1, 1);
+    file.capacity = (size_t)status.st_size + 1;
+  }
+  char chunk[1 << 14];
+  for (ssize_t count = 1; count && accept_size(env, file.length);) {
+    count = read(descriptor, chunk, sizeof chunk);
+    if (count > 0) df_text_append(&file, chunk, (size_t)count);
+    if (count < 0 && errno != EINTR) fail_to_read(env);
   }
   if (descriptor >= 0) close(descriptor);
   return file;
-}
-
-static void close_file(file_bytes *file) {
-  if (file->mapping) munmap(file->mapping, file->length);
-  df_text_free(&file->copy);
 }
 
 static bool ends_with(const char *path, const char *ending) {
@@ -133,7 +110,7 @@ static bool ends_with(const char *path, const char *ending) {
 }
 
 /* A model has a control character among its first bytes, and text has none. */
-static bool is_text(const char *path, const file_bytes *file) {
+static bool is_text(const char *path, const df_text *file) {
   if (ends_with(path, ".df")) return true;
   if (ends_with(path, ".onnx") || !file->length || df_onnx_impostor(file->bytes, file->length)) return false;
   for (size_t i = 0; i < file->length && i < 64; i++)
@@ -145,14 +122,13 @@ df_graph *df_graph_load(df_context *context, const char *path, const df_load_opt
   df_load_options options;
   if (!accept_call(context, path, given, &options)) return NULL;
   df_env *env = &context->env;
-  file_bytes file = open_file(env, path);
+  df_text file = read_file(env, path);
   if (!df_failed(env) && is_text(path, &file)) {
     df_graph *graph = read_text(context, path, file.bytes, file.length, &options);
-    close_file(&file);
+    df_text_free(&file);
     return graph;
   }
-  onnx_model *model = df_failed(env) ? NULL : df_onnx_decode(env, file.bytes, file.length);
-  close_file(&file);
+  onnx_model *model = df_onnx_decode(env, file.bytes, file.length);
   if (model) note_folders(model, path);
   df_graph *graph = df_onnx_import(context, model, &options);
   df_fail_within(env, "%s: ", path);

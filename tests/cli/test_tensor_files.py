@@ -120,9 +120,9 @@ DAMAGED = [
     ("x.npy", npy(HEADER % str((1,) * 40), bytes(4)), "more than 16 axes"),
     ("x.npy", npy((HEADER % "(1,)").replace("<f4", "<c8"), bytes(8)), 'is "<c8", but the graph takes f32'),
     ("x.npy", npy((HEADER % "(1,)").replace("'<f4'", "[('a', '<f4')]"), bytes(4)), "plain array"),
-    ("x.npz", b"version https://git-lfs", "not a .npz"),
+    ("x.npz", b"some other text", "not a .npz"),
     ("x.npz", b"PK\3\4" + bytes(40), "cut short"),
-    ("x.safetensors", b"version https://git-lfs", "not a .safetensors"),
+    ("x.safetensors", b"some other text", "not a .safetensors"),
     ("x.safetensors", safetensors({"x": ENTRY})[:20], "ends within its header"),
     ("x.safetensors", safetensors({"x": ENTRY}).replace(b"}}", b"}]"), "of the header"),
     ("x.safetensors", safetensors([]), "not a JSON object"),
@@ -145,3 +145,21 @@ def test_a_changed_byte_in_an_archive_is_noticed(through):
         archive.writestr("x.npy", npy(HEADER % "(1,)", b"abcd"))
     Path("in.npz").write_bytes(Path("in.npz").read_bytes().replace(b"abcd", b"abce"))
     assert "damaged" in through(["x: f32[N]"], "in.npz", status=2)
+
+
+@pytest.mark.parametrize("path", ["x.npy", "x.npz", "x.safetensors"])
+def test_a_git_lfs_pointer_is_named(through, path):
+    Path(path).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    assert "git lfs pull" in through(["x: f32[N]"], path, status=2)
+
+
+def test_metadata_may_hold_any_string(through):
+    entry = {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}
+    Path("x.safetensors").write_bytes(safetensors({"__metadata__": {"a": "\0"}, "x": entry}, struct.pack("<f", 3)))
+    assert through(["x: f32[N]"], "x.safetensors")["x"].tolist() == [3]
+
+
+def test_a_member_need_not_end_in_npy(through):
+    with zipfile.ZipFile("in.npz", "w") as archive:
+        archive.writestr("x", npy(HEADER % "(1,)", struct.pack("<f", 3)))
+    assert through(["x: f32[N]"], "in.npz")["x"].tolist() == [3]

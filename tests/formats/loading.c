@@ -153,6 +153,8 @@ TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, 2) {
     df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), allocate_from, release_to, &memory});
     df_graph *graph = df_graph_load(context, path, &options);
     size_t length;
+    df_graph_free(df_graph_for_proofs(graph));
+    df_graph_free(df_graph_with_inputs(graph, 0, NULL));
     df_string_free(context, df_shapes_text(graph));
     df_string_free(context, df_shapes_json(graph));
     df_string_free(context, df_shapes_onnx(graph, &length));
@@ -163,4 +165,31 @@ TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, 2) {
       ck_abort_msg("with allocation %d failing: status %d, and %d blocks leaked", failing, status, memory.live);
     if (memory.left >= 0) break;
   }
+}
+
+static void *allocate_counting(void *user, size_t bytes) {
+  *(size_t *)user += bytes;
+  return malloc(bytes);
+}
+
+static void release_plainly(void *user, void *block) {
+  (void)user;
+  free(block);
+}
+
+TEST_EACH(weights_within_a_model_are_held_once, 2) {
+  /* Opset 17. The graph's one output is its one initializer, w: f32[2^20], as raw bytes or as packed floats. */
+  static const char head[] = "\x42\x02\x10\x11\x3a\x98\x80\x80\x02\x62\x03\x0a\x01w\x2a\x8e\x80\x80\x02"
+                             "\x08\x80\x80\x40\x10\x01\x42\x01w\x4a\x80\x80\x80\x02";
+  static char bytes[sizeof head - 1 + (4 << 20)];
+  memcpy(bytes, head, sizeof head - 1);
+  bytes[sizeof head - 6] = _i ? '\x4a' : '\x22';
+  size_t allocated = 0;
+  df_context *context =
+      df_context_new(&(df_allocator){sizeof(df_allocator), allocate_counting, release_plainly, &allocated});
+  df_graph *graph = df_graph_from_onnx(context, bytes, sizeof bytes, NULL, NULL);
+  ck_assert_msg(df_constant_count(df_graph_find(graph, "w")) == 1 << 20, "%s", df_context_message(context));
+  ck_assert_uint_lt(allocated, 5 << 20);
+  df_graph_free(graph);
+  df_context_free(context);
 }

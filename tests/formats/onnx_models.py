@@ -7,6 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx.parser
 
@@ -45,6 +46,14 @@ def saved(folder, proto):
     path = folder / "model.onnx"
     path.write_bytes(proto.SerializeToString())
     return path
+
+
+def outputs_of(path, inputs, device="cpu"):
+    given, written = path.parent / "in.npz", path.parent / "out.npz"
+    np.savez(given, **inputs)
+    dimfuse("run", path, "--inputs", given, "--outputs", written, "--device", device)
+    with np.load(written) as outputs:
+        return dict(outputs)
 
 
 def shapes(path, *options):

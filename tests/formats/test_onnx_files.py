@@ -10,7 +10,7 @@ import onnx
 import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
-from onnx_models import COMMAND, ROOT, dimfuse, model, saved, shapes
+from onnx_models import COMMAND, ROOT, dimfuse, model, outputs_of, saved, shapes
 
 X = "float[B,S] x"
 
@@ -32,9 +32,7 @@ def refusal(tmp_path):
 
 
 def output_of(path, **inputs):
-    np.savez(path.parent / "in.npz", **inputs)
-    dimfuse("run", path, "--inputs", path.parent / "in.npz", "--outputs", path.parent / "out.npz", "--device", "cpu")
-    return np.load(path.parent / "out.npz")["y"]
+    return outputs_of(path, inputs)["y"]
 
 
 def opaque_steps(path):
@@ -54,6 +52,43 @@ def test_a_dim_param_is_a_formula_or_else_one_symbol(infer):
     given = ["seq", "seq + past", "batch size", "batch_size", "batch size", "seq-past", "n-1", "max-len"]
     got = infer(declared(*given))["y"]
     assert got == ["seq", "seq + past", "batch_size_2", "batch_size", "batch_size_2", "seq - past", "n - 1", "max_len"]
+
+
+@pytest.mark.parametrize("name", ["height*width", "frames//2", "total - past", "1", "0", "-2"])
+def test_a_formula_that_no_input_explains_is_only_a_name(tmp_path, name):
+    assert output_of(saved(tmp_path, declared(name)), x=np.float32([-1, 2, 3])).tolist() == [0, 2, 3]
+
+
+def test_a_formula_that_the_ops_contradict_is_only_a_name(tmp_path):
+    body = "c = Concat<axis=0>(cache, x); y = Mul(c, mask)"
+    path = saved(tmp_path, model('float[seq] x, float[past] cache, float["past + 1"] mask', body))
+    assert output_of(path, x=np.float32([1, 2]), cache=np.float32([3]), mask=np.float32([1, 0, 2])).tolist() == [
+        3,
+        0,
+        4,
+    ]
+    assert dimfuse("prove", "dim(mask, 0) == past + 1", "--graph", path, status=1).startswith("sometimes")
+    path = saved(tmp_path, model('float[seq] x, float[past] cache, float["past + seq"] mask', body))
+    assert shapes(path)["values"]["y"]["shape"] == ["seq + past"]
+
+
+def test_a_tensor_takes_the_place_of_an_inputs_default(tmp_path):
+    proto = model("float[N] x, float[K] by", "y = Div(x, by)")
+    proto.graph.initializer.append(numpy_helper.from_array(np.float32([2]), "by"))
+    path, x = saved(tmp_path, proto), np.float32([4, 8])
+    assert shapes(path)["inputs"] == ["x"]
+    assert output_of(path, x=x).tolist() == [2, 4]
+    assert output_of(path, x=x, by=np.float32([4, 1])).tolist() == [1, 8]
+    np.save(tmp_path / "x.npy", x)
+    given = ["--inputs", tmp_path / "x.npy", "--inputs", f"by={tmp_path / 'x.npy'}"]
+    assert "y: f32[2] = 1, 1" in dimfuse("run", path, *given, "--device", "cpu")
+
+
+@pytest.mark.parametrize("versions", [(11, 13), (13, 11), (6, 13)])
+def test_of_two_imports_of_a_domain_the_highest_counts(tmp_path, versions):
+    proto = model("float[1,2,2] x", "y = Softmax<axis=1>(x)", versions[0])
+    proto.opset_import.add(domain="ai.onnx", version=versions[1])
+    assert output_of(saved(tmp_path, proto), x=np.zeros((1, 2, 2), np.float32)).ravel().tolist() == [0.5] * 4
 
 
 def test_each_nameless_dim_is_a_symbol_of_its_own(infer):
@@ -119,6 +154,21 @@ def test_functions_are_inlined_with_their_attributes_and_defaults(tmp_path):
     functions += function("Twice", "<first> (a) => (b)", "c = local.Leak<slope: float = @first>(a) b = local.Leak(c)")
     path = saved(tmp_path, model("float[N] x", "h = local.Twice<first=0.25>(x); y = local.Twice(h)", 18, functions))
     assert output_of(path, x=np.float32([-32, 3])).tolist() == [-1, 3]
+
+
+def test_a_branch_that_is_a_functions_attribute_sees_the_names_of_the_caller(tmp_path):
+    body = "t = Constant<value=bool {1}>() z = If<then_branch: graph = @b, else_branch: graph = @b>(t)"
+    body += " h = Neg(z) r = Add(h, a)"
+    call = "h = Mul(x, 3.); y = local.F<b = g () => (o) { o = Abs(h) }>(x)"
+    path = saved(tmp_path, model("float[N] x", call, 18, function("F", "<b> (a) => (r)", body)))
+    assert output_of(path, x=np.float32([-1, 2])).tolist() == [-4, -4]
+
+
+def test_a_function_may_import_an_older_opset(tmp_path):
+    old = '<domain: "local", opset_import: ["": 6]> F (a) => (b) { b = Neg(a) }'
+    assert output_of(saved(tmp_path, model("float[N] x", "y = local.F(x)", 12, old)), x=np.float32([2])).tolist() == [
+        -2
+    ]
 
 
 def test_functions_may_not_recurse_take_extra_inputs_or_expand_without_end(refusal):
@@ -225,6 +275,14 @@ def test_annotations_count_only_where_inference_has_nothing(infer):
     assert (got["a"], got["y"]) == (["B", 4], ["2*B", "other"])
 
 
+@pytest.mark.parametrize("claim", ["dim(y, 0) == 2 * B", "dim(b, 1) == 7", "B == 3"])
+def test_an_annotation_proves_nothing(tmp_path, claim):
+    body = "b = local.Mystery(x); y = Relu(b); c = local.Mystery(x); y1 = Concat<axis=1>(x, c)"
+    path = saved(tmp_path, annotated(body, b=["2*B", 7], c=[3, 1]))
+    assert dimfuse("prove", claim, "--graph", path, status=1).startswith("sometimes")
+    assert dimfuse("prove", "dim(y, 1) == dim(b, 1)", "--graph", path).startswith("always")
+
+
 def test_a_wrong_annotation_does_not_stop_inference(infer):
     assert infer(annotated("b = local.Mystery(x); y = Add(b, x)", b=["B", 5]))["y"] is None
 
@@ -247,6 +305,12 @@ def sparse(values, indices):
 )
 def test_a_sparse_initializer_is_filled_in(tmp_path, values, indices, dense):
     assert output_of(saved(tmp_path, sparse(values, indices)), x=np.zeros((2, 3), np.float32)).tolist() == dense
+
+
+def test_a_sparse_initializer_of_no_values_needs_no_indices(tmp_path):
+    proto = sparse([], [])
+    proto.graph.sparse_initializer[0].ClearField("indices")
+    assert output_of(saved(tmp_path, proto), x=np.ones((2, 3), np.float32)).sum() == 6
 
 
 def test_the_indices_of_a_sparse_initializer_are_checked(refusal):
@@ -301,8 +365,21 @@ def test_a_wrong_note_on_external_data_is_named(tmp_path, key, value, cause):
     proto = onnx.load(external(tmp_path, f"y = Neg({[1.0] * 9})"), load_external_data=False)
     proto.graph.initializer[0].external_data.add(key=key, value=value)
     (tmp_path / "folder").mkdir()
-    (tmp_path / "pointer").write_text("version https://git-lfs")
+    (tmp_path / "pointer").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 36\n")
     assert cause in run_refusal(saved(tmp_path, proto))
+
+
+def test_floats_may_come_in_several_runs_or_one_by_one(tmp_path):
+    def field(number, content):
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    tensor = onnx.TensorProto(name="w", data_type=1, dims=[6], float_data=[1, 2, 3, 4]).SerializeToString()
+    tensor += bytes([4 << 3 | 5]) + np.float32(5).tobytes() + field(4, np.float32(6).tobytes())
+    proto = model("", "y = Neg(w)")
+    graph = proto.graph.SerializeToString() + field(5, tensor)
+    proto.ClearField("graph")
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString() + field(7, graph))
+    assert output_of(tmp_path / "m.onnx").tolist() == [-1, -2, -3, -4, -5, -6]
 
 
 def test_raw_data_must_fill_its_shape(refusal):
@@ -382,6 +459,9 @@ def test_a_name_stays_a_name(tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS"),
         (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "PyTorch checkpoint"),
         (b'\x08\0\0\0\0\0\0\0{"a":{}}', "safetensors"),
+        (b'<\n   ir_version: 8,\n   opset_import: ["" : 17]\n>', "model as text"),
+        (b"ir_version: 8\ngraph {\n}", "model as text"),
+        (b'{\n  "ir_version": "8"\n}', "model as text"),
         (b"\xff" * 40, "not an ONNX model"),
         (b"\x08\x07", "no graph"),
     ],

@@ -281,3 +281,24 @@ def test_other_objects_are_their_own_copies_or_refuse():
     ):
         with pytest.raises(TypeError, match="its Graph"):
             action(each)
+
+
+def test_a_model_loads_from_memory_with_an_input_in_place_of_its_default():
+    parser = pytest.importorskip("onnx.parser")
+    model = parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        g (float[N] x, float by) => (float[N] y) <float by = {2}> { y = Div(x, by) }""")
+    x = np.float32([4, 8])
+    assert dimfuse.load(model.SerializeToString()).plan().compile("cpu")(x).tolist() == [2, 4]
+    assert dimfuse.load(model, inputs=["by"]).plan().compile("cpu")(x, np.array(4, "f4")).tolist() == [1, 2]
+    with pytest.raises(dimfuse.Error, match="no input 'bye'"):
+        dimfuse.load(model, inputs="bye")
+
+
+def test_an_annotation_proves_nothing_but_a_later_assumption_does():
+    parser = pytest.importorskip("onnx.parser")
+    graph = dimfuse.load(
+        parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "own": 1]>
+            g (float[N] x) => (float[N] y) { y = own.Mystery(x) }""")
+    )
+    graph.assume("N >= 3")
+    assert graph.prove("N >= 2") and not graph.prove("dim(y, 0) == N")

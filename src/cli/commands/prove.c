@@ -1,6 +1,7 @@
 /* dimfuse prove: judges one claim, or a file of them. Nothing is printed unless every claim can be judged. */
 #include "cli/cli.h"
 
+#include <dimfuse/formats.h>
 #include <dimfuse/shape.h>
 
 #include <string.h>
@@ -68,8 +69,10 @@ static df_scope *find_scope(hearing *self, df_analysis *analysis) {
   cli_call *cli = self->cli;
   const char *path = cli_value(cli, "graph"), *text;
   if (path) {
-    self->graph = cli_load_graph(cli, path);
-    if (self->graph) cli_given_sizes(cli, self->graph);
+    df_graph *loaded = cli_load_graph(cli, path);
+    if (loaded) cli_given_sizes(cli, loaded);
+    self->graph = df_graph_for_proofs(loaded);
+    df_graph_free(loaded);
     return self->graph ? df_graph_scope(self->graph) : NULL;
   }
   if (cli_nth_value(cli, "dims", 0)) cli_fail(cli, "--dims needs --graph; to fix a size, use --assume 'B == 8'");

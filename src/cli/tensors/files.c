@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+static const char lfs_pointer[] = "version https://git-lfs";
+
 static bool ends_with(const char *text, const char *ending) {
   return strlen(text) >= strlen(ending) && strcmp(text + strlen(text) - strlen(ending), ending) == 0;
 }
@@ -20,7 +22,9 @@ static cli_tensor *find_npy_tensor(cli_call *cli, const char *argument, cli_tens
   }
   *path = argument;
   size_t name_length = strcspn(argument, "=/");
-  if (tensors.count == 1 && argument[name_length] != '=') return tensors.items;
+  bool is_alone =
+      tensors.count == 1 || (tensors.count > 1 && !tensors.items->has_default && tensors.items[1].has_default);
+  if (is_alone && argument[name_length] != '=') return tensors.items;
   const char *example = tensors.count ? tensors.items->name : "NAME";
   if (argument[name_length] == '=')
     cli_fail(cli, "%s: the graph has no such tensor; it has %s%s", argument, cli_quote(cli, example),
@@ -72,6 +76,8 @@ bool cli_read_tensors(cli_call *cli, const char *argument, cli_tensors tensors) 
   if (!bytes) return false;
   if (length == 0)
     cli_fail(cli, "the file is empty");
+  else if (length >= strlen(lfs_pointer) && memcmp(bytes, lfs_pointer, strlen(lfs_pointer)) == 0)
+    cli_fail(cli, "this is a Git LFS pointer, not the tensors themselves; fetch those with `git lfs pull`");
   else if (single)
     cli_parse_npy(cli, bytes, length, single);
   else if (ends_with(path, ".safetensors") || (length > 8 && bytes[8] == '{' && !ends_with(path, ".npz")))

@@ -163,8 +163,9 @@ bool cli_parse_npz(cli_call *cli, const char *bytes, size_t length, cli_tensors 
     zip_stat_t member;
     if (zip_stat_index(archive, (zip_uint64_t)i, ZIP_FL_ENC_RAW, &member) != 0) continue;
     size_t name_bytes = strlen(member.name);
-    if (name_bytes < ENDING_BYTES || strcmp(member.name + name_bytes - ENDING_BYTES, ending) != 0) continue;
-    cli_tensor *tensor = cli_find_tensor(tensors, member.name, name_bytes - ENDING_BYTES);
+    if (name_bytes >= ENDING_BYTES && strcmp(member.name + name_bytes - ENDING_BYTES, ending) == 0)
+      name_bytes -= ENDING_BYTES;
+    cli_tensor *tensor = cli_find_tensor(tensors, member.name, name_bytes);
     if (tensor) read_member(cli, archive, &member, length, tensor);
   }
   zip_discard(archive);

@@ -43,7 +43,7 @@ bool cli_parse_safetensors(cli_call *cli, const char *bytes, size_t length, cli_
   size_t data_start = LENGTH_BYTES + header_bytes;
   if (data_start > length) return cli_refuse(cli, "the file ends within its header");
   json_error_t error;
-  json_t *header = json_loadb(bytes + LENGTH_BYTES, header_bytes, JSON_REJECT_DUPLICATES, &error);
+  json_t *header = json_loadb(bytes + LENGTH_BYTES, header_bytes, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
   if (!header) return cli_refuse(cli, "byte %d of the header: %s", error.position, error.text);
   if (!json_is_object(header)) cli_fail(cli, "the header is not a JSON object");
   for (cli_tensor *tensor = tensors.items; tensor < tensors.items + tensors.count && !cli_failed(cli); tensor++) {

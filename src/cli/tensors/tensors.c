@@ -1,6 +1,8 @@
 /* Host tensors: their shapes, their elements, and random contents. */
 #include "cli/tensors/tensors.h"
 
+#include <dimfuse/formats.h>
+
 #include <fp16.h>
 #include <inttypes.h>
 #include <string.h>
@@ -20,6 +22,19 @@ cli_tensors cli_graph_inputs(cli_call *cli, const df_graph *graph) {
 
 cli_tensors cli_graph_outputs(cli_call *cli, const df_graph *graph) {
   return list_values(cli, graph, df_graph_output_count(graph), df_graph_output);
+}
+
+static const df_named_value *possible_input(const df_graph *graph, int index) {
+  int count = df_graph_input_count(graph);
+  return index < count ? df_graph_input(graph, index) : df_graph_default(graph, index - count);
+}
+
+cli_tensors cli_possible_inputs(cli_call *cli, const df_graph *graph) {
+  int count = 0;
+  while (possible_input(graph, count)) count++;
+  cli_tensors inputs = list_values(cli, graph, count, possible_input);
+  for (int i = df_graph_input_count(graph); i < inputs.count; i++) inputs.items[i].has_default = true;
+  return inputs;
 }
 
 cli_tensor *cli_find_tensor(cli_tensors tensors, const char *name, size_t length) {

@@ -11,7 +11,8 @@ typedef struct cli_tensor {
   int rank;
   int64_t shape[DF_MAX_RANK];
   int64_t count;
-  char *data; /* NULL until it is read or made */
+  bool has_default; /* it need not be given */
+  char *data;       /* NULL until it is read or made */
 } cli_tensor;
 
 /* A graph's inputs or outputs, in its order. */
@@ -25,6 +26,9 @@ typedef struct cli_tensors {
 /* Each has a name and the graph's type, and nothing else yet. */
 cli_tensors cli_graph_inputs(cli_call *cli, const df_graph *graph);
 cli_tensors cli_graph_outputs(cli_call *cli, const df_graph *graph);
+
+/* The inputs, and then those that a default stands for. */
+cli_tensors cli_possible_inputs(cli_call *cli, const df_graph *graph);
 
 cli_tensor *cli_find_tensor(cli_tensors tensors, const char *name, size_t length);
 
@@ -53,7 +57,7 @@ const char *cli_list_text(cli_call *cli, int count, const int64_t *numbers);
  */
 void cli_randomise(cli_tensor *tensor, uint64_t seed, int integer_limit, int64_t period);
 
-/* ---- tensor_files.c */
+/* ---- files.c */
 
 /* `argument` is a .npz or .safetensors file, NAME=file.npy, or file.npy where there is one tensor. Reading fills in
  * the tensors whose names the file has, and skips its others. */

@@ -105,7 +105,8 @@ static char *pack(df_env *env, const DfOnnx__Model *root, size_t *length) {
 
 char *df_shapes_onnx(df_graph *graph, size_t *length) {
   if (!graph) return NULL;
-  const onnx_model *model = df_onnx_model_of(graph);
+  const onnx_reading *reading = df_onnx_reading_of(graph);
+  const onnx_model *model = reading ? reading->model : NULL;
   if (!length) df_fail(graph->env, DF_ERROR_ARGUMENT, "df_shapes_onnx: `length` is NULL");
   if (!model) df_fail(graph->env, DF_ERROR_ARGUMENT, "only a graph that was read from ONNX can be written as ONNX");
   if (!length || !model || df_failed(graph->env)) return NULL;

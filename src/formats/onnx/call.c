@@ -28,6 +28,14 @@ const onnx_attribute *df_onnx_resolve(const onnx_call *call, const onnx_attribut
   return given ? given : find_named(function->n_defaults, function->defaults, attribute->reference);
 }
 
+const onnx_frame *df_onnx_home(const onnx_call *call, const char *name) {
+  const onnx_attribute *attribute = find_named(call->node->n_attributes, call->node->attributes, name);
+  const onnx_call *caller = call->frame->caller;
+  if (!attribute || !*attribute->reference || !caller) return call->frame;
+  bool is_given = df_onnx_attribute(caller, attribute->reference, ONNX_ANY_KIND);
+  return is_given ? df_onnx_home(caller, attribute->reference) : call->frame;
+}
+
 const onnx_attribute *df_onnx_attribute(const onnx_call *call, const char *name, onnx_kind kind) {
   static const char *const kinds[] = {"",         "a float", "an integer",       "a string",
                                       "a tensor", "a graph", "a list of floats", "a list of integers"};

@@ -36,7 +36,7 @@ enum {
 };
 
 typedef struct onnx_op {
-  const char *name;
+  const char *name; /* after its domain and a dot, unless that is the default one */
   /* Returns the first result, and sets any others in `results`. */
   df_value (*build)(onnx_call *call);
   int least, most; /* operands */
@@ -47,6 +47,12 @@ typedef struct onnx_op {
 /* Each table ends with a row of zeros. */
 extern const onnx_op df_onnx_elementwise_ops[], df_onnx_reduction_ops[], df_onnx_layout_ops[], df_onnx_indexing_ops[],
     df_onnx_product_ops[], df_onnx_host_ops[];
+
+/* NULL for an op that is not in the tables. */
+const onnx_op *df_onnx_op_named(const onnx_importer *importer, const char *domain, const char *name);
+
+/* The graph in that attribute, and an empty frame for it, which sees the names around the place where it is written. */
+const onnx_graph *df_onnx_body(const onnx_call *call, const char *name, onnx_frame *frame);
 
 /* Sets the call's results, from its op's function or as an opaque op. */
 void df_onnx_build(onnx_call *call);
@@ -94,6 +100,9 @@ typedef enum onnx_kind {
 
 /* Follows a reference out through the calls of functions. NULL where nobody gives a value. */
 const onnx_attribute *df_onnx_resolve(const onnx_call *call, const onnx_attribute *attribute);
+
+/* The frame in which the value of that attribute is written. */
+const onnx_frame *df_onnx_home(const onnx_call *call, const char *name);
 
 /* NULL where the node has none of that name. One of another kind is a failure. */
 const onnx_attribute *df_onnx_attribute(const onnx_call *call, const char *name, onnx_kind kind);

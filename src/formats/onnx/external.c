@@ -126,15 +126,17 @@ const void *df_onnx_map(onnx_model *model, const onnx_extent *extent) {
   struct onnx_mapping answer;
   const struct onnx_mapping *mapping =
       model->find_data ? ask_host(model, extent->location, &answer) : find_mapping(model, extent->location);
-  if (mapping && extent->length <= mapping->size - extent->offset) return mapping->bytes + extent->offset;
-  if (mapping) {
-    const char *impostor = df_onnx_impostor(mapping->bytes, (size_t)mapping->size);
+  size_t magic = strlen(ONNX_LFS_POINTER);
+  if (mapping && (size_t)mapping->size >= magic && !memcmp(mapping->bytes, ONNX_LFS_POINTER, magic))
+    df_fail(env, DF_ERROR_FORMAT, "its external data '%s' is a Git LFS pointer; fetch the data with `git lfs pull`",
+            extent->location);
+  else if (mapping && extent->length <= mapping->size - extent->offset)
+    return mapping->bytes + extent->offset;
+  else if (mapping)
     df_fail(env, DF_ERROR_FORMAT,
             "its external data '%s' is too short: it has %" PRId64 " bytes, and %" PRId64
-            " are needed from offset %" PRId64 "%s",
-            extent->location, mapping->size, extent->length, extent->offset,
-            impostor && strstr(impostor, "LFS") ? "; it is a Git LFS pointer" : "");
-  }
+            " are needed from offset %" PRId64,
+            extent->location, mapping->size, extent->length, extent->offset);
   df_fail_within(env, "tensor '%s': ", extent->tensor);
   return NULL;
 }

@@ -1,11 +1,12 @@
 /* From a decoded model to a graph: inputs, the user's assumptions, the body, outputs. */
+#include "base/context.h"
 #include "formats/assumptions.h"
 #include "formats/onnx/call.h"
 
 #include <string.h>
 
 /* Inlined functions may add up to this much, so that a small file cannot expand without end. */
-enum { MOST_INLINED_BYTES = 1 << 26, INLINED_BYTES_PER_DECODED_BYTE = 4 };
+enum { MOST_INLINED_BYTES = 1 << 26, INLINED_BYTES_PER_FILE_BYTE = 4 };
 
 static void declare_ops(onnx_importer *importer) {
   const onnx_op *const tables[] = {df_onnx_elementwise_ops, df_onnx_reduction_ops, df_onnx_layout_ops,
@@ -26,6 +27,7 @@ static void import_main_graph(onnx_importer *importer, const df_load_options *op
   df_onnx_declare_inputs(importer, body);
   df_assume_where_known(graph, options);
   df_onnx_import_body(&frame, body);
+  df_onnx_list_defaults(importer, body);
   for (size_t i = 0; i < body->n_outputs && !df_failed(importer->env); i++)
     df_output(graph, body->outputs[i]->name, df_onnx_output(&frame, body->outputs[i]->name), NULL);
   for (int i = 0; i < importer->branch_names.count; i++) { /* branches may repeat each other's names */
@@ -35,56 +37,124 @@ static void import_main_graph(onnx_importer *importer, const df_load_options *op
   df_assume_all(graph, options);
 }
 
-/* `annotated` says whether to use the file's annotations, and then whether any was used. */
-static df_graph *attempt(df_context *context, onnx_model *model, const df_load_options *options, bool *annotated) {
+/* ---- What a graph keeps of its reading */
+
+static void release_reading(df_env *env, void *reading) {
+  (void)env;
+  df_onnx_free(((onnx_reading *)reading)->model);
+}
+
+const onnx_reading *df_onnx_reading_of(const df_graph *graph) {
+  for (int i = 0; graph && i < graph->owned.count; i++)
+    if (graph->owned.items[i].release == release_reading) return graph->owned.items[i].object;
+  return NULL;
+}
+
+static const char *const *copy_strings(df_arena *arena, int count, const char *const *strings) {
+  const char **copy = DF_NEW(arena, const char *, count > 0 ? count : 0);
+  for (int i = 0; copy && i < count; i++) copy[i] = df_arena_string(arena, strings[i], strlen(strings[i]));
+  return copy;
+}
+
+static onnx_reading *keep_reading(df_graph *graph, const onnx_reading *wanted) {
+  onnx_reading *reading = DF_NEW(&graph->arena, onnx_reading, 1);
+  if (!reading) return NULL;
+  *reading = (onnx_reading){.model = df_onnx_retain(wanted->model), .options = wanted->options, .trust = wanted->trust};
+  df_load_options *options = &reading->options;
+  options->assumptions = copy_strings(&graph->arena, options->assumption_count, options->assumptions);
+  options->given_inputs = copy_strings(&graph->arena, options->given_input_count, options->given_inputs);
+  return df_graph_own(graph, reading, release_reading) && !df_failed(graph->env) ? reading : NULL;
+}
+
+/* ---- Attempts. Names of dims and annotations may be false, so a model is read again where they lead to trouble. */
+
+/* Sets `used` to the part of the trust that the model called for, also on failure. */
+static df_graph *attempt(df_context *context, const onnx_reading *wanted, unsigned *used) {
   df_graph *graph = df_graph_new(context);
-  if (!graph) return NULL;
-  onnx_importer importer = {
-      .graph = graph,
-      .env = graph->env,
-      .model = model,
-      .arena = {.env = graph->env},
-      .inlining_left = MOST_INLINED_BYTES + INLINED_BYTES_PER_DECODED_BYTE * (int64_t)model->arena.total,
-      .use_annotations = *annotated,
-  };
-  graph->loading = true;
-  import_main_graph(&importer, options);
-  graph->loading = false;
-  graph->origin = NULL;
-  *annotated = importer.used_annotations;
-  df_arena_free(&importer.arena);
-  if (!df_failed(graph->env)) return graph;
+  onnx_reading *reading = graph ? keep_reading(graph, wanted) : NULL;
+  if (reading) {
+    onnx_importer importer = {
+        .graph = graph,
+        .env = graph->env,
+        .model = reading->model,
+        .reading = reading,
+        .arena = {.env = graph->env},
+        .inlining_left = MOST_INLINED_BYTES + INLINED_BYTES_PER_FILE_BYTE * (int64_t)reading->model->bytes.len,
+    };
+    graph->loading = true;
+    import_main_graph(&importer, &reading->options);
+    graph->loading = false;
+    graph->origin = NULL;
+    reading->constraint_count = df_scope_constraint_count(graph->scope);
+    df_arena_free(&importer.arena);
+  }
+  *used = reading ? reading->trusted : 0;
+  if (graph && !df_failed(graph->env)) return graph;
   df_graph_free(graph);
   return NULL;
 }
 
-static void release_model(df_env *env, void *model) {
-  (void)env;
-  df_onnx_free(model);
+static bool equates_symbols(df_condition condition) {
+  if (condition->kind != DF_CONDITION_COMPARE)
+    return equates_symbols(condition->left) || equates_symbols(condition->right);
+  return condition->comparison == DF_EQ && !df_dim_is_constant(condition->a, NULL) &&
+         !df_dim_is_constant(condition->b, NULL);
+}
+
+/* Whether a constraint of the graph ties symbols to each other, and `other`, which may be NULL, has none like it. */
+static bool ties_more_symbols(df_graph *graph, df_graph *other) {
+  df_arena arena = {.env = graph->env};
+  df_table texts = {0};
+  bool found = false;
+  for (int i = 0; other && i < df_scope_constraint_count(other->scope); i++) {
+    const char *text = df_condition_text(other->scope, df_scope_constraint(other->scope, i));
+    if (text) df_table_set(&texts, &arena, text, strlen(text), text);
+  }
+  for (int i = 0; !found && i < df_scope_constraint_count(graph->scope); i++) {
+    df_condition constraint = df_scope_constraint(graph->scope, i);
+    const char *text = equates_symbols(constraint) ? df_condition_text(graph->scope, constraint) : NULL;
+    found = text && !df_table_find(&texts, text, strlen(text));
+  }
+  df_arena_free(&arena);
+  return found;
+}
+
+/* A mask that is named `past + 1` and holds `past + seq` gives itself away, by the constraint that the two are equal.
+ */
+static df_graph *with_true_formulas(df_graph *graph, onnx_reading wanted) {
+  df_context *context = graph->context;
+  unsigned used;
+  wanted.trust &= ~(unsigned)ONNX_TRUST_FORMULAS;
+  df_graph *plain = ties_more_symbols(graph, NULL) ? attempt(context, &wanted, &used) : NULL;
+  bool are_false = plain && ties_more_symbols(graph, plain);
+  df_graph_free(are_false ? graph : plain);
+  if (are_false) graph = plain;
+  if (df_context_status(context) != DF_ERROR_MEMORY) {
+    df_context_clear(context);
+    return graph;
+  }
+  df_graph_free(graph);
+  return NULL;
+}
+
+df_graph *df_onnx_read(df_context *context, onnx_reading wanted) {
+  unsigned used;
+  df_graph *graph = attempt(context, &wanted, &used);
+  while (!graph && used && df_context_status(context) != DF_ERROR_MEMORY) {
+    df_env first = context->env;
+    df_context_clear(context);
+    wanted.trust &= ~(used & ONNX_TRUST_ANNOTATIONS ? ONNX_TRUST_ANNOTATIONS : used);
+    graph = attempt(context, &wanted, &used);
+    if (!graph && df_context_status(context) == DF_ERROR_ARGUMENT) context->env = first; /* it lost a symbol */
+  }
+  return graph && used & ONNX_TRUST_FORMULAS ? with_true_formulas(graph, wanted) : graph;
 }
 
 df_graph *df_onnx_import(df_context *context, onnx_model *model, const df_load_options *options) {
   if (!model) return NULL;
   model->find_data = options->find_data;
   model->user = options->user;
-  bool annotated = true;
-  df_graph *graph = attempt(context, model, options, &annotated);
-  if (!graph && annotated && df_context_status(context) != DF_ERROR_MEMORY) { /* an annotation may have been wrong */
-    df_context_clear(context);
-    annotated = false;
-    graph = attempt(context, model, options, &annotated);
-  }
-  if (!graph) {
-    df_onnx_free(model);
-  } else if (!df_graph_own(graph, model, release_model)) {
-    df_graph_free(graph);
-    return NULL;
-  }
+  df_graph *graph = df_onnx_read(context, (onnx_reading){.model = model, .options = *options, .trust = ONNX_TRUST_ALL});
+  df_onnx_free(model);
   return graph;
-}
-
-const onnx_model *df_onnx_model_of(const df_graph *graph) {
-  for (int i = 0; i < graph->owned.count; i++)
-    if (graph->owned.items[i].release == release_model) return graph->owned.items[i].object;
-  return NULL;
 }

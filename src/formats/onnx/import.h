@@ -10,16 +10,39 @@ enum {
   ONNX_OLDEST_OPSET = 11,
   ONNX_NEWEST_OPSET = 29,
   ONNX_MOST_DEPTH = 32,        /* of subgraphs and function calls within each other */
+  ONNX_LONGEST_OP_NAME = 80,   /* in the tables, with its domain */
   ONNX_MOST_ATTRIBUTES = 1024, /* of one node or function */
 };
 
 /* Why a value of strings, 8-bit floats or the like is the host's to make. */
 #define ONNX_FOREIGN_TYPE "dimfuse does not compute with its type"
 
+/* What a file says and nothing in ONNX makes true. */
+enum {
+  ONNX_TRUST_FORMULAS = 1,        /* that an input's dim named `past + seq` is that sum */
+  ONNX_TRUST_ANNOTATED_TYPES = 2, /* the element type and rank that it notes for the result of an unknown op */
+  ONNX_TRUST_ANNOTATED_SIZES = 4,
+  ONNX_TRUST_ANNOTATIONS = ONNX_TRUST_ANNOTATED_TYPES | ONNX_TRUST_ANNOTATED_SIZES,
+  ONNX_TRUST_ALL = ONNX_TRUST_FORMULAS | ONNX_TRUST_ANNOTATIONS,
+};
+
+/* How a model is read. A graph keeps its own, so that the model can be read again in another way. */
+typedef struct onnx_reading {
+  onnx_model *model;
+  df_load_options options;
+  unsigned trust;
+
+  /* What came of it. */
+  unsigned trusted;                 /* the part of `trust` that was called for */
+  int constraint_count;             /* later ones are the host's */
+  DF_LIST(df_named_value) defaults; /* the inputs that their initializers stand for */
+} onnx_reading;
+
 typedef struct onnx_importer {
   df_graph *graph;
   df_env *env;
   onnx_model *model;
+  onnx_reading *reading;
   df_arena arena;     /* lasts for the import */
   df_table ops;       /* onnx_op, by name */
   df_table functions; /* onnx_function, by domain, name and overload */
@@ -28,7 +51,6 @@ typedef struct onnx_importer {
   DF_LIST(df_named_value) branch_names;
   int64_t position;      /* in the main graph, of the node being imported or the one that holds it */
   int64_t inlining_left; /* bytes of function bodies */
-  bool use_annotations, used_annotations;
 } onnx_importer;
 
 /* The names that one list of nodes sees: the main graph, a branch of an If, or a function's body. */
@@ -42,11 +64,20 @@ typedef struct onnx_frame {
   df_table values, annotations;
 } onnx_frame;
 
-/* Makes a graph that owns the model. On failure the model is freed. */
+/* Makes a graph of the model, and gives up the caller's reference to that. */
 df_graph *df_onnx_import(df_context *context, onnx_model *model, const df_load_options *options);
 
-/* The model that a graph was made from, or NULL. */
-const onnx_model *df_onnx_model_of(const df_graph *graph);
+/* Makes a graph, with less trust than is wanted if that proves misplaced. The context is the model's. */
+df_graph *df_onnx_read(df_context *context, onnx_reading wanted);
+
+/* NULL for a graph that did not come from ONNX. */
+const onnx_reading *df_onnx_reading_of(const df_graph *graph);
+
+/* Whether the reading has that trust. If so, notes that it was called for. */
+static inline bool df_onnx_trusts(const onnx_importer *importer, unsigned trust) {
+  importer->reading->trusted |= importer->reading->trust & trust;
+  return importer->reading->trust & trust;
+}
 
 /* ---- structure.c */
 
@@ -56,7 +87,8 @@ bool df_onnx_is_standard(const char *domain);
 /* Enters the model's functions in the importer's table. */
 void df_onnx_declare_functions(onnx_importer *importer);
 
-/* The version of the default domain among `opsets`, or `otherwise`. Fails for one that is too old or too new. */
+/* The highest version of the default domain among `opsets`, or `otherwise`. Fails for one that is too old or too new.
+ */
 int64_t df_onnx_opset(df_env *env, size_t count, DfOnnx__Opset *const *opsets, int64_t otherwise);
 
 /* A graph's initializers and then its nodes, in a frame that has its inputs. */
@@ -67,8 +99,11 @@ df_value df_onnx_output(const onnx_frame *frame, const char *name);
 
 /* ---- types.c */
 
-/* Adds the main graph's inputs to the graph, but for those that have an initializer. */
+/* Adds the main graph's inputs to the graph, but for those that have an initializer and are not given. */
 void df_onnx_declare_inputs(onnx_importer *importer, const onnx_graph *body);
+
+/* Lists those others in the reading, once they have their values. */
+void df_onnx_list_defaults(onnx_importer *importer, const onnx_graph *body);
 
 /* Fills in what `type` lacks, its element type or its whole shape, from the file's note on that value. */
 void df_onnx_use_annotation(const onnx_frame *frame, const char *name, df_type *type);

@@ -26,12 +26,23 @@ const onnx_tensor_type *df_onnx_tensor_type(const onnx_info *info) {
   return info && info->n_type && info->type[0]->n_tensor ? info->type[0]->tensor[0] : NULL;
 }
 
+/* Each of the forms that onnx.save can write as text starts with the version, after at most some punctuation. */
+static bool is_model_as_text(const char *text, size_t length) {
+  size_t at = 0;
+  while (at < length && at < 64 && text[at] && strchr("<{\" \t\r\n", text[at])) at++;
+  if (length - at <= strlen("ir_version:")) return false;
+  return !memcmp(text + at, "ir_version:", 11) || !memcmp(text + at, "ir_version\"", 11) ||
+         !memcmp(text + at, "irVersion\"", 10);
+}
+
 const char *df_onnx_impostor(const void *bytes, size_t length) {
+  if (is_model_as_text(bytes, length))
+    return "an ONNX model as text; read it with onnx.load, and save it with onnx.save under a name that ends in .onnx";
   static const struct {
     size_t offset;
     const char *magic, *what;
   } kinds[] = {
-      {0, "version https://git-lfs", "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"},
+      {0, ONNX_LFS_POINTER, "a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"},
       {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint, not an ONNX model; make one with torch.onnx.export"},
       {0, "\x80\2", "a pickle, such as a PyTorch checkpoint, not an ONNX model; make one with torch.onnx.export"},
       {0, "\x80\4", "a pickle, such as a PyTorch checkpoint, not an ONNX model; make one with torch.onnx.export"},
@@ -52,34 +63,9 @@ const char *df_onnx_impostor(const void *bytes, size_t length) {
   return NULL;
 }
 
-/* Leaves `at` past `length` if the bytes end first. */
-static uint64_t read_varint(const uint8_t *bytes, size_t length, uint64_t *at) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64 && (*at)++ < length; shift += 7) {
-    value |= (uint64_t)(bytes[*at - 1] & 0x7f) << shift;
-    if (bytes[*at - 1] < 0x80) break;
-  }
-  return value;
-}
-
-/* The size that the outermost fields claim, up to the first that does not fit; 0 unless they look like a model's. */
-static uint64_t claimed_size(const uint8_t *bytes, size_t length) {
-  enum { IR_VERSION_TAG = 8, WIRE_VARINT = 0, WIRE_BYTES = 2 };
-  if (bytes[0] != IR_VERSION_TAG) return 0;
-  uint64_t at = 0;
-  while (at < length) {
-    uint64_t wire = read_varint(bytes, length, &at) & 7, value = read_varint(bytes, length, &at);
-    if (wire == WIRE_BYTES && value <= INT32_MAX)
-      at += value;
-    else if (wire != WIRE_VARINT)
-      return 0;
-  }
-  return at;
-}
-
 static void explain_refusal(df_env *env, const void *bytes, size_t length) {
   const char *impostor = df_onnx_impostor(bytes, length);
-  uint64_t claimed = length ? claimed_size(bytes, length) : 0;
+  uint64_t claimed = df_onnx_claimed_size(bytes, length);
   if (!length)
     df_fail(env, DF_ERROR_FORMAT, "the file is empty");
   else if (impostor)
@@ -103,17 +89,21 @@ static void *allocate_within_budget(void *user, size_t size) {
 
 static void leave_to_arena(void *user, void *memory) { (void)user, (void)memory; }
 
-static const void *unpack(onnx_model *model, const ProtobufCMessageDescriptor *type, const void *bytes, size_t length) {
+static const void *unpack(onnx_model *model, const ProtobufCMessageDescriptor *type, ProtobufCBinaryData bytes) {
   ProtobufCAllocator allocator = {allocate_within_budget, leave_to_arena, model};
-  return protobuf_c_message_unpack(type, &allocator, length, bytes);
+  return df_onnx_unpack(model->arena.env, &allocator, type, bytes);
 }
 
-onnx_model *df_onnx_decode(df_env *env, const void *bytes, size_t length) {
+onnx_model *df_onnx_decode(df_env *env, void *bytes, size_t length) {
   df_arena arena = {.env = env};
-  onnx_model *model = DF_NEW(&arena, onnx_model, 1);
-  if (!model) return NULL;
-  *model = (onnx_model){.arena = arena, .budget = DECODED_BYTES_SPARE + DECODED_BYTES_PER_BYTE * length};
-  model->root = length ? unpack(model, &df_onnx__model__descriptor, bytes, length) : NULL;
+  onnx_model *model = df_failed(env) ? NULL : DF_NEW(&arena, onnx_model, 1);
+  if (!model) {
+    df_release(env, bytes);
+    return NULL;
+  }
+  *model = (onnx_model){.arena = arena, .references = 1, .bytes = {length, bytes}};
+  model->budget = DECODED_BYTES_SPARE + DECODED_BYTES_PER_BYTE * length;
+  model->root = length ? unpack(model, &df_onnx__model__descriptor, model->bytes) : NULL;
   if (!model->root)
     explain_refusal(env, bytes, length);
   else if (!model->root->n_graph)
@@ -125,8 +115,14 @@ onnx_model *df_onnx_decode(df_env *env, const void *bytes, size_t length) {
   return NULL;
 }
 
+onnx_model *df_onnx_retain(onnx_model *model) {
+  model->references++;
+  return model;
+}
+
 void df_onnx_free(onnx_model *model) {
-  if (!model) return;
+  if (!model || --model->references) return;
+  df_release(model->arena.env, model->bytes.data);
   df_onnx_unmap(model);
   df_arena arena = model->arena;
   df_arena_free(&arena);
@@ -136,7 +132,7 @@ const onnx_graph *df_onnx_subgraph(onnx_model *model, const ProtobufCBinaryData 
   uintptr_t key = (uintptr_t)bytes;
   const onnx_graph *graph = df_table_find(&model->subgraphs, &key, sizeof key);
   if (graph) return graph;
-  graph = unpack(model, &df_onnx__graph__descriptor, bytes->data, bytes->len);
+  graph = unpack(model, &df_onnx__graph__descriptor, *bytes);
   if (!graph) df_fail(model->arena.env, DF_ERROR_FORMAT, "a subgraph is damaged: it does not decode");
   return graph && df_table_set(&model->subgraphs, &model->arena, &key, sizeof key, graph) ? graph : NULL;
 }

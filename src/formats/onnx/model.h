@@ -15,7 +15,9 @@ typedef DfOnnx__TensorType onnx_tensor_type;
 
 typedef struct onnx_model {
   df_arena arena; /* holds this struct too */
-  size_t budget;  /* the bytes that decoding may still take */
+  int references;
+  ProtobufCBinaryData bytes; /* of the file, where weights and subgraphs stay */
+  size_t budget;             /* the bytes that decoding may still take */
   const DfOnnx__Model *root;
   df_table subgraphs; /* those unpacked so far, by the address of their bytes */
 
@@ -27,11 +29,16 @@ typedef struct onnx_model {
   void *user;
 } onnx_model;
 
-/* Decodes bytes, which need not outlive the call. The model has exactly one graph. */
-onnx_model *df_onnx_decode(df_env *env, const void *bytes, size_t length);
+/* Decodes bytes from df_allocate, and takes them, even on failure. The model has exactly one graph. */
+onnx_model *df_onnx_decode(df_env *env, void *bytes, size_t length);
+
+/* Each graph that is made of a model has a reference to it. */
+onnx_model *df_onnx_retain(onnx_model *model);
 void df_onnx_free(onnx_model *model);
 
 const onnx_graph *df_onnx_subgraph(onnx_model *model, const ProtobufCBinaryData *bytes);
+
+#define ONNX_LFS_POINTER "version https://git-lfs"
 
 /* What the bytes are, such as "a Git LFS pointer...", if they are a kind of file that is mistaken for a model. */
 const char *df_onnx_impostor(const void *bytes, size_t length);
@@ -46,6 +53,15 @@ const onnx_tensor_type *df_onnx_tensor_type(const onnx_info *info);
 static inline const char *df_onnx_sparse_name(const onnx_sparse *sparse) {
   return sparse->n_values ? sparse->values[0]->name : "";
 }
+
+/* ---- wire.c */
+
+/* As protobuf_c_message_unpack, but long fields of bytes point into `bytes`. */
+const void *df_onnx_unpack(df_env *env, ProtobufCAllocator *allocator, const ProtobufCMessageDescriptor *type,
+                           ProtobufCBinaryData bytes);
+
+/* The size that the outermost fields claim, up to the first that does not fit; 0 unless they look like a model's. */
+uint64_t df_onnx_claimed_size(const uint8_t *bytes, size_t length);
 
 /* ---- external.c */
 

@@ -2,6 +2,7 @@
 #include "formats/onnx/call.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { INLINED_BYTES_PER_NODE = 64 }; /* beside its size in the file */
@@ -52,17 +53,19 @@ df_value df_onnx_output(const onnx_frame *frame, const char *name) {
 bool df_onnx_is_standard(const char *domain) { return !*domain || !strcmp(domain, "ai.onnx"); }
 
 int64_t df_onnx_opset(df_env *env, size_t count, DfOnnx__Opset *const *opsets, int64_t otherwise) {
-  for (size_t i = 0; i < count; i++) {
-    if (!df_onnx_is_standard(opsets[i]->domain)) continue;
-    int64_t version = opsets[i]->version;
-    if (version < ONNX_OLDEST_OPSET || version > ONNX_NEWEST_OPSET)
-      df_fail(env, DF_ERROR_UNSUPPORTED,
-              "opset %" PRId64 " is too %s: dimfuse reads opsets %d to %d; export the model again, or use "
-              "onnx.version_converter",
-              version, version < ONNX_OLDEST_OPSET ? "old" : "new", ONNX_OLDEST_OPSET, ONNX_NEWEST_OPSET);
-    return version;
-  }
-  return otherwise;
+  const DfOnnx__Opset *highest = NULL;
+  for (size_t i = 0; i < count; i++)
+    if (df_onnx_is_standard(opsets[i]->domain) && (!highest || opsets[i]->version > highest->version))
+      highest = opsets[i];
+  /* A valid function's ops mean the same in its own opset and in the model's. */
+  if (!highest || (otherwise && highest->version < ONNX_OLDEST_OPSET)) return otherwise;
+  int64_t version = highest->version;
+  if (version < ONNX_OLDEST_OPSET || version > ONNX_NEWEST_OPSET)
+    df_fail(env, DF_ERROR_UNSUPPORTED,
+            "opset %" PRId64 " is too %s: dimfuse reads opsets %d to %d; export the model again, or use "
+            "onnx.version_converter",
+            version, version < ONNX_OLDEST_OPSET ? "old" : "new", ONNX_OLDEST_OPSET, ONNX_NEWEST_OPSET);
+  return version;
 }
 
 static bool within_depth(df_env *env, int depth) {
@@ -127,8 +130,8 @@ static void search_node(capture_search *search, const local_names *locals, const
 
 static void import_nodes(onnx_frame *frame, size_t count, onnx_node *const *nodes);
 
-/* The branch that an If takes, where sizes decide that; else NULL. */
-static const onnx_attribute *decide_branch(onnx_call *call) {
+/* The name of the branch that an If takes, where sizes decide that; else NULL. */
+static const char *decide_branch(onnx_call *call) {
   call->reason = "the sizes do not decide its condition";
   if (call->operand_count != 1 || !call->operands[0]) {
     ONNX_REFUSE(call, "If takes one input");
@@ -137,24 +140,32 @@ static const onnx_attribute *decide_branch(onnx_call *call) {
   onnx_list condition = df_onnx_list(call, 0, NULL);
   if (!condition.known || condition.count != 1) return NULL;
   df_dim zero = df_onnx_number(call, 0);
-  bool holds = df_proves(call->scope, condition.items[0], DF_NE, zero);
-  if (!holds && !df_proves(call->scope, condition.items[0], DF_EQ, zero)) return NULL;
-  const char *name = holds ? "then_branch" : "else_branch";
-  for (size_t i = 0; i < call->node->n_attributes; i++)
-    if (call->node->attributes[i]->has_graph && !strcmp(call->node->attributes[i]->name, name))
-      return call->node->attributes[i];
-  return NULL;
+  if (df_proves(call->scope, condition.items[0], DF_NE, zero)) return "then_branch";
+  return df_proves(call->scope, condition.items[0], DF_EQ, zero) ? "else_branch" : NULL;
 }
 
-static void inline_branch(onnx_call *call, const onnx_attribute *branch) {
-  const onnx_frame *outer = call->frame;
-  const onnx_graph *body = df_onnx_subgraph(outer->importer->model, &branch->graph);
+const onnx_graph *df_onnx_body(const onnx_call *call, const char *name, onnx_frame *frame) {
+  const onnx_attribute *attribute = df_onnx_attribute(call, name, ONNX_GRAPH);
+  const onnx_frame *home = df_onnx_home(call, name);
+  *frame = (onnx_frame){.importer = call->frame->importer,
+                        .outer = home,
+                        .caller = home->caller,
+                        .function = home->function,
+                        .opset = home->opset,
+                        .depth = call->frame->depth + 1};
+  if (!attribute || !attribute->has_graph) ONNX_REFUSE(call, "%s needs the graph '%s'", call->node->op, name);
+  if (!attribute || !within_depth(call->graph->env, frame->depth)) return NULL;
+  return df_onnx_subgraph(frame->importer->model, &attribute->graph);
+}
+
+static void inline_branch(onnx_call *call, const char *branch) {
+  onnx_frame frame;
+  const onnx_graph *body = df_onnx_body(call, branch, &frame);
   if (!body) return;
   if (body->n_outputs != (size_t)call->result_count) {
-    ONNX_REFUSE(call, "it has %d outputs, and its %s has %zu", call->result_count, branch->name, body->n_outputs);
+    ONNX_REFUSE(call, "it has %d outputs, and its %s has %zu", call->result_count, branch, body->n_outputs);
     return;
   }
-  onnx_frame frame = {outer->importer, outer, outer->caller, outer->function, outer->opset, outer->depth + 1, {0}, {0}};
   df_onnx_import_body(&frame, body);
   for (int i = 0; i < call->result_count; i++) call->results[i] = df_onnx_output(&frame, body->outputs[i]->name);
 }
@@ -209,6 +220,12 @@ static const char *name_of(const onnx_node *node) {
   return *node->name ? node->name : (node->n_outputs && *node->outputs[0] ? node->outputs[0] : node->op);
 }
 
+const onnx_op *df_onnx_op_named(const onnx_importer *importer, const char *domain, const char *name) {
+  char whole[ONNX_LONGEST_OP_NAME];
+  if (df_onnx_is_standard(domain)) return strchr(name, '.') ? NULL : find(&importer->ops, name);
+  return snprintf(whole, sizeof whole, "%s.%s", domain, name) < (int)sizeof whole ? find(&importer->ops, whole) : NULL;
+}
+
 static void dispatch(onnx_call *call) {
   onnx_importer *importer = call->frame->importer;
   const onnx_node *node = call->node;
@@ -218,10 +235,10 @@ static void dispatch(onnx_call *call) {
   if (node->n_attributes > ONNX_MOST_ATTRIBUTES)
     df_fail(importer->env, DF_ERROR_LIMIT, "it has more than %d attributes", ONNX_MOST_ATTRIBUTES);
   if (df_onnx_failed(call)) return;
-  call->op = standard ? find(&importer->ops, node->op) : NULL;
+  call->op = df_onnx_op_named(importer, node->domain, node->op);
   const onnx_function *function =
       call->op ? NULL : function_named(importer, node->domain, node->op, node->overload, NULL);
-  const onnx_attribute *branch = standard && !strcmp(node->op, "If") ? decide_branch(call) : NULL;
+  const char *branch = standard && !strcmp(node->op, "If") ? decide_branch(call) : NULL;
   if (branch)
     inline_branch(call, branch);
   else if (function)
@@ -345,16 +362,24 @@ static void import_nodes(onnx_frame *frame, size_t count, onnx_node *const *node
   }
 }
 
+static bool is_input(const onnx_frame *frame, const char *name) {
+  df_value value = find_in(frame, name);
+  return value && value->kind == DF_NODE_INPUT;
+}
+
 void df_onnx_import_body(onnx_frame *frame, const onnx_graph *body) {
   onnx_importer *importer = frame->importer;
   for (size_t i = 0; i < body->n_annotations; i++)
     enter(importer, &frame->annotations, body->annotations[i]->name, body->annotations[i]);
   for (size_t i = 0; i < body->n_outputs; i++)
     enter(importer, &frame->annotations, body->outputs[i]->name, body->outputs[i]);
-  for (size_t i = 0; i < body->n_initializers; i++)
-    define(frame, body->initializers[i]->name, df_onnx_tensor(importer, body->initializers[i]));
-  for (size_t i = 0; i < body->n_sparse_initializers; i++)
-    define(frame, df_onnx_sparse_name(body->sparse_initializers[i]),
-           df_onnx_sparse(importer, body->sparse_initializers[i]));
+  for (size_t i = 0; i < body->n_initializers; i++) {
+    const char *name = body->initializers[i]->name;
+    if (!is_input(frame, name)) define(frame, name, df_onnx_tensor(importer, body->initializers[i]));
+  }
+  for (size_t i = 0; i < body->n_sparse_initializers; i++) {
+    const char *name = df_onnx_sparse_name(body->sparse_initializers[i]);
+    if (!is_input(frame, name)) define(frame, name, df_onnx_sparse(importer, body->sparse_initializers[i]));
+  }
   import_nodes(frame, body->n_nodes, body->nodes);
 }

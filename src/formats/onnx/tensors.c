@@ -73,6 +73,17 @@ static df_value read_external(onnx_importer *importer, const onnx_tensor *source
 
 /* ---- Data in the model */
 
+static const void *join_floats(onnx_model *model, const onnx_tensor *tensor, size_t *count) {
+  size_t bytes = 0;
+  for (size_t i = 0; i < tensor->n_floats; i++) bytes += tensor->floats[i].len;
+  *count = bytes / sizeof(float);
+  if (tensor->n_floats == 1) return tensor->floats->data;
+  char *joined = DF_NEW(&model->arena, char, bytes), *end = joined;
+  for (const ProtobufCBinaryData *run = tensor->floats; joined && end < joined + bytes; end += run++->len)
+    if (run->len) memcpy(end, run->data, run->len);
+  return joined;
+}
+
 /* The elements as a list of numbers, where a type narrower than the list's is in the low bits of each. */
 static const void *read_list(onnx_importer *importer, const onnx_tensor *tensor, layout form) {
   struct {
@@ -80,7 +91,7 @@ static const void *read_list(onnx_importer *importer, const onnx_tensor *tensor,
     size_t count, size;
   } list = {tensor->int32s, tensor->n_int32s, 4};
   switch (form.dtype) {
-  case DF_F32: list.items = tensor->floats, list.count = tensor->n_floats; break;
+  case DF_F32: list.items = join_floats(importer->model, tensor, &list.count); break;
   case DF_F64: list.items = tensor->doubles, list.count = tensor->n_doubles, list.size = 8; break;
   case DF_I64: list.items = tensor->int64s, list.count = tensor->n_int64s, list.size = 8; break;
   case DF_U32:
@@ -143,10 +154,17 @@ static int64_t sparse_position(layout form, const char *indices, int64_t i, int6
 static df_value read_sparse(onnx_importer *importer, const onnx_sparse *sparse) {
   df_graph *graph = importer->graph;
   layout form;
-  if (!sparse->n_values || !sparse->n_indices)
+  const onnx_tensor *listed = sparse->n_values ? sparse->values[0] : NULL;
+  bool is_zero = listed && listed->n_shape == 1 && listed->shape[0] == 0; /* and then needs no indices */
+  if (!listed || (!sparse->n_indices && !is_zero))
     return df_graph_fail(graph, DF_ERROR_FORMAT, "a sparse tensor lacks its values or its indices");
   if (!measure(importer->env, sparse->values[0]->element_type, sparse->n_shape, sparse->shape, &form)) return NULL;
   if (form.dtype == DF_NO_DTYPE) return leave_to_host(graph, form, ONNX_FOREIGN_TYPE);
+  if (is_zero) {
+    df_dim shape[DF_MAX_RANK];
+    for (int i = 0; i < form.rank; i++) shape[i] = df_dim_constant(graph->scope, form.shape[i]);
+    return df_broadcast(graph, df_integer(graph, form.dtype, 0), form.rank, shape);
+  }
   if ((uint64_t)form.bytes > importer->model->budget || sparse->values[0]->is_external ||
       sparse->indices[0]->is_external)
     return leave_to_host(graph, form, "it is a sparse tensor that is external, or too large to fill in");

@@ -47,13 +47,32 @@ static bool is_formula(const onnx_importer *importer, const char *text) {
   return !hyphenated || size_named(importer, text, first) || strspn(text + first + 1, "0123456789");
 }
 
+/* Whether the inputs' sizes give all of a formula's symbols: each is a dim of its own, but for one that can be solved
+ * for. `height*width` alone gives neither. */
+static bool is_solvable(df_scope *scope, const char *text) {
+  int known = df_scope_symbol_count(scope);
+  df_scope *trial = df_scope_new(scope);
+  df_dim formula = trial ? df_dim_try_parse(trial, text) : NULL;
+  bool solvable = formula && formula->newest >= 0 && df_scope_symbol_count(trial) <= known + 1;
+  for (int i = 0; solvable && i < formula->term_count; i++)
+    for (int k = 0; k < formula->terms[i].degree; k++) {
+      const df_atom *atom = formula->terms[i].atoms[k];
+      solvable &= atom->newest < known || (atom->kind == DF_ATOM_SYMBOL && formula->terms[i].degree == 1);
+    }
+  df_scope_free(trial);
+  return solvable;
+}
+
 /* Single words go first and formulas second, so that they keep their symbols' names from any made-up ones. */
 static void parse_sizes(onnx_importer *importer, const onnx_info *input, bool words) {
+  df_scope *scope = importer->graph->scope;
   const DfOnnx__Shape *shape = declared_shape(input);
   for (size_t i = 0; shape && i < shape->n_dims; i++) {
     const char *text = shape->dims[i]->text;
     if (is_nameless(text) || is_word(text) != words || !is_formula(importer, text)) continue;
-    name_size(importer, text, df_dim_try_parse(importer->graph->scope, text));
+    if (size_named(importer, text, strlen(text)) || !is_solvable(scope, text)) continue;
+    if (words || df_onnx_trusts(importer, ONNX_TRUST_FORMULAS))
+      name_size(importer, text, df_dim_try_parse(scope, text));
   }
 }
 
@@ -69,14 +88,38 @@ static df_value declare_input(onnx_importer *importer, const onnx_info *input) {
                   shape ? (int)shape->n_dims : DF_UNKNOWN_RANK, sizes, NULL);
 }
 
-void df_onnx_declare_inputs(onnx_importer *importer, const onnx_graph *body) {
-  df_table constant = {0};
+/* The names of the initializers that stand, since no tensor is to be given in their place. */
+static df_table find_constants(onnx_importer *importer, const onnx_graph *body) {
+  const df_load_options *options = &importer->reading->options;
+  df_table constant = {0}, inputs = {0};
   for (size_t i = 0; i < body->n_initializers + body->n_sparse_initializers; i++) {
     const char *name = i < body->n_initializers
                            ? body->initializers[i]->name
                            : df_onnx_sparse_name(body->sparse_initializers[i - body->n_initializers]);
     df_table_set(&constant, &importer->arena, name, strlen(name), body);
   }
+  for (size_t i = 0; options->given_input_count && i < body->n_inputs; i++)
+    df_table_set(&inputs, &importer->arena, body->inputs[i]->name, strlen(body->inputs[i]->name), body);
+  for (int i = 0; i < options->given_input_count; i++) {
+    const char *name = options->given_inputs[i];
+    if (!df_table_find(&inputs, name, strlen(name)))
+      df_fail(importer->env, DF_ERROR_ARGUMENT, "the model has no input '%.200s'", name);
+    df_table_set(&constant, &importer->arena, name, strlen(name), NULL);
+  }
+  return constant;
+}
+
+void df_onnx_list_defaults(onnx_importer *importer, const onnx_graph *body) {
+  for (size_t i = 0; i < body->n_inputs; i++) {
+    df_named_value input = {.name = body->inputs[i]->name};
+    input.value = df_graph_find(importer->graph, input.name);
+    if (input.value && input.value->kind != DF_NODE_INPUT)
+      (void)DF_PUSH(&importer->graph->arena, &importer->reading->defaults, input);
+  }
+}
+
+void df_onnx_declare_inputs(onnx_importer *importer, const onnx_graph *body) {
+  df_table constant = find_constants(importer, body);
   for (int pass = 0; pass < 3; pass++)
     for (size_t i = 0; i < body->n_inputs && !df_failed(importer->env); i++) {
       const onnx_info *input = body->inputs[i];
@@ -106,16 +149,16 @@ void df_onnx_use_annotation(const onnx_frame *frame, const char *name, df_type *
   const onnx_info *info = df_table_find(&frame->annotations, name, strlen(name));
   const onnx_tensor_type *declared = df_onnx_tensor_type(info);
   const DfOnnx__Shape *shape = declared_shape(info);
-  if (!declared || !importer->use_annotations) return;
-  if (type->dtype == DF_NO_DTYPE) {
-    type->dtype = df_onnx_dtype(declared->element_type);
-    importer->used_annotations = true;
-  }
-  if (type->rank != DF_UNKNOWN_RANK || !shape || shape->n_dims > DF_MAX_RANK) return;
+  bool gives_rank = type->rank == DF_UNKNOWN_RANK && shape && shape->n_dims <= DF_MAX_RANK;
+  if (!declared || (type->dtype != DF_NO_DTYPE && !gives_rank)) return;
+  if (!df_onnx_trusts(importer, ONNX_TRUST_ANNOTATED_TYPES)) return;
+  if (type->dtype == DF_NO_DTYPE) type->dtype = df_onnx_dtype(declared->element_type);
+  if (!gives_rank) return;
   type->rank = (int)shape->n_dims;
   for (size_t i = 0; i < shape->n_dims; i++) {
+    type->shape[i] = NULL;
+    if (!df_onnx_trusts(importer, ONNX_TRUST_ANNOTATED_SIZES)) continue;
     parse_known_formula(importer, shape->dims[i]->text);
     type->shape[i] = read_size(importer, shape->dims[i], name, i);
   }
-  importer->used_annotations = true;
 }

@@ -1,0 +1,38 @@
+/* Reading a graph's model again: with tensors in place of defaults, or with less taken on trust. */
+#include "formats/onnx/import.h"
+
+const df_named_value *df_graph_default(const df_graph *graph, int index) {
+  const onnx_reading *reading = df_onnx_reading_of(graph);
+  return reading && index >= 0 && index < reading->defaults.count ? &reading->defaults.items[index] : NULL;
+}
+
+/* Also carries over what was assumed since the graph was read. */
+static df_graph *read_again(df_graph *graph, onnx_reading wanted) {
+  df_graph *again = df_failed(graph->env) ? NULL : df_onnx_read(graph->context, wanted);
+  for (int i = wanted.constraint_count; again && i < df_scope_constraint_count(graph->scope); i++) {
+    const char *text = df_condition_text(graph->scope, df_scope_constraint(graph->scope, i));
+    df_assume(again->scope, df_condition_parse(again->scope, text));
+  }
+  if (!df_failed(graph->env)) return again;
+  df_graph_free(again);
+  return NULL;
+}
+
+df_graph *df_graph_with_inputs(df_graph *graph, int count, const char *const *names) {
+  const onnx_reading *reading = df_onnx_reading_of(graph);
+  if (!graph) return NULL;
+  if (!reading) df_fail(graph->env, DF_ERROR_ARGUMENT, "only a graph that was read from ONNX has defaults");
+  if (!reading || !df_accept_strings(graph->env, "given input", count, names)) return NULL;
+  onnx_reading wanted = *reading;
+  wanted.options.given_inputs = names;
+  wanted.options.given_input_count = count;
+  return read_again(graph, wanted);
+}
+
+df_graph *df_graph_for_proofs(df_graph *graph) {
+  const onnx_reading *reading = df_onnx_reading_of(graph);
+  if (!reading || !(reading->trusted & ONNX_TRUST_ANNOTATED_SIZES)) return graph ? df_graph_retain(graph) : NULL;
+  onnx_reading wanted = *reading;
+  wanted.trust &= ~(unsigned)ONNX_TRUST_ANNOTATED_SIZES;
+  return read_again(graph, wanted);
+}
