@@ -67,6 +67,22 @@ COMPOSED = [
     Case("int32[A,B] i", "y = ArgMax(i); y1 = ArgMin<axis=-1, keepdims=0, select_last_index=1>(i)"),
     Case(X + ", int64 n", "y = CumSum(x, 1); y1 = CumSum<exclusive=1, reverse=1>(x, -1); y2 = CumSum(x, n)"),
     Case(IMAGE, each("GlobalAveragePool GlobalMaxPool", "(x)")),
+    Case(IMAGE, "y, y1 = MaxPool<kernel_shape=[3, 2], strides=[2, 3], pads=[1, 1, 1, 1], ceil_mode=1>(x);"
+                'y2 = AveragePool<kernel_shape=[3, 2], strides=[2, 3], auto_pad="VALID">(x)',
+         sizes=LARGE),
+    Case(IMAGE, "y = Resize(x, , [1., 1., 2., 0.5]); y1 = Resize<axes=[3, 2]>(x, , [0.6, 1.5]); s = Shape(y);"
+                "y2 = Resize(x, , , s)",
+         sizes=LARGE),
+    Case(IMAGE, 'y = Resize<axes=[2, 3], keep_aspect_ratio_policy="not_larger">(x, , , [7, 9]);'
+                'y1 = Resize<axes=[2, 3], keep_aspect_ratio_policy="not_smaller">(x, , , [7, 9])',
+         sizes=LARGE),
+    Case(IMAGE, each("GlobalLpPool GlobalLpPool<p=3> LpPool<kernel_shape=[1,1]> LRN<size=3,alpha=0.5>", "(x)"), 18),
+    Case(IMAGE, "y = LRN<size=2, alpha=0.5, beta=0.5, bias=2.>(x)", 25, [{"A": 4, "B": 2, "C": 3}], by_reference=True),
+    Case("int8[A,2,B,C] i", "y, y1 = MaxPool<kernel_shape=[2, 2], pads=[1, 1, 1, 1]>(i);"
+                            "y2 = Resize(i, , [1., 2., 3., 1.])"),
+    Case(IMAGE, "y = Upsample(x, [1., 1., 2., 3.])", 11, by_reference=True),
+    Case(IMAGE + ", float[A,2,3] t", "s = Shape(x); y = AffineGrid(t, s); y1 = AffineGrid<align_corners=1>(t, s);"
+                                     "y2 = GridSample(x, y)", 22, LARGE),
     Case(X, each("Softmax LogSoftmax", "(x)"), 11),
     Case(X, each("Softmax LogSoftmax", "<axis=1>(x)"), 13),
     Case(CHANNELS, "v = Abs(s); y = BatchNormalization(x, s, b, b, v); y1 = InstanceNormalization(x, s, b)"),
@@ -132,16 +148,10 @@ OPAQUE = [
     Case(KERNELS, "y = ConvTranspose<group=2, strides=[2, 3], pads=[1, 0, 2, 1], output_padding=[1, 0]>(x, t);"
                   'y1 = ConvTranspose<strides=[2, 3], auto_pad="SAME_UPPER">(x, t)'),
     Case("float[A,4,3,3] x, float[4,3,3,3] t", "y = ConvTranspose<strides=[3, 2], output_shape=[10, 8]>(x, t)"),
-    Case(IMAGE, "y, y1 = MaxPool<kernel_shape=[3, 2], strides=[2, 3], pads=[1, 1, 1, 1], ceil_mode=1>(x);"
-                'y2 = AveragePool<kernel_shape=[3, 2], strides=[2, 3], auto_pad="VALID">(x)'),
-    Case(IMAGE, "y = Resize(x, , [1., 1., 2., 0.5]); y1 = Resize<axes=[3, 2]>(x, , [0.6, 1.5]); s = Shape(y);"
-                "y2 = Resize(x, , , s)"),
-    Case(IMAGE, 'y = Resize<axes=[2, 3], keep_aspect_ratio_policy="not_larger">(x, , , [7, 9]);'
-                'y1 = Resize<axes=[2, 3], keep_aspect_ratio_policy="not_smaller">(x, , , [7, 9])'),
     Case(X + ", float[C,B] m", 'y = Einsum<equation="...bc, cd -> d...b">(x, m); y1 = Einsum<equation="zbC,Ca">(x, m)'),
     Case(X, "y, y1 = TopK<axis=1>(x, [3]); h = Cast<to=7>(x); i = Mul(h, 0); y2 = ScatterElements(x, i, x)"),
     Case(X + ", float[1,B,C] u", "i = Unsqueeze([0], [0]); y = ScatterND(x, i, u)"),
-    Case(IMAGE, each("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan LRN<size=3>", "(x)"), 18),
+    Case(IMAGE, each("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan", "(x)"), 18),
     Case(X, each("RandomNormalLike RandomUniformLike<dtype=11>", "(x)"), 18),
     Case(X + ", int8 z", "y = QuantizeLinear(x, 0.5); y1 = QuantizeLinear(x, 0.5, z); y2 = DequantizeLinear(y, 0.5)"),
     Case("float[A,B,2] x, float[2,12,2] w, float[2,12,3] r",

@@ -47,6 +47,7 @@ typedef struct onnx_op {
 /* Each table ends with a row of zeros. */
 extern const onnx_op df_onnx_elementwise_ops[], df_onnx_reduction_ops[], df_onnx_layout_ops[], df_onnx_indexing_ops[],
     df_onnx_product_ops[], df_onnx_host_ops[];
+extern const onnx_op df_onnx_pooling_ops[], df_onnx_resize_ops[], df_onnx_sampling_ops[];
 
 /* NULL for an op that is not in the tables. */
 const onnx_op *df_onnx_op_named(const onnx_importer *importer, const char *domain, const char *name);

@@ -10,7 +10,8 @@ enum { MOST_INLINED_BYTES = 1 << 26, INLINED_BYTES_PER_FILE_BYTE = 4 };
 
 static void declare_ops(onnx_importer *importer) {
   const onnx_op *const tables[] = {df_onnx_elementwise_ops, df_onnx_reduction_ops, df_onnx_layout_ops,
-                                   df_onnx_indexing_ops,    df_onnx_product_ops,   df_onnx_host_ops};
+                                   df_onnx_indexing_ops,    df_onnx_product_ops,   df_onnx_host_ops,
+                                   df_onnx_pooling_ops,     df_onnx_resize_ops,    df_onnx_sampling_ops};
   for (int i = 0; i < DF_COUNT(tables); i++)
     for (const onnx_op *op = tables[i]; op->name; op++)
       df_table_set(&importer->ops, &importer->arena, op->name, strlen(op->name), op);

@@ -1,68 +1,31 @@
-/* Shape rules for ops that the host runs: convolution, pooling, resizing, Einsum and others. */
-#include "formats/onnx/call.h"
+/* Shape rules for ops that the host runs: convolution, Einsum and others. */
+#include "formats/onnx/window.h"
 
-#include <math.h>
 #include <string.h>
 
 /* ---- Sliding windows */
 
-typedef enum padding { PADDING_GIVEN, PADDING_SAME_UPPER, PADDING_SAME_LOWER, PADDING_NONE } padding;
-
-/* A window along one spatial axis. */
-typedef struct window {
-  bool same; /* padded so that only the stride changes the size */
-  df_dim span, stride, before, after;
-} window;
-
-/* Item `index` of an attribute that has `count`, none below `least`. That is also the default. */
-static df_dim setting(const onnx_call *call, const char *name, int index, int count, int64_t least) {
-  const onnx_attribute *list = df_onnx_attribute(call, name, ONNX_INTEGERS);
-  if (!list || !list->n_integers) return df_onnx_number(call, least);
-  if (list->n_integers == (size_t)count && list->integers[index] >= least)
-    return df_onnx_number(call, list->integers[index]);
-  ONNX_REFUSE(call, "the attribute '%s' should have %d numbers, each at least %d", name, count, (int)least);
-  return NULL;
-}
-
-/* `weight` gives the kernel's size, or where it is NULL an attribute does. */
-static window read_window(const onnx_call *call, int index, df_value weight) {
+static df_dim count_places(const onnx_call *call, df_dim size, onnx_window w) {
   df_scope *scope = call->scope;
-  int count = call->operands[0]->rank - 2;
-  padding mode = df_onnx_choice(call, "auto_pad", "NOTSET SAME_UPPER SAME_LOWER VALID");
-  df_dim zero = df_onnx_number(call, 0), one = df_onnx_number(call, 1);
-  df_dim kernel = weight ? weight->shape[index + 2] : setting(call, "kernel_shape", index, count, 1);
-  df_dim reach = df_dim_mul(scope, df_dim_sub(scope, kernel, one), setting(call, "dilations", index, count, 1));
-  return (window){
-      .same = mode == PADDING_SAME_UPPER || mode == PADDING_SAME_LOWER,
-      .span = df_dim_add(scope, reach, one),
-      .stride = setting(call, "strides", index, count, 1),
-      .before = mode == PADDING_GIVEN ? setting(call, "pads", index, 2 * count, 0) : zero,
-      .after = mode == PADDING_GIVEN ? setting(call, "pads", count + index, 2 * count, 0) : zero,
-  };
-}
-
-/* How many places a window takes. With `overhang` the last may pass the end, unless it would start in the padding. */
-static df_dim count_places(const onnx_call *call, df_dim size, window w, bool overhang) {
-  df_scope *scope = call->scope;
-  if (w.same) return df_dim_ceildiv(scope, size, w.stride);
-  df_dim slack = df_dim_add(scope, df_dim_sub(scope, w.after, w.span), w.stride);
-  if (overhang) slack = df_dim_min(scope, slack, df_onnx_number(call, 0));
+  df_dim stride = df_onnx_number(call, w.stride);
+  if (w.same) return df_dim_ceildiv(scope, size, stride);
+  df_dim slack = df_dim_add(scope, df_dim_sub(scope, w.after, w.span), stride);
   df_dim room = df_dim_add(scope, df_dim_add(scope, size, w.before), slack);
-  df_dim one = df_onnx_number(call, 1);
-  df_graph_require(call->graph, room, DF_GE, overhang ? one : w.stride, "the window is larger than the padded input");
-  return (overhang ? df_dim_ceildiv : df_dim_floordiv)(scope, room, w.stride);
+  df_graph_require(call->graph, room, DF_GE, stride, "the window is larger than the padded input");
+  return df_dim_floordiv(scope, room, stride);
 }
 
-static df_dim transposed_size(const onnx_call *call, int index, window w) {
+static df_dim transposed_size(const onnx_call *call, int index, onnx_window w) {
   df_scope *scope = call->scope;
   int count = call->operands[0]->rank - 2;
-  df_dim size = call->operands[0]->shape[index + 2];
+  df_dim size = call->operands[0]->shape[index + 2], stride = df_onnx_number(call, w.stride);
   const onnx_attribute *stated = df_onnx_attribute(call, "output_shape", ONNX_INTEGERS);
   int leading = stated && stated->n_integers == (size_t)count + 2 ? 2 : 0;
-  if (stated) return setting(call, "output_shape", leading + index, leading + count, 0);
-  df_dim spread = df_dim_mul(scope, df_dim_sub(scope, size, df_onnx_number(call, 1)), w.stride);
-  df_dim last = df_dim_add(scope, w.span, setting(call, "output_padding", index, count, 0));
-  if (w.same) last = df_dim_min(scope, last, w.stride); /* the padding only ever crops */
+  if (stated) return df_onnx_number(call, df_onnx_setting(call, "output_shape", leading + index, leading + count, 0));
+  df_dim spread = df_dim_mul(scope, df_dim_sub(scope, size, df_onnx_number(call, 1)), stride);
+  df_dim last =
+      df_dim_add(scope, w.span, df_onnx_number(call, df_onnx_setting(call, "output_padding", index, count, 0)));
+  if (w.same) return df_dim_add(scope, spread, df_dim_min(scope, last, stride)); /* the padding only ever crops */
   return df_dim_sub(scope, df_dim_add(scope, spread, last), df_dim_add(scope, w.before, w.after));
 }
 
@@ -81,8 +44,8 @@ static df_value convolution(onnx_call *call) {
                    "the input's channels are not the weight's");
   type.shape[0] = x->shape[0];
   for (int i = 0; i < x->rank - 2; i++) {
-    window w = read_window(call, i, weight);
-    type.shape[i + 2] = transposed ? transposed_size(call, i, w) : count_places(call, x->shape[i + 2], w, false);
+    onnx_window w = df_onnx_window(call, i, weight);
+    type.shape[i + 2] = transposed ? transposed_size(call, i, w) : count_places(call, x->shape[i + 2], w);
   }
   return df_onnx_opaque(call, 1, &type);
 }
@@ -91,85 +54,6 @@ static df_value with_positions(onnx_call *call, df_type type) {
   df_type types[] = {type, type};
   types[1].dtype = DF_I64;
   return df_onnx_opaque(call, 2, types);
-}
-
-static df_value pool(onnx_call *call) {
-  df_value x = call->operands[0];
-  if (!df_onnx_attribute(call, "kernel_shape", ONNX_INTEGERS))
-    return ONNX_REFUSE(call, "%s needs the attribute 'kernel_shape'", call->op->name);
-  if (!df_onnx_has_rank(call, x, "the input", 3, DF_MAX_RANK)) return NULL;
-  df_type type = df_onnx_type_of(x);
-  bool overhang = df_onnx_integer(call, "ceil_mode", 0);
-  for (int i = 0; i < x->rank - 2; i++)
-    type.shape[i + 2] = count_places(call, x->shape[i + 2], read_window(call, i, NULL), overhang);
-  return with_positions(call, type);
-}
-
-/* ---- Resize */
-
-/* floor(size * scale), with the product rounded to f32 as runtimes have it. A symbolic size needs a simple fraction
- * that the scale is not below by enough to change that; else NULL. */
-static df_dim scale_size(const onnx_call *call, df_dim size, double scale) {
-  enum { MOST_DENOMINATOR = 256 };
-  int64_t number;
-  if (!(scale > 0 && scale < INT32_MAX)) return NULL;
-  if (df_dim_is_constant(size, &number) && number < INT32_MAX)
-    return df_onnx_number(call, (int64_t)((float)number * (float)scale));
-  for (int denominator = 1; denominator <= MOST_DENOMINATOR; denominator++) {
-    double numerator = round(scale * denominator), fraction = numerator / denominator;
-    if ((float)fraction != scale || scale < fraction * (1 - 0x1p-25)) continue;
-    return df_dim_floordiv(call->scope, df_dim_mul(call->scope, size, df_onnx_number(call, (int64_t)numerator)),
-                           df_onnx_number(call, denominator));
-  }
-  return NULL;
-}
-
-/* Each size at the one scale that makes them all fit within the targets, or all cover them, rounded to nearest. */
-static void keep_aspect(const onnx_call *call, const onnx_axes *axes, const df_dim *targets, bool cover,
-                        df_type *type) {
-  df_scope *scope = call->scope;
-  const df_dim *shape = call->operands[0]->shape;
-  df_dim two = df_onnx_number(call, 2);
-  for (int i = 0; i < axes->count; i++)
-    df_graph_require(call->graph, shape[axes->items[i]], DF_GE, df_onnx_number(call, 1), "an empty axis has no aspect");
-  for (int i = 0; i < axes->count; i++) {
-    df_dim best = targets[i];
-    for (int j = 0; j < axes->count; j++) {
-      if (j == i) continue;
-      df_dim other = shape[axes->items[j]];
-      df_dim twice = df_dim_mul(scope, two, df_dim_mul(scope, shape[axes->items[i]], targets[j]));
-      df_dim size = df_dim_floordiv(scope, df_dim_add(scope, twice, other), df_dim_mul(scope, two, other));
-      best = (cover ? df_dim_max : df_dim_min)(scope, best, size);
-    }
-    type->shape[axes->items[i]] = best;
-  }
-}
-
-static df_value resize(onnx_call *call) {
-  df_value x = call->operands[0], scales = df_onnx_optional(call, 2);
-  df_type type = df_onnx_type_of(x);
-  onnx_list sizes = df_onnx_list(call, 3, NULL);
-  onnx_axes axes;
-  if (!df_onnx_axes(call, df_onnx_list(call, INT_MAX, "axes"), x->rank, &axes)) return NULL;
-  if (!axes.count) axes = df_onnx_axes_from(0, x->rank);
-  int64_t count = sizes.count ? sizes.count : (scales ? df_constant_count(scales) : 0);
-  if (count >= 0 && count != axes.count)
-    return ONNX_REFUSE(call, "Resize needs a scale or a size for each of %d axes", axes.count);
-  int policy = df_onnx_choice(call, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
-  bool crops =
-      df_onnx_choice(call, "coordinate_transformation_mode",
-                     "half_pixel tf_crop_and_resize half_pixel_symmetric pytorch_half_pixel align_corners "
-                     "asymmetric tf_half_pixel_for_nn") == 1; /* runtimes differ on what that does to a scale */
-  for (int i = 0; i < axes.count; i++) {
-    df_dim *size = &type.shape[axes.items[i]];
-    double scale;
-    if (sizes.count)
-      *size = sizes.items && !policy ? sizes.items[i] : NULL;
-    else
-      *size = !crops && df_onnx_known_real(call, scales, i, &scale) ? scale_size(call, *size, scale) : NULL;
-  }
-  if (sizes.count && sizes.known && policy) keep_aspect(call, &axes, sizes.items, policy == 2, &type);
-  return df_onnx_opaque(call, 1, &type);
 }
 
 /* ---- Einsum */
@@ -299,22 +183,18 @@ const onnx_op df_onnx_host_ops[] = {
     {"Asinh", same_type, 1, 1, 0, ONNX_HOST},
     {"Atan", same_type, 1, 1, 0, ONNX_HOST},
     {"Atanh", same_type, 1, 1, 0, ONNX_HOST},
-    {"AveragePool", pool, 1, 1, 0, ONNX_HOST},
     {"Conv", convolution, 2, 3, false, ONNX_HOST | ONNX_GIVES_COMMON | ONNX_TAKES_UNKNOWN},
     {"ConvTranspose", convolution, 2, 3, true, ONNX_HOST | ONNX_GIVES_COMMON | ONNX_TAKES_UNKNOWN},
     {"Cosh", same_type, 1, 1, 0, ONNX_HOST},
     {"DequantizeLinear", dequantize, 2, 3, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"Einsum", einsum, 1, ONNX_MANY, 0, ONNX_HOST | ONNX_GIVES_COMMON},
     {"GRU", recurrent, 3, 6, 0, ONNX_HOST},
-    {"LRN", same_type, 1, 1, 0, ONNX_HOST},
     {"LSTM", recurrent, 3, 8, 0, ONNX_HOST},
-    {"MaxPool", pool, 1, 1, 0, ONNX_HOST},
     {"NonZero", non_zero, 1, 1, 0, ONNX_HOST | ONNX_GIVES_I64},
     {"QuantizeLinear", quantize, 2, 3, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"RNN", recurrent, 3, 6, 0, ONNX_HOST},
     {"RandomNormalLike", random_like, 1, 1, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"RandomUniformLike", random_like, 1, 1, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
-    {"Resize", resize, 1, 4, 0, ONNX_HOST},
     {"ScatterElements", same_type, 3, 3, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"ScatterND", same_type, 3, 3, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"Sinh", same_type, 1, 1, 0, ONNX_HOST},
