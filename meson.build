@@ -11,7 +11,8 @@ private_headers = include_directories('include', 'src')
 # Each stage adds to these.
 library_sources = []
 library_dependencies = [cc.find_library('m'), dependency('threads'), dependency('dl')]
-foreach stage : ['base', 'shape', 'graph', 'reference', 'fusion', 'kernels', 'cuda', 'runtime', 'formats', 'reports']
+foreach stage : ['base', 'shape', 'graph', 'reference', 'fusion', 'kernels', 'cuda', 'libraries', 'runtime',
+                 'formats', 'reports']
   subdir('src' / stage)
 endforeach
 

@@ -15,8 +15,8 @@ emulator_env.prepend('LD_LIBRARY_PATH', emulator_folder)
 
 pytest = find_program('support/pytest.sh')
 
-foreach module : ['base', 'shape', 'graph', 'reference', 'formats', 'fusion', 'reports', 'kernels', 'cuda', 'runtime',
-                  'random', 'fuzz', 'cli', 'python', 'onnxruntime', 'release']
+foreach module : ['base', 'shape', 'graph', 'reference', 'formats', 'fusion', 'reports', 'kernels', 'cuda', 'libraries',
+                  'runtime', 'random', 'fuzz', 'cli', 'python', 'onnxruntime', 'release']
   subdir(module)
 endforeach
 

@@ -36,7 +36,7 @@ typedef struct df_operand {
 typedef enum df_command_kind {
   DF_COMMAND_KERNEL,
   DF_COMMAND_MATMUL, /* its operands are a, b and c of `product` */
-  DF_COMMAND_OPAQUE  /* its operands are the op's inputs, then its outputs */
+  DF_COMMAND_OPAQUE  /* the host's op, "convolution" or "read_size"; its operands are inputs, then outputs */
 } df_command_kind;
 
 /* c[i] = a[i] b[i], of m by k and k by n, for each i below `batch`. Matrices are row-major, or column-major where

@@ -205,6 +205,50 @@ DF_API df_value df_rotary(df_graph *graph, df_value x, df_value cosines, df_valu
 DF_API df_value df_attention(df_graph *graph, df_value query, df_value key, df_value value, df_value mask, double scale,
                              bool causal);
 
+/* ---- Library ops. Each is a step of its own, and gives the same bits on every run. */
+
+/* Each array has an item for each spatial axis, and may be NULL. */
+typedef struct df_convolution_options {
+  size_t size;
+  const int64_t *strides, *dilations; /* 1 by default */
+  const df_dim *before, *after; /* zeros around x; where transposed, what is cut from the result. Of either sign */
+  int64_t groups;               /* 0 means 1 */
+  bool transposed;
+  bool channels_last; /* x, the weight and the result each have their axis 1 last */
+} df_convolution_options;
+
+/* x [N, C, ...], with one to three spatial axes, by a weight [K, C / groups, ...] of its real type, gives [N, K, ...].
+ * Transposed, x has K channels and the result C. `bias` has a real for each of the result's channels. It and `options`
+ * may be NULL. */
+DF_API df_value df_convolution(df_graph *graph, df_value x, df_value weight, df_value bias,
+                               const df_convolution_options *options);
+
+typedef enum df_combination {
+  DF_REPLACE,
+  DF_COMBINE_SUM,
+  DF_COMBINE_PRODUCT,
+  DF_COMBINE_MAX,
+  DF_COMBINE_MIN
+} df_combination;
+
+/* Both give x with the updates combined into it one by one, in row-major order. df_scatter undoes df_gather: `updates`
+ * has the shape of `indices`. df_put undoes df_take along axis 0. Indices are as for those, and an update whose index
+ * is out of range is left out and reported. */
+DF_API df_value df_scatter(df_graph *graph, df_value x, df_value indices, df_value updates, int axis,
+                           df_combination how);
+DF_API df_value df_put(df_graph *graph, df_value x, df_value indices, df_value updates, df_combination how);
+
+/* The first `length` positions along the axis in the order of its elements, as i64; NULL for all. Equal elements keep
+ * their order, and NaN is the largest. df_gather then gives the top k. */
+DF_API df_value df_argsort(df_graph *graph, df_value x, int axis, bool descending, df_dim length);
+
+/* An integer of one element as a size: a new symbol named after `hint`, unless sizes alone decide it. A run waits for
+ * the value, and fails if it is negative: see df_call_execute. */
+DF_API df_dim df_read_size(df_graph *graph, df_value value, const char *hint);
+
+/* The indices of the elements that are not 0, in row-major order, as i64 [rank, count]. The count is such a size. */
+DF_API df_value df_nonzero(df_graph *graph, df_value x);
+
 /* ---- The host's own ops */
 
 /* `dtype` may be DF_NO_DTYPE and `rank` DF_UNKNOWN_RANK. A size that depends on data is a df_dim_fresh. This

@@ -33,7 +33,7 @@ typedef struct df_device df_device;
 
 typedef struct df_device_options {
   size_t size;
-  /* Folders in which to look for NVRTC and cuBLAS before the system's, separated by colons. */
+  /* Folders in which to look for NVRTC, cuBLAS and cuDNN before the system's, separated by colons. */
   const char *library_path;
   /* Where compiled kernels are kept; "" for nowhere. NULL means $DIMFUSE_CACHE, else $XDG_CACHE_HOME/dimfuse, else
    * ~/.cache/dimfuse. */
@@ -45,8 +45,8 @@ typedef struct df_device_options {
 DF_API int df_device_count(df_context *context);
 
 /* Opens a GPU, or DF_CPU. `options` may be NULL. Where there is no such GPU, fails with DF_ERROR_DEVICE and says what
- * to install. NVRTC and cuBLAS are loaded when first needed. A device keeps every kernel that it compiles, for all its
- * executables, so open one for each GPU and keep it. */
+ * to install. NVRTC, cuBLAS and cuDNN are loaded when first needed. A device keeps every kernel that it compiles, for
+ * all its executables, so open one for each GPU and keep it. */
 DF_API df_device *df_device_new(df_context *context, int ordinal, const df_device_options *options);
 DF_API void df_device_free(df_device *device);
 
@@ -61,8 +61,9 @@ typedef struct df_device_info {
 /* Owned by the device. NULL for a NULL device. */
 DF_API const df_device_info *df_device_describe(const df_device *device);
 
-/* A line for each of the driver, NVRTC, cuBLAS, the GPUs and the cache: what was found, or what to install. `complete`,
- * unless NULL, is set to whether plans can run on a GPU. The text is the caller's, for df_string_free. */
+/* A line for each of the driver, NVRTC, cuBLAS, cuDNN, the GPUs and the cache: what was found, or what to install.
+ * `complete`, unless NULL, is set to whether plans can run on a GPU, convolutions apart. The text is the caller's, for
+ * df_string_free. */
 DF_API char *df_doctor(df_context *context, const df_device_options *options, bool *complete);
 
 /* The rest of this part is for hosts that do not use CUDA themselves. */
@@ -121,11 +122,16 @@ typedef struct df_opaque_call {
   int input_count, output_count;
   const df_tensor *inputs, *outputs;
   void *stream; /* on which to queue the work */
+  void *state;  /* dimfuse's own */
 } df_opaque_call;
+
+/* Under df_call_execute, a size of a result that depends on data is -1, and that result has no memory. The callback
+ * then gives its whole shape, and gets it back with memory. NULL on failure, and for a shape that it cannot have. */
+DF_API const df_tensor *df_opaque_output(const df_opaque_call *call, int index, const int64_t *shape);
 
 typedef struct df_executable_options {
   size_t size;
-  bool allow_tf32; /* in f32 matrix products */
+  bool allow_tf32; /* in f32 matrix products and convolutions */
   bool no_replay;  /* never turn a call that recurs into a CUDA graph, for which the driver allocates, once */
   /* A gather index out of range stops the kernel, and with it the CUDA context, in place of setting a flag. On the CPU
    * it fails the run. */
@@ -136,16 +142,19 @@ typedef struct df_executable_options {
   df_status (*run_opaque)(void *user, const df_opaque_call *call);
   void (*progress)(void *user, int done, int total);
   void *user;
-  /* A call that recurs may be replayed even where it uses cuBLAS, which takes a stream capture. Set it only if no other
-   * thread waits for the whole device meanwhile: CUDA would fail that wait. */
+  /* A call that recurs may be replayed even where it uses cuBLAS or cuDNN, which takes a stream capture. Set it only if
+   * no other thread waits for the whole device meanwhile: CUDA would fail that wait. */
   bool allow_capture;
 } df_executable_options;
 
 /* Lowers a plan for a device, for all sizes. Kernels are compiled, and constants copied to the device, when a call
- * first needs them. `options` may be NULL. Failures go to the plan's context: DF_ERROR_UNSUPPORTED names the first
- * opaque op, where there is no `run_opaque`. */
+ * first needs them. `options` may be NULL. Failures go to the plan's context: DF_ERROR_UNSUPPORTED counts the
+ * opaque ops, where there is no `run_opaque`. */
 DF_API df_executable *df_executable_new(df_plan *plan, df_device *device, const df_executable_options *options);
 DF_API void df_executable_free(df_executable *executable);
+
+/* Whether data decides any of its sizes, or which plan runs. If so, run it by df_call_execute. */
+DF_API bool df_executable_reads_data(const df_executable *executable);
 
 /* ---- Calls */
 
@@ -183,6 +192,18 @@ DF_API size_t df_call_workspace_bytes(df_call *call);
  * reports it, with DF_ERROR_INDEX, and queues nothing. */
 DF_API df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *workspace,
                              size_t workspace_bytes, void *stream);
+
+enum { DF_TEMPORARY = -1 };
+
+/* Gives memory for a tensor, or NULL if there is none; an empty one needs none. It is asked once for each output, with
+ * its index. It may be asked any number of times for DF_TEMPORARY: bytes that are aligned to 256, and in use until the
+ * work is done. `tensor` lasts until it returns. */
+typedef void *df_allocator_of_tensors(void *user, int output, const df_tensor *tensor);
+
+/* Binds and runs in one, and asks for memory as its size becomes known. It serves any executable. One that reads data
+ * waits for the stream each time that it does, cannot be captured, and may fail after some of its work is queued. */
+DF_API df_status df_call_execute(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
+                                 void *user, void *stream);
 
 /* Does all that df_call_run would compile, load and allocate, without running. The call can then be captured in a CUDA
  * graph with these sizes, and addresses that are the same modulo 16. The graph needs the call to stay alive. */

@@ -1,4 +1,4 @@
-"""Runs the `dimfuse` command that the package holds, and lets it find the NVRTC and cuBLAS that pip installed."""
+"""Runs the `dimfuse` command that the package holds, and lets it find the CUDA libraries that pip installed."""
 
 import os
 import signal

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Empty: TypeAlias = Callable[[tuple[int, ...], str], Any]
 
-_WHEEL_FOLDERS = ("cu13", "cuda_nvrtc", "cublas")  # under nvidia/, where pip puts NVRTC and cuBLAS
+_WHEEL_FOLDERS = ("cu13", "cuda_nvrtc", "cublas", "cudnn")  # under nvidia/, where pip puts CUDA's libraries
 
 
 def _ordinal(device: str) -> int:

@@ -112,8 +112,7 @@ static void upload_input(cli_runner *runner, int index, const cli_tensor *input,
 }
 
 /* The call's own description would not outlast its next bind. */
-static void place_output(cli_runner *runner, int index, df_tensor *tensor, cli_span *span) {
-  const df_tensor *bound = df_call_output(runner->call, index);
+static void place_output(cli_runner *runner, const df_tensor *bound, df_tensor *tensor, cli_span *span) {
   int64_t(*layout)[DF_MAX_RANK] = cli_allocate(runner->cli, 2, sizeof *layout), count = 1;
   if (!bound || !layout) return;
   for (int axis = 0; axis < bound->rank; axis++) {
@@ -132,21 +131,39 @@ bool cli_upload(cli_runner *runner, cli_tensors inputs, cli_buffers *buffers) {
   *buffers = (cli_buffers){inputs.count, output_count, tensors, spans, NULL, 0};
   for (int i = 0; i < inputs.count && !cli_failed(cli); i++)
     upload_input(runner, i, &inputs.items[i], &tensors[i], &spans[i]);
+  if (df_executable_reads_data(runner->executable)) return !cli_failed(cli);
   if (cli_failed(cli) || df_call_bind(runner->call, inputs.count, tensors) != DF_OK) return false;
-  for (int i = inputs.count; i < count; i++) place_output(runner, i - inputs.count, &tensors[i], &spans[i]);
+  for (int i = inputs.count; i < count; i++)
+    place_output(runner, df_call_output(runner->call, i - inputs.count), &tensors[i], &spans[i]);
   buffers->workspace_bytes = df_call_workspace_bytes(runner->call);
   buffers->workspace = cli_runner_allocate(runner, buffers->workspace_bytes);
   return !cli_failed(cli);
 }
 
-df_status cli_launch(cli_runner *runner, const cli_buffers *buffers, void *stream) {
+typedef struct launch {
+  cli_runner *runner;
+  cli_buffers *buffers;
+} launch;
+
+static void *allocate_tensor(void *user, int output, const df_tensor *tensor) {
+  const launch *self = user;
+  if (output == DF_TEMPORARY) return cli_runner_allocate(self->runner, (size_t)tensor->shape[0]);
+  int index = self->buffers->input_count + output;
+  place_output(self->runner, tensor, &self->buffers->tensors[index], &self->buffers->spans[index]);
+  return cli_failed(self->runner->cli) ? NULL : self->buffers->tensors[index].data;
+}
+
+df_status cli_launch(cli_runner *runner, cli_buffers *buffers, void *stream) {
+  if (df_executable_reads_data(runner->executable))
+    return df_call_execute(runner->call, buffers->input_count, buffers->tensors, allocate_tensor,
+                           &(launch){runner, buffers}, stream);
   df_status status = df_call_bind(runner->call, buffers->input_count, buffers->tensors);
   if (status != DF_OK) return status;
   return df_call_run(runner->call, buffers->output_count, buffers->tensors + buffers->input_count, buffers->workspace,
                      buffers->workspace_bytes, stream);
 }
 
-df_status cli_launch_and_wait(cli_runner *runner, const cli_buffers *buffers) {
+df_status cli_launch_and_wait(cli_runner *runner, cli_buffers *buffers) {
   df_status status = cli_launch(runner, buffers, NULL);
   return status != DF_OK ? status : df_call_check(runner->call, NULL);
 }
@@ -158,6 +175,7 @@ cli_tensors cli_download(cli_runner *runner, const cli_buffers *buffers) {
     const df_tensor *tensor = &buffers->tensors[buffers->input_count + i];
     cli_span span = buffers->spans[buffers->input_count + i];
     cli_tensor *output = &outputs.items[i];
+    output->dtype = tensor->dtype; /* the graph may not know it */
     if (!cli_shape_tensor(cli, output, tensor->rank, tensor->shape) || !cli_allocate_tensor(cli, output)) break;
     char *image = is_dense(tensor) ? output->data : cli_allocate(cli, span.bytes, 1);
     if (!image || df_device_read(cli->context, runner->device, image, span.start, span.bytes, NULL) != DF_OK) break;
@@ -180,13 +198,26 @@ cli_tensors cli_evaluate(const cli_runner *runner, cli_tensors inputs) {
 
 /* ---- Random inputs */
 
+/* Where data decides the plan, no call can be bound beforehand. */
+static const df_tensor *input_at_sizes(cli_runner *runner, int index, df_tensor *tensor, int64_t *shape) {
+  if (!df_executable_reads_data(runner->executable)) return df_call_input(runner->call, index);
+  df_scope *scope = df_graph_scope(runner->graph);
+  df_value value = df_graph_input(runner->graph, index)->value;
+  *tensor = (df_tensor){.rank = df_value_rank(value), .shape = shape};
+  for (int axis = 0; axis < tensor->rank; axis++)
+    df_dim_evaluate(scope, df_value_shape(value)[axis], df_scope_symbol_count(scope), runner->sizes, &shape[axis]);
+  if (tensor->rank < 0) cli_fail(runner->cli, "input %d has an unknown rank, so it cannot be made up", index);
+  return cli_failed(runner->cli) ? NULL : tensor;
+}
+
 cli_tensors cli_random_inputs(cli_runner *runner, uint64_t seed, int integer_limit, int64_t period) {
   cli_call *cli = runner->cli;
   df_scope *scope = df_graph_scope(runner->graph);
   cli_tensors inputs = cli_graph_inputs(cli, runner->graph);
-  if (set_sizes(runner)) df_call_bind_symbols(runner->call);
+  if (set_sizes(runner) && !df_executable_reads_data(runner->executable)) df_call_bind_symbols(runner->call);
   for (int i = 0; i < inputs.count && !cli_failed(cli); i++) {
-    const df_tensor *bound = df_call_input(runner->call, i);
+    int64_t shape[DF_MAX_RANK];
+    const df_tensor *bound = input_at_sizes(runner, i, &(df_tensor){0}, shape);
     cli_tensor *input = &inputs.items[i];
     df_dim dim = df_graph_input(runner->graph, i)->dim;
     if (!bound || !cli_shape_tensor(cli, input, bound->rank, bound->shape) || !cli_allocate_tensor(cli, input)) break;

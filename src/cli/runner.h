@@ -46,14 +46,15 @@ void cli_runner_close(cli_runner *runner);
 /* Device memory that lasts until the runner is closed. */
 void *cli_runner_allocate(cli_runner *runner, size_t bytes);
 
-/* Copies the inputs to new buffers, with the strides that the graph declares, binds them, and allocates the rest. */
+/* Copies the inputs to new buffers, with the strides that the graph declares, binds them, and allocates the rest. Where
+ * data decides sizes, each run allocates the rest instead. */
 bool cli_upload(cli_runner *runner, cli_tensors inputs, cli_buffers *buffers);
 
 /* Queues one run. */
-df_status cli_launch(cli_runner *runner, const cli_buffers *buffers, void *stream);
+df_status cli_launch(cli_runner *runner, cli_buffers *buffers, void *stream);
 
 /* Runs on the default stream and waits. A gather index out of range is DF_ERROR_INDEX. */
-df_status cli_launch_and_wait(cli_runner *runner, const cli_buffers *buffers);
+df_status cli_launch_and_wait(cli_runner *runner, cli_buffers *buffers);
 
 cli_tensors cli_download(cli_runner *runner, const cli_buffers *buffers);
 
@@ -74,7 +75,7 @@ cli_tensors cli_run_random_inputs(cli_runner *runner, uint64_t seed, int64_t per
   {"inputs", "FILE", ".npz, .safetensors or NAME=FILE.npy", 0, true}, \
   {"device", "DEVICE", "auto (the default), cuda, cuda:N or cpu", 0, false}, \
   {"seed", "N", "for the random inputs; 0 by default", 0, false}, \
-  {"allow-tf32", NULL, "allow TF32 in f32 matrix products", 0, false}, \
+  {"allow-tf32", NULL, "allow TF32 in f32 products and convolutions", 0, false}, \
   {"misalign", NULL, "start each tensor one element off alignment", 0, false}
 /* clang-format on */
 

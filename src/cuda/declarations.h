@@ -110,6 +110,7 @@ typedef struct df_cu_launch_config {
   F(int, cuMemFreeHost, (void *memory)) \
   F(int, cuMemcpyHtoDAsync_v2, (df_cu_address to, const void *from, size_t bytes, df_cu_stream stream)) \
   F(int, cuMemcpyDtoHAsync_v2, (void *to, df_cu_address from, size_t bytes, df_cu_stream stream)) \
+  F(int, cuMemcpyDtoDAsync_v2, (df_cu_address to, df_cu_address from, size_t bytes, df_cu_stream stream)) \
   F(int, cuMemsetD8Async, (df_cu_address to, unsigned char value, size_t bytes, df_cu_stream stream)) \
   F(int, cuModuleLoadData, (df_cu_module *module, const void *image)) \
   F(int, cuModuleUnload, (df_cu_module module)) \

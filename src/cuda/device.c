@@ -29,6 +29,14 @@ df_status df_fail_from(df_env *env, df_env *from) {
   return env->status;
 }
 
+void *df_device_allocate_host(df_env *env, const df_device *device, size_t bytes) {
+  df_env own;
+  df_env_init(&own, &device->env.allocator);
+  void *memory = df_failed(env) ? NULL : df_allocate(&own, bytes, 1);
+  df_fail_from(env, &own);
+  return memory;
+}
+
 /* What to try first. The driver has the last word, once there is a kernel and a stream to ask it about. */
 static int cluster_blocks(bool has_clusters, int architecture, int multiprocessors) {
   if (!has_clusters) return 1;

@@ -67,5 +67,8 @@ void df_chore_end(const df_device *device, df_chore chore);
 df_cu_graph_exec df_device_capture(df_env *env, const df_device *device, void (*queue)(void *user, void *stream),
                                    void *user);
 
+/* Zeroed host memory that may outlive `env`, for df_release in the device's own. Any thread may ask. */
+void *df_device_allocate_host(df_env *env, const df_device *device, size_t bytes);
+
 /* Moves a failure, if there is one, to another environment. */
 df_status df_fail_from(df_env *env, df_env *from);

@@ -40,7 +40,12 @@ static bool report_libraries(df_text *text, df_env *trial, const char *path) {
       !cublas->cublasGetProperty(DF_MINOR_VERSION, &minor))
     df_text_printf(text, "%d.%d, %s", major, minor, df_library_file(cublas));
   end_line(text, trial);
-  return nvrtc && cublas;
+  df_text_put(text, "cuDNN:  ");
+  const df_cudnn *cudnn = df_load_cudnn(trial, path);
+  size_t version = cudnn ? cudnn->cudnnGetVersion() : 0;
+  if (cudnn) df_text_printf(text, "%zu.%zu, %s", version / 10000, version / 100 % 100, df_library_file(cudnn));
+  end_line(text, trial);
+  return nvrtc && cublas; /* only convolutions need cuDNN */
 }
 
 static bool report_cuda(df_text *text, const char *path) {
@@ -55,7 +60,8 @@ static bool report_cuda(df_text *text, const char *path) {
   if (!cuda) {
     df_text_put(text, "GPU:    none\n"
                       "NVRTC:  not looked for without a driver; it comes with the CUDA Toolkit, 12 or 13\n"
-                      "cuBLAS: not looked for without a driver; it comes with the CUDA Toolkit, 12 or 13\n");
+                      "cuBLAS: not looked for without a driver; it comes with the CUDA Toolkit, 12 or 13\n"
+                      "cuDNN:  not looked for without a driver; convolutions need version 9\n");
     return false;
   }
   bool has_gpu = report_gpus(text, &trial, cuda);

@@ -7,10 +7,8 @@ df_resource *df_resource_take(df_env *env, df_device *device, const df_resource_
   while (*link && (*link)->kind != kind) link = &(*link)->next;
   df_resource *resource = *link;
   if (resource) *link = resource->next;
-  if (!resource) resource = df_allocate(&device->env, 1, sizeof *resource);
-  df_fail_from(env, &device->env);
   pthread_mutex_unlock(&device->lock);
-  if (!resource || resource->handle) return resource;
+  if (resource || !(resource = df_device_allocate_host(env, device, sizeof *resource))) return resource;
 
   resource->kind = kind;
   if (kind->make) resource->handle = kind->make(env, device);

@@ -35,13 +35,7 @@ static df_env *begin(df_context *context, const df_device *device, bool addresse
 void *df_device_allocate(df_context *context, df_device *device, size_t bytes) {
   df_env *env = begin(context, device, true);
   if (!env) return NULL;
-  if (df_device_is_cpu(device)) {
-    df_env own;
-    df_env_init(&own, &device->env.allocator);
-    void *memory = df_allocate(&own, bytes, 1);
-    df_fail_from(env, &own);
-    return memory;
-  }
+  if (df_device_is_cpu(device)) return df_device_allocate_host(env, device, bytes);
   df_chore chore = df_chore_begin(env, device);
   df_cu_address address = 0;
   if (!DF_CUDA(env, device->cuda, cuMemAlloc_v2, &address, bytes ? bytes : 1))

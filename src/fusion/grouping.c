@@ -131,7 +131,7 @@ df_value df_converted_reduction(const df_planner *planner, const df_store *store
 static bool closes_into(df_planner *planner, df_store *store) {
   df_value reduction = store == df_state(planner, store->value)->stores ? df_converted_reduction(planner, store) : NULL;
   const df_value_state *state = reduction ? df_state(planner, reduction) : NULL;
-  if (!state || !state->closes || state->stored) return false;
+  if (!state || !state->closes || state->stored || !df_sized_together(planner, store->value, reduction)) return false;
   df_close_into(planner, df_group_now(state->computer), reduction, store);
   return true;
 }
@@ -305,7 +305,8 @@ static void add_boundary(struct grouper *grouper, df_value node) {
   df_planner *planner = grouper->planner;
   const df_value_state *state = df_state(planner, node);
   bool is_opaque = node->kind == DF_NODE_OPAQUE;
-  df_group *group = df_group_new(planner, is_opaque ? DF_STEP_OPAQUE : DF_STEP_MATMUL, node, state->stage);
+  df_step_kind kind = is_opaque ? DF_STEP_OPAQUE : node->kind == DF_NODE_MATMUL ? DF_STEP_MATMUL : DF_STEP_LIBRARY;
+  df_group *group = df_group_new(planner, kind, node, state->stage);
   if (!group) return;
   for (int i = 0; i < node->operand_count; i++) df_group_waits_for(planner, group, state->operands[i].store->writer);
   if (!group->setup) df_group_waits_for(planner, group, planner->sizer);
@@ -315,6 +316,9 @@ static void add_boundary(struct grouper *grouper, df_value node) {
   } else {
     give_result(planner, group, node);
   }
+  if (!df_is_library_op(node, DF_LIBRARY_READ_SIZE)) return;
+  sees_new_symbol(grouper, node->as.library->symbol);
+  planner->sizer = group;
 }
 
 static void group_node(struct grouper *grouper, df_value node) {

@@ -59,7 +59,7 @@ df_store *df_first_store(df_planner *planner, df_value value) {
 
 /* Whether it is in memory by its nature, with no root to store it. */
 static bool is_given(df_value value) {
-  return value->kind == DF_NODE_CONSTANT || value->kind == DF_NODE_MATMUL || value->kind == DF_NODE_RESULT ||
+  return value->kind == DF_NODE_CONSTANT || value->kind >= DF_NODE_MATMUL ||
          (value->kind == DF_NODE_INPUT && !value->as.input.by_value);
 }
 
@@ -109,6 +109,9 @@ static bool is_fixed(df_value node) {
   case DF_NODE_INPUT:
   case DF_NODE_OPAQUE:
   case DF_NODE_RESULT: return false;
+  case DF_NODE_LIBRARY:
+    if (df_is_library_op(node, DF_LIBRARY_READ_SIZE)) return false;
+    break;
   case DF_NODE_DIM: return df_dim_is_constant(node->as.dim, NULL);
   case DF_NODE_SLICE:
     if (!df_dim_is_constant(node->as.slice.start, NULL)) return false;
@@ -123,9 +126,16 @@ static bool is_fixed(df_value node) {
   return true;
 }
 
+static bool may_give_size(df_value node) {
+  for (int axis = 0; node->kind == DF_NODE_RESULT && axis < node->rank; axis++)
+    if (df_symbol_of(node->shape[axis])) return true;
+  return df_is_library_op(node, DF_LIBRARY_READ_SIZE);
+}
+
 static void survey(df_planner *planner, df_value node) {
   df_value_state *state = df_state(planner, node);
   state->constant = is_fixed(node);
+  state->sizers = (node->id ? planner->states[node->id - 1].sizers : 0) + may_give_size(node);
   for (int i = 0; i < node->operand_count; i++) {
     df_value_state *operand = df_state(planner, node->operands[i]);
     operand->users++;
@@ -183,8 +193,10 @@ static void lay_out_output(df_planner *planner, int index) {
   bool dense = !output->strides || df_strides_are_dense(planner->scope, value, output->strides);
 
   /* Whoever makes the elements of a dense output writes them there, in whatever shape. */
-  for (int views = 0; dense && source->kind == DF_NODE_RESHAPE && views < MOST_VIEWS; views++)
+  for (int views = 0; dense && source->kind == DF_NODE_RESHAPE && views < MOST_VIEWS; views++) {
+    if (!df_sized_together(planner, value, source->operands[0])) break;
     source = source->operands[0];
+  }
   if (dense && !df_state(planner, source)->stores) {
     add_store(planner, source, DF_BUFFER_OUTPUT, index, NULL, NULL);
     return;
@@ -252,6 +264,16 @@ static df_store *view_of_source(df_planner *planner, const struct chain *chain, 
   return can_view(planner, chain, depth, strides, true, place) ? df_first_store(planner, source) : NULL;
 }
 
+/* Stores a transposed value in the order that its user wants, so that its other users can load the same copy. */
+static df_store *turned_source(df_planner *planner, const struct chain *chain, df_strided *place) {
+  df_value operand = chain->views[0], source = operand->kind == DF_NODE_TRANSPOSE ? operand->operands[0] : NULL;
+  if (chain->user->kind != DF_NODE_LIBRARY || !source || df_state(planner, source)->stores) return NULL;
+  df_store *store = add_temporary(planner, source, operand->as.permutation);
+  *place = (df_strided){.offset = df_dim_constant(planner->scope, 0)};
+  df_dense_strides(planner->scope, operand, NULL, place->strides);
+  return store;
+}
+
 /* A copy for the user. A product takes transposed matrices too, so their elements can stay in the order they have. */
 static df_store *copy_for(df_planner *planner, df_value user, df_value operand) {
   int rows = operand->rank - 2, order[DF_MAX_RANK];
@@ -274,6 +296,7 @@ static void lay_out_operands(df_planner *planner, df_value user) {
     df_strided place;
     df_store *store = view_of_existing(planner, &chain, &place);
     if (!store) store = view_of_source(planner, &chain, &place);
+    if (!store) store = turned_source(planner, &chain, &place);
     if (store) {
       size_t rank = (size_t)df_known_rank(operand);
       const df_dim *strides = df_arena_copy(&planner->plan->arena, place.strides, rank, sizeof *place.strides);

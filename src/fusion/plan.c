@@ -251,6 +251,6 @@ const df_verdict *df_plan_verdict(const df_plan *plan, int index) {
 }
 
 const char *df_step_kind_name(df_step_kind kind) {
-  static const char *const names[] = {"map", "reduce", "scan", "matmul", "opaque"};
+  static const char *const names[] = {"map", "reduce", "scan", "matmul", "opaque", "library"};
   return (unsigned)kind < (unsigned)DF_COUNT(names) ? names[kind] : "unknown";
 }

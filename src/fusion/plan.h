@@ -20,7 +20,7 @@ static inline bool df_is_trivial(df_value value) {
 }
 
 static inline bool df_is_boundary(df_value node) {
-  return node->kind == DF_NODE_MATMUL || node->kind == DF_NODE_OPAQUE;
+  return node->kind >= DF_NODE_MATMUL && node->kind <= DF_NODE_OPAQUE;
 }
 
 /* Only a change of offset and strides, if any will do. */
@@ -114,6 +114,7 @@ enum {
  * leaving out axes of size 1 and empty operands: the batch axes merge into one stride, which may be 0; one matrix axis
  * has stride 1; and the other's stride is at least the size of that one. Where the right operand has rank 2, the left's
  *   batch axes usually merge with its rows too.
+ * - DF_STEP_LIBRARY: one node. Its place is dense, and so are its operands'.
  * - DF_STEP_OPAQUE: the opaque node, then its results. The places of operands and results are dense. */
 typedef struct df_step {
   df_step_kind kind;
@@ -124,7 +125,7 @@ typedef struct df_step {
   df_dim rows;
   int root_count;
   const df_root *roots;
-  /* Of a matrix product or an opaque op: where it finds each operand. This may be a view or a copy made for it, and
+  /* Of those last three kinds: where it finds each operand. This may be a view or a copy made for it, and
    * so differ from the plan's `places`. */
   const df_place *operand_places;
   int load_count; /* what a fused group loads, each value once */

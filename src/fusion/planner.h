@@ -37,6 +37,7 @@ typedef struct df_value_state {
   int first_use, last_use; /* the stages of the roots that need it */
   int users;
   int inner_axis; /* along which its sources are contiguous; -1 if they are broadcast */
+  int sizers;     /* how many nodes up to it may give a size that depends on data */
   bool constant;
   df_value table_for;   /* a broadcast of it, where that makes it worth storing */
   df_value repeated_by; /* a broadcast of it, or of cheap work on it */
@@ -167,6 +168,11 @@ typedef struct df_planner {
 
 static inline df_value_state *df_state(const df_planner *planner, df_value value) {
   return &planner->states[value->id];
+}
+
+/* Whether the later value's shape is sure to be known when the earlier is made. */
+static inline bool df_sized_together(const df_planner *planner, df_value later, df_value earlier) {
+  return df_state(planner, later)->sizers == df_state(planner, earlier)->sizers;
 }
 
 static inline df_group *df_group_now(df_group *group) {

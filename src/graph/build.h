@@ -82,6 +82,16 @@ df_value df_reduce_over(df_graph *graph, df_reduction kind, df_value x, uint32_t
 /* As DF_ARGMAX or DF_ARGMIN, but the last position of the extreme. */
 df_value df_last_extreme(df_graph *graph, df_reduction kind, df_value x, int axis, bool keep);
 
+/* ---- Library ops */
+
+/* The row-major position that integer indices, which broadcast, name in axes of those sizes. A negative one counts from
+ * the end. Where one is out of range, so is the position. */
+df_value df_flat_position(df_graph *graph, int count, const df_value *indices, const df_dim *sizes);
+
+/* The nodes of library.h themselves. */
+df_value df_search_sorted(df_graph *graph, df_value sorted, df_value values);
+df_value df_read_size_into(df_graph *graph, df_value value, df_dim symbol);
+
 /* ---- Parts of compositions */
 
 /* Each is in at least f32. The statistics keep their axes. */

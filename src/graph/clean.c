@@ -9,7 +9,7 @@ bool *df_graph_needed(df_env *env, const df_graph *graph) {
   for (int id = graph->nodes.count - 1; id >= 0; id--) {
     df_value node = graph->nodes.items[id];
     int results = node->kind == DF_NODE_OPAQUE ? node->as.opaque->result_count : -1;
-    if (results == 0) needed[id] = true;
+    if (results == 0 || df_is_library_op(node, DF_LIBRARY_READ_SIZE)) needed[id] = true;
     if (!needed[id]) continue;
     for (int i = 0; i < node->operand_count; i++) needed[node->operands[i]->id] = true;
     for (int i = 1; i <= results; i++) needed[id + i] = true;
@@ -41,6 +41,7 @@ static void rebuild(df_graph *graph, df_value old, df_value *operands, df_value 
     df_build_opaque(graph, old->as.opaque, old->operand_count, operands, &rebuilt[old->id + 1]);
     return;
   case DF_NODE_RESULT: return;
+  case DF_NODE_LIBRARY: rebuilt[old->id] = df_node_add(graph, &node); return;
   case DF_NODE_DIM: simplify(graph, &node.as.dim); break;
   case DF_NODE_SLICE: simplify(graph, &node.as.slice.start); break;
   case DF_NODE_PAD: simplify(graph, &node.as.pad.before); break;

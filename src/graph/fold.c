@@ -137,7 +137,7 @@ static bool is_rounded(df_value x) {
   for (int i = 0; i < FARTHEST && x->kind >= DF_NODE_RESHAPE && x->kind <= DF_NODE_SLICE; i++) x = x->operands[0];
   if (x->kind == DF_NODE_ELEMENTWISE && x->as.op == DF_OP_CAST) return true;
   return !df_dtype_is_half(x->dtype) || x->kind == DF_NODE_INPUT || x->kind == DF_NODE_CONSTANT ||
-         x->kind == DF_NODE_MATMUL || x->kind == DF_NODE_RESULT;
+         x->kind >= DF_NODE_MATMUL;
 }
 
 static df_value build_op(df_graph *graph, df_value like, df_op op, df_value a, df_value b) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "graph/library.h"
 #include "graph/ops.h"
 #include "shape/dim.h"
 
@@ -20,12 +21,13 @@ typedef enum df_node_kind {
   DF_NODE_SLICE,     /* along one axis, always within bounds */
   DF_NODE_PAD,       /* along one axis, never by a negative amount; operand 1, of rank 0, is the filling */
   DF_NODE_CONCAT,
-  DF_NODE_GATHER, /* along one axis: see below */
-  DF_NODE_REDUCE, /* the result lacks the reduced axes */
-  DF_NODE_SCAN,   /* the inclusive running sum along one axis */
-  DF_NODE_MATMUL, /* [..., M, K] by [..., K, N], of one real type and with equal batch axes, or by [K, N] */
-  DF_NODE_OPAQUE, /* work for the host; it has no value of its own */
-  DF_NODE_RESULT  /* one result of the opaque node that is its operand */
+  DF_NODE_GATHER,  /* along one axis: see below */
+  DF_NODE_REDUCE,  /* the result lacks the reduced axes */
+  DF_NODE_SCAN,    /* the inclusive running sum along one axis */
+  DF_NODE_MATMUL,  /* [..., M, K] by [..., K, N], of one real type and with equal batch axes, or by [K, N] */
+  DF_NODE_LIBRARY, /* see library.h */
+  DF_NODE_OPAQUE,  /* work for the host; it has no value of its own */
+  DF_NODE_RESULT   /* one result of the opaque node that is its operand */
 } df_node_kind;
 
 /* A gather's operand 1 holds integer indices and has the result's shape. Operand 0 has that shape too, but for `axis`,
@@ -111,6 +113,7 @@ struct df_node {
       df_reduction kind;
       uint32_t axes; /* bit i is for the operand's axis i; not 0 */
     } reduce;
+    const df_library_work *library;
     const df_opaque_op *opaque; /* `types` is never NULL; its results are the nodes right after it, in order */
     int result_index;
   } as;
@@ -118,6 +121,17 @@ struct df_node {
 
 /* The id that the host gave a node, or -1. */
 static inline int64_t df_host_id(df_value node) { return node->origin ? node->origin->source->id : -1; }
+
+static inline bool df_is_library_op(df_value node, df_library_op op) {
+  return node->kind == DF_NODE_LIBRARY && node->as.library->op == op;
+}
+
+/* The symbol that a dim is, or NULL. */
+static inline const df_atom *df_symbol_of(df_dim dim) {
+  const df_term *term = dim->terms;
+  bool is_atom = dim->term_count == 1 && term->coefficient == 1 && term->degree == 1;
+  return is_atom && term->atoms[0]->kind == DF_ATOM_SYMBOL ? term->atoms[0] : NULL;
+}
 
 /* The graph's order, for qsort and bsearch on an array of values. */
 static inline int df_compare_nodes(const void *a, const void *b) {
@@ -161,7 +175,8 @@ bool df_graph_own(df_graph *graph, void *object, void (*release)(df_env *env, vo
  * its dims in `scope`: the graph's own, or a child of it that the caller frees afterwards. */
 df_graph *df_graph_clean(df_graph *graph, df_scope *scope);
 
-/* By node id: the inputs, the outputs, opaque ops with no result, and all that these need. For df_release. */
+/* By node id: the inputs, the outputs, opaque ops with no result, readings of sizes, and all that these need. For
+ * df_release. */
 bool *df_graph_needed(df_env *env, const df_graph *graph);
 
 /* Appends a node as it is described, with no check or folding, unless there is an equal one. Arrays are copied. */

@@ -17,6 +17,7 @@ const char *df_node_op_name(df_value node) {
   switch (node->kind) {
   case DF_NODE_ELEMENTWISE: return df_ops[node->as.op].name;
   case DF_NODE_REDUCE: return df_reduction_names[node->as.reduce.kind];
+  case DF_NODE_LIBRARY: return df_library_work_name(node->as.library);
   case DF_NODE_OPAQUE: return node->as.opaque->name;
   case DF_NODE_RESULT: return node->operands[0]->as.opaque->name;
   default: return names[node->kind];
@@ -76,6 +77,10 @@ static void add_attributes(node_key *key, const struct df_node *node) {
   case DF_NODE_CONCAT:
   case DF_NODE_GATHER:
   case DF_NODE_SCAN: add_word(key, (uint64_t)node->as.axis); break;
+  case DF_NODE_LIBRARY:
+    memcpy(&key->words[key->count], node->as.library, sizeof *node->as.library);
+    key->count += sizeof *node->as.library / sizeof key->words[0];
+    break;
   case DF_NODE_REDUCE: add_word(key, (uint64_t)node->as.reduce.kind << 32 | node->as.reduce.axes); break;
   default: break;
   }
@@ -128,6 +133,8 @@ static struct df_node *copy_node(df_graph *graph, const struct df_node *node) {
     copy->contents = df_arena_copy(arena, node->contents, (size_t)df_constant_count(node), sizeof(df_dim));
   if (node->kind == DF_NODE_TRANSPOSE)
     copy->as.permutation = df_arena_copy(arena, node->as.permutation, (size_t)node->rank, sizeof(int));
+  if (node->kind == DF_NODE_LIBRARY)
+    copy->as.library = df_arena_copy(arena, node->as.library, 1, sizeof *node->as.library);
   size_t bytes = small_data_bytes(node);
   if (bytes) copy->as.constant.data = df_arena_copy(arena, node->as.constant.data, bytes, 1);
   return df_failed(graph->env) ? NULL : copy;

@@ -47,6 +47,10 @@ df_value df_build_numbers(df_graph *graph, df_dtype dtype, int rank, const df_di
 /* Adds an input as it is described, but for its index. */
 df_value df_build_input(df_graph *graph, const char *name, struct df_node node);
 
+/* Adds a library op, with no check. */
+df_value df_build_library(df_graph *graph, const df_library_work *work, int count, const df_value *operands,
+                          df_dtype dtype, int rank, const df_dim *shape);
+
 /* Adds an opaque node, whose description already lives in a graph, and its results. */
 bool df_build_opaque(df_graph *graph, const df_opaque_op *op, int count, const df_value *operands, df_value *results);
 

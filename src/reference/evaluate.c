@@ -2,7 +2,7 @@
 #include "reference/evaluate.h"
 
 #include "base/text.h"
-#include "reference/array.h"
+#include "reference/library.h"
 #include "shape/formulas.h"
 
 #include <math.h>
@@ -20,6 +20,7 @@ typedef struct evaluator {
   const df_reference_call *call;
   df_arena arena;
   slot *slots; /* by node id */
+  df_formulas formulas;
   int64_t *dims;
   bool bad_index;
 } evaluator;
@@ -292,12 +293,41 @@ static void forget(evaluator *run, slot *value) {
   value->array = NULL;
 }
 
+static void evaluate_dims(evaluator *run) {
+  if (!df_failed(run->env) && !df_formulas_evaluate(&run->formulas, run->call->symbols, run->dims))
+    df_fail(run->env, DF_ERROR_LIMIT, "a size overflows 64 bits");
+}
+
+static void learn_sizes(evaluator *run, df_value node, const df_reference_tensor *operands) {
+  if (!df_failed(run->env) && run->call->learn_sizes && run->call->learn_sizes(run->call->user, node, operands))
+    evaluate_dims(run);
+}
+
+static void read_size(evaluator *run, df_value node, const df_array *value) {
+  learn_sizes(run, node, &(df_reference_tensor){.data = value->data});
+  int64_t size = df_array_load(value, 0).integer;
+  if (!df_failed(run->env) && size != other_dim(run, node))
+    df_fail(run->env, DF_ERROR_SHAPE, DF_WRONG_SIZE_FORMAT, df_symbol_of(node->as.library->symbol)->name,
+            (long long)size, (long long)other_dim(run, node));
+}
+
+static void library(evaluator *run, df_value node, const df_array *result) {
+  df_array copies[DF_MOST_ARITY] = {0};
+  for (int i = 0; i < node->operand_count; i++)
+    copies[i] = copied(run, operand(run, node, i), node->operands[i]->dtype);
+  if (!df_failed(run->env) && df_is_library_op(node, DF_LIBRARY_READ_SIZE)) read_size(run, node, copies);
+  if (!df_failed(run->env)) run->bad_index |= !df_reference_library(run->env, node->as.library, copies, result);
+  for (int i = 0; i < node->operand_count; i++) df_array_drop(run->env, &copies[i]);
+}
+
 static void opaque(evaluator *run, df_value node) {
   int given = node->operand_count, count = given + node->as.opaque->result_count;
   df_array *copies = DF_NEW(&run->arena, df_array, given);
   df_reference_tensor *tensors = DF_NEW(&run->arena, df_reference_tensor, count);
   for (int i = 0; i < count && !df_failed(run->env); i++) {
     df_array *array = &copies[i < given ? i : 0];
+    if (i == given) learn_sizes(run, node, tensors);
+    if (df_failed(run->env)) break;
     if (i < given) {
       *array = copied(run, operand(run, node, i), node->operands[i]->dtype);
     } else {
@@ -314,7 +344,7 @@ static void opaque(evaluator *run, df_value node) {
 
 static df_array compute(evaluator *run, df_value node) {
   df_array result = shaped(run, node);
-  if (node->kind == DF_NODE_MATMUL) result.dtype = node->dtype;
+  if (node->kind >= DF_NODE_MATMUL) result.dtype = node->dtype;
   if (!df_array_allocate(run->env, &result)) return result;
   switch (node->kind) {
   case DF_NODE_DIM: count_from(other_dim(run, node), &result); break;
@@ -325,6 +355,7 @@ static df_array compute(evaluator *run, df_value node) {
   case DF_NODE_REDUCE: reduce(run, node, &result); break;
   case DF_NODE_SCAN: scan(run, node, &result); break;
   case DF_NODE_MATMUL: matmul(run, node, &result); break;
+  case DF_NODE_LIBRARY: library(run, node, &result); break;
   default:
     df_array_copy(operand(run, node, 1), &result);
     copy_into(operand(run, node, 0), &result, node->as.pad.axis, other_dim(run, node));
@@ -370,6 +401,7 @@ static void run_node(evaluator *run, df_value node) {
 
 static df_dim other_dim_of(df_value node) {
   if (node->kind == DF_NODE_DIM) return node->as.dim;
+  if (node->kind == DF_NODE_LIBRARY) return node->as.library->symbol;
   if (node->kind == DF_NODE_SLICE) return node->as.slice.start;
   return node->kind == DF_NODE_PAD ? node->as.pad.before : NULL;
 }
@@ -388,16 +420,16 @@ static void prepare_node(evaluator *run, df_formulas *formulas, df_value node) {
 
 static void run_graph(evaluator *run, const bool *needed) {
   const df_graph *graph = run->graph;
-  df_formulas formulas = {.arena = &run->arena};
+  run->formulas.arena = &run->arena;
   for (int id = 0; id < graph->nodes.count && !df_failed(run->env); id++)
-    if (needed[id]) prepare_node(run, &formulas, graph->nodes.items[id]);
+    if (needed[id]) prepare_node(run, &run->formulas, graph->nodes.items[id]);
   for (int i = 0; i < graph->outputs.count; i++) run->slots[graph->outputs.items[i]->value->id].is_output = true;
-  run->dims = DF_NEW(&run->arena, int64_t, formulas.steps.count);
-  if (!df_failed(run->env) && !df_formulas_evaluate(&formulas, run->call->symbols, run->dims))
-    df_fail(run->env, DF_ERROR_LIMIT, "a size overflows 64 bits");
+  run->dims = DF_NEW(&run->arena, int64_t, run->formulas.steps.count);
+  evaluate_dims(run);
 
   for (int id = 0; id < graph->nodes.count && !df_failed(run->env); id++)
     if (needed[id]) run_node(run, graph->nodes.items[id]);
+  if (!df_failed(run->env) && run->call->place_outputs) run->call->place_outputs(run->call->user);
   for (int i = 0; i < graph->outputs.count && !df_failed(run->env); i++) {
     df_value value = graph->outputs.items[i]->value;
     df_array output = borrowed(run, value, run->call->outputs[i]);

@@ -16,11 +16,16 @@ typedef struct df_reference_call {
   const df_reference_tensor *inputs;  /* one for each of the graph's */
   const df_reference_tensor *outputs; /* likewise; written last, so they may share memory with inputs */
   /* By node id: the half values to round before they are used, as a plan does with those that it stores. Outputs, and
-   * the operands and results of matrix products and opaque ops, are rounded anyway. May be NULL. */
+   * the operands and results of products, library ops and opaque ops, are rounded anyway. May be NULL. */
   const bool *rounded;
   /* Runs an opaque node on dense tensors. Where it is NULL such a node is a failure, before any work is done. */
   df_status (*run_opaque)(void *user, df_value node, const df_reference_tensor *operands,
                           const df_reference_tensor *results);
+  /* Where sizes depend on data; both may be NULL. The first is called with the operands of each node that reads a size,
+   * and of each opaque one before its results get memory. It returns whether it has changed `symbols`. The second may
+   * fill in `outputs`, just before they are written. A failure goes to the environment. */
+  bool (*learn_sizes)(void *user, df_value node, const df_reference_tensor *operands);
+  void (*place_outputs)(void *user);
   void *user;
 } df_reference_call;
 

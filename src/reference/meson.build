@@ -1,4 +1,5 @@
 library_sources += files(
   'array.c',
   'evaluate.c',
+  'library.c',
 )

@@ -12,7 +12,7 @@ static void write_source(df_text *text, const df_source *source) {
 
 static void write_step(df_text *text, const df_step *step) {
   df_text_printf(text, "{\"kind\": \"%s\"", df_step_kind_name(step->kind));
-  if (step->kind == DF_STEP_OPAQUE) {
+  if (step->kind >= DF_STEP_OPAQUE) {
     df_text_put(text, ", \"op\": ");
     df_text_quote(text, df_node_op_name(step->nodes[0]));
   }

@@ -37,7 +37,7 @@ bool df_report_shows(const df_report *report, const df_verdict *verdict) {
 
 void df_report_heading(df_text *text, const df_step *step) {
   df_text_printf(text, "%s ", df_step_kind_name(step->kind));
-  if (step->kind == DF_STEP_OPAQUE) {
+  if (step->kind >= DF_STEP_OPAQUE) {
     df_text_name(text, df_node_op_name(step->nodes[0]));
   } else if (step->kind == DF_STEP_MATMUL) {
     df_sizes_print(text, step->nodes[0]->rank, step->nodes[0]->shape);

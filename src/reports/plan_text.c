@@ -19,14 +19,16 @@ static const char *plural(int count) { return count == 1 ? "" : "s"; }
 /* ---- Totals */
 
 static void write_counts(df_report *report) {
-  int counts[DF_STEP_OPAQUE + 1] = {0};
+  int counts[DF_STEP_LIBRARY + 1] = {0};
   for (int i = 0; i < report->step_count; i++) counts[report->steps[i].kind]++;
-  int groups = report->step_count - counts[DF_STEP_MATMUL] - counts[DF_STEP_OPAQUE];
+  int groups = counts[DF_STEP_MAP] + counts[DF_STEP_REDUCE] + counts[DF_STEP_SCAN];
   df_text *text = &report->text;
   df_text_printf(text, "%d step%s: %d fused group%s", report->step_count, plural(report->step_count), groups,
                  plural(groups));
   if (counts[DF_STEP_MATMUL])
     df_text_printf(text, ", %d matrix product%s", counts[DF_STEP_MATMUL], plural(counts[DF_STEP_MATMUL]));
+  if (counts[DF_STEP_LIBRARY])
+    df_text_printf(text, ", %d library op%s", counts[DF_STEP_LIBRARY], plural(counts[DF_STEP_LIBRARY]));
   if (counts[DF_STEP_OPAQUE])
     df_text_printf(text, ", %d opaque op%s", counts[DF_STEP_OPAQUE], plural(counts[DF_STEP_OPAQUE]));
   df_text_put(text, "\n");

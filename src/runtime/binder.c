@@ -100,14 +100,14 @@ static int follow_clues(df_binder *binder, const df_tensor *inputs, trust level,
   return found;
 }
 
-df_status df_binder_solve(df_binder *binder, const df_tensor *inputs, bool guess_dense) {
+df_status df_binder_solve(df_binder *binder, const df_tensor *inputs, bool guess_dense, bool defers) {
   const df_symbol_list *needed = &binder->signature->needed;
+  const df_symbol_source *sources = binder->signature->sources;
   int missing = 0;
   for (int i = 0; i < needed->count; i++) {
     int symbol = needed->items[i]->symbol;
-    binder->symbols[symbol] = binder->given[symbol];
-    binder->sources[symbol] = NULL;
-    missing += binder->given[symbol] == DF_NO_VALUE;
+    df_binder_learn(binder, symbol, defers && sources[symbol] == DF_FROM_DATA ? DF_NO_VALUE : binder->given[symbol]);
+    missing += binder->symbols[symbol] == DF_NO_VALUE;
   }
   binder->guessed = false;
   for (int found = 1; missing && found; missing -= found) {
@@ -115,11 +115,31 @@ df_status df_binder_solve(df_binder *binder, const df_tensor *inputs, bool guess
     found = follow_clues(binder, inputs, guess_dense ? TRUST_DENSE_STRIDES : TRUST_GIVEN_STRIDES, missing);
     binder->guessed = true;
   }
-  for (int i = 0; missing && i < needed->count; i++)
-    if (binder->symbols[needed->items[i]->symbol] == DF_NO_VALUE)
-      return df_fail(binder->env, DF_ERROR_SHAPE, "symbol %s needs a value%s", needed->items[i]->name,
-                     inputs ? ": the inputs' sizes do not determine it" : "");
+  for (int i = 0; missing && i < needed->count; i++) {
+    const df_atom *atom = needed->items[i];
+    bool is_of_data = sources[atom->symbol] != DF_FROM_INPUTS;
+    if (binder->symbols[atom->symbol] == DF_NO_VALUE && !(defers && is_of_data))
+      return df_fail(binder->env, DF_ERROR_SHAPE, "symbol %s needs a value%s%s", atom->name,
+                     inputs ? ": the inputs' sizes do not determine it" : "",
+                     is_of_data ? "; it depends on data, so df_call_execute can find it" : "");
+  }
   return binder->env->status;
+}
+
+void df_binder_learn(df_binder *binder, int symbol, int64_t value) {
+  binder->symbols[symbol] = value;
+  binder->sources[symbol] = NULL;
+}
+
+df_status df_binder_follow(df_binder *binder) {
+  while (follow_clues(binder, NULL, TRUST_WHAT_MATTERS, binder->signature->symbol_count)) continue;
+  return binder->env->status;
+}
+
+bool df_binder_knows(const df_binder *binder, const df_symbol_list *symbols) {
+  for (int i = 0; i < symbols->count; i++)
+    if (binder->symbols[symbols->items[i]->symbol] == DF_NO_VALUE) return false;
+  return true;
 }
 
 /* ---- Messages */
@@ -216,7 +236,7 @@ df_status df_binder_check_kinds(const df_binder *binder, bool outputs, int count
 df_status df_binder_check_constraints(const df_binder *binder, const int64_t *slots) {
   for (int i = 0; i < binder->signature->checks.count; i++) {
     const df_check *check = &binder->signature->checks.items[i];
-    if (slots[check->slot]) continue;
+    if (slots[check->slot] || !df_binder_knows(binder, &check->symbols)) continue;
     df_text text = {.env = binder->env};
     df_text_put(&text, "the sizes break the constraint ");
     df_condition_print(&text, check->condition);

@@ -22,10 +22,17 @@ bool df_binder_init(df_binder *binder, df_arena *arena, const df_signature *sign
 df_status df_binder_check_kinds(const df_binder *binder, bool outputs, int count, const df_tensor *tensors);
 
 /* Fills in `symbols`, with 0 for those that the plan does not need. `inputs` may be NULL. A symbol that stands only in
- * strides that do not matter takes its value from the ones that the caller gave, or else from dense ones. */
-df_status df_binder_solve(df_binder *binder, const df_tensor *inputs, bool guess_dense);
+ * strides that do not matter takes its value from the ones that the caller gave, or else from dense ones. With
+ * `defers`, one that a step gives may stay unknown. */
+df_status df_binder_solve(df_binder *binder, const df_tensor *inputs, bool guess_dense, bool defers);
 
-/* `slots` are the executable's formulas at `symbols`. */
+/* Gives such a symbol its value; and then, those that follow from it theirs. */
+void df_binder_learn(df_binder *binder, int symbol, int64_t value);
+df_status df_binder_follow(df_binder *binder);
+
+bool df_binder_knows(const df_binder *binder, const df_symbol_list *symbols);
+
+/* `slots` are the executable's formulas at `symbols`. A constraint on an unknown symbol waits. */
 df_status df_binder_check_constraints(const df_binder *binder, const int64_t *slots);
 
 /* Checks the sizes, strides and address of a port's tensor. */

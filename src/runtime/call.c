@@ -16,10 +16,13 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   call->context = df_context_retain(context);
   call->executable = executable;
   call->fault = &call->own_fault;
+  call->session = (df_session){.env = env, .device = executable->device, .options = &executable->options};
+  call->first_step = executable->plan->setup_count;
   call->env = call->arena.env = call->setup.arena.env = env;
   const df_signature *signature = &executable->signature;
   call->values = DF_NEW(&call->arena, uint64_t, signature->port_count + DF_OTHER_VALUES);
   call->alignments = DF_NEW(&call->arena, uint8_t, signature->port_count);
+  call->placed = DF_NEW(&call->arena, bool, signature->port_count);
   call->by_address = DF_NEW(&call->arena, int, signature->port_count + 1);
   call->starts = DF_NEW(&call->arena, uint64_t, signature->port_count + 1);
   if (!df_binder_init(&call->binder, &call->arena, signature)) {
@@ -50,7 +53,7 @@ void df_call_free(df_call *call) {
   df_device *device = call->executable->device;
   for (int i = 0; i < DF_RECENT_SIZES; i++) free_sizes(call, call->recent[i]);
   df_task_list_clear(device, &call->setup);
-  df_resource_give_back(device, call->products);
+  for (int i = 0; i < DF_VENDOR_COUNT; i++) df_resource_give_back(device, call->session.handles[i]);
   df_call_close_flag(call);
   df_executable_free(call->executable);
   df_arena_free(&call->arena);
@@ -87,6 +90,14 @@ static df_status check_own_strides(df_env *env, const df_port *port, const df_te
   return DF_OK;
 }
 
+static void find_horizon(const df_call *call, df_sizes *sizes) {
+  const df_signature *signature = &call->executable->signature;
+  for (int i = 0; i < signature->sizers.count && !sizes->sizer; i++)
+    if (!df_binder_knows(&call->binder, &signature->sizers.items[i].symbols))
+      sizes->sizer = &signature->sizers.items[i];
+  sizes->horizon = sizes->sizer ? sizes->sizer->step : call->executable->plan->step_count;
+}
+
 static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
   const df_executable *executable = call->executable;
   const df_signature *signature = &executable->signature;
@@ -100,8 +111,10 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
   if (!df_formulas_evaluate(&executable->formulas, sizes->symbols, sizes->slots))
     return df_fail(env, DF_ERROR_LIMIT, "with these sizes, a size in the graph overflows 64 bits");
   if (df_binder_check_constraints(&call->binder, sizes->slots)) return env->status;
+  find_horizon(call, sizes);
   for (int i = 0; i < signature->port_count; i++) {
     const df_port *port = &signature->ports[i];
+    if (port->first_step >= sizes->horizon) continue;
     if (!df_form_evaluate(&sizes->arena, &port->form, sizes->slots, &sizes->tensors[i]))
       return df_fail_within(env, "%s: ", port->title);
     if (!port->by_value && !df_span_of(&sizes->tensors[i], &sizes->spans[i]))
@@ -110,13 +123,12 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
     sizes->tensors[i].device = port->device;
   }
   if (!df_device_is_cpu(executable->device))
-    df_storage_lay_out(&sizes->arena, executable, sizes->symbols, sizes->slots, &sizes->workspace);
+    df_storage_lay_out(&sizes->arena, executable, sizes->horizon, sizes->symbols, sizes->slots, &sizes->workspace);
   sizes->spans[signature->port_count].bytes = (uint64_t)sizes->workspace.bytes;
   return env->status;
 }
 
-/* The sizes at the binder's symbols, which become the latest. */
-static df_sizes *find_sizes(df_call *call) {
+df_sizes *df_call_find_sizes(df_call *call) {
   size_t bytes = (size_t)call->executable->signature.symbol_count * sizeof(int64_t);
   df_sizes **recent = call->recent, *sizes;
   int age = 0;
@@ -135,24 +147,26 @@ static df_sizes *find_sizes(df_call *call) {
   return recent[0] = sizes;
 }
 
-static df_sizes *bind_sizes(df_call *call, const df_tensor *inputs) {
-  df_sizes *sizes = df_binder_solve(&call->binder, inputs, false) ? NULL : find_sizes(call);
+static df_sizes *bind_sizes(df_call *call, const df_tensor *inputs, bool defers) {
+  df_sizes *sizes = df_binder_solve(&call->binder, inputs, false, defers) ? NULL : df_call_find_sizes(call);
   if (sizes || !inputs || !call->binder.guessed || call->env->status == DF_ERROR_MEMORY) return sizes;
   df_env_clear(call->env); /* a stride that does not matter may have broken a constraint */
-  return df_binder_solve(&call->binder, inputs, true) ? NULL : find_sizes(call);
+  return df_binder_solve(&call->binder, inputs, true, defers) ? NULL : df_call_find_sizes(call);
+}
+
+df_status df_call_take_tensor(df_call *call, const df_sizes *sizes, int i, const df_tensor *tensor) {
+  const df_port *port = &call->executable->signature.ports[i];
+  if (df_binder_check_tensor(&call->binder, port, sizes->slots, tensor, &sizes->tensors[i])) return call->env->status;
+  uint64_t address = df_tensor_is_empty(&sizes->tensors[i]) ? 0 : (uintptr_t)tensor->data;
+  call->values[i] = port->by_value ? 0 : address;
+  call->alignments[i] = (uint8_t)(call->values[i] % DF_VECTOR_BYTES);
+  if (port->by_value) memcpy(&call->values[i], tensor->data, df_dtype_size(tensor->dtype));
+  return DF_OK;
 }
 
 static df_status take_tensors(df_call *call, const df_sizes *sizes, int first, int count, const df_tensor *tensors) {
-  for (int i = first; i < first + count; i++) {
-    const df_port *port = &call->executable->signature.ports[i];
-    const df_tensor *tensor = &tensors[i - first];
-    if (df_binder_check_tensor(&call->binder, port, sizes->slots, tensor, &sizes->tensors[i])) return call->env->status;
-    uint64_t address = df_tensor_is_empty(&sizes->tensors[i]) ? 0 : (uintptr_t)tensor->data;
-    call->values[i] = port->by_value ? 0 : address;
-    call->alignments[i] = (uint8_t)(call->values[i] % DF_VECTOR_BYTES);
-    if (port->by_value) memcpy(&call->values[i], tensor->data, df_dtype_size(tensor->dtype));
-  }
-  return DF_OK;
+  for (int i = 0; i < count && !df_call_take_tensor(call, sizes, first + i, &tensors[i]); i++) continue;
+  return call->env->status;
 }
 
 static df_status unbind(df_call *call) {
@@ -162,19 +176,24 @@ static df_status unbind(df_call *call) {
   return call->env->status;
 }
 
-df_status df_call_bind(df_call *call, int count, const df_tensor *inputs) {
+df_status df_call_bind_inputs(df_call *call, int count, const df_tensor *inputs, bool defers) {
   df_status status = unbind(call);
   if (status || df_binder_check_kinds(&call->binder, false, count, inputs)) return status ? status : call->env->status;
-  df_sizes *sizes = bind_sizes(call, inputs);
+  df_sizes *sizes = bind_sizes(call, inputs, defers);
   if (sizes && !take_tensors(call, sizes, 0, count, inputs)) call->bound = sizes;
   call->has_inputs = true;
+  if (defers) memset(call->placed, 0, (size_t)call->executable->signature.port_count);
   return call->env->status;
+}
+
+df_status df_call_bind(df_call *call, int count, const df_tensor *inputs) {
+  return df_call_bind_inputs(call, count, inputs, false);
 }
 
 df_status df_call_bind_symbols(df_call *call) {
   df_status status = unbind(call);
   if (status) return status;
-  call->bound = bind_sizes(call, NULL);
+  call->bound = bind_sizes(call, NULL, false);
   call->has_inputs = false;
   memset(call->alignments, 0, (size_t)call->executable->signature.port_count);
   return call->env->status;
@@ -217,7 +236,7 @@ static df_status require_runnable(df_call *call, int count, const df_tensor *out
   return df_call_take_outputs(call, count, outputs);
 }
 
-static df_status take_workspace(df_call *call, void *workspace, size_t bytes) {
+df_status df_call_take_workspace(df_call *call, void *workspace, size_t bytes) {
   size_t needed = (size_t)call->bound->workspace.bytes;
   *call->regions[DF_REGION_WORKSPACE] = needed ? (uintptr_t)workspace : 0;
   if (!needed) return DF_OK;
@@ -233,13 +252,21 @@ df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *
                       void *stream) {
   df_status status = require_runnable(call, count, outputs);
   if (status) return status;
-  if (take_workspace(call, workspace, workspace_bytes) || df_call_check_overlap(call) ||
-      df_call_report_fault(call, "was out of range in an earlier run, which gave 0 for it; this run was not started"))
+  if (df_call_take_workspace(call, workspace, workspace_bytes) || df_call_check_overlap(call) ||
+      df_call_report_earlier_fault(call))
     return call->env->status;
-  return df_device_is_cpu(call->executable->device) ? df_call_evaluate(call) : df_call_on_stream(call, true, stream);
+  return df_device_is_cpu(call->executable->device) ? df_call_evaluate(call, NULL)
+                                                    : df_call_on_stream(call, true, stream);
 }
 
 df_status df_call_prepare(df_call *call, int count, const df_tensor *outputs) {
   df_status status = require_runnable(call, count, outputs);
   return status || df_device_is_cpu(call->executable->device) ? status : df_call_on_stream(call, false, NULL);
+}
+
+df_status df_call_execute(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
+                          void *user, void *stream) {
+  if (!call) return DF_ERROR_ARGUMENT;
+  if (!allocate) return df_fail(call->env, DF_ERROR_ARGUMENT, "the function that allocates is null");
+  return df_call_execute_plan(call, count, inputs, allocate, user, stream);
 }

@@ -2,7 +2,6 @@
  * alignment once more within that. A warm run only adds offsets to addresses, and launches. */
 #pragma once
 
-#include "cuda/resources.h"
 #include "runtime/binder.h"
 #include "runtime/executable.h"
 
@@ -12,16 +11,6 @@ enum {
   DF_RECENT_ADDRESSES = 8,  /* for each alignment */
   DF_VECTOR_BYTES = 16,     /* addresses matter to the choice of kernels modulo this */
 };
-
-/* A command, with what running it takes. */
-typedef struct df_task {
-  df_command command;
-  df_known_variant *variant; /* of a kernel, which is its launch number `launch` */
-  int launch;
-  df_cu_function kernel;
-  df_opaque_call *opaque;
-  df_tensor *tensors; /* the opaque op's */
-} df_task;
 
 /* A set of addresses that has been seen, and the CUDA graph that replays the tasks on it once it has recurred. */
 typedef struct df_replay {
@@ -35,11 +24,12 @@ typedef struct df_task_list {
   df_arena arena;
   uint8_t *alignments; /* by port; NULL for a list that is not in use */
   int cluster_limit;   /* that its kernels were chosen for */
-  DF_LIST(df_task) tasks;
+  int first_step;
+  df_tasks tasks;
   int largest_cluster;
   int whole_gpu_cluster; /* what the driver allows these kernels on a stream of the whole GPU; 0 until it is asked */
   size_t spare_bytes;    /* see DF_REGION_SPARE */
-  bool has_products, has_gathers, has_opaque;
+  bool may_fault, uses_libraries, needs_the_host;
   bool loaded; /* all that its tasks need is on the device */
   df_replay replays[DF_RECENT_ADDRESSES];
 } df_task_list;
@@ -52,6 +42,10 @@ typedef struct df_span {
 typedef struct df_sizes {
   df_arena arena;
   int64_t *symbols, *slots;
+  /* The first step that gives a symbol which is unknown; else NULL, and the count of steps. Nothing that comes of that
+   * step or later ones is worked out. */
+  const df_sizer *sizer;
+  int horizon;
   df_tensor *tensors; /* by port */
   df_span *spans;     /* by port, then for the workspace */
   df_workspace workspace;
@@ -84,10 +78,12 @@ struct df_call {
   uint64_t *starts; /* of their spans */
 
   df_task_list setup;
-  df_task_list *chosen;  /* by df_call_choose */
-  df_resource *products; /* a handle of cuBLAS's */
-  const df_cublas *cublas;
-  atomic_uint *fault; /* raised by a bad index: `flag` once a kernel needs one, and else `own_fault` */
+  df_task_list *chosen; /* by df_call_choose */
+  df_session session;
+  int first_step;               /* of the segment that runs next */
+  bool *placed;                 /* by port: whether an output has its address */
+  int64_t last_workspace_bytes; /* that a run in segments came to */
+  atomic_uint *fault;           /* raised by a bad index: `flag` once a kernel needs one, and else `own_fault` */
   atomic_uint own_fault;
   df_resource *flag, *last_run; /* the second is an event, after the latest run that could raise the first */
   uint64_t clock;
@@ -99,6 +95,15 @@ static inline uint64_t df_operand_value(const df_call *call, const df_operand *o
 
 /* call.c: fails unless the call is bound and its context is clear. `call` may be NULL. */
 df_status df_call_require_bound(df_call *call);
+
+/* As df_call_bind. With `defers`, sizes that depend on data stay unknown. */
+df_status df_call_bind_inputs(df_call *call, int count, const df_tensor *inputs, bool defers);
+
+/* The sizes at the binder's symbols, which become the latest. NULL on failure. */
+df_sizes *df_call_find_sizes(df_call *call);
+
+df_status df_call_take_tensor(df_call *call, const df_sizes *sizes, int i, const df_tensor *tensor);
+df_status df_call_take_workspace(df_call *call, void *workspace, size_t bytes);
 
 /* Checks the outputs, and notes their addresses. */
 df_status df_call_take_outputs(df_call *call, int count, const df_tensor *outputs);
@@ -118,6 +123,12 @@ df_status df_call_check_overlap(df_call *call);
 /* tasks.c: the bound call's tasks at its present addresses, and those of the set-up steps. NULL on failure. */
 df_task_list *df_call_tasks(df_call *call, int cluster_limit);
 df_task_list *df_call_setup_tasks(df_call *call);
+
+/* One of a library step's tensors, at its present address. */
+df_tensor df_call_step_tensor(const df_call *call, df_arena *arena, int step, int index);
+
+/* Appends the text that holds a kernel's task. */
+void df_task_source(df_text *text, const df_executable *executable, const df_task *task);
 
 /* Leaves the list empty and usable. */
 void df_task_list_clear(df_device *device, df_task_list *list);
@@ -150,12 +161,30 @@ void df_call_open_flag(df_call *call);
 
 /* If the flag is raised, lowers it and fails with a message that ends in `when`. */
 df_status df_call_report_fault(df_call *call, const char *when);
+df_status df_call_report_earlier_fault(df_call *call);
 
 /* Waits for the last run that could raise the flag, and reports it. */
 void df_call_close_flag(df_call *call);
 
-/* cpu.c: runs a bound call, whose outputs are taken, on the reference evaluator. */
-df_status df_call_evaluate(df_call *call);
+/* segments.c: one run of df_call_execute. */
+typedef struct df_execution {
+  df_call *call;
+  df_allocator_of_tensors *allocate;
+  void *user, *stream;
+  df_arena arena;
+  void *workspace;
+  int64_t workspace_bytes, used_bytes;
+  df_tensor *held; /* the results of the opaque op at the last horizon, not yet in their places; or NULL */
+} df_execution;
 
-/* launch.c: hands an op to the host. */
-df_status df_call_host(const df_call *call, const df_opaque_call *op);
+df_status df_call_execute_plan(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
+                               void *user, void *stream);
+
+/* Asks for the outputs that are written before the horizon, or for all. */
+void df_execution_place_outputs(df_execution *run, bool all);
+
+/* Does the step at the horizon, on those operands, and binds the call to the sizes that it gives. */
+void df_execution_learn(df_execution *run, const df_tensor *operands);
+
+/* cpu.c: runs a bound call on the reference evaluator. Where `run` is NULL, its outputs are taken already. */
+df_status df_call_evaluate(df_call *call, df_execution *run);

@@ -37,8 +37,8 @@ char *df_call_source(df_call *call, int index) {
   const df_task *task = chosen_task(call, index);
   if (!task) return NULL;
   df_text source = {.env = call->env};
-  if (task->variant)
-    df_family_emit(&source, call->executable->steps[task->command.step].family, &task->variant->variant);
+  if (!task->library)
+    df_task_source(&source, call->executable, task);
   else
     df_fail(call->env, DF_ERROR_ARGUMENT, "command %d is not a kernel", index);
   return df_text_take(&source);

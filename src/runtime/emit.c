@@ -135,8 +135,8 @@ static void print_commands(df_text *text, const df_call *call, const char *key, 
     for (int j = 0; j < command->operand_count; j++) {
       df_text_put(text, j ? ",\n       " : "\n       ");
       print_operand(text, &command->operands[j]);
-      if (task->tensors) df_text_put(text, ", ");
-      if (task->tensors) print_layout(text, &task->tensors[j]);
+      if (command->opaque) df_text_put(text, ", ");
+      if (command->opaque) print_layout(text, &task->tensors[j]);
       df_text_put(text, "}");
     }
     df_text_put(text, "]}");
@@ -175,10 +175,10 @@ static void hand_over(df_text *text, const char *name, writer *write, void *user
 static void write_sources(const df_call *call, const df_task_list *list, writer *write, void *user) {
   for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++) {
     const df_task *task = &list->tasks.items[i];
-    if (!task->variant || task->launch) continue;
+    if (task->library || (i && task[-1].command.step == task->command.step)) continue;
     char name[FILE_NAME_BYTES];
     df_text source = {.env = call->env};
-    df_family_emit(&source, call->executable->steps[task->command.step].family, &task->variant->variant);
+    df_task_source(&source, call->executable, task);
     hand_over(&source, file_name(name, call, &task->command), write, user);
   }
 }

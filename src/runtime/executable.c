@@ -5,43 +5,6 @@
 
 #include <string.h>
 
-static df_status fail_for_op(df_env *env, df_value node, const char *why) {
-  df_text text = {.env = env};
-  if (node->origin && node->origin->source->name) {
-    df_text_put(&text, "node ");
-    df_text_quote(&text, node->origin->source->name);
-    df_text_put(&text, ": ");
-  }
-  df_text_put(&text, "op ");
-  df_text_quote(&text, node->as.opaque->name);
-  df_text_printf(&text, " %s", why);
-  if (node->as.opaque->reason) df_text_printf(&text, " (%s)", node->as.opaque->reason);
-  df_fail(env, DF_ERROR_UNSUPPORTED, "%s", df_text_string(&text));
-  df_text_free(&text);
-  return env->status;
-}
-
-static bool has_known_type(df_value value) { return value->dtype != DF_NO_DTYPE && value->rank != DF_UNKNOWN_RANK; }
-
-static int access_count(df_value node) {
-  return node->operand_count + (node->kind == DF_NODE_OPAQUE ? node->as.opaque->result_count : 1);
-}
-
-static df_status check_opaque_ops(df_env *env, const df_executable *executable) {
-  const df_graph *graph = executable->plan->graph;
-  bool can_run = executable->device->cuda || df_device_is_cpu(executable->device);
-  for (int id = 0; id < graph->nodes.count; id++) {
-    df_value node = graph->nodes.items[id];
-    if (node->kind != DF_NODE_OPAQUE) continue;
-    if (can_run && !executable->options.run_opaque) return fail_for_op(env, node, "is one that only a host can run");
-    for (int i = 0; i < access_count(node); i++)
-      if (!has_known_type(df_operand_or_result(node, i)))
-        return fail_for_op(env, node,
-                           "has an operand or a result of unknown type or rank, so it cannot be given memory");
-  }
-  return env->status;
-}
-
 /* Now, on the context's thread, so that calls only read what is open. */
 static void open_constants(df_env *env, const df_graph *graph) {
   for (int id = 0; id < graph->nodes.count && !df_failed(env); id++)
@@ -52,20 +15,45 @@ static void lower_step(df_executable *executable, int index) {
   const df_plan *plan = executable->plan;
   const df_step *step = &plan->steps[index];
   df_lowered_step *lowered = &executable->steps[index];
-  if (step->kind != DF_STEP_MATMUL && step->kind != DF_STEP_OPAQUE) {
+  if (step->root_count) {
     lowered->family = df_family_new(executable->arena.env, plan, index);
     return;
   }
   df_value node = step->nodes[0];
-  df_access *accesses = DF_NEW(&executable->arena, df_access, access_count(node));
+  df_access *accesses = DF_NEW(&executable->arena, df_access, df_tensor_count(node));
+  lowered->library = df_library_of(node);
   lowered->accesses = accesses;
-  lowered->access_count = access_count(node);
-  for (int i = 0; accesses && i < lowered->access_count; i++) {
+  for (int i = 0; accesses && i < df_tensor_count(node); i++) {
     df_value value = df_operand_or_result(node, i);
     const df_place *place = i < node->operand_count ? &step->operand_places[i] : plan->places[value->id];
-    accesses[i] = (df_access){df_form_new(&executable->formulas, value, place->strides), place->buffer,
+    const df_dim *strides = lowered->library->takes_strides ? place->strides : NULL;
+    accesses[i] = (df_access){df_form_new(&executable->formulas, value, strides), place->buffer,
                               df_formulas_add(&executable->formulas, place->offset)};
   }
+  bool reads = df_is_library_op(node, DF_LIBRARY_READ_SIZE);
+  lowered->size = reads ? df_formulas_add(&executable->formulas, node->as.library->symbol) : -1;
+}
+
+df_tensor df_step_tensor(df_arena *arena, const df_executable *executable, int step, int index, const int64_t *slots) {
+  df_tensor tensor = {0};
+  df_form_evaluate(arena, &executable->steps[step].accesses[index].form, slots, &tensor);
+  tensor.device = executable->device->info.ordinal;
+  return tensor;
+}
+
+df_job df_step_job(df_arena *arena, const df_executable *executable, int step, const int64_t *slots) {
+  const df_lowered_step *lowered = &executable->steps[step];
+  df_value node = executable->plan->steps[step].nodes[0];
+  df_job job = {.arena = arena,
+                .target = &executable->device->target,
+                .node = node,
+                .tensors = DF_NEW(arena, df_tensor, df_tensor_count(node)),
+                .size = lowered->size < 0 ? 0 : slots[lowered->size],
+                .siblings = lowered->siblings,
+                .weight_stride = lowered->weight_stride};
+  for (int i = 0; job.tensors && i < df_tensor_count(node); i++)
+    job.tensors[i] = df_step_tensor(arena, executable, step, i, slots);
+  return job;
 }
 
 static void lower(df_env *env, df_executable *executable) {
@@ -89,13 +77,18 @@ df_executable *df_executable_new(df_plan *plan, df_device *device, const df_exec
   executable->formulas.arena = &executable->arena;
   executable->plan = df_plan_retain(plan);
   executable->device = df_device_retain(device);
-  if (!DF_READ_SIZED(env, df_executable_options, &executable->options, options) && !check_opaque_ops(env, executable) &&
+  if (!DF_READ_SIZED(env, df_executable_options, &executable->options, options) &&
+      !df_check_opaque_ops(env, executable) &&
       !df_signature_init(&executable->signature, &executable->formulas, plan, device->info.ordinal))
     lower(env, executable);
   if (device->cuda || df_device_is_cpu(device)) open_constants(env, plan->graph);
   if (!df_failed(env)) return executable;
   df_executable_free(executable);
   return NULL;
+}
+
+bool df_executable_reads_data(const df_executable *executable) {
+  return executable && executable->signature.sizers.count;
 }
 
 void df_executable_free(df_executable *executable) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/compiler.h"
+#include "libraries/library.h"
 #include "runtime/signature.h"
 
 /* One variant of a step's family that some call has chosen. */
@@ -15,7 +16,7 @@ typedef struct df_known_variant {
   df_launch launches[]; /* for their names */
 } df_known_variant;
 
-/* An operand or result of a product or an opaque op. */
+/* An operand or result of a step that has a row in the table of libraries. */
 typedef struct df_access {
   df_form form;
   int buffer, offset; /* `offset` is a slot, in elements */
@@ -24,13 +25,13 @@ typedef struct df_access {
 typedef struct df_lowered_step {
   df_family *family;                    /* of a fused group */
   _Atomic(df_known_variant *) variants; /* a list that only grows, at its head */
-  int access_count;
-  const df_access *accesses; /* of any other step: the operands, then the results */
+  const df_library *library;            /* of any other step */
+  const df_access *accesses;            /* its operands, then its results */
+  int size;                             /* the slot of the symbol that it reads, if any */
   /* How many sibling products this step computes, itself included; 0 for one that an earlier step computes. Their right
    * operands lie `weight_stride` bytes apart. */
   int siblings, next_sibling;
   int64_t weight_stride;
-  int64_t scratch_offset;           /* in the constants, for a set-up step */
   int first_starting, first_ending; /* lists of the workspace's blocks, by their leading buffer; -1 ends one */
 } df_lowered_step;
 
@@ -59,23 +60,13 @@ struct df_executable {
   df_lowered_step *steps;
   df_home *homes; /* by buffer */
   int64_t constant_bytes;
-  int64_t product_bytes;       /* of cuBLAS's workspace, which starts ours; 0 without products */
-  int64_t setup_product_bytes; /* likewise, at the start of the constants */
+  _Atomic(df_module *) library_module; /* NULL until one of its kernels is first run */
+  int64_t setup_scratch_bytes;         /* at the start of the constants */
 
   pthread_mutex_t lock; /* held while the constants are made */
   atomic_bool has_constants;
   void *constants;
 };
-
-static inline int64_t df_aligned(int64_t bytes) {
-  return (bytes + DF_DEVICE_ALIGNMENT - 1) / DF_DEVICE_ALIGNMENT * DF_DEVICE_ALIGNMENT;
-}
-
-/* Of a product or an opaque node, whose results are the nodes right after it. */
-static inline df_value df_operand_or_result(df_value node, int index) {
-  if (index < node->operand_count) return node->operands[index];
-  return node->kind == DF_NODE_OPAQUE ? node->graph->nodes.items[node->id + 1 + index - node->operand_count] : node;
-}
 
 /* The bytes of the graph's own that a buffer holds; 0 for any but a constant. */
 static inline size_t df_constant_bytes(const df_buffer *buffer) {
@@ -94,6 +85,13 @@ static inline df_target df_step_target(const df_executable *executable, int step
 df_known_variant *df_executable_variant(df_env *env, const df_executable *executable, int step,
                                         const df_choice *choice);
 
+/* One of a library step's tensors, and the whole step, at one size. Neither has addresses yet. */
+df_tensor df_step_tensor(df_arena *arena, const df_executable *executable, int step, int index, const int64_t *slots);
+df_job df_step_job(df_arena *arena, const df_executable *executable, int step, const int64_t *slots);
+
+/* refusal.c: fails, counting them, where the plan has opaque ops that cannot run. */
+df_status df_check_opaque_ops(df_env *env, const df_executable *executable);
+
 /* storage.c: gives each buffer its home, and merges the products whose operands can lie at equal strides. */
 df_status df_storage_plan(df_executable *executable);
 
@@ -104,11 +102,9 @@ typedef struct df_workspace {
   int64_t *scratch_bytes;
 } df_workspace;
 
-df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, const int64_t *symbols,
+/* For the steps before `horizon`. */
+df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, int horizon, const int64_t *symbols,
                              const int64_t *slots, df_workspace *workspace);
 
-/* products.c: links each run of products that have one left operand and constant right operands of one layout. */
+/* siblings.c: links each run of products that have one left operand and constant right operands of one layout. */
 void df_products_find_siblings(df_executable *executable);
-
-/* A product step at one size. Its `batch` is 0 where there is nothing to do. */
-df_status df_product_describe(df_env *env, const df_lowered_step *step, const int64_t *slots, df_product *product);

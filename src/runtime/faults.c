@@ -32,7 +32,12 @@ void df_call_open_flag(df_call *call) {
 df_status df_call_report_fault(df_call *call, const char *when) {
   if (df_failed(call->env) || !*call->fault) return call->env->status;
   *call->fault = 0;
-  return df_fail(call->env, DF_ERROR_INDEX, "a gather index %s", when);
+  return df_fail(call->env, DF_ERROR_INDEX, "a scatter or gather index %s", when);
+}
+
+df_status df_call_report_earlier_fault(df_call *call) {
+  return df_call_report_fault(call,
+                              "was out of range in an earlier run, which went on without it; this run was not started");
 }
 
 void df_call_close_flag(df_call *call) {

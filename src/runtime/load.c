@@ -1,53 +1,49 @@
-/* All that a list of tasks needs before its first run. While the kernels compile on other threads, this one loads
- * cuBLAS and copies the constants to the device. */
+/* All that a list of tasks needs before its first run. While the kernels compile on other threads, this one prepares
+ * the libraries and copies the constants to the device. */
 #include "runtime/call.h"
 
 typedef DF_LIST(df_module *) module_list;
 
-static void list_modules(df_call *call, const df_task_list *list, df_arena *arena, module_list *modules) {
-  for (int i = 0; list && i < list->tasks.count && !df_failed(call->env); i++) {
-    const df_task *task = &list->tasks.items[i];
-    df_known_variant *known = task->variant;
-    if (!known || task->launch) continue;
-    df_module *module = known->module;
-    if (!module) {
-      df_text source = {.env = call->env};
-      df_family_emit(&source, call->executable->steps[task->command.step].family, &known->variant);
-      module = df_module_find(call->env, call->executable->device, &source, known->launch_count, known->launches);
-      df_text_free(&source);
-      if (!module) return;
-      known->module = module;
-    }
-    if (!module->ready) (void)DF_PUSH(arena, modules, module);
-  }
+static df_module *find_module(df_call *call, const df_task *task) {
+  df_device *device = call->executable->device;
+  df_known_variant *known = task->variant;
+  _Atomic(df_module *) *kept = known ? &known->module : &call->executable->library_module;
+  if (*kept) return *kept;
+  df_text source = {.env = call->env};
+  df_task_source(&source, call->executable, task);
+  df_module *module = known ? df_module_find(call->env, device, &source, known->launch_count, known->launches)
+                            : df_module_find(call->env, device, &source, DF_LIBRARY_KERNEL_COUNT, df_library_kernels);
+  df_text_free(&source);
+  if (module) *kept = module;
+  return module;
 }
 
-static void take_kernels(df_task_list *list) {
+/* Starts to build what the kernels of these lists lack. Either may be NULL. */
+static df_build *start_build(df_call *call, df_task_list *const lists[2], df_arena *arena) {
+  module_list modules = {0};
+  for (int which = 0; which < 2; which++) {
+    for (int i = 0; lists[which] && i < lists[which]->tasks.count && !df_failed(call->env); i++) {
+      const df_task *task = &lists[which]->tasks.items[i];
+      df_module *module = task->library ? NULL : find_module(call, task);
+      if (module && !module->ready) (void)DF_PUSH(arena, &modules, module);
+    }
+  }
+  return df_build_start(call->env, call->executable->device, modules.count, modules.items);
+}
+
+static void take_kernels(df_call *call, df_task_list *list) {
   for (int i = 0; list && i < list->tasks.count; i++) {
     df_task *task = &list->tasks.items[i];
-    if (task->variant) task->kernel = atomic_load(&task->variant->module)->kernels[task->launch];
+    if (!task->library) task->kernel = find_module(call, task)->kernels[task->launch];
   }
 }
 
-static void *make_cublas(df_env *env, const df_device *device) {
-  const df_cublas *cublas = df_load_cublas(env, device->library_path);
-  df_cublas_handle handle;
-  if (!cublas || !DF_CUBLAS(env, cublas, cublasCreate_v2, &handle)) return NULL;
-  if (DF_CUBLAS(env, cublas, cublasSetMathMode, handle, DF_CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION))
-    return handle;
-  cublas->cublasDestroy_v2(handle);
-  return NULL;
-}
-
-static void destroy_cublas(df_device *device, void *handle) {
-  df_load_cublas(&device->env, NULL)->cublasDestroy_v2(handle);
-}
-
-static void open_cublas(df_call *call) {
-  static const df_resource_kind kind = {make_cublas, destroy_cublas};
-  df_device *device = call->executable->device;
-  if (call->products || !(call->products = df_resource_take(call->env, device, &kind))) return;
-  call->cublas = df_load_cublas(call->env, device->library_path);
+static void prepare_tasks(df_call *call, df_task_list *list) {
+  if (list && list->may_fault && !call->executable->options.trap_bad_index) df_call_open_flag(call);
+  for (int i = 0; list && i < list->tasks.count && !df_failed(call->env); i++) {
+    const df_library *library = list->tasks.items[i].library;
+    if (library && library->prepare) library->prepare(&call->session, &list->tasks, i);
+  }
 }
 
 static void copy_constants(df_call *call, void *stream) {
@@ -70,23 +66,23 @@ static void load(df_call *call, df_task_list *list, df_task_list *setup) {
   df_env *env = call->env;
   df_executable *executable = call->executable;
   const df_driver *cuda = executable->device->cuda;
-  bool needs_flag = !executable->options.trap_bad_index && (list->has_gathers || (setup && setup->has_gathers));
+  df_task_list *const lists[] = {list, setup};
   df_arena arena = {.env = env};
-  module_list modules = {0};
-  list_modules(call, list, &arena, &modules);
-  list_modules(call, setup, &arena, &modules);
-  df_build *build = df_build_start(env, executable->device, modules.count, modules.items);
+  df_build *build = start_build(call, lists, &arena);
 
   df_cu_stream stream = NULL;
   if (setup && !DF_CUDA(env, cuda, cuStreamCreate, &stream, DF_CU_STREAM_NON_BLOCKING)) stream = NULL;
-  if (list->has_products || (setup && setup->has_products)) open_cublas(call);
-  if (needs_flag) df_call_open_flag(call);
+  prepare_tasks(call, list);
+  prepare_tasks(call, setup);
   if (setup) copy_constants(call, stream);
   *call->regions[DF_REGION_CONSTANTS] = (uintptr_t)executable->constants;
 
-  if (!df_build_finish(env, build, executable->options.progress, executable->options.user)) {
-    take_kernels(list);
-    take_kernels(setup);
+  const df_executable_options *options = &executable->options;
+  df_build_finish(env, build, options->progress, options->user);
+  build = start_build(call, lists, &arena); /* for a task that a library has handed back */
+  if (!df_build_finish(env, build, options->progress, options->user)) {
+    take_kernels(call, list);
+    take_kernels(call, setup);
     if (setup) df_call_launch(call, setup, stream);
   }
   if (stream) {

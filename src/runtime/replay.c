@@ -76,8 +76,8 @@ static df_resource *try_to_build(df_call *call, const df_task_list *list) {
   df_chore chore = df_chore_begin(call->env, device);
   df_resource *graph = df_resource_take(call->env, device, &graph_kind);
   if (graph)
-    graph->handle = list->has_products ? df_device_capture(call->env, device, queue_tasks, &(capture){call, list})
-                                       : chain_kernels(call, list);
+    graph->handle = list->uses_libraries ? df_device_capture(call->env, device, queue_tasks, &(capture){call, list})
+                                         : chain_kernels(call, list);
   df_chore_end(device, chore);
   if (!df_failed(call->env)) return graph;
   df_env_clear(call->env);
@@ -87,8 +87,8 @@ static df_resource *try_to_build(df_call *call, const df_task_list *list) {
 
 bool df_call_may_replay(const df_call *call, const df_task_list *list) {
   const df_executable_options *options = &call->executable->options;
-  return list->tasks.count >= FEWEST_TASKS && !list->has_opaque && !list->spare_bytes && !options->no_replay &&
-         (!list->has_products || options->allow_capture);
+  return list->tasks.count >= FEWEST_TASKS && !list->needs_the_host && !list->spare_bytes && !options->no_replay &&
+         (!list->uses_libraries || options->allow_capture);
 }
 
 df_status df_call_replay(df_call *call, df_task_list *list, void *stream) {

@@ -74,9 +74,8 @@ static void add_compound_clue(builder *b, df_clue clue) {
 static void add_input_clue(builder *b, df_clue_kind kind, int input, int axis, df_dim dim) {
   if (df_dim_is_constant(dim, NULL)) return;
   df_clue clue = {.kind = kind, .input = input, .axis = axis, .dim = dim};
-  const df_term *term = dim->terms;
-  if (dim->term_count == 1 && term->coefficient == 1 && term->degree == 1 && term->atoms[0]->kind == DF_ATOM_SYMBOL) {
-    clue.symbol = term->atoms[0]->symbol;
+  if (df_symbol_of(dim)) {
+    clue.symbol = df_symbol_of(dim)->symbol;
     (void)DF_PUSH(b->arena, &b->signature->clues, clue);
   } else {
     add_compound_clue(b, clue);
@@ -110,6 +109,7 @@ static void add_port(builder *b, int index, const df_named_value *declared, int 
     return;
   }
   port->declared = declared;
+  port->first_step = -1;
   port->form = df_form_new(b->formulas, value, declared->strides);
   port->by_value = is_input && declared->by_value;
   port->device = port->by_value ? DF_CPU : device;
@@ -126,7 +126,8 @@ static void add_port(builder *b, int index, const df_named_value *declared, int 
 
 static void add_constraint(builder *b, df_condition condition) {
   if (!condition) return;
-  df_check check = {condition, df_formulas_add_condition(b->formulas, condition)};
+  df_check check = {.condition = condition, .slot = df_formulas_add_condition(b->formulas, condition)};
+  if (b->signature->sizers.count) df_symbols_of_condition(b->arena, &(df_table){0}, &check.symbols, condition);
   (void)DF_PUSH(b->arena, &b->signature->checks, check);
   df_symbols_of_condition(b->arena, &b->needed, &b->signature->needed, condition);
   add_equalities(b, condition);
@@ -139,6 +140,39 @@ static void need_for_node(builder *b, df_value node) {
   if (node->kind == DF_NODE_PAD) need(b, 1, &node->as.pad.before);
 }
 
+/* ---- Sizes that depend on data */
+
+static void add_given_symbol(builder *b, df_sizer *sizer, df_dim dim, df_symbol_source source) {
+  const df_atom *symbol = df_symbol_of(dim);
+  if (!symbol || df_table_find(&b->needed, &symbol, sizeof symbol)) return;
+  need(b, 1, &dim);
+  b->signature->sources[symbol->symbol] = source;
+  (void)DF_PUSH(b->arena, &sizer->symbols, symbol);
+}
+
+static df_sized_form sized_form(builder *b, df_value value) {
+  df_sized_form sized = {df_form_new(b->formulas, value, NULL), DF_NEW(b->arena, df_symbol_list, value->rank)};
+  for (int axis = 0; sized.symbols && axis < value->rank; axis++)
+    df_symbols_of_dim(b->arena, &(df_table){0}, &sized.symbols[axis], value->shape[axis]);
+  return sized;
+}
+
+/* Only the inputs' symbols are needed so far. */
+static void add_sizer(builder *b, const df_plan *plan, int index) {
+  const df_step *step = &plan->steps[index];
+  df_sizer sizer = {.step = index};
+  if (step->kind == DF_STEP_LIBRARY && step->nodes[0]->as.library->symbol)
+    add_given_symbol(b, &sizer, step->nodes[0]->as.library->symbol, DF_FROM_DATA);
+  const df_opaque_op *op = step->kind == DF_STEP_OPAQUE ? step->nodes[0]->as.opaque : NULL;
+  for (int i = 0; op && i < op->result_count; i++)
+    for (int axis = 0; axis < op->types[i].rank; axis++)
+      add_given_symbol(b, &sizer, op->types[i].shape[axis], DF_FROM_HOST_OP);
+  if (!sizer.symbols.count) return;
+  if (op) sizer.results = DF_NEW(b->arena, df_sized_form, op->result_count);
+  for (int i = 0; sizer.results && i < op->result_count; i++) sizer.results[i] = sized_form(b, step->nodes[1 + i]);
+  (void)DF_PUSH(b->arena, &b->signature->sizers, sizer);
+}
+
 df_status df_signature_init(df_signature *signature, df_formulas *formulas, const df_plan *plan, int device) {
   df_env *env = formulas->arena->env;
   builder b = {.signature = signature, .formulas = formulas, .arena = formulas->arena};
@@ -148,9 +182,14 @@ df_status df_signature_init(df_signature *signature, df_formulas *formulas, cons
   signature->port_count = graph->inputs.count + graph->outputs.count;
   signature->ports = DF_NEW(b.arena, df_port, signature->port_count);
   signature->symbol_count = df_scope_symbol_count(plan->scope);
-  for (int i = 0; i < signature->port_count && !df_failed(env); i++)
-    add_port(&b, i, i < graph->inputs.count ? written->inputs.items[i] : graph->outputs.items[i - graph->inputs.count],
-             device);
+  signature->sources = DF_NEW(b.arena, df_symbol_source, signature->symbol_count);
+  for (int i = 0; i < graph->inputs.count && !df_failed(env); i++) add_port(&b, i, written->inputs.items[i], device);
+  for (int i = 0; i < plan->step_count && !df_failed(env); i++) add_sizer(&b, plan, i);
+  for (int i = 0; i < graph->outputs.count && !df_failed(env); i++)
+    add_port(&b, graph->inputs.count + i, graph->outputs.items[i], device);
+  for (int i = 0; i < plan->buffer_count && !df_failed(env); i++)
+    if (plan->buffers[i].kind == DF_BUFFER_OUTPUT)
+      signature->ports[graph->inputs.count + plan->buffers[i].index].first_step = plan->buffers[i].first_step;
   for (int i = 0; i < df_scope_constraint_count(plan->scope) && !df_failed(env); i++)
     add_constraint(&b, df_scope_constraint(graph->scope, i));
   for (int i = 0; i < graph->nodes.count && !df_failed(env); i++) need_for_node(&b, graph->nodes.items[i]);

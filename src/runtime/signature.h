@@ -7,6 +7,8 @@
 
 enum { DF_NO_VALUE = -1 };
 
+typedef DF_LIST(const df_atom *) df_symbol_list;
+
 /* An input or an output. */
 typedef struct df_port {
   const char *title; /* for messages: input "x" */
@@ -14,10 +16,9 @@ typedef struct df_port {
   df_form form;
   int device;
   bool by_value;
-  int equals; /* the slot of the dim that a host scalar equals, or -1 */
+  int equals;     /* the slot of the dim that a host scalar equals, or -1 */
+  int first_step; /* that writes it, for an output; else -1 */
 } df_port;
-
-typedef DF_LIST(const df_atom *) df_symbol_list;
 
 typedef enum df_clue_kind { DF_CLUE_SIZE, DF_CLUE_STRIDE, DF_CLUE_SCALAR, DF_CLUE_EQUALITY } df_clue_kind;
 
@@ -36,7 +37,22 @@ typedef struct df_clue {
 typedef struct df_check {
   df_condition condition;
   int slot;
+  df_symbol_list symbols; /* listed only where there are sizers */
 } df_check;
+
+typedef struct df_sized_form {
+  df_form form;
+  df_symbol_list *symbols; /* by axis */
+} df_sized_form;
+
+/* A step that gives symbols which no input's shape has: one that reads a size, or an opaque op. */
+typedef struct df_sizer {
+  int step;
+  df_symbol_list symbols;
+  df_sized_form *results; /* of an opaque op */
+} df_sizer;
+
+typedef enum df_symbol_source { DF_FROM_INPUTS, DF_FROM_HOST_OP, DF_FROM_DATA } df_symbol_source;
 
 typedef struct df_signature {
   int input_count, port_count; /* outputs follow the inputs */
@@ -46,6 +62,8 @@ typedef struct df_signature {
   DF_LIST(df_clue) clues; /* those that are one symbol come first */
   int clue_slots;         /* the most that a clue's formulas have */
   DF_LIST(df_check) checks;
+  DF_LIST(df_sizer) sizers;  /* in order */
+  df_symbol_source *sources; /* by symbol number */
 } df_signature;
 
 /* Adds the ports' dims and the constraints to `formulas`, and lives in its arena. `device` is an ordinal, or DF_CPU. */

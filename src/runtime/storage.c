@@ -9,10 +9,6 @@
 /* Far more than any device has, and far enough below 2^63 that sums of two need no check. */
 #define MOST_BYTES (INT64_C(1) << 60)
 
-/* cuBLAS gives the same bits on every run only with a workspace of the caller's, of the size that its manual advises.
- */
-static int64_t product_workspace_bytes(const df_target *target) { return (target->architecture >= 90 ? 32 : 4) << 20; }
-
 static int64_t limited(df_env *env, bool fits, int64_t bytes) {
   if (fits && bytes >= 0 && bytes <= MOST_BYTES) return bytes;
   df_fail(env, DF_ERROR_LIMIT, "the values between steps would take more than 2^60 bytes");
@@ -30,12 +26,18 @@ static int64_t buffer_bytes(df_env *env, const df_home *home, const int64_t *slo
   return aligned_bytes(env, slots[home->length], (int64_t)df_dtype_size(home->form.dtype));
 }
 
-static int64_t scratch_bytes(df_env *env, const df_executable *executable, int step, const int64_t *symbols) {
-  const df_family *family = executable->steps[step].family;
+static int64_t scratch_bytes(df_arena *arena, const df_executable *executable, int index, const int64_t *symbols,
+                             const int64_t *slots) {
+  const df_lowered_step *step = &executable->steps[index];
+  df_target target = df_step_target(executable, index);
   size_t bytes = 0;
-  df_target target = df_step_target(executable, step);
-  if (family) df_family_scratch(env, family, &target, symbols, &bytes);
-  return aligned_bytes(env, (int64_t)bytes, 1);
+  if (step->family) {
+    df_family_scratch(arena->env, step->family, &target, symbols, &bytes);
+  } else if (step->library->scratch_bytes && step->siblings) {
+    df_job job = df_step_job(arena, executable, index, slots);
+    if (!df_failed(arena->env)) bytes = (size_t)step->library->scratch_bytes(&job);
+  }
+  return aligned_bytes(arena->env, (int64_t)bytes, 1);
 }
 
 /* ---- For all sizes */
@@ -101,11 +103,23 @@ static void list_lifetimes(df_executable *executable) {
   }
 }
 
+/* The set-up steps run one after another, and their sizes are numbers. */
+static void measure_setup_scratch(df_executable *executable) {
+  df_arena arena = {.env = executable->arena.env};
+  int64_t *no_symbols = DF_NEW(&arena, int64_t, executable->signature.symbol_count);
+  int64_t *slots = DF_NEW(&arena, int64_t, executable->formulas.steps.count);
+  if (no_symbols && slots && !df_formulas_evaluate(&executable->formulas, no_symbols, slots))
+    limited(arena.env, false, 0);
+  for (int s = 0; s < executable->plan->setup_count && !df_failed(arena.env); s++)
+    executable->setup_scratch_bytes =
+        df_max64(executable->setup_scratch_bytes, scratch_bytes(&arena, executable, s, no_symbols, slots));
+  df_arena_free(&arena);
+}
+
 df_status df_storage_plan(df_executable *executable) {
   const df_plan *plan = executable->plan;
   df_env *env = executable->arena.env;
   executable->homes = DF_NEW(&executable->arena, df_home, plan->buffer_count);
-  int64_t *no_symbols = DF_NEW(&executable->arena, int64_t, executable->signature.symbol_count);
   for (int b = 0; b < plan->buffer_count && !df_failed(env); b++) {
     const df_buffer *buffer = &plan->buffers[b];
     df_home *home = &executable->homes[b];
@@ -123,17 +137,13 @@ df_status df_storage_plan(df_executable *executable) {
     df_lowered_step *step = &executable->steps[s];
     step->first_starting = step->first_ending = step->next_sibling = -1;
     step->siblings = 1;
-    int64_t *bytes = s < plan->setup_count ? &executable->setup_product_bytes : &executable->product_bytes;
-    if (plan->steps[s].kind == DF_STEP_MATMUL) *bytes = product_workspace_bytes(&executable->device->target);
   }
-  take_constant_bytes(executable, executable->setup_product_bytes);
+  if (plan->setup_count) measure_setup_scratch(executable);
+  take_constant_bytes(executable, executable->setup_scratch_bytes);
   df_products_find_siblings(executable);
   for (int s = 0; s < plan->step_count; s++)
     if (executable->steps[s].next_sibling >= 0) merge_siblings(executable, s);
   for (int b = 0; b < plan->buffer_count; b++) place_constant(executable, b);
-  for (int s = 0; s < plan->setup_count; s++)
-    executable->steps[s].scratch_offset =
-        take_constant_bytes(executable, scratch_bytes(env, executable, s, no_symbols));
   list_lifetimes(executable);
   return env->status;
 }
@@ -185,7 +195,7 @@ static int64_t block_bytes(df_env *env, const df_home *leader, const int64_t *sl
   return aligned_bytes(env, buffer_bytes(env, leader, slots), leader->members);
 }
 
-df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, const int64_t *symbols,
+df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, int horizon, const int64_t *symbols,
                              const int64_t *slots, df_workspace *workspace) {
   df_env *env = arena->env;
   const df_plan *plan = executable->plan;
@@ -193,19 +203,19 @@ df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, c
   int64_t *offsets = workspace->buffers = DF_NEW(arena, int64_t, plan->buffer_count);
   workspace->scratch = DF_NEW(arena, int64_t, plan->step_count);
   workspace->scratch_bytes = DF_NEW(arena, int64_t, plan->step_count);
-  heap h = {env, df_allocate(env, (size_t)plan->buffer_count + 2, sizeof(hole)), 1, executable->product_bytes};
-  if (h.holes) h.holes[0] = (hole){executable->product_bytes, INT64_MAX};
-  for (int s = plan->setup_count; s < plan->step_count && h.holes && !df_failed(env); s++) {
+  heap h = {env, df_allocate(env, (size_t)plan->buffer_count + 2, sizeof(hole)), 1, 0};
+  if (h.holes) h.holes[0] = (hole){0, INT64_MAX};
+  for (int s = plan->setup_count; s < horizon && h.holes && !df_failed(env); s++) {
     for (int b = executable->steps[s].first_starting; b >= 0; b = homes[b].next_starting)
       offsets[b] = take(&h, block_bytes(env, &homes[b], slots));
-    int64_t scratch = workspace->scratch_bytes[s] = scratch_bytes(env, executable, s, symbols);
+    int64_t scratch = workspace->scratch_bytes[s] = scratch_bytes(arena, executable, s, symbols, slots);
     workspace->scratch[s] = take(&h, scratch);
     give_back(&h, workspace->scratch[s], scratch);
     for (int b = executable->steps[s].first_ending; b >= 0; b = homes[b].next_ending)
       give_back(&h, offsets[b], block_bytes(env, &homes[b], slots));
   }
   for (int b = 0; b < plan->buffer_count && !df_failed(env); b++)
-    if (homes[b].position)
+    if (homes[b].position && homes[homes[b].leader].first_step < horizon)
       offsets[b] = offsets[homes[b].leader] + homes[b].position * buffer_bytes(env, &homes[b], slots);
   df_release(env, h.holes);
   workspace->bytes = h.peak;

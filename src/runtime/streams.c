@@ -54,7 +54,7 @@ static df_task_list *tasks_for_stream(df_call *call, void *stream) {
 /* A graph of ours would not keep to a part of the GPU, and cannot be launched into the host's capture. */
 static void queue(df_call *call, df_task_list *list, void *stream) {
   df_device *device = call->executable->device;
-  bool replays = df_call_may_replay(call, list), may_fault = list->has_gathers && call->flag;
+  bool replays = df_call_may_replay(call, list), may_fault = list->may_fault && call->flag;
   int status = DF_CU_STREAM_CAPTURE_STATUS_NONE;
   bool asks = replays || may_fault || device->retired;
   if (asks && !DF_CUDA(call->env, device->cuda, cuStreamIsCapturing, stream, &status)) return;

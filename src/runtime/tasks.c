@@ -29,8 +29,7 @@ static df_task task_for(const lister *l, df_command_kind kind, int step) {
 }
 
 static df_operand scratch_address(const lister *l, int step) {
-  if (step < l->executable->plan->setup_count)
-    return address_in(DF_REGION_CONSTANTS, 0, l->executable->steps[step].scratch_offset);
+  if (step < l->executable->plan->setup_count) return address_in(DF_REGION_CONSTANTS, 0, 0);
   return address_in(DF_REGION_WORKSPACE, 0, l->sizes->workspace.scratch[step]);
 }
 
@@ -39,7 +38,7 @@ static df_operand kernel_operand(const lister *l, df_operand scratch, const df_a
   case DF_ARGUMENT_NUMBER: break;
   case DF_ARGUMENT_BUFFER: return buffer_address(l, (int)argument->number);
   case DF_ARGUMENT_SCRATCH: return address_in(scratch.region, 0, scratch.offset + argument->number);
-  case DF_ARGUMENT_FAULT: l->list->has_gathers = true; return address_in(DF_REGION_FAULT, 0, 0);
+  case DF_ARGUMENT_FAULT: return address_in(DF_REGION_FAULT, 0, 0);
   case DF_ARGUMENT_SCALAR: return (df_operand){DF_REGION_SCALAR, (int)argument->number, argument->bytes, 0};
   }
   return (df_operand){DF_REGION_NONE, 0, argument->bytes, argument->number};
@@ -91,75 +90,49 @@ static void add_kernels(const lister *l, int step) {
   }
 }
 
-/* The first element of each of a step's operands and results. */
-static df_operand *access_addresses(const lister *l, const df_lowered_step *step) {
-  df_operand *operands = DF_NEW(&l->list->arena, df_operand, step->access_count);
-  for (int i = 0; operands && i < step->access_count; i++) {
-    const df_access *access = &step->accesses[i];
-    operands[i] = buffer_address(l, access->buffer);
-    if (!df_form_is_empty(&access->form, l->sizes->slots))
-      operands[i].offset += l->sizes->slots[access->offset] * (int64_t)df_dtype_size(access->form.dtype);
-  }
-  return operands;
+/* The first element of one of a library step's tensors. */
+static df_operand access_address(const lister *l, const df_access *access) {
+  df_operand operand = buffer_address(l, access->buffer);
+  if (!df_form_is_empty(&access->form, l->sizes->slots))
+    operand.offset += l->sizes->slots[access->offset] * (int64_t)df_dtype_size(access->form.dtype);
+  return operand;
 }
 
-static void add_product(const lister *l, int step, df_product product, const df_operand *operands) {
-  df_task task = task_for(l, DF_COMMAND_MATMUL, step);
-  task.command.operand_count = 3;
-  task.command.operands = df_arena_copy(&l->list->arena, operands, 3, sizeof *operands);
-  task.command.product = df_arena_copy(&l->list->arena, &product, 1, sizeof product);
-  l->list->has_products |= product.k > 0;
-  (void)DF_PUSH(&l->list->arena, &l->list->tasks, task);
+df_tensor df_call_step_tensor(const df_call *call, df_arena *arena, int step, int index) {
+  lister l = {.executable = call->executable, .sizes = call->bound};
+  df_tensor tensor = df_step_tensor(arena, call->executable, step, index, call->bound->slots);
+  df_operand address = access_address(&l, &call->executable->steps[step].accesses[index]);
+  tensor.data = (void *)(uintptr_t)df_operand_value(call, &address);
+  return tensor;
 }
 
-/* Siblings are one batch, unless each is a batch already. */
-static void add_products(const lister *l, int index) {
+static void add_library_tasks(const lister *l, int index) {
   const df_lowered_step *step = &l->executable->steps[index];
-  df_product product;
-  if (!step->siblings || df_product_describe(l->env, step, l->sizes->slots, &product) || !product.batch) return;
-  df_operand *operands = access_addresses(l, step);
-  if (!operands) return;
-  int64_t size = (int64_t)df_dtype_size(product.dtype);
-  int64_t result_stride = df_aligned(product.batch * product.m * product.n * size);
-  if (step->siblings > 1 && product.batch == 1) {
-    product.batch = step->siblings;
-    product.batch_strides[0] = 0;
-    product.batch_strides[1] = step->weight_stride / size;
-    product.batch_strides[2] = result_stride / size;
-    add_product(l, index, product, operands);
-    return;
-  }
-  for (int i = 0; i < step->siblings; i++) {
-    add_product(l, index, product, operands);
-    operands[1].offset += step->weight_stride;
-    operands[2].offset += result_stride;
-  }
-}
-
-static void add_opaque(const lister *l, int index) {
-  const df_lowered_step *step = &l->executable->steps[index];
-  df_value node = l->executable->plan->steps[index].nodes[0];
-  df_arena *arena = &l->list->arena;
-  df_task task = task_for(l, DF_COMMAND_OPAQUE, index);
-  task.command.operand_count = step->access_count;
-  task.command.operands = access_addresses(l, step);
-  task.command.opaque = task.opaque = DF_NEW(arena, df_opaque_call, 1);
-  task.tensors = DF_NEW(arena, df_tensor, step->access_count);
-  for (int i = 0; i < step->access_count && !df_failed(l->env); i++) {
-    df_form dense = step->accesses[i].form;
-    dense.strides = NULL;
-    df_form_evaluate(arena, &dense, l->sizes->slots, &task.tensors[i]);
-    task.tensors[i].device = l->executable->device->info.ordinal;
-  }
+  if (!step->siblings) return;
+  df_job job = df_step_job(&l->list->arena, l->executable, index, l->sizes->slots);
+  int count = df_tensor_count(job.node);
+  df_operand *operands = DF_NEW(job.arena, df_operand, count);
   if (df_failed(l->env)) return;
-  *task.opaque = (df_opaque_call){.op = node->as.opaque,
-                                  .id = df_host_id(node),
-                                  .input_count = node->operand_count,
-                                  .output_count = node->as.opaque->result_count,
-                                  .inputs = task.tensors,
-                                  .outputs = task.tensors + node->operand_count};
-  l->list->has_opaque = true;
-  (void)DF_PUSH(arena, &l->list->tasks, task);
+  for (int i = 0; i < count; i++) {
+    operands[i] = access_address(l, &step->accesses[i]);
+    job.tensors[i].data =
+        (void *)((l->addresses[step->accesses[i].buffer] + (uintptr_t)operands[i].offset) % DF_VECTOR_BYTES);
+  }
+  job.command = task_for(l, DF_COMMAND_OPAQUE, index).command;
+  job.command.operand_count = count;
+  job.command.operands = operands;
+  job.scratch = scratch_address(l, index);
+  job.scratch_bytes = step->library->scratch_bytes ? (size_t)step->library->scratch_bytes(&job) : 0;
+  job.tasks = &l->list->tasks;
+  step->library->list(&job);
+  for (int i = 0; i < count; i++) job.tensors[i].data = NULL;
+}
+
+static void note_traits(df_task_list *list, const df_task *task) {
+  list->uses_libraries |= task->library != NULL;
+  list->needs_the_host |= task->library && task->library->needs_the_host;
+  for (int i = 0; i < task->command.operand_count; i++)
+    list->may_fault |= task->command.operands[i].region == DF_REGION_FAULT;
 }
 
 static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, int first_step, int end_step) {
@@ -175,14 +148,10 @@ static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, 
   list->cluster_limit = cluster_limit;
   list->largest_cluster = 1;
   lister l = {call->env, executable, call->bound, list, addresses};
-  for (int s = first_step; s < end_step && !df_failed(call->env); s++) {
-    if (plan->steps[s].kind == DF_STEP_MATMUL)
-      add_products(&l, s);
-    else if (plan->steps[s].kind == DF_STEP_OPAQUE)
-      add_opaque(&l, s);
-    else
-      add_kernels(&l, s);
-  }
+  list->first_step = first_step;
+  for (int s = first_step; s < end_step && !df_failed(call->env); s++)
+    (executable->steps[s].library ? add_library_tasks : add_kernels)(&l, s);
+  for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++) note_traits(list, &list->tasks.items[i]);
   df_release(call->env, addresses);
   for (int i = 0; i < DF_RECENT_ADDRESSES; i++)
     list->replays[i].values = DF_NEW(&list->arena, uint64_t, executable->signature.port_count + DF_OTHER_VALUES);
@@ -197,22 +166,30 @@ df_task_list *df_call_tasks(df_call *call, int cluster_limit) {
   const df_executable *executable = call->executable;
   for (int i = 0; i < DF_RECENT_ALIGNMENTS; i++) {
     df_task_list *list = &sizes->lists[i];
-    if (list->alignments && list->cluster_limit == cluster_limit &&
+    if (list->alignments && list->cluster_limit == cluster_limit && list->first_step == call->first_step &&
         !memcmp(list->alignments, call->alignments, (size_t)executable->signature.port_count))
       return list;
   }
   df_task_list *oldest = &sizes->lists[sizes->next_list];
   sizes->next_list = (sizes->next_list + 1) % DF_RECENT_ALIGNMENTS;
   df_task_list_clear(executable->device, oldest);
-  return fill(call, oldest, cluster_limit, executable->plan->setup_count, executable->plan->step_count);
+  return fill(call, oldest, cluster_limit, call->first_step, sizes->horizon);
 }
 
 df_task_list *df_call_setup_tasks(df_call *call) {
   return call->setup.alignments ? &call->setup : fill(call, &call->setup, 1, 0, call->executable->plan->setup_count);
 }
 
+void df_task_source(df_text *text, const df_executable *executable, const df_task *task) {
+  if (task->variant)
+    df_family_emit(text, executable->steps[task->command.step].family, &task->variant->variant);
+  else
+    df_library_source(text);
+}
+
 void df_task_list_clear(df_device *device, df_task_list *list) {
   for (int i = 0; i < DF_RECENT_ADDRESSES; i++) df_resource_give_back(device, list->replays[i].graph);
+  for (int i = 0; i < list->tasks.count; i++) df_resource_give_back(device, list->tasks.items[i].owned);
   df_arena_free(&list->arena);
   *list = (df_task_list){.arena = list->arena};
 }

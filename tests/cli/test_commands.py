@@ -141,6 +141,29 @@ def test_doctor_says_what_it_found(command):
     assert "no GPU" in command("doctor", status=1, EMULATED_GPUS="")
 
 
+def test_run_compares_with_expected_outputs(command):
+    run = ["run", graph("input x: f32[N]; output y = x * 2; output z = x"), "--inputs", "x.npy", "--device", "cpu"]
+    np.save("x.npy", np.float32([1, 2]))
+    for name, y in {"right": [2, 4], "near": [2, 4.01], "longer": [2, 4, 6]}.items():
+        np.savez(name, y=np.float32(y))
+    np.savez("other", w=np.float32([2, 4]))
+    assert 'expect  "y" agrees exactly\nexpect  "z" is not in the file' in command(*run, "--expect", "right.npz")
+    assert "at [1] it is 4, and should be 4.01" in command(*run, "--expect", "near.npz", status=1)
+    assert "agrees" in command(*run, "--expect", "near.npz", "--tolerance", "1e-2")
+    assert "the shape [2], and should have [3]" in command(*run, "--expect", "longer.npz", status=1)
+    assert "none of the graph's outputs" in command(*run, "--expect", "other.npz", status=2)
+
+
+def test_without_cudnn_a_convolution_says_what_to_install(command, build):
+    os.mkdir("some")
+    for name in ("cuda.so.1", "nvrtc.so.13", "cublas.so.13", "cudnn.so.9"):
+        os.symlink(build / f"tests/emulator/lib{name}", f"some/lib{name}")
+    run = ["run", graph("input x: f32[1, 2, 5], w: f32[2, 2, 3]; output y = convolution(x, w)"), "--check"]
+    assert "agrees" in command(*run) and "cuDNN:  9." in command("doctor")
+    assert "nvidia-cudnn-cu13" in command(*run, LD_LIBRARY_PATH="some", status=2)
+    assert "libcudnn_graph.so.9 was not found" in command("doctor", LD_LIBRARY_PATH="some")
+
+
 def test_emit_removes_its_own_old_kernels_and_nothing_else(command):
     command("fuse", graph("input x: f32[N, N]; output y = abs(abs(x @ x) @ x)"), "--emit", "out")
     for name in ("step_7.cu", "notes.txt"):

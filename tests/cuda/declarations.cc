@@ -1,10 +1,10 @@
-/* Holds src/cuda/declarations.h against NVIDIA's headers. It passes by compiling. */
+/* Holds src/cuda/declarations.h and cudnn.h against NVIDIA's headers. It passes by compiling. */
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <nvrtc.h>
 #include <type_traits>
 
-#include "cuda/declarations.h"
+#include "cuda/cudnn.h"
 
 /* We write each enum as an int, and have structs of our own for a launch. All else must be the very same type. */
 template <class T, bool = std::is_enum<T>::value> struct as_ours { using type = T; };
@@ -55,3 +55,12 @@ SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, gridDimX, df_cu_kernel_node, grid)
 SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, blockDimX, df_cu_kernel_node, block)
 SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes, df_cu_kernel_node, shared_bytes)
 SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, kernelParams, df_cu_kernel_node, arguments)
+
+/* cuDNN is not part of the Toolkit. */
+#if __has_include(<cudnn_graph.h>)
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include <cudnn_graph.h>
+DF_CUDNN_FUNCTIONS(SAME_FUNCTION)
+DF_CUDNN_FUNCTIONS(NEWEST_SYMBOL)
+DF_CUDNN_CONSTANTS(SAME_CONSTANT)
+#endif

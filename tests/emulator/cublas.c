@@ -1,7 +1,6 @@
 /* The stand-in for libcublas: one strided, batched matrix product, column-major, with cuBLAS's checks of arguments. */
 #include "internal.h"
 
-#include <fp16.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,36 +25,15 @@ typedef struct product {
   int64_t batch;
 } product;
 
-static int64_t type_bytes(int type) { return type == DF_CUDA_R_64F ? 8 : type == DF_CUDA_R_32F ? 4 : 2; }
-
 static void *element(const matrices *self, int64_t i, int64_t row, int64_t column) {
   return self->data +
-         (i * self->batch_step + row * self->row_step + column * self->column_step) * type_bytes(self->type);
-}
-
-static double load(int type, const void *from) {
-  switch (type) {
-  case DF_CUDA_R_64F: return *(const double *)from;
-  case DF_CUDA_R_32F: return *(const float *)from;
-  case DF_CUDA_R_16F: return fp16_ieee_to_fp32_value(*(const uint16_t *)from);
-  default: return fp32_from_bits((uint32_t) * (const uint16_t *)from << 16);
-  }
-}
-
-static void store(int type, void *to, double value) {
-  uint32_t bits = fp32_to_bits((float)value);
-  switch (type) {
-  case DF_CUDA_R_64F: *(double *)to = value; break;
-  case DF_CUDA_R_32F: *(float *)to = (float)value; break;
-  case DF_CUDA_R_16F: *(uint16_t *)to = fp16_ieee_from_fp32_value((float)value); break;
-  default: *(uint16_t *)to = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16; break;
-  }
+         (i * self->batch_step + row * self->row_step + column * self->column_step) * emulator_real_bytes(self->type);
 }
 
 static bool is_in_bounds(const matrices *self, int64_t batch, const char *name) {
   if (!self->rows || !self->columns) return true;
   char why[WHY_BYTES] = "misaligned memory";
-  int64_t size = type_bytes(self->type);
+  int64_t size = emulator_real_bytes(self->type);
   for (int64_t i = 0; i < batch; i++) {
     const char *first = element(self, i, 0, 0), *last = element(self, i, self->rows - 1, self->columns - 1);
     if ((uintptr_t)first % (uintptr_t)size || !emulator_access(first, (size_t)(last - first + size), why))
@@ -74,16 +52,17 @@ static int run_product(void *work) {
   double *sums = malloc((size_t)(m * (k + 1)) * sizeof *sums), *wide_a = sums + m;
   if (!sums) abort();
   for (int64_t i = 0; i < self->batch; i++) {
-    for (int64_t at = 0; at < m * k; at++) wide_a[at] = load(a->type, element(a, i, at % m, at / m));
+    for (int64_t at = 0; at < m * k; at++) wide_a[at] = emulator_load_real(a->type, element(a, i, at % m, at / m));
     for (int64_t column = 0; column < c->columns; column++) {
       memset(sums, 0, (size_t)m * sizeof *sums);
       for (int64_t inner = 0; inner < k; inner++) {
-        double factor = load(b->type, element(b, i, inner, column));
+        double factor = emulator_load_real(b->type, element(b, i, inner, column));
         for (int64_t row = 0; row < m; row++) sums[row] += wide_a[inner * m + row] * factor;
       }
       for (int64_t row = 0; row < m; row++) {
         void *to = element(c, i, row, column);
-        store(c->type, to, self->alpha * sums[row] + (self->beta ? self->beta * load(c->type, to) : 0));
+        emulator_store_real(c->type, to,
+                            self->alpha * sums[row] + (self->beta ? self->beta * emulator_load_real(c->type, to) : 0));
       }
     }
   }
@@ -119,8 +98,8 @@ int cublasGemmStridedBatchedEx_64(df_cublas_handle handle, int a_op, int b_op, i
   product work = {describe(a, a_type, a_op, m, k, a_leading, a_stride),
                   describe(b, b_type, b_op, k, n, b_leading, b_stride),
                   describe(c, c_type, DF_CUBLAS_OP_N, m, n, c_leading, c_stride),
-                  load(scale_type, alpha),
-                  load(scale_type, beta),
+                  emulator_load_real(scale_type, alpha),
+                  emulator_load_real(scale_type, beta),
                   batch};
   return emulator_submit(handle->stream, run_product, &work, sizeof work) ? EXECUTION_FAILED : 0;
 }

@@ -1,4 +1,4 @@
-/* What a test can ask of the emulated GPUs. The stand-ins for libcuda, libnvrtc and libcublas compile generated CUDA
+/* What a test can ask of the emulated GPUs. The stand-ins for NVIDIA's libraries compile generated CUDA
  * text with the host's C++ compiler and run it at once, in the calling thread. A kernel that breaks a rule of the real
  * machine gets a line on stderr, and its launch fails.
  *
@@ -28,6 +28,9 @@ int emulator_calls(const char *function);
 
 /* How many kernels have run, alone or in a graph. */
 int emulator_kernels_run(void);
+
+/* How many convolutions cuDNN has run on tensor cores, where f32 is TF32. */
+extern int emulator_tensor_core_runs;
 
 /* Allocations, modules, streams, events, graphs, programs, handles and context references that are not yet freed. */
 int emulator_live_objects(void);

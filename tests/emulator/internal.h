@@ -1,7 +1,7 @@
 /* What the emulator's files share. One lock guards all of its state, except while the C++ compiler runs. */
 #pragma once
 
-#include "cuda/declarations.h"
+#include "cuda/cudnn.h"
 #include "emulator.h"
 #include "machine.h"
 
@@ -10,6 +10,7 @@ DF_DRIVER_FUNCTIONS(DECLARE)
 DF_NEWER_DRIVER_FUNCTIONS(DECLARE)
 DF_NVRTC_FUNCTIONS(DECLARE)
 DF_CUBLAS_FUNCTIONS(DECLARE)
+DF_CUDNN_FUNCTIONS(DECLARE)
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
@@ -87,6 +88,12 @@ df_cu_context emulator_context(const char *function);
 /* Where an access may be made, the counters that it goes to. Otherwise NULL, and `why` says what it missed. */
 enum { WHY_BYTES = 160 };
 emulator_traffic *emulator_access(const void *address, size_t bytes, char why[WHY_BYTES]);
+
+/* ---- reals.c: `type` is such as DF_CUDA_R_32F */
+
+int64_t emulator_real_bytes(int type);
+double emulator_load_real(int type, const void *from);
+void emulator_store_real(int type, void *to, double value);
 
 /* ---- streams.c */
 

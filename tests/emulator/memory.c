@@ -167,6 +167,14 @@ int cuMemcpyDtoHAsync_v2(void *to, df_cu_address from, size_t bytes, df_cu_strea
   return emulator_submit(stream, run_transfer, &(transfer){to, (void *)from, (void *)from, bytes, 0}, sizeof(transfer));
 }
 
+int cuMemcpyDtoDAsync_v2(df_cu_address to, df_cu_address from, size_t bytes, df_cu_stream stream) {
+  ENTER(UNKNOWN_ERROR);
+  char why[WHY_BYTES];
+  if (!emulator_access((void *)from, bytes, why)) return emulator_complain(INVALID_VALUE, "a copy of %s", why);
+  return emulator_submit(stream, run_transfer, &(transfer){(void *)to, (void *)from, (void *)to, bytes, 0},
+                         sizeof(transfer));
+}
+
 int cuMemsetD8Async(df_cu_address to, unsigned char value, size_t bytes, df_cu_stream stream) {
   ENTER(UNKNOWN_ERROR);
   return emulator_submit(stream, run_transfer, &(transfer){(void *)to, NULL, (void *)to, bytes, value},

@@ -190,7 +190,7 @@ TEST(every_allocation_may_fail) {
     df_reference_tensor tensor = {.data = (uint16_t[8]){0}};
     if (clean && !df_failed(clean->env))
       df_reference_run(clean->env, clean,
-                       &(df_reference_call){&(int64_t){2}, &tensor, &tensor, NULL, copy_nothing, NULL});
+                       &(df_reference_call){&(int64_t){2}, &tensor, &tensor, .run_opaque = copy_nothing});
     done = memory.left >= 0;
     if (context)
       ck_assert_msg(df_context_status(context) == (done ? DF_OK : DF_ERROR_MEMORY), "%d: %s", allowed,

@@ -160,6 +160,33 @@ TEST(each_call_to_cuda_fails) {
   ck_assert_int_eq(live, 0);
 }
 
+static const char library_ops[] = "input x: f32[1, 2, N], w: f32[2, 2, 3]; y = convolution(x, w, before=[1])[0, 0]\n"
+                                  "i = nonzero(y > 0)[0]; output z = put_sum(y, i, take(y, argsort(take(y, i, 0)), 0))";
+
+/* On the GPU, on the CPU, and with CUDA's calls failing in place of the host's allocations. */
+TEST_EACH(library_ops_and_segments_survive_any_failure, 3) {
+  int ordinal = _i == 1 ? DF_CPU : emulator_ordinal("small75"), nth = 1;
+  rig r = {.context = counted_context()};
+  r.graph = df_graph_parse(r.context, library_ops, NULL);
+  rig_complete(&r, ordinal, NULL);
+  double expected = rig_execute(&r, "N=9");
+  for (bool came = true; came; nth += 1 + nth / 64) {
+    df_call_free(r.call);
+    r.call = df_call_new(r.context, r.executable);
+    if (_i == 2) emulator_fail(NULL, nth);
+    if (_i != 2) countdown = nth;
+    rig_execute(&r, "N=9");
+    came = _i == 2 ? emulator_failed() : assert_out_of_memory(&r);
+    ck_assert_msg(_i != 2 || came == (df_context_status(r.context) != DF_OK), "call %d", nth);
+    emulator_fail(NULL, 0);
+    df_context_clear(r.context);
+    ck_assert_double_eq(rig_execute(&r, "N=9"), expected);
+  }
+  ck_assert_int_gt(nth, 20);
+  rig_close(&r);
+  ck_assert(live == 0 && emulator_live_objects() == 0);
+}
+
 TEST_EACH(a_failure_names_its_cause, 4) {
   static const struct {
     const char *function, *words;

@@ -156,6 +156,53 @@ double rig_digest(const rig *r, const char *dims, void *stream) {
   return digest;
 }
 
+typedef struct execution {
+  const rig *r;
+  tensors t;
+  int temporary_count;
+  void *temporaries[MOST_TENSORS];
+} execution;
+
+static void *allocate_tensor(void *user, int output, const df_tensor *like) {
+  execution *self = user;
+  if (output == DF_TEMPORARY)
+    return self->temporaries[self->temporary_count++] =
+               df_device_allocate(self->r->context, self->r->device, span(like));
+  self->t.outputs[output] =
+      make_tensor(self->r, like, self->t.layouts[MOST_TENSORS + output], 0, MOST_TENSORS + output);
+  return self->t.outputs[output].data;
+}
+
+/* A size of an input is a number, or a symbol that `dims` has. */
+static int64_t size_in(const rig *r, const char *dims, df_dim dim) {
+  int64_t size = 0;
+  if (df_dim_is_constant(dim, &size)) return size;
+  const char *name = df_dim_text(df_graph_scope(r->graph), dim);
+  return name ? strtoll(strchr(strstr(dims, name), '=') + 1, NULL, 10) : 0;
+}
+
+double rig_execute(const rig *r, const char *dims) {
+  if (df_context_status(r->context)) return 0;
+  execution run = {
+      r, {df_graph_input_count(r->graph), df_graph_output_count(r->graph), .skew = 0}, .temporary_count = 0};
+  for (int i = 0; i < run.t.input_count; i++) {
+    df_value value = df_graph_input(r->graph, i)->value;
+    int64_t shape[DF_MAX_RANK], strides[DF_MAX_RANK], stride = 1;
+    for (int axis = df_value_rank(value) - 1; axis >= 0; stride *= shape[axis--]) {
+      shape[axis] = size_in(r, dims, df_value_shape(value)[axis]);
+      strides[axis] = stride;
+    }
+    df_tensor like = {
+        NULL, df_device_describe(r->device)->ordinal, df_value_dtype(value), df_value_rank(value), shape, strides};
+    run.t.inputs[i] = make_tensor(r, &like, run.t.layouts[i], 0, i);
+  }
+  df_call_execute(r->call, run.t.input_count, run.t.inputs, allocate_tensor, &run, NULL);
+  double digest = tensors_digest(r, &run.t, NULL);
+  tensors_free(r, &run.t);
+  for (int i = 0; i < run.temporary_count; i++) df_device_release(r->device, run.temporaries[i]);
+  return digest;
+}
+
 bool digests_agree(double a, double b) { return fabs(a - b) <= 1e-3 + 1e-7 * fabs(b); }
 
 int rig_count_commands(const rig *r, const char *dims, df_command_kind kind) {

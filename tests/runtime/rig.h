@@ -63,6 +63,9 @@ double tensors_digest(const rig *r, const tensors *t, void *stream);
 /* All four of those. */
 double rig_digest(const rig *r, const char *dims, void *stream);
 
+/* The same by df_call_execute, where `dims` gives only what the inputs need. */
+double rig_execute(const rig *r, const char *dims);
+
 /* Whether two digests agree as far as rounding lets them. */
 bool digests_agree(double a, double b);
 

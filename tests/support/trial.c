@@ -71,7 +71,7 @@ static cli_tensors run_on(const trial *setting, cli_runner *runner, cli_tensors 
   require(setting, runner, cli_upload(runner, inputs, &buffers), "");
   for (int i = 0; result && i < buffers.input_count + buffers.output_count; i++)
     if (buffers.spans[i].start) emulator_confine(buffers.spans[i].start, buffers.spans[i].bytes);
-  if (result) list_variants(runner, &buffers, result);
+  if (result && !df_executable_reads_data(runner->executable)) list_variants(runner, &buffers, result);
   require(setting, runner, cli_launch_and_wait(runner, &buffers) == setting->status,
           result ? result->variants : "the reference: ");
   df_context_clear(runner->cli->context);
@@ -87,6 +87,7 @@ static void compare(const trial *setting, cli_runner *runner, cli_tensors got, c
     cli_tolerance tolerance = cli_tolerance_for(runner->graph, df_plan_step_count(runner->plan), got.items[i].dtype);
     if (setting->tolerance) tolerance.relative = setting->tolerance;
     if (setting->exact) tolerance = (cli_tolerance){0};
+    require(setting, runner, got.items[i].count == wanted.items[i].count, "the sizes differ");
     cli_comparison comparison = cli_compare(cli, &got.items[i], &wanted.items[i], tolerance);
     require(setting, runner, !comparison.wrong_count,
             cli_format(cli, "%s %s; by %s", got.items[i].name, comparison.text, variants));

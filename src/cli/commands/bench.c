@@ -66,7 +66,9 @@ static void list_launches(benchmark *self, const cli_buffers *buffers) {
     const df_command *command = df_call_command(runner->call, i);
     if (command->setup) continue;
     self->launches[self->launch_count++] =
-        command->kind == DF_COMMAND_KERNEL ? cli_format(runner->cli, "%s", command->variant) : "matmul";
+        command->product
+            ? "matmul"
+            : cli_format(runner->cli, "%s", command->opaque ? command->opaque->op->name : command->variant);
   }
 }
 
@@ -109,7 +111,8 @@ static void print_text(const benchmark *self, cli_tensors inputs) {
   cli_print_setting(self->runner, inputs);
   for (int i = 0; i < self->launch_count && self->launch_count <= MOST_LISTED_KERNELS; i++)
     printf("launch  %s\n", self->launches[i]);
-  if (self->launch_count > MOST_LISTED_KERNELS) printf("launch  %d kernels and matrix products\n", self->launch_count);
+  if (self->launch_count > MOST_LISTED_KERNELS)
+    printf("launch  %d kernels and calls to libraries\n", self->launch_count);
   printf("bytes   %.6g MB of inputs and outputs, in %d set%s of buffers%s\n", 1e-6 * (double)self->bytes,
          self->set_count, self->set_count > 1 ? "s" : "", self->exceeds_cache ? "" : ", which all fit in the L2 cache");
   printf("time    %.2f us, %.1f GB/s\n", 1e6 * self->seconds, 1e-9 * bandwidth(self));
@@ -142,6 +145,12 @@ static void print_json(const benchmark *self) {
 static void bench_plan(cli_runner *runner) {
   cli_call *cli = runner->cli;
   int repeats = (int)cli_number(cli, "repeats", 1, INT32_MAX, DEFAULT_REPEATS);
+  if (df_executable_reads_data(runner->executable)) {
+    cli_fail(cli,
+             "%s: data decides its sizes or its plan, so a run waits for the host and cannot be timed on the device",
+             cli->operand);
+    return;
+  }
   cli_buffers first;
   cli_tensors inputs = cli_run_inputs(runner, RANDOM_PERIOD, &first);
   if (cli_failed(cli)) return;

@@ -150,8 +150,8 @@ const cli_command cli_fuse = {
                    "the launches and bytes that fusion saves. It needs no GPU.\n"
                    "\n"
                    "A step's line has its sizes ([rows] x [columns] for a reduction, and +N for more\n"
-                   "stores), its ops, and after -> the values that it stores. A matrix product or an\n"
-                   "opaque op is always a step of its own; --explain says why others stay apart.\n"
+                   "stores), its ops, and after -> the values that it stores. A product, a library op or\n"
+                   "an opaque op is a step of its own; --explain says why others stay apart.\n"
                    "\n"
                    "With --dims it also shows the kernel variants for those sizes. A symbol that\n"
                    "--dims leaves out gets a small size.\n",

@@ -30,7 +30,7 @@ typedef struct argument {
   };
 } argument;
 
-enum { MOST_PARAMETERS = 6 };
+enum { MOST_PARAMETERS = 10 };
 
 typedef struct function {
   const char *name;
@@ -93,6 +93,29 @@ static df_value pad(df_graph *graph, const argument *a) {
   return df_pad(graph, a[0].value, a[1].axes[0], a[2].given ? a[2].dim : zero, a[3].given ? a[3].dim : zero, fill);
 }
 
+/* A list with a dim for each spatial axis, or NULL where it is left out. `numbers` may be NULL. */
+static const df_dim *for_each_axis(df_graph *graph, const argument *list, df_value x, int64_t *numbers) {
+  if (!list->given) return NULL;
+  bool fits = list->count == df_value_rank(x) - 2;
+  for (int i = 0; fits && numbers && i < list->count; i++) fits = df_dim_is_constant(list->dims[i], &numbers[i]);
+  if (!fits) df_graph_fail(graph, DF_ERROR_SHAPE, "a convolution's lists have a number for each spatial axis");
+  return list->dims;
+}
+
+static df_value convolution(df_graph *graph, const argument *a) {
+  df_value x = a[0].value;
+  int64_t strides[DF_MAX_RANK], dilations[DF_MAX_RANK];
+  df_convolution_options options = {.size = sizeof options,
+                                    .strides = for_each_axis(graph, &a[3], x, strides) ? strides : NULL,
+                                    .before = for_each_axis(graph, &a[4], x, NULL),
+                                    .after = for_each_axis(graph, &a[a[5].given ? 5 : 4], x, NULL),
+                                    .dilations = for_each_axis(graph, &a[6], x, dilations) ? dilations : NULL,
+                                    .groups = a[7].integer,
+                                    .transposed = a[8].truth,
+                                    .channels_last = a[9].truth};
+  return df_convolution(graph, x, a[1].value, a[2].value, &options);
+}
+
 #define BUILDER(name, call)                                                                                            \
   static df_value name(df_graph *graph, const argument *a) { return call; }
 
@@ -108,6 +131,12 @@ BUILDER(gather, df_gather(graph, a[0].value, a[1].value, a[2].axes[0]))
 BUILDER(take, df_take(graph, a[0].value, a[1].value, a[2].axes[0]))
 BUILDER(cumsum, df_cumsum(graph, a[0].value, a[1].axes[0], a[2].truth, a[3].truth))
 BUILDER(matmul, df_matmul(graph, a[0].value, a[1].value))
+BUILDER(scatter, df_scatter(graph, a[0].value, a[1].value, a[2].value, a[3].axes[0], (df_combination)a->variant))
+BUILDER(put, df_put(graph, a[0].value, a[1].value, a[2].value, (df_combination)a->variant))
+BUILDER(argsort, df_argsort(graph, a[0].value, a[1].given ? a[1].axes[0] : -1, a[2].truth, a[3].dim))
+BUILDER(search_sorted, df_search_sorted(graph, a[0].value, a[1].value))
+BUILDER(nonzero, df_nonzero(graph, a[0].value))
+BUILDER(read_size, df_read_size_into(graph, a[0].value, a[1].dim))
 BUILDER(group_norm, df_group_norm(graph, a[0].value, a[1].dim, a[2].value, a[3].value, a[4].real))
 BUILDER(gelu, df_gelu(graph, a[0].value, a[1].truth))
 BUILDER(silu, df_silu(graph, a[0].value))
@@ -119,6 +148,7 @@ BUILDER(attention, df_attention(graph, a[0].value, a[1].value, a[2].value, a[3].
 #define X NEED("x", VALUE)
 #define AXIS NEED("axis", AXES)
 #define REDUCED MAYBE("axes", AXES), MAYBE("keep", TRUTH)
+#define UPDATED X, NEED("indices", VALUE), NEED("updates", VALUE)
 #define EPSILON {"epsilon", REAL, true, 1e-5}
 
 /* Released files depend on these rows. A parameter may be added only at the end, and only as an optional one. */
@@ -157,6 +187,24 @@ static const function functions[] = {
     {"rotary",      rotary,     0,          {X, NEED("cosines", VALUE), NEED("sines", VALUE), MAYBE("interleaved", TRUTH)}},
     {"attention",   attention,  0,          {NEED("query", VALUE), NEED("key", VALUE), NEED("value", VALUE),
                                              MAYBE("mask", VALUE), MAYBE("scale", REAL), MAYBE("causal", TRUTH)}},
+    {"convolution", convolution, 0,         {X, NEED("weight", VALUE), MAYBE("bias", VALUE), MAYBE("strides", DIMS),
+                                             MAYBE("before", DIMS), MAYBE("after", DIMS), MAYBE("dilations", DIMS),
+                                             MAYBE("groups", INTEGER), MAYBE("transposed", TRUTH),
+                                             MAYBE("channels_last", TRUTH)}},
+    {"scatter",         scatter,       DF_REPLACE,         {UPDATED, AXIS}},
+    {"scatter_sum",     scatter,       DF_COMBINE_SUM,     {UPDATED, AXIS}},
+    {"scatter_product", scatter,       DF_COMBINE_PRODUCT, {UPDATED, AXIS}},
+    {"scatter_max",     scatter,       DF_COMBINE_MAX,     {UPDATED, AXIS}},
+    {"scatter_min",     scatter,       DF_COMBINE_MIN,     {UPDATED, AXIS}},
+    {"put",             put,           DF_REPLACE,         {UPDATED}},
+    {"put_sum",         put,           DF_COMBINE_SUM,     {UPDATED}},
+    {"put_product",     put,           DF_COMBINE_PRODUCT, {UPDATED}},
+    {"put_max",         put,           DF_COMBINE_MAX,     {UPDATED}},
+    {"put_min",         put,           DF_COMBINE_MIN,     {UPDATED}},
+    {"argsort",         argsort,       0,                  {X, MAYBE("axis", AXES), MAYBE("descending", TRUTH), MAYBE("length", DIM)}},
+    {"search_sorted",   search_sorted, 0,                  {NEED("sorted", VALUE), NEED("values", VALUE)}},
+    {"nonzero",         nonzero,       0,                  {X}},
+    {"read_size",       read_size,     0,                  {X, NEED("symbol", DIM)}},
 };
 /* clang-format on */
 

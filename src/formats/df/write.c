@@ -167,6 +167,24 @@ static bool keeps_axes(const printer *out, df_value node) {
   return true;
 }
 
+static void put_numbers(printer *out, const char *before, int count, const int64_t *numbers) {
+  for (int i = 0; i < count; i++) df_text_printf(out->text, "%s%lld", i ? ", " : before, (long long)numbers[i]);
+  put(out, "]");
+}
+
+static void put_library_attributes(printer *out, df_value node) {
+  const df_library_work *work = node->as.library;
+  if (work->op == DF_LIBRARY_READ_SIZE) put_dim(out, ", ", work->symbol);
+  if (work->op == DF_LIBRARY_ARGSORT) put_dim(out, ", axis=-1, length=", node->shape[node->rank - 1]);
+  if (work->descending) put(out, ", descending=true");
+  if (work->op != DF_LIBRARY_CONVOLUTION) return;
+  put_numbers(out, ", strides=[", node->rank - 2, work->strides);
+  put_numbers(out, ", before=[", node->rank - 2, work->padding);
+  put_numbers(out, ", dilations=[", node->rank - 2, work->dilations);
+  if (work->groups > 1) df_text_printf(out->text, ", groups=%lld", (long long)work->groups);
+  put(out, work->transposed ? ", transposed=true, channels_last=true" : ", channels_last=true");
+}
+
 static void put_attributes(printer *out, df_value node) {
   df_scope *scope = out->graph->scope;
   switch (node->kind) {
@@ -208,6 +226,7 @@ static void put_attributes(printer *out, df_value node) {
   case DF_NODE_CONCAT:
   case DF_NODE_GATHER:
   case DF_NODE_SCAN: df_text_printf(out->text, ", axis=%d", node->as.axis); break;
+  case DF_NODE_LIBRARY: put_library_attributes(out, node); break;
   case DF_NODE_DIM: put_dim(out, "", node->as.dim); break;
   case DF_NODE_IOTA: put_dim(out, "", node->shape[0]); break;
   default: break;
@@ -346,7 +365,7 @@ static void choose_lines(printer *out) {
   const df_value *nodes = out->graph->nodes.items;
   for (int id = out->graph->nodes.count - 1; id >= 0; id--) {
     entry *known = &out->entries[id];
-    known->has_line = known->names || nodes[id]->kind >= DF_NODE_OPAQUE;
+    known->has_line = known->names || nodes[id]->kind >= DF_NODE_LIBRARY;
     known->wanted = known->has_line || known->uses;
     for (int i = 0; known->wanted && i < nodes[id]->operand_count; i++) out->entries[nodes[id]->operands[i]->id].uses++;
   }

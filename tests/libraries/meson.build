@@ -1,0 +1,1 @@
+check_programs += {'libraries': files('../runtime/rig.c', 'ops.c')}
