@@ -81,6 +81,32 @@ DF_API const df_step_info *df_plan_step(const df_plan *plan, int index);
 DF_API int df_plan_verdict_count(const df_plan *plan);
 DF_API const df_verdict *df_plan_verdict(const df_plan *plan, int index);
 
+/* A tensor in memory. This struct never grows. */
+typedef struct df_step_tensor {
+  int number;       /* the same in every step that reads or writes it */
+  const char *name; /* the graph's, or NULL */
+  int64_t id;       /* of the host's node that gives it, or -1 */
+  df_dtype dtype;
+  int rank;
+  const df_dim *shape;
+} df_step_tensor;
+
+/* What a step does. The plan owns this, and it may gain fields at its end. Its dims are in the graph's scope. */
+typedef struct df_step_work {
+  int input_count, output_count;
+  const df_step_tensor *inputs, *outputs; /* each once, and whole, though the step may touch only a part */
+  /* A fused group's loop: the sizes of the axes that it keeps, and of those that it reduces or scans. Siblings of other
+   * sizes may share it. */
+  int kept_count, reduced_count;
+  const df_dim *kept, *reduced;
+  df_dim bytes;       /* that it loads and stores, as the reports count them; NULL where that is unknown or overflows */
+  const char *op;     /* of a step that is not a fused group; else NULL */
+  const char *reason; /* why an opaque op is left to the host, or NULL */
+} df_step_work;
+
+/* NULL for an index out of range, and on failure. Unlike the others, it counts as a use of the plan's context. */
+DF_API const df_step_work *df_plan_step_work(df_plan *plan, int index);
+
 /* The word that reports use, such as "reduce", in static storage. */
 DF_API const char *df_step_kind_name(df_step_kind kind);
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import _declarations as c
+from ._dims import Dim
 from ._executable import Empty, Executable
 from ._library import Frozen, decode, library, options, own, read_array
 from ._value import Value
@@ -19,6 +20,25 @@ if TYPE_CHECKING:
 class Step:
     kind: str  # "map", "reduce", "scan", "matmul" or "opaque"
     nodes: tuple[int, ...]  # the ids given to Graph.origin, or the positions of a file's nodes
+
+
+@dataclass(frozen=True)
+class StepTensor:
+    number: int  # the same in every step that reads or writes it
+    name: str | None
+    dtype: str
+    shape: tuple[Dim, ...] | None  # None where the rank is unknown
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a step reads, writes and loops over."""
+
+    inputs: tuple[StepTensor, ...]
+    outputs: tuple[StepTensor, ...]
+    kept: tuple[Dim, ...]  # a fused group's loop
+    reduced: tuple[Dim, ...]
+    bytes: Dim | None  # that it loads and stores; None where that is unknown or overflows
 
 
 @dataclass(frozen=True)
@@ -67,6 +87,34 @@ class Plan(Frozen):
             )
             for step in self._steps[self._setup_count :]
         ]
+
+    def work(self, step: int) -> Work:
+        """That of one of `steps`, by its place there."""
+        index = range(self._setup_count, len(self._steps))[step]
+        work = c.df_step_work.from_address(self._graph._context.check(library.df_plan_step_work(self._handle, index)))
+        scope = self._graph._scope
+
+        def dims(address: int, count: int) -> tuple[Dim, ...]:
+            return tuple(Dim(scope, handle) for handle in read_array(address, count))
+
+        def tensors(address: int, count: int) -> tuple[StepTensor, ...]:
+            return tuple(
+                StepTensor(
+                    each.number,
+                    decode(each.name) if each.name else None,
+                    decode(library.df_dtype_name(each.dtype)),
+                    dims(each.shape, each.rank) if each.rank >= 0 else None,
+                )
+                for each in read_array(address, count, c.df_step_tensor)
+            )
+
+        return Work(
+            tensors(work.inputs, work.input_count),
+            tensors(work.outputs, work.output_count),
+            dims(work.kept, work.kept_count),
+            dims(work.reduced, work.reduced_count),
+            Dim(scope, work.bytes) if work.bytes else None,
+        )
 
     @property
     def verdicts(self) -> list[Verdict]:

@@ -4,5 +4,6 @@ library_sources += files(
   'plan_report.c',
   'plan_text.c',
   'plan_traffic.c',
+  'plan_work.c',
   'shapes.c',
 )

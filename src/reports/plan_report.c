@@ -3,9 +3,18 @@
 
 #include <string.h>
 
-static void name_values(df_report *report, int count, const df_named_value *const *values) {
+static void name_values(const char **names, int count, const df_named_value *const *values) {
   for (int i = 0; i < count; i++)
-    if (!report->names[values[i]->value->id]) report->names[values[i]->value->id] = values[i]->name;
+    if (!names[values[i]->value->id]) names[values[i]->value->id] = values[i]->name;
+}
+
+const char **df_report_names(df_arena *arena, const df_graph *graph) {
+  const char **names = DF_NEW(arena, const char *, graph->nodes.count);
+  if (!names) return NULL;
+  name_values(names, graph->inputs.count, graph->inputs.items);
+  name_values(names, graph->outputs.count, graph->outputs.items);
+  name_values(names, graph->names.count, graph->names.items);
+  return names;
 }
 
 char *df_report_write(df_plan *plan, const df_report_options *options, void (*write)(df_report *report)) {
@@ -16,13 +25,8 @@ char *df_report_write(df_plan *plan, const df_report_options *options, void (*wr
   DF_READ_SIZED(env, df_report_options, &report.options, options);
   report.step_count = plan->step_count - plan->setup_count;
   report.steps = plan->steps + plan->setup_count;
-  report.names = DF_NEW(&report.arena, const char *, graph->nodes.count);
-  if (!df_failed(env)) {
-    name_values(&report, graph->inputs.count, graph->inputs.items);
-    name_values(&report, graph->outputs.count, graph->outputs.items);
-    name_values(&report, graph->names.count, graph->names.items);
-    write(&report);
-  }
+  report.names = df_report_names(&report.arena, graph);
+  if (!df_failed(env)) write(&report);
   df_arena_free(&report.arena);
   return df_text_take(&report.text);
 }

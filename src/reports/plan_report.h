@@ -6,7 +6,7 @@
 #include <dimfuse/formats.h>
 
 typedef struct df_report {
-  const df_plan *plan;
+  df_plan *plan;
   df_report_options options;
   df_env *env;
   df_arena arena;
@@ -18,6 +18,9 @@ typedef struct df_report {
 
 /* Runs `write`, and returns its text. */
 char *df_report_write(df_plan *plan, const df_report_options *options, void (*write)(df_report *report));
+
+/* By node id, the first name of each value, or NULL. */
+const char **df_report_names(df_arena *arena, const df_graph *graph);
 
 /* The graph's name for a value, else that of its source node, else NULL. */
 const char *df_report_name(const df_report *report, df_value value);
@@ -39,6 +42,10 @@ typedef struct df_traffic {
   int unfused_launches, launches;
   df_dim unfused_bytes, bytes;
 } df_traffic;
+
+/* Calls `visit` for each thing that a step loads or stores: elements of `dtype`, as many as `shaped` has. */
+typedef void df_traffic_visitor(void *user, df_value shaped, df_dtype dtype);
+void df_visit_traffic(const df_plan *plan, const df_step *step, df_traffic_visitor *visit, void *user);
 
 /* Makes its dims in `scope`, where any failure goes. */
 df_traffic df_measure_traffic(const df_plan *plan, df_scope *scope);

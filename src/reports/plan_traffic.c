@@ -12,7 +12,6 @@ struct counter {
   df_table by_shape;
   DF_LIST(tally *) tallies;
   tally **by_node;
-  df_value *gathers; /* by node id: the gather, in the step at hand, of which it is the table */
   tally spare;       /* for when memory runs out */
 };
 
@@ -47,18 +46,31 @@ static void count_unfused(struct counter *counter, df_value node) {
   }
 }
 
-static void count_fused(struct counter *counter, const df_plan *plan, const df_step *step) {
-  for (int i = 0; i < step->node_count; i++)
-    if (step->nodes[i]->kind == DF_NODE_GATHER)
-      counter->gathers[source_of_view(step->nodes[i]->operands[0], step->node_count)->id] = step->nodes[i];
-  for (int i = 0; i < step->load_count; i++) {
-    df_value *gather = &counter->gathers[step->loads[i]->id];
-    tally_of(counter, *gather ? *gather : step->loads[i])->fused += bytes_of(step->loads[i]);
-    *gather = NULL;
+/* What has the shape of all that a step takes from a value that it loads: the value, or the last gather from it. */
+static df_value part_taken(const df_step *step, df_value load) {
+  for (int i = step->node_count - 1; i >= 0; i--) {
+    df_value node = step->nodes[i];
+    if (node->kind == DF_NODE_GATHER && source_of_view(node->operands[0], step->node_count) == load) return node;
   }
+  return load;
+}
+
+void df_visit_traffic(const df_plan *plan, const df_step *step, df_traffic_visitor *visit, void *user) {
+  for (int i = 0; i < step->load_count; i++) visit(user, part_taken(step, step->loads[i]), step->loads[i]->dtype);
   for (const df_root *root = step->roots; root < step->roots + step->root_count; root++)
-    if (root->kind != DF_ROOT_REDUCE)
-      tally_of(counter, root->value)->fused += bytes_of(plan->buffers[root->place.buffer].value);
+    if (root->kind != DF_ROOT_REDUCE) visit(user, root->value, plan->buffers[root->place.buffer].value->dtype);
+  if (step->root_count) return;
+  for (int i = 0; i < step->nodes[0]->operand_count; i++) {
+    df_value operand = step->nodes[0]->operands[i];
+    visit(user, operand->kind == DF_NODE_BROADCAST && step->kind == DF_STEP_MATMUL ? operand->operands[0] : operand,
+          operand->dtype);
+  }
+  for (int i = 0; i < step->node_count; i++)
+    if (step->nodes[i]->kind != DF_NODE_OPAQUE) visit(user, step->nodes[i], step->nodes[i]->dtype);
+}
+
+static void count_fused(void *counter, df_value shaped, df_dtype dtype) {
+  tally_of(counter, shaped)->fused += (int64_t)df_dtype_size(dtype);
 }
 
 /* A copy is needed with or without fusion. */
@@ -75,7 +87,6 @@ df_traffic df_measure_traffic(const df_plan *plan, df_scope *scope) {
   int node_count = plan->graph->nodes.count;
   struct counter counter = {.arena = {.env = df_scope_env(scope)}};
   counter.by_node = DF_NEW(&counter.arena, tally *, node_count);
-  counter.gathers = DF_NEW(&counter.arena, df_value, node_count);
   bool *counted = DF_NEW(&counter.arena, bool, node_count);
   df_traffic traffic = {.unfused_bytes = df_dim_constant(scope, 0), .bytes = df_dim_constant(scope, 0)};
   for (int i = plan->setup_count; i < plan->step_count && !df_failed(counter.arena.env); i++) {
@@ -89,7 +100,7 @@ df_traffic df_measure_traffic(const df_plan *plan, df_scope *scope) {
       count_unfused(&counter, *node);
     }
     count_copies(&counter, step, &traffic);
-    count_fused(&counter, plan, step);
+    df_visit_traffic(plan, step, count_fused, &counter);
   }
   for (int i = 0; i < counter.tallies.count; i++) {
     const tally *sum = counter.tallies.items[i];

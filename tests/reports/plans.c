@@ -69,8 +69,31 @@ TEST(json_lists_the_steps_but_not_the_set_up) {
   EXPECT(
       "input x: f32[B, 3]; c = exp(constant(f32[3], [1, 2, 3])); h = x + c; y: f32[B] = opaque(\"Conv\", h); output y",
       df_plan_json, 0,
-      "{\"version\": 1,\n \"steps\": [\n  {\"kind\": \"map\", \"nodes\": [\"h\"]},\n"
-      "  {\"kind\": \"opaque\", \"op\": \"Conv\", \"nodes\": [\"y\"]}]}");
+      "{\"version\": 1,\n \"steps\": [\n  {\"kind\": \"map\", \"nodes\": [\"h\"], ",
+      "},\n  {\"kind\": \"opaque\", \"op\": \"Conv\", \"nodes\": [\"y\"], ", "\"bytes\": \"16*B\"}]}");
+}
+
+TEST(json_has_each_steps_tensors_loop_and_bytes) {
+  EXPECT("input x: f16[B, 64]; output y = sum(x, axes=[1])", df_plan_json, 0,
+         "\"inputs\": [{\"tensor\": 0, \"name\": \"x\", \"dtype\": \"f16\", \"shape\": [\"B\", 64]}], "
+         "\"outputs\": [{\"tensor\": 1, \"name\": \"y\", \"dtype\": \"f16\", \"shape\": [\"B\"]}], "
+         "\"loop\": {\"kept\": [\"B\"], \"reduced\": [64]}, \"bytes\": \"130*B\"}");
+  EXPECT("input x: f64[2305843009213693952]; output y = -x", df_plan_json, 0, "\"bytes\": null");
+  EXPECT("input x: f32[B]; output y = opaque(\"Any\", x)", df_plan_json, 0, "\"shape\": null}], \"bytes\": null");
+}
+
+TEST(what_a_step_reads_through_a_view_is_what_an_earlier_one_wrote) {
+  df_plan *plan = plan_of("input x: f32[M, K]; input w: f32[M, N]; e = exp(x); output y = transpose(e) @ w", NULL);
+  df_scope *scope = df_graph_scope(plan->graph->original);
+  const df_step_work *map = df_plan_step_work(plan, 0), *product = df_plan_step_work(plan, 1);
+  ck_assert(map->input_count == 1 && map->output_count == 1 && map->kept_count == 2 && !map->reduced_count && !map->op);
+  ck_assert_str_eq(map->outputs[0].name, "e");
+  ck_assert_int_eq(product->inputs[0].number, map->outputs[0].number);
+  ck_assert_int_eq(product->inputs[0].id, df_plan_step(plan, 0)->nodes.ids[0]);
+  ck_assert_str_eq(product->op, "matmul");
+  ck_assert_ptr_eq(product->bytes, df_dim_parse(scope, "4 * (M*K + M*N + K*N)"));
+  ck_assert(!df_plan_step_work(plan, 2) && !df_plan_step_work(NULL, 0));
+  df_plan_free(plan);
 }
 
 TEST(dot_has_shapes_on_its_edges) { EXPECT(SCALED, df_plan_dot, 0, "i0 -> s0 [label=\" f32[B, K]\"]", "s1 -> o0"); }
