@@ -82,19 +82,19 @@ DF_API int df_plan_verdict_count(const df_plan *plan);
 DF_API const df_verdict *df_plan_verdict(const df_plan *plan, int index);
 
 /* A tensor in memory. This struct never grows. */
-typedef struct df_step_tensor {
+typedef struct df_work_tensor {
   int number;       /* the same in every step that reads or writes it */
   const char *name; /* the graph's, or NULL */
   int64_t id;       /* of the host's node that gives it, or -1 */
   df_dtype dtype;
   int rank;
   const df_dim *shape;
-} df_step_tensor;
+} df_work_tensor;
 
 /* What a step does. The plan owns this, and it may gain fields at its end. Its dims are in the graph's scope. */
 typedef struct df_step_work {
   int input_count, output_count;
-  const df_step_tensor *inputs, *outputs; /* each once, and whole, though the step may touch only a part */
+  const df_work_tensor *inputs, *outputs; /* each once, and whole, though the step may touch only a part */
   /* A fused group's loop: the sizes of the axes that it keeps, and of those that it reduces or scans. Siblings of other
    * sizes may share it. */
   int kept_count, reduced_count;

@@ -23,7 +23,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class StepTensor:
+class WorkTensor:
     number: int  # the same in every step that reads or writes it
     name: str | None
     dtype: str
@@ -34,8 +34,8 @@ class StepTensor:
 class Work:
     """What a step reads, writes and loops over."""
 
-    inputs: tuple[StepTensor, ...]
-    outputs: tuple[StepTensor, ...]
+    inputs: tuple[WorkTensor, ...]
+    outputs: tuple[WorkTensor, ...]
     kept: tuple[Dim, ...]  # a fused group's loop
     reduced: tuple[Dim, ...]
     bytes: Dim | None  # that it loads and stores; None where that is unknown or overflows
@@ -97,15 +97,15 @@ class Plan(Frozen):
         def dims(address: int, count: int) -> tuple[Dim, ...]:
             return tuple(Dim(scope, handle) for handle in read_array(address, count))
 
-        def tensors(address: int, count: int) -> tuple[StepTensor, ...]:
+        def tensors(address: int, count: int) -> tuple[WorkTensor, ...]:
             return tuple(
-                StepTensor(
+                WorkTensor(
                     each.number,
                     decode(each.name) if each.name else None,
                     decode(library.df_dtype_name(each.dtype)),
                     dims(each.shape, each.rank) if each.rank >= 0 else None,
                 )
-                for each in read_array(address, count, c.df_step_tensor)
+                for each in read_array(address, count, c.df_work_tensor)
             )
 
         return Work(

@@ -155,6 +155,7 @@ struct df_plan {
   const df_step *steps;
   int verdict_count;
   const df_kept_verdict *verdicts;
+  const df_step_work *work; /* by step; NULL until df_plan_step_work is first called */
   df_arena arena;
   _Atomic int references;
 };

@@ -6,7 +6,6 @@
 #include "onnxruntime/group.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { MOST_VERSIONS = 4 }; /* each has its own weights on the GPU */
 
@@ -17,15 +16,6 @@ typedef struct runner {
   df_context *context;
   df_call *call;
 } runner;
-
-/* An input as it is at one run. */
-typedef struct argument {
-  tensor_type type;
-  df_tensor tensor;
-  void *copy;        /* from the pool, of one that came in host memory */
-  int element_count; /* 0 unless it holds sizes */
-  int64_t *elements;
-} argument;
 
 /* ---- Versions */
 
@@ -121,34 +111,6 @@ static void add_version(group *owner, version *added) {
   *link = added;
 }
 
-/* ---- Binding */
-
-static bool has_shape(const port *input, const argument *given) {
-  for (int axis = 0; input->type.rank == given->type.rank && axis < input->type.rank; axis++)
-    if (input->type.shape[axis].number != given->tensor.shape[axis]) return false;
-  return input->type.rank == given->type.rank;
-}
-
-/* Lists the tensors that stand for an input. Returns how many, or -1 where it does not hold the sizes that it should.
- */
-static int list_tensors(job *work, const port *input, const argument *given, df_tensor *tensors) {
-  if (!input->elements) {
-    *tensors = given->tensor;
-    return 1;
-  }
-  int64_t *shapes = SCRATCH(work, int64_t, 2 * input->element_count);
-  if (!shapes || !has_shape(input, given)) return -1;
-  int count = 0;
-  for (int i = 0; i < input->element_count; i++) {
-    size element = input->elements[i];
-    int64_t *shape = &shapes[2 * i];
-    if (!element.text && element.number == given->elements[i]) continue;
-    if (!element.text || __builtin_add_overflow(given->elements[i], element.number, shape) || *shape < 0) return -1;
-    tensors[count++] = (df_tensor){.device = given->tensor.device, .dtype = DF_U8, .rank = 2, .shape = shape};
-  }
-  return count;
-}
-
 static runner *take_runner(job *work, version *of) {
   runner *taken = of->idle;
   if (taken) {
@@ -175,162 +137,126 @@ static void return_runner(runner *returned) {
   of->running--;
 }
 
-/* A runner that is bound to the arguments, or NULL. The first `complaint` about their sizes is kept. */
-static runner *try_version(job *work, const group *owner, version *tried, const argument *arguments,
-                           const char **complaint) {
-  if (work->status || !tried->executable) return NULL;
-  int room = 0, count = 0;
-  for (int i = 0; i < owner->nodes.input_count; i++) room += 1 + tried->inputs[i].element_count;
-  df_tensor *tensors = SCRATCH(work, df_tensor, room);
-  for (int i = 0; i < owner->nodes.input_count; i++) {
-    int listed = tensors ? list_tensors(work, &tried->inputs[i], &arguments[i], tensors + count) : -1;
-    if (listed < 0) return NULL;
-    count += listed;
-  }
-  runner *taken = take_runner(work, tried);
-  df_status status = taken ? df_call_bind(taken->call, count, tensors) : DF_OK;
-  if (!status) return taken;
-  if (status != DF_ERROR_SHAPE) job_check(work, taken->context);
-  if (!*complaint) *complaint = job_print(work, &work->scratch, "%s", df_context_message(taken->context));
-  df_context_clear(taken->context);
-  return_runner(taken);
-  return NULL;
-}
-
-static runner *bind_arguments(job *work, group *owner, const argument *arguments) {
-  const char *complaint = NULL;
-  runner *bound = NULL;
-  for (version *known = owner->versions; known && !bound; known = known->next)
-    bound = try_version(work, owner, known, arguments, &complaint);
-  for (int exact = 0; exact <= 1 && !bound && !work->status; exact++) {
-    version *made = version_for(work, owner, arguments, exact);
-    if (!made) break;
-    bound = try_version(work, owner, made, arguments, &complaint);
-    if (exact && !made->executable) job_check(work, made->context); /* this names the node, and the very sizes */
-    if (!bound) {
-      free_version(made);
-      continue;
-    }
-    add_version(owner, made);
-    job_log(work, exact ? LOG_WARNING : LOG_INFO, "a group is planned again, for %s: %s",
-            exact ? "these sizes alone" : "unrelated sizes", complaint ? complaint : "it has other sizes as an input");
-  }
-  if (!bound) job_fail(work, CODE_INVALID_ARGUMENT, "%s", complaint ? complaint : "the inputs do not fit the model");
-  return bound;
-}
-
 /* ---- Running */
 
-static void read_elements(job *work, df_context *context, df_device *holder, void *stream, argument *given) {
-  int64_t count = 1;
-  for (int axis = 0; axis < given->tensor.rank; axis++) count *= given->tensor.shape[axis];
-  union {
-    int64_t wide[MOST_ELEMENTS];
-    int32_t narrow[MOST_ELEMENTS];
-    uint8_t flags[MOST_ELEMENTS];
-  } read;
-  if (!count || count > MOST_ELEMENTS) return;
-  df_dtype dtype = given->tensor.dtype;
-  size_t bytes = (size_t)count * df_dtype_size(dtype);
-  if (holder)
-    df_device_read(context, holder, &read, given->tensor.data, bytes, stream);
-  else
-    memcpy(&read, given->tensor.data, bytes);
-  given->elements = job_check(work, context) ? SCRATCH(work, int64_t, count) : NULL;
-  given->element_count = given->elements ? (int)count : 0;
-  for (int i = 0; i < given->element_count; i++)
-    given->elements[i] = dtype == DF_I64 ? read.wide[i] : dtype == DF_I32 ? read.narrow[i] : read.flags[i];
+/* Memory from the pool, until the run's end. */
+typedef struct loan {
+  struct loan *next;
+  void *memory;
+} loan;
+
+typedef struct run {
+  job *work;
+  group *owner;
+  OrtKernelContext *kernel;
+  void *stream;
+  argument *arguments;
+  loan *loans;
+  bool has_outputs;      /* ONNX Runtime has been told a shape, so no other version can be tried */
+  const char *complaint; /* of the first version that refused the arguments' sizes */
+} run;
+
+static void *borrow(run *now, size_t bytes) {
+  loan *taken = SCRATCH(now->work, loan, 1);
+  if (!taken) return NULL;
+  *taken = (loan){now->loans, gpu_take(now->work, now->owner->on->memory, bytes)};
+  now->loans = taken;
+  return taken->memory;
 }
 
-static bool is_on(const target *on, const OrtValue *tensor) {
-  return gpu_holding(ort.Value_GetMemoryDevice(tensor)) == on->memory;
-}
-
-/* What one of its own nodes computed ONNX Runtime leaves in host memory, even after the MemcpyFromHost that it adds. */
-static void fetch_argument(job *work, const target *on, const port *input, const OrtValue *tensor, void *stream,
-                           argument *given) {
-  bool is_here = is_on(on, tensor);
-  size_t bytes = 0;
-  if ((is_here && !input->elements) || !ORT(work, GetTensorSizeInBytes, tensor, &bytes)) return;
-  df_context *context = df_context_new(NULL);
-  if (input->elements) read_elements(work, context, is_here ? on->device : NULL, stream, given);
-  if (!is_here && (given->copy = gpu_take(work, on->memory, bytes))) {
-    df_device_write(context, on->device, given->copy, given->tensor.data, bytes, stream);
-    given->tensor.data = given->copy;
-  }
-  job_check(work, context);
-  df_context_free(context);
-}
-
-static argument read_argument(job *work, const target *on, const port *input, OrtKernelContext *kernel, void *stream) {
-  const OrtValue *tensor = NULL;
-  const void *data = NULL;
-  if (ORT(work, KernelContext_GetInput, kernel, input->position, &tensor) && !tensor)
-    job_fail(work, CODE_INVALID_ARGUMENT, "the input '%s' has no value", input->name);
-  argument given = {.type = read_tensor_type(work, tensor)};
-  if (given.type.rank > DF_MAX_RANK)
-    job_fail(work, CODE_FAIL, "the input '%s' has a rank past the limit of %d", input->name, DF_MAX_RANK);
-  int64_t *shape = SCRATCH(work, int64_t, given.type.rank);
-  if (!ORT(work, GetTensorData, tensor, &data)) return given;
-  for (int axis = 0; axis < given.type.rank; axis++) shape[axis] = given.type.shape[axis].number;
-  given.tensor = (df_tensor){.data = (void *)data,
-                             .device = df_device_describe(on->device)->ordinal,
-                             .dtype = dtype_of(given.type.element),
-                             .rank = given.type.rank,
-                             .shape = shape};
-  fetch_argument(work, on, input, tensor, stream, &given);
-  return given;
-}
-
-static void allocate_output(job *work, const target *on, const port *output, OrtKernelContext *kernel,
-                            df_tensor *tensor) {
+static void *allocate(void *user, int index, const df_tensor *tensor) {
+  run *now = user;
+  job *work = now->work;
+  if (index == DF_TEMPORARY) return borrow(now, (size_t)tensor->shape[0]);
+  const port *output = &now->owner->nodes.outputs[index];
   OrtValue *made = NULL;
-  size_t bytes = 0;
-  if (!ORT(work, KernelContext_GetOutput, kernel, output->position, tensor->shape, (size_t)tensor->rank, &made) ||
-      !ORT(work, GetTensorMutableData, made, &tensor->data) || !ORT(work, GetTensorSizeInBytes, made, &bytes) || !bytes)
-    return;
-  if (!is_on(on, made)) job_fail(work, CODE_FAIL, "the output '%s' is not in the GPU's memory", output->name);
-  if (!tensor->data) job_fail(work, CODE_FAIL, "the GPU has no room for the %zu bytes of '%s'", bytes, output->name);
+  void *memory = NULL;
+  now->has_outputs = true;
+  if (!ORT(work, KernelContext_GetOutput, now->kernel, output->position, tensor->shape, (size_t)tensor->rank, &made) ||
+      !ORT(work, GetTensorMutableData, made, &memory))
+    return NULL;
+  if (memory && !is_on(now->owner->on, made))
+    job_fail(work, CODE_FAIL, "the output '%s' is not in the GPU's memory", output->name);
+  return work->status ? NULL : memory;
 }
 
-static void run_bound(job *work, const group *owner, const runner *bound, OrtKernelContext *kernel, void *stream) {
-  int count = owner->nodes.output_count;
-  df_tensor *outputs = SCRATCH(work, df_tensor, count);
-  for (int i = 0; i < count && !work->status; i++) {
-    outputs[i] = *df_call_output(bound->call, i);
-    allocate_output(work, owner->on, &owner->nodes.outputs[i], kernel, &outputs[i]);
+/* Returns false where another version may be tried. */
+static bool try_runner(run *now, runner *tried) {
+  job *work = now->work;
+  const port *inputs = tried->of->inputs;
+  int input_count = now->owner->nodes.input_count, room = 0, count = 0;
+  for (int i = 0; i < input_count; i++) room += 1 + inputs[i].element_count;
+  df_tensor *tensors = SCRATCH(work, df_tensor, room);
+  for (int i = 0; i < input_count; i++) {
+    int listed = tensors ? list_tensors(work, &inputs[i], &now->arguments[i], tensors + count) : -1;
+    if (listed < 0) return false;
+    count += listed;
   }
-  size_t bytes = df_call_workspace_bytes(bound->call);
-  void *workspace = bytes ? gpu_take(work, owner->on->memory, bytes) : NULL;
-  if (work->status) return;
-  df_call_run(bound->call, count, outputs, workspace, bytes, stream);
-  job_check(work, bound->context);
-  df_call_check(bound->call, stream); /* after a failure too, since some of the work may have been queued */
-  job_check(work, bound->context);
-  gpu_give_back(owner->on->memory, workspace);
+  df_status status = df_call_execute(tried->call, count, tensors, allocate, now, now->stream);
+  bool refused = status == DF_ERROR_SHAPE && !now->has_outputs;
+  if (refused && !now->complaint)
+    now->complaint = job_print(work, &work->scratch, "%s", df_context_message(tried->context));
+  if (refused) df_context_clear(tried->context);
+  job_check(work, tried->context);
+  df_call_check(tried->call, now->stream); /* after a failure too, since some of the work may have been queued */
+  job_check(work, tried->context);
+  return !refused;
+}
+
+static bool try_known_versions(run *now) {
+  group *owner = now->owner;
+  bool ran = false;
+  pthread_mutex_lock(&owner->lock);
+  for (version *known = owner->versions; known && !ran && !now->work->status; known = known->next) {
+    runner *taken = take_runner(now->work, known); /* which also keeps the version in the list */
+    if (!taken) break;
+    pthread_mutex_unlock(&owner->lock);
+    ran = try_runner(now, taken);
+    pthread_mutex_lock(&owner->lock);
+    return_runner(taken);
+  }
+  pthread_mutex_unlock(&owner->lock);
+  return ran;
+}
+
+static bool try_new_version(run *now, bool exact) {
+  job *work = now->work;
+  version *made = version_for(work, now->owner, now->arguments, exact);
+  if (!made) return false;
+  if (exact) job_check(work, made->context); /* this names the node, and the very sizes */
+  runner *taken = made->executable ? take_runner(work, made) : NULL;
+  bool ran = taken && try_runner(now, taken);
+  if (taken) return_runner(taken);
+  if (!ran || work->status) {
+    free_version(made);
+    return ran;
+  }
+  pthread_mutex_lock(&now->owner->lock);
+  add_version(now->owner, made);
+  pthread_mutex_unlock(&now->owner->lock);
+  job_log(work, exact ? LOG_WARNING : LOG_INFO, "a group is planned again, for %s: %s",
+          exact ? "these sizes alone" : "unrelated sizes",
+          now->complaint ? now->complaint : "it has other sizes as an input");
+  return true;
 }
 
 static OrtStatus *compute(OrtNodeComputeInfo *info, void *state, OrtKernelContext *kernel) {
   (void)state;
   group *owner = (group *)info;
+  const model *nodes = &owner->nodes;
   job work = {.logger = owner->on->logger};
-  void *stream = NULL;
-  (void)ORT(&work, KernelContext_GetGPUComputeStream, kernel, &stream);
-  argument *arguments = SCRATCH(&work, argument, owner->nodes.input_count);
-  for (int i = 0; i < owner->nodes.input_count && !work.status; i++)
-    arguments[i] = read_argument(&work, owner->on, &owner->nodes.inputs[i], kernel, stream);
-  pthread_mutex_lock(&owner->lock);
-  runner *bound = bind_arguments(&work, owner, arguments);
-  pthread_mutex_unlock(&owner->lock);
-  if (bound) {
-    run_bound(&work, owner, bound, kernel, stream);
-    pthread_mutex_lock(&owner->lock);
-    return_runner(bound);
-    pthread_mutex_unlock(&owner->lock);
-  }
-  for (int i = 0; arguments && i < owner->nodes.input_count; i++) gpu_give_back(owner->on->memory, arguments[i].copy);
+  run now = {&work, owner, kernel, .arguments = SCRATCH(&work, argument, nodes->input_count)};
+  (void)ORT(&work, KernelContext_GetGPUComputeStream, kernel, &now.stream);
+  for (int i = 0; i < nodes->input_count && !work.status; i++)
+    now.arguments[i] = read_argument(&work, owner->on, &nodes->inputs[i], kernel, now.stream);
+  if (!try_known_versions(&now) && !try_new_version(&now, false) && !try_new_version(&now, true))
+    job_fail(&work, CODE_INVALID_ARGUMENT, "%s", now.complaint ? now.complaint : "the inputs do not fit the model");
+  for (const loan *taken = now.loans; taken; taken = taken->next) gpu_give_back(owner->on->memory, taken->memory);
+  for (int i = 0; now.arguments && i < nodes->input_count; i++) gpu_give_back(owner->on->memory, now.arguments[i].copy);
   return job_end(&work);
 }
+
+/* ---- The group */
 
 static OrtStatus *create_state(OrtNodeComputeInfo *info, OrtNodeComputeContext *context, void **state) {
   (void)context;

@@ -44,5 +44,23 @@ const version *group_plan(job *work, group *planned);
 /* Frees those after it too. */
 void group_free(group *freed);
 
+/* ---- arguments.c */
+
+/* An input as it is at one run. */
+typedef struct argument {
+  tensor_type type;
+  df_tensor tensor;
+  void *copy;        /* from the pool, of one that came in host memory */
+  int element_count; /* 0 unless it holds sizes */
+  int64_t *elements;
+} argument;
+
+argument read_argument(job *work, const target *on, const port *input, OrtKernelContext *kernel, void *stream);
+
+/* Lists the tensors that stand for an input. Returns how many, or -1 where it does not hold the expected sizes. */
+int list_tensors(job *work, const port *input, const argument *given, df_tensor *tensors);
+
+bool is_on(const target *on, const OrtValue *tensor);
+
 /* ---- partition.c: the groups that a graph's nodes are to form, each of which has been offered to ONNX Runtime. */
 group *partition(job *work, const target *on, const OrtGraph *graph, OrtEpGraphSupportInfo *offers);

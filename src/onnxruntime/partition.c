@@ -28,6 +28,7 @@ typedef struct partitioner {
   model whole;
   df_graph *survey;
   int refusals;
+  bool has_warned; /* of a missing library */
 } partitioner;
 
 #define EACH_NODE(p, each) for (node *each = (p)->graph.nodes; each < (p)->graph.nodes + (p)->graph.node_count; each++)
@@ -58,8 +59,23 @@ static void import_survey(partitioner *p) {
   }
 }
 
-/* Refuses the members of a stage that its plan leaves to the host. Returns whether there were any. */
-static bool refuse_opaque(partitioner *p, const df_plan *plan, int stage) {
+/* Why a step cannot run here, or NULL. */
+static const char *obstacle(partitioner *p, df_plan *plan, int index) {
+  df_step_kind kind = df_plan_step(plan, index)->kind;
+  if (kind != DF_STEP_OPAQUE && kind != DF_STEP_LIBRARY) return NULL;
+  const df_step_work *work = df_plan_step_work(plan, index);
+  if (!work || kind == DF_STEP_OPAQUE)
+    return job_print(p->work, &p->work->scratch, "%s", work && work->reason ? work->reason : "only a host can run it");
+  if (df_device_load_for(p->context, p->on->device, work->op) == DF_OK) return NULL;
+  const char *missing = keep_message(p, p->context);
+  df_context_clear(p->context);
+  if (!p->has_warned) job_log(p->work, LOG_WARNING, "each %s stays with ONNX Runtime: %s", work->op, missing);
+  p->has_warned = true;
+  return missing;
+}
+
+/* Refuses the members of a stage that are in a step which cannot run. Returns whether there were any. */
+static bool refuse_steps(partitioner *p, df_plan *plan, int stage) {
   node **members = SCRATCH(p->work, node *, p->graph.node_count);
   int64_t count = 0;
   bool found = false;
@@ -67,11 +83,12 @@ static bool refuse_opaque(partitioner *p, const df_plan *plan, int stage) {
     if (members && (stage == EVERY_STAGE || each->stage == stage)) members[count++] = each;
   }
   for (int i = 0; i < df_plan_step_count(plan); i++) {
-    const df_step_info *step = df_plan_step(plan, i);
-    for (int k = 0; step->kind == DF_STEP_OPAQUE && k < step->nodes.count; k++) {
-      node *member = step->nodes.ids[k] >= 0 && step->nodes.ids[k] < count ? members[step->nodes.ids[k]] : NULL;
+    const char *reason = obstacle(p, plan, i);
+    df_node_ids nodes = df_plan_step(plan, i)->nodes;
+    for (int k = 0; reason && k < nodes.count; k++) {
+      node *member = nodes.ids[k] >= 0 && nodes.ids[k] < count ? members[nodes.ids[k]] : NULL;
       if (!member || member->refusal) continue;
-      member->refusal = "dimfuse leaves it to a host";
+      member->refusal = reason;
       found = true;
     }
   }
@@ -118,7 +135,7 @@ static bool take_survey(partitioner *p) {
     if (!each->refusal && !(takes && gives)) each->refusal = "the type or the rank of one of its values is not known";
   }
   df_plan *plan = df_plan_new(p->survey, NULL);
-  refuse_opaque(p, plan, EVERY_STAGE);
+  refuse_steps(p, plan, EVERY_STAGE);
   df_plan_free(plan);
   if (df_context_status(p->context) == DF_ERROR_MEMORY) job_check(p->work, p->context);
   if (!plan) job_log(p->work, LOG_WARNING, "no node is claimed: %s", df_context_message(p->context));
@@ -264,9 +281,10 @@ static void refuse_stage(partitioner *p, int stage, const char *reason) {
 static void refuse_failed(partitioner *p, const version *failed, int stage) {
   const char *reason = keep_message(p, failed->context);
   node *blamed = blamed_node(&p->graph, failed->context);
+  df_context_clear(failed->context);
   bool singly = ++p->refusals <= MOST_SINGLE_REFUSALS;
-  if (singly && refuse_opaque(p, failed->plan, stage)) return;
-  if (singly && blamed) {
+  if (singly && refuse_steps(p, failed->plan, stage)) return;
+  if (singly && blamed && !blamed->refusal) {
     blamed->refusal = reason;
   } else {
     job_log(p->work, LOG_WARNING, "a group of nodes stays with ONNX Runtime: %s", reason);

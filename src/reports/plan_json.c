@@ -31,7 +31,7 @@ static void write_sizes(df_text *text, const char *key, int count, const df_dim 
   if (count != DF_UNKNOWN_RANK) df_text_put(text, "]");
 }
 
-static void write_tensors(df_text *text, const char *key, int count, const df_step_tensor *tensors) {
+static void write_tensors(df_text *text, const char *key, int count, const df_work_tensor *tensors) {
   df_text_printf(text, ", \"%s\": [", key);
   for (int i = 0; i < count; i++) {
     df_text_printf(text, "%s{\"tensor\": %d, ", i ? ", " : "", tensors[i].number);

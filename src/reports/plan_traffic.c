@@ -12,7 +12,7 @@ struct counter {
   df_table by_shape;
   DF_LIST(tally *) tallies;
   tally **by_node;
-  tally spare;       /* for when memory runs out */
+  tally spare; /* for when memory runs out */
 };
 
 static tally *tally_of(struct counter *counter, df_value value) {

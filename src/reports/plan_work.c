@@ -8,7 +8,7 @@ typedef struct describer {
   const char **names; /* by node id */
   int *listed;        /* by buffer: the number of the last list that took it */
   int list_count;
-  DF_LIST(df_step_tensor) list;
+  DF_LIST(df_work_tensor) list;
   df_dim bytes; /* of the step so far */
 } describer;
 
@@ -28,7 +28,7 @@ static void list_tensor(describer *d, const df_place *place) {
                                : buffer->kind == DF_BUFFER_OUTPUT ? graph->outputs.items[buffer->index]
                                                                   : NULL;
   df_value value = port ? port->value : buffer->value;
-  df_step_tensor tensor = {place->buffer,     port ? port->name : d->names[value->id],
+  df_work_tensor tensor = {place->buffer,     port ? port->name : d->names[value->id],
                            df_host_id(value), value->dtype,
                            value->rank,       value->shape};
   (void)DF_PUSH(d->arena, &d->list, tensor);

@@ -106,6 +106,9 @@ def test_a_plan_shows_its_steps():
     assert "reduce" in repr(plan)
     assert len(json.loads(plan.json())["steps"]) == 1
     assert plan.dot().startswith("digraph")
+    work = plan.work(0)
+    assert [tensor.name for tensor in work.inputs + work.outputs] == ["x", "y"]
+    assert list(map(str, [*work.kept, *work.reduced, work.bytes])) == ["B", "S", "8*B*S"]
 
 
 def test_a_refusal_names_the_assumption_that_turns_it():

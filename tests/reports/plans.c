@@ -68,8 +68,7 @@ TEST(the_summary_counts_the_refusals) { EXPECT(SCALED, df_plan_text, 0, "-> z\n\
 TEST(json_lists_the_steps_but_not_the_set_up) {
   EXPECT(
       "input x: f32[B, 3]; c = exp(constant(f32[3], [1, 2, 3])); h = x + c; y: f32[B] = opaque(\"Conv\", h); output y",
-      df_plan_json, 0,
-      "{\"version\": 1,\n \"steps\": [\n  {\"kind\": \"map\", \"nodes\": [\"h\"], ",
+      df_plan_json, 0, "{\"version\": 1,\n \"steps\": [\n  {\"kind\": \"map\", \"nodes\": [\"h\"], ",
       "},\n  {\"kind\": \"opaque\", \"op\": \"Conv\", \"nodes\": [\"y\"], ", "\"bytes\": \"16*B\"}]}");
 }
 
@@ -78,7 +77,6 @@ TEST(json_has_each_steps_tensors_loop_and_bytes) {
          "\"inputs\": [{\"tensor\": 0, \"name\": \"x\", \"dtype\": \"f16\", \"shape\": [\"B\", 64]}], "
          "\"outputs\": [{\"tensor\": 1, \"name\": \"y\", \"dtype\": \"f16\", \"shape\": [\"B\"]}], "
          "\"loop\": {\"kept\": [\"B\"], \"reduced\": [64]}, \"bytes\": \"130*B\"}");
-  EXPECT("input x: f64[2305843009213693952]; output y = -x", df_plan_json, 0, "\"bytes\": null");
   EXPECT("input x: f32[B]; output y = opaque(\"Any\", x)", df_plan_json, 0, "\"shape\": null}], \"bytes\": null");
 }
 
@@ -104,4 +102,14 @@ TEST(names_stay_text) {
   EXPECT(graph, df_plan_text, .explain = true, "-> \"a\\\"\\n\\\\N&lt;\"", "opaque \"\\u001b[2J\\\"\"");
   EXPECT(graph, df_plan_json, 0, "[\"a\\\"\\n\\\\N&lt;\"]");
   EXPECT(graph, df_plan_dot, 0, "opaque \\\"\\\\u001b[2J\\\\\\\"\\\"\"]");
+}
+
+TEST(bytes_that_overflow_are_no_failure) {
+  df_context *context = df_context_new(NULL);
+  df_graph *graph = df_graph_parse(context, "input x: f64[2305843009213693952]; output y = -x", NULL);
+  df_plan *plan = df_plan_new(graph, NULL);
+  ck_assert(!df_plan_step_work(plan, 0)->bytes && df_context_status(context) == DF_OK);
+  df_plan_free(plan);
+  df_graph_free(graph);
+  df_context_free(context);
 }
