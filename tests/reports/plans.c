@@ -77,7 +77,6 @@ TEST(json_has_each_steps_tensors_loop_and_bytes) {
          "\"inputs\": [{\"tensor\": 0, \"name\": \"x\", \"dtype\": \"f16\", \"shape\": [\"B\", 64]}], "
          "\"outputs\": [{\"tensor\": 1, \"name\": \"y\", \"dtype\": \"f16\", \"shape\": [\"B\"]}], "
          "\"loop\": {\"kept\": [\"B\"], \"reduced\": [64]}, \"bytes\": \"130*B\"}");
-  EXPECT("input x: f32[B]; output y = opaque(\"Any\", x)", df_plan_json, 0, "\"shape\": null}], \"bytes\": null");
 }
 
 TEST(what_a_step_reads_through_a_view_is_what_an_earlier_one_wrote) {
@@ -104,11 +103,16 @@ TEST(names_stay_text) {
   EXPECT(graph, df_plan_dot, 0, "opaque \\\"\\\\u001b[2J\\\\\\\"\\\"\"]");
 }
 
-TEST(bytes_that_overflow_are_no_failure) {
+TEST_EACH(bytes_that_overflow_or_are_unknown_are_no_failure, 2) {
+  const char *texts[] = {"input x: f64[2305843009213693952]; output y = -x",
+                         "input x: f32[B]; y = opaque(\"Any\", x); output y"};
   df_context *context = df_context_new(NULL);
-  df_graph *graph = df_graph_parse(context, "input x: f64[2305843009213693952]; output y = -x", NULL);
+  df_graph *graph = df_graph_parse(context, texts[_i], NULL);
   df_plan *plan = df_plan_new(graph, NULL);
+  char *json = df_plan_json(plan, NULL);
+  ck_assert(strstr(json, _i ? "\"shape\": null}], \"bytes\": null" : "\"bytes\": null"));
   ck_assert(!df_plan_step_work(plan, 0)->bytes && df_context_status(context) == DF_OK);
+  df_string_free(context, json);
   df_plan_free(plan);
   df_graph_free(graph);
   df_context_free(context);
