@@ -25,6 +25,12 @@ typedef struct df_load_options {
    * such input is a constant. */
   const char *const *given_inputs;
   int given_input_count;
+  /* Each is NAME=VALUE, and makes that input a constant: a number, true, false, or a list such as [1, 2]. */
+  const char *const *pins;
+  int pin_count;
+  /* Names of ONNX ops, such as "Conv", that are to be opaque, for the host to run, although dimfuse could. */
+  const char *const *host_ops;
+  int host_op_count;
 } df_load_options;
 
 /* Reads an ONNX model, or .df text if the path ends in ".df" or the content is text. The graph is the caller's, for

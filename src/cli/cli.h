@@ -40,7 +40,7 @@ typedef struct cli_command {
   const char *description; /* paragraphs for --help, in lines of at most 80 columns, with a last newline */
   const char *operand;     /* "GRAPH", or NULL where there is none */
   bool operand_is_optional;
-  bool takes_graph;          /* and so --assume and --dims */
+  bool takes_graph;          /* and so --assume, --set and --dims */
   const cli_option *options; /* ends with a row of zeros */
   /* A failure in `cli` or its context gives CLI_ERROR and is printed, whatever this returns. */
   cli_exit (*run)(cli_call *cli);
@@ -113,7 +113,7 @@ void cli_handle_signals(void);
 
 /* ---- Graphs: graph.c */
 
-/* Loads a graph and applies --assume. It is the caller's to free; NULL after a failure. */
+/* Loads a graph and applies --assume and --set. It is the caller's to free; NULL after a failure. */
 df_graph *cli_load_graph(cli_call *cli, const char *path);
 
 /* What --dims gives, by symbol number, with -1 where it says nothing. NULL after a failure. */

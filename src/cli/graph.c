@@ -1,4 +1,4 @@
-/* The arguments that every command with a graph shares: the file, --assume and --dims. */
+/* The arguments that every command with a graph shares: the file, --assume, --set and --dims. */
 #include "cli/cli.h"
 
 #include <dimfuse/formats.h>
@@ -8,12 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const char *const *list_values(cli_call *cli, const char *option, int *count) {
+  const char **values = cli_allocate(cli, (size_t)cli->setting_count + 1, sizeof *values);
+  while (values && (values[*count] = cli_nth_value(cli, option, *count))) ++*count;
+  return values;
+}
+
 df_graph *cli_load_graph(cli_call *cli, const char *path) {
-  const char **assumptions = cli_allocate(cli, (size_t)cli->setting_count + 1, sizeof *assumptions);
-  if (!assumptions) return NULL;
-  int count = 0;
-  while ((assumptions[count] = cli_nth_value(cli, "assume", count))) count++;
-  df_load_options options = {.size = sizeof options, .assumptions = assumptions, .assumption_count = count};
+  df_load_options options = {.size = sizeof options};
+  options.assumptions = list_values(cli, "assume", &options.assumption_count);
+  options.pins = list_values(cli, "set", &options.pin_count);
+  if (cli_failed(cli)) return NULL;
   return df_graph_load(cli->context, path, &options);
 }
 

@@ -3,6 +3,7 @@
 #include "formats/assumptions.h"
 #include "formats/df/read.h"
 #include "formats/onnx/import.h"
+#include "formats/pins.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,6 +27,8 @@ static bool accept_call(df_context *context, const void *source, const df_load_o
   if (DF_READ_SIZED(env, df_load_options, options, given)) return false;
   df_accept_strings(env, "assumption", options->assumption_count, options->assumptions);
   df_accept_strings(env, "given input", options->given_input_count, options->given_inputs);
+  df_accept_strings(env, "pin", options->pin_count, options->pins);
+  df_accept_strings(env, "host op", options->host_op_count, options->host_ops);
   return source && !df_failed(env);
 }
 
@@ -44,8 +47,9 @@ static void fail_to_read(df_env *env) {
 /* `path` is for messages, and may be NULL. */
 static df_graph *read_text(df_context *context, const char *path, const char *text, size_t length,
                            const df_load_options *options) {
-  df_graph *graph = df_read_df(context, path, text, length);
+  df_graph *graph = df_read_df(context, path, text, length, options);
   if (!graph) return NULL;
+  df_check_pins(graph, options);
   df_assume_all(graph, options);
   if (!df_failed(&context->env)) return graph;
   if (path) df_fail_within(&context->env, "%s: ", path);

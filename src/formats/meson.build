@@ -6,5 +6,6 @@ library_sources += files(
   'df/scan.c',
   'df/write.c',
   'load.c',
+  'pins.c',
 )
 subdir('onnx')

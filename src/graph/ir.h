@@ -4,6 +4,7 @@
 #include "base/table.h"
 #include "graph/library.h"
 #include "graph/ops.h"
+#include "graph/outcomes.h"
 #include "shape/dim.h"
 
 #include <dimfuse/graph.h>
@@ -157,6 +158,8 @@ struct df_graph {
   df_table by_name;  /* df_named_value */
   df_table interned; /* nodes, by what they compute */
   DF_LIST(struct df_owned) owned;
+  DF_LIST(const char *) pinned; /* the names of constants that were inputs in its file */
+  df_outcomes outcomes;
 
   const df_origin *origin; /* of the nodes being built */
   int source_count;

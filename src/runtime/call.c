@@ -53,6 +53,7 @@ void df_call_free(df_call *call) {
   df_device *device = call->executable->device;
   for (int i = 0; i < DF_RECENT_SIZES; i++) free_sizes(call, call->recent[i]);
   df_task_list_clear(device, &call->setup);
+  df_outcome_list_free(call->env, call->outcomes);
   for (int i = 0; i < DF_VENDOR_COUNT; i++) df_resource_give_back(device, call->session.handles[i]);
   df_call_close_flag(call);
   df_executable_free(call->executable);
@@ -75,7 +76,7 @@ df_status df_call_set_symbol(df_call *call, const char *name, int64_t value) {
     df_text_free(&quoted);
   } else if (value < DF_NO_VALUE) {
     df_fail(call->env, DF_ERROR_ARGUMENT, "symbol %s cannot be %" PRId64 ": a symbol is 0 or more", name, value);
-  } else {
+  } else if (symbol < call->executable->signature.symbol_count) {
     call->binder.given[symbol] = value;
   }
   return call->env->status;
@@ -173,6 +174,9 @@ static df_status unbind(df_call *call) {
   if (!call) return DF_ERROR_ARGUMENT;
   call->bound = NULL;
   call->chosen = NULL;
+  if (call->executable->refusal)
+    df_fail(call->env, DF_ERROR_UNSUPPORTED, "data decides which plan runs, so only df_call_execute can run it: %s",
+            call->executable->refusal);
   return call->env->status;
 }
 
@@ -268,5 +272,6 @@ df_status df_call_execute(df_call *call, int count, const df_tensor *inputs, df_
                           void *user, void *stream) {
   if (!call) return DF_ERROR_ARGUMENT;
   if (!allocate) return df_fail(call->env, DF_ERROR_ARGUMENT, "the function that allocates is null");
-  return df_call_execute_plan(call, count, inputs, allocate, user, stream);
+  return (call->executable->branches ? df_call_execute_outcome : df_call_execute_plan)(call, count, inputs, allocate,
+                                                                                       user, stream);
 }

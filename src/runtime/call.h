@@ -80,6 +80,7 @@ struct df_call {
   df_task_list setup;
   df_task_list *chosen; /* by df_call_choose */
   df_session session;
+  df_outcome_list *outcomes;
   int first_step;               /* of the segment that runs next */
   bool *placed;                 /* by port: whether an output has its address */
   int64_t last_workspace_bytes; /* that a run in segments came to */

@@ -64,7 +64,16 @@ static void lower(df_env *env, df_executable *executable) {
   if (!df_failed(env)) df_storage_plan(executable);
 }
 
-df_executable *df_executable_new(df_plan *plan, df_device *device, const df_executable_options *options) {
+static void note_answer_slots(df_executable *executable) {
+  df_value value = executable->plan->graph->outputs.items[0]->value;
+  int64_t count = value->contents ? df_constant_count(value) : 0, known = 0;
+  int *slots = DF_NEW(&executable->arena, int, count);
+  for (; slots && known < count && value->contents[known]; known++)
+    slots[known] = df_formulas_add(&executable->formulas, value->contents[known]);
+  if (count && known == count) executable->answer_slots = slots;
+}
+
+static df_executable *new_executable(df_plan *plan, df_device *device, const df_executable_options *options) {
   if (!plan) return NULL;
   df_env *env = plan->graph->env;
   if (!device) df_fail(env, DF_ERROR_ARGUMENT, "the device is null");
@@ -77,24 +86,65 @@ df_executable *df_executable_new(df_plan *plan, df_device *device, const df_exec
   executable->formulas.arena = &executable->arena;
   executable->plan = df_plan_retain(plan);
   executable->device = df_device_retain(device);
-  if (!DF_READ_SIZED(env, df_executable_options, &executable->options, options) &&
-      !df_check_opaque_ops(env, executable) &&
-      !df_signature_init(&executable->signature, &executable->formulas, plan, device->info.ordinal))
-    lower(env, executable);
-  if (device->cuda || df_device_is_cpu(device)) open_constants(env, plan->graph);
-  if (!df_failed(env)) return executable;
+  DF_READ_SIZED(env, df_executable_options, &executable->options, options);
+  return executable;
+}
+
+static void fill_in(df_executable *executable) {
+  df_env *env = executable->arena.env;
+  const df_device *device = executable->device;
+  if (df_failed(env) || df_check_opaque_ops(env, executable) ||
+      df_signature_init(&executable->signature, &executable->formulas, executable->plan, device->info.ordinal))
+    return;
+  lower(env, executable);
+  if (device->cuda || df_device_is_cpu(device)) open_constants(env, executable->plan->graph);
+}
+
+static df_executable *unless_failed(df_executable *executable) {
+  if (!executable || !df_failed(executable->arena.env)) return executable;
   df_executable_free(executable);
   return NULL;
 }
 
+df_executable *df_executable_of_plan(df_plan *plan, df_device *device, const df_executable_options *options) {
+  df_executable *executable = new_executable(plan, device, options);
+  if (executable) fill_in(executable);
+  if (executable && plan->graph->original->outcomes.question) note_answer_slots(executable);
+  return unless_failed(executable);
+}
+
+df_executable *df_executable_new(df_plan *plan, df_device *device, const df_executable_options *options) {
+  df_executable *executable = unless_failed(new_executable(plan, device, options));
+  if (!executable) return NULL;
+  df_env *env = executable->arena.env;
+  bool is_of_model = df_plan_can_be_read_again(plan);
+  if (df_check_cudnn(env, executable) == DF_ERROR_DEVICE && is_of_model && executable->options.run_opaque) {
+    df_env_clear(env); /* a host that has a callback is given the convolutions */
+    df_executable *other = df_executable_again(env, executable, &(df_rereading){.host_op = "Conv"});
+    df_executable_free(executable);
+    return other;
+  }
+  executable->branches =
+      is_of_model && plan->graph->original->outcomes.question && (device->cuda || df_device_is_cpu(device));
+  fill_in(executable);
+  if (executable->branches && env->status == DF_ERROR_UNSUPPORTED) {
+    df_env why = *env;
+    df_env_clear(env);
+    executable->refusal = df_arena_string(&executable->arena, why.message, strlen(why.message));
+    executable->signature = (df_signature){0};
+  }
+  return unless_failed(executable);
+}
+
 bool df_executable_reads_data(const df_executable *executable) {
-  return executable && executable->signature.sizers.count;
+  return executable && (executable->branches || executable->signature.sizers.count);
 }
 
 void df_executable_free(df_executable *executable) {
   if (!executable || atomic_fetch_sub(&executable->references, 1) > 1) return;
   df_env *env = executable->arena.env;
-  df_plan *plan = executable->plan;
+  df_plan *plan = executable->plan, *lender = executable->lender;
+  df_outcome_list_free(env, executable->outcomes);
   for (int i = 0; executable->steps && i < plan->step_count; i++) {
     df_lowered_step *step = &executable->steps[i];
     if (step->family) df_family_free(step->family);
@@ -109,6 +159,7 @@ void df_executable_free(df_executable *executable) {
   pthread_mutex_destroy(&executable->lock);
   df_release(env, executable);
   df_plan_free(plan);
+  df_plan_free(lender);
 }
 
 /* One allocation, from the executable's allocator: the record, its launches, then its description. */

@@ -4,6 +4,7 @@
 
 #include "cuda/compiler.h"
 #include "libraries/library.h"
+#include "runtime/outcomes.h"
 #include "runtime/signature.h"
 
 /* One variant of a step's family that some call has chosen. */
@@ -56,6 +57,14 @@ struct df_executable {
   df_formulas formulas;
   df_signature signature;
 
+  df_plan *lender;         /* for a model that was read again, the plan of its first reading; else NULL */
+  const int *answer_slots; /* of the elements of a question that sizes alone decide; else NULL */
+  /* Whether its graph has a question. Unless a host runs the ops that this leaves opaque, it has only outcomes, and
+   * `refusal` says why it cannot be bound. */
+  bool branches;
+  const char *refusal;
+  df_outcome_list *outcomes;
+
   /* The CPU needs none of the rest. */
   df_lowered_step *steps;
   df_home *homes; /* by buffer */
@@ -63,7 +72,7 @@ struct df_executable {
   _Atomic(df_module *) library_module; /* NULL until one of its kernels is first run */
   int64_t setup_scratch_bytes;         /* at the start of the constants */
 
-  pthread_mutex_t lock; /* held while the constants are made */
+  pthread_mutex_t lock; /* held while the constants are made, and over the outcomes */
   atomic_bool has_constants;
   void *constants;
 };
@@ -81,6 +90,9 @@ static inline df_target df_step_target(const df_executable *executable, int step
   return target;
 }
 
+/* As df_executable_new, for exactly this plan. */
+df_executable *df_executable_of_plan(df_plan *plan, df_device *device, const df_executable_options *options);
+
 /* The step's record of a choice's variant, which is added if it is new. NULL on failure. */
 df_known_variant *df_executable_variant(df_env *env, const df_executable *executable, int step,
                                         const df_choice *choice);
@@ -91,6 +103,9 @@ df_job df_step_job(df_arena *arena, const df_executable *executable, int step, c
 
 /* refusal.c: fails, counting them, where the plan has opaque ops that cannot run. */
 df_status df_check_opaque_ops(df_env *env, const df_executable *executable);
+
+/* Fails, naming the first, where the plan has convolutions for a GPU and there is no cuDNN. */
+df_status df_check_cudnn(df_env *env, const df_executable *executable);
 
 /* storage.c: gives each buffer its home, and merges the products whose operands can lie at equal strides. */
 df_status df_storage_plan(df_executable *executable);

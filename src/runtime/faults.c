@@ -55,5 +55,7 @@ void df_call_close_flag(df_call *call) {
 df_status df_call_check(df_call *call, void *stream) {
   if (!call) return DF_ERROR_ARGUMENT;
   df_device_synchronize(call->context, call->executable->device, stream);
+  for (int i = 0; call->outcomes && i < call->outcomes->count; i++)
+    df_call_report_fault(call->outcomes->items[i].call, "is out of range");
   return df_call_report_fault(call, "is out of range");
 }

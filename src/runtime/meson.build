@@ -9,6 +9,7 @@ library_sources += files(
   'form.c',
   'launch.c',
   'load.c',
+  'outcomes.c',
   'overlap.c',
   'refusal.c',
   'replay.c',

@@ -29,12 +29,16 @@ static void count_op(tally *all, df_value node) {
   all->counts[kind]++;
 }
 
-static void print_first(df_text *text, df_value node, const char *why) {
+static void print_node(df_text *text, df_value node) {
   if (node->origin && node->origin->source->name) {
     df_text_put(text, "node ");
     df_text_quote(text, node->origin->source->name);
     df_text_put(text, ": ");
   }
+}
+
+static void print_first(df_text *text, df_value node, const char *why) {
+  print_node(text, node);
   df_text_put(text, "op ");
   df_text_quote(text, node->as.opaque->name);
   df_text_printf(text, " %s", why);
@@ -69,5 +73,18 @@ df_status df_check_opaque_ops(df_env *env, const df_executable *executable) {
   df_fail(env, DF_ERROR_UNSUPPORTED, "%s. %s under ONNX Runtime, with dimfuse as its plug-in", df_text_string(&text),
           lacks_host ? "Give a callback from C or Python, or run the model" : "An ONNX model can still run");
   df_text_free(&text);
+  return env->status;
+}
+
+df_status df_check_cudnn(df_env *env, const df_executable *executable) {
+  const df_graph *graph = executable->plan->graph;
+  int id = 0;
+  while (id < graph->nodes.count && !df_is_library_op(graph->nodes.items[id], DF_LIBRARY_CONVOLUTION)) id++;
+  if (id == graph->nodes.count || !executable->device->cuda) return env->status;
+  df_text place = {.env = env};
+  print_node(&place, graph->nodes.items[id]);
+  if (!df_failed(env) && !df_load_cudnn(env, executable->device->library_path))
+    df_fail_within(env, "%s", df_text_string(&place));
+  df_text_free(&place);
   return env->status;
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import zipfile
 
@@ -201,7 +202,7 @@ def test_fusion_resumes_after_a_convolution_of_something_unknown(tmp_path):
     path = saved(tmp_path, model(X + ", float[8,4,3] w", "a = local.Mystery(x); b = Conv(a, w); y = Relu(b)"))
     assert shapes(path)["values"]["y"] == {"dtype": "f32", "shape": ["Conv", 8, "Conv_2"]}
     assert opaque_steps(path) == ["Mystery", "Conv"]
-    assert "reason" not in json.loads(dimfuse("fuse", path, "--json"))["steps"][1]
+    assert "unknown rank" in json.loads(dimfuse("fuse", path, "--json"))["steps"][1]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -231,13 +232,14 @@ def test_fusion_resumes_after_a_convolution_of_something_unknown(tmp_path):
 def test_a_size_that_depends_on_data_is_a_new_symbol(tmp_path, body, known):
     path = saved(tmp_path, model(X + ", int64[2] n, int64[1] k", body))
     assert [size if size in ("B", "S", 2) else None for size in shapes(path)["values"]["y"]["shape"]] == known
-    assert len(opaque_steps(path)) == 1
+    is_read = re.search(r"ConstantOfShape|Expand|Tile|Slice|Split|Range|NonZero|TopK", body)  # as a size
+    assert len(opaque_steps(path)) == (0 if is_read else 1)
 
 
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("y = Range(0, k, 1)", "the values of an input decide its shape"),
+        ("a = Unsqueeze(k, [0]); y = ReduceSum(x, a)", "the values of an input decide its shape"),
         ("y = local.Relu(x)", 'it is from the domain "local"'),
         ("y = Det(x)", "dimfuse does not know it"),
         ("y = Relu(any)", 'its input "any" has an unknown rank'),
@@ -255,7 +257,8 @@ def test_an_op_that_is_left_opaque_says_why(tmp_path, body, reason):
     path = saved(tmp_path, model(X + ", int64 k, float[] any, string[2] text", body, 13))
     assert json.loads(dimfuse("fuse", path, "--json"))["steps"][-1]["reason"] == reason
     assert f"({reason}) -> y" in dimfuse("fuse", path)
-    assert f"only a host can run ({reason})" in dimfuse("run", path, "--device", "cpu", status=2)
+    if not re.search("decide|may or may not", reason):  # those run, by a plan for each outcome
+        assert f"only a host can run ({reason})" in dimfuse("run", path, "--device", "cpu", status=2)
 
 
 def test_a_squeeze_of_all_axes_needs_each_size_decided(infer):

@@ -37,7 +37,24 @@ def each(ops, call):
 
 
 REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
+KERNELS = IMAGE + ", float[6,2,3,2] w, float[4,3,3,2] t"
 COMPOSED = [
+    Case(KERNELS + ", float[6] b", "y = Conv<group=2, strides=[2, 3], pads=[1, 0, 2, 1], dilations=[2, 1]>(x, w, b);"
+                  'y1 = Conv<group=2, strides=[2, 3], auto_pad="SAME_LOWER">(x, w)', sizes=LARGE),
+    Case(KERNELS, "y = ConvTranspose<group=2, strides=[2, 3], pads=[1, 0, 2, 1], output_padding=[1, 0]>(x, t);"
+                  'y1 = ConvTranspose<strides=[2, 3], auto_pad="SAME_UPPER">(x, t);'
+                  'y2 = ConvTranspose<strides=[2, 1], auto_pad="SAME_LOWER">(x, t)', sizes=LARGE),
+    Case("float[A,4,3,3] x, float[4,3,3,3] t", "y = ConvTranspose<strides=[3, 2], output_shape=[10, 8]>(x, t);"
+                                               "y1 = ConvTranspose<strides=[3, 2], output_shape=[6, 6]>(x, t)"),
+    Case("uint8[A,90,C] x, uint8[2,90,3] w, uint8[2,45,1] v, uint8 z",
+         "y = ConvInteger<pads=[2, 1]>(x, w, z, z); y1 = ConvInteger<group=2>(x, v)"),
+    Case(X, "h = Round(x); y, y1 = TopK<axis=1>(h, [3]); y2, y3 = TopK<largest=0>(h, [1])", sizes=LARGE),
+    Case("float[A,3,4] x, int64[A,C,3] i, float[A,C,3] u",
+         each('ScatterElements<axis=1,reduction="add"> ScatterElements<axis=1,reduction="max">', "(x, i, u)")),
+    Case("float[3,3,C] x, int64[B,2] i, float[B,C] u",
+         each('ScatterND ScatterND<reduction="mul"> ScatterND<reduction="min">', "(x, i, u)"), by_reference=True),
+    Case("float[1,2,4,4] x", "p, i = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x);"
+                             "y = MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(p, i)"),
     Case(X, each("Abs Ceil Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsNaN LeakyRelu Log", "(x)")),
     Case(X, each("Mish Neg Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Tanh Dropout", "(x)")),
     Case("float16[A,B] x", each("Elu HardSigmoid Selu Softplus Softsign Softmax LeakyRelu", "(x)"), 13),
@@ -141,16 +158,8 @@ COMPOSED = [
     Case("float[A,B,8] q, float[A,C,4] k", "y = Attention<q_num_heads=4, kv_num_heads=2>(q, k, k)", by_reference=True),
 ]  # fmt: skip
 
-KERNELS = IMAGE + ", float[6,2,3,2] w, float[4,3,3,2] t"
 OPAQUE = [
-    Case(KERNELS, "y = Conv<group=2, strides=[2, 3], pads=[1, 0, 2, 1], dilations=[2, 1]>(x, w);"
-                  'y1 = Conv<group=2, strides=[2, 3], auto_pad="SAME_LOWER">(x, w)'),
-    Case(KERNELS, "y = ConvTranspose<group=2, strides=[2, 3], pads=[1, 0, 2, 1], output_padding=[1, 0]>(x, t);"
-                  'y1 = ConvTranspose<strides=[2, 3], auto_pad="SAME_UPPER">(x, t)'),
-    Case("float[A,4,3,3] x, float[4,3,3,3] t", "y = ConvTranspose<strides=[3, 2], output_shape=[10, 8]>(x, t)"),
     Case(X + ", float[C,B] m", 'y = Einsum<equation="...bc, cd -> d...b">(x, m); y1 = Einsum<equation="zbC,Ca">(x, m)'),
-    Case(X, "y, y1 = TopK<axis=1>(x, [3]); h = Cast<to=7>(x); i = Mul(h, 0); y2 = ScatterElements(x, i, x)"),
-    Case(X + ", float[1,B,C] u", "i = Unsqueeze([0], [0]); y = ScatterND(x, i, u)"),
     Case(IMAGE, each("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan", "(x)"), 18),
     Case(X, each("RandomNormalLike RandomUniformLike<dtype=11>", "(x)"), 18),
     Case(X + ", int8 z", "y = QuantizeLinear(x, 0.5); y1 = QuantizeLinear(x, 0.5, z); y2 = DequantizeLinear(y, 0.5)"),
@@ -222,9 +231,10 @@ def test_the_manual_lists_the_ops_that_there_are_and_each_is_tested():
               for path in (ROOT / "src" / "formats" / "onnx").glob("ops_*.c")}  # fmt: skip
     opaque = tables.pop("ops_host")
     composed = set().union(*tables.values())
-    assert documented("Ops that run") == composed == set().union(*(case.ops() for case in COMPOSED))
+    assert documented("Ops that run") == composed
+    assert composed - {"Compress", "NonZero"} == set().union(*(case.ops() for case in COMPOSED))  # in test_onnx_data.py
     assert documented("Opaque ops with shape rules") == opaque
-    assert opaque - {"NonZero"} <= set().union(*(case.ops() for case in OPAQUE))
+    assert opaque <= set().union(*(case.ops() for case in OPAQUE))
 
 
 if __name__ == "__main__":  # writes the models into a folder, as the fuzzer's seeds

@@ -2,6 +2,7 @@
 #include "formats/df/read.h"
 
 #include "formats/df/syntax.h"
+#include "formats/pins.h"
 #include "graph/symbols.h"
 
 #include <string.h>
@@ -53,17 +54,22 @@ static void read_input(df_reader *reader) {
   if (df_read_word(reader, "scalar")) {
     df_name type = df_read_name(reader);
     if (!df_dtype_named(type.text)) df_read_fail(reader, type.at, "expected the scalar's type, such as f32");
-    df_input_scalar(graph, name.text, df_dtype_named(type.text));
+    if (!df_pinned_input(graph, reader->options, name.text, &(df_type){.dtype = df_dtype_named(type.text)}))
+      df_input_scalar(graph, name.text, df_dtype_named(type.text));
   } else if (df_read_word(reader, "dim")) {
     bool spelled = df_read_sign(reader, "(");
     df_dim dim = spelled ? df_read_dim(reader, true) : df_dim_symbol(graph->scope, name.text);
     if (spelled) df_read_expect(reader, ")");
-    df_value value = df_input_dim(graph, name.text, dim);
+    df_value value = df_pinned_input(graph, reader->options, name.text, &(df_type){.dtype = DF_I64});
+    if (value) df_graph_require(graph, dim, DF_EQ, value->contents[0], "the pin does not fit");
+    if (!value) value = df_input_dim(graph, name.text, dim);
     df_read_keep_untyped(reader, name, (df_operand){.kind = DF_OPERAND_SIZE, .value = value});
   } else {
     df_dim strides[DF_MAX_RANK];
     df_type type = df_read_type(reader);
-    df_input(graph, name.text, type.dtype, type.rank, type.shape, read_strides(reader, type.rank, strides));
+    const df_dim *declared = read_strides(reader, type.rank, strides);
+    if (!df_pinned_input(graph, reader->options, name.text, &type))
+      df_input(graph, name.text, type.dtype, type.rank, type.shape, declared);
   }
   df_read_check(reader, name.at);
 }
@@ -279,11 +285,12 @@ static void place_failure(df_env *env, const char *name, const char *text, const
   df_fail(env, status, "%s:%ld:%ld: %.500s\n  %s\n  %*s^", name, line, column, cause, shown, (int)indent, "");
 }
 
-df_graph *df_read_df(df_context *context, const char *path, const char *text, size_t length) {
+df_graph *df_read_df(df_context *context, const char *path, const char *text, size_t length,
+                     const df_load_options *options) {
   const char *name = path ? path : "<text>";
   df_graph *graph = df_graph_new(context);
   if (!graph) return NULL;
-  df_reader reader = {.graph = graph, .env = graph->env, .arena.env = graph->env};
+  df_reader reader = {.graph = graph, .options = options, .env = graph->env, .arena.env = graph->env};
   size_t mark = length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
   const char *start = reader.at = df_arena_string(&reader.arena, text + mark, length - mark);
   if (start && strlen(start) < length - mark)

@@ -13,6 +13,7 @@ struct df_assumption {
 
 typedef struct df_reader {
   df_graph *graph;
+  const struct df_load_options *options;
   df_env *env;
   df_arena arena;       /* for the whole file */
   df_table temporaries; /* values by their $ name */

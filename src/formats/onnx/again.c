@@ -1,4 +1,5 @@
-/* Reading a graph's model again: with tensors in place of defaults, or with less taken on trust. */
+/* Reading a graph's model again: with tensors in place of defaults, with less taken on trust, or with answers. */
+#include "base/context.h"
 #include "formats/onnx/import.h"
 
 const df_named_value *df_graph_default(const df_graph *graph, int index) {
@@ -35,4 +36,13 @@ df_graph *df_graph_for_proofs(df_graph *graph) {
   onnx_reading wanted = *reading;
   wanted.trust &= ~(unsigned)ONNX_TRUST_ANNOTATED_SIZES;
   return read_again(graph, wanted);
+}
+
+df_graph *df_onnx_read_again(const df_graph *graph, df_context *context, const df_rereading *how) {
+  onnx_reading wanted = *df_onnx_reading_of(graph);
+  wanted.model = df_onnx_decode_again(&context->env, wanted.model);
+  wanted.rereading = *how;
+  df_graph *again = wanted.model ? df_onnx_read(context, wanted) : NULL;
+  df_onnx_free(wanted.model);
+  return again;
 }

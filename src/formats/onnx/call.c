@@ -85,6 +85,12 @@ int df_onnx_axis(const onnx_call *call, int64_t axis, int rank) {
 
 /* ---- Lists */
 
+/* Always false. */
+static bool note_undecided(const onnx_call *call, df_value value) {
+  if (!call->frame->importer->undecided) call->frame->importer->undecided = value;
+  return false;
+}
+
 static onnx_list list_of_value(const onnx_call *call, df_value value) {
   int64_t count = value->rank == DF_UNKNOWN_RANK ? -1 : df_constant_count(value);
   onnx_list list = {.given = true, .known = count == 0, .count = count <= INT_MAX ? (int)count : -1};
@@ -95,6 +101,7 @@ static onnx_list list_of_value(const onnx_call *call, df_value value) {
     list.items = df_contents(call->graph, value);
     list.known = list.items != NULL;
     if (!list.known) list.items = value->contents;
+    if (!list.known) note_undecided(call, value);
   }
   return list;
 }
@@ -110,8 +117,13 @@ onnx_list df_onnx_list(const onnx_call *call, int operand, const char *attribute
 }
 
 bool df_onnx_list_number(const onnx_call *call, onnx_list list, int index, int64_t *number) {
-  return list.known && (df_dim_is_constant(list.items[index], number) ||
-                        df_dim_is_constant(df_dim_simplify(call->scope, list.items[index]), number));
+  if (!list.known) return false;
+  if (df_dim_is_constant(list.items[index], number) ||
+      df_dim_is_constant(df_dim_simplify(call->scope, list.items[index]), number))
+    return true;
+  for (int i = 0; i < call->operand_count; i++)
+    if (call->operands[i] && call->operands[i]->contents == list.items) note_undecided(call, call->operands[i]);
+  return false;
 }
 
 bool df_onnx_known_real(const onnx_call *call, df_value value, int index, double *real) {
@@ -119,7 +131,7 @@ bool df_onnx_known_real(const onnx_call *call, df_value value, int index, double
   if (!df_dtype_is_real(value->dtype) || index >= df_constant_count(value)) return false;
   if (!df_uniform_number(value, &number)) {
     const char *data = value->kind == DF_NODE_CONSTANT ? df_constant_data(call->graph->env, value) : NULL;
-    if (!data) return false;
+    if (!data) return note_undecided(call, value);
     number = df_number_load(value->dtype, data + (size_t)index * df_dtype_size(value->dtype));
   }
   *real = number.real;
@@ -174,6 +186,9 @@ void df_onnx_build(onnx_call *call) {
     df_onnx_opaque(call, 0, NULL);
   } else if (has_its_operands(call)) {
     bool composable = call->op->traits & ONNX_TAKES_UNKNOWN || df_onnx_first_unknown(call) < 0;
-    call->results[0] = composable ? call->op->build(call) : df_onnx_opaque_of_rank(call, DF_UNKNOWN_RANK);
+    if (composable)
+      df_onnx_build_deciding(call);
+    else
+      call->results[0] = df_onnx_opaque_of_rank(call, DF_UNKNOWN_RANK);
   }
 }

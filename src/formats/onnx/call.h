@@ -47,7 +47,7 @@ typedef struct onnx_op {
 /* Each table ends with a row of zeros. */
 extern const onnx_op df_onnx_elementwise_ops[], df_onnx_reduction_ops[], df_onnx_layout_ops[], df_onnx_indexing_ops[],
     df_onnx_product_ops[], df_onnx_host_ops[];
-extern const onnx_op df_onnx_pooling_ops[], df_onnx_resize_ops[], df_onnx_sampling_ops[];
+extern const onnx_op df_onnx_pooling_ops[], df_onnx_resize_ops[], df_onnx_sampling_ops[], df_onnx_library_ops[];
 
 /* NULL for an op that is not in the tables. */
 const onnx_op *df_onnx_op_named(const onnx_importer *importer, const char *domain, const char *name);
@@ -147,6 +147,20 @@ bool df_onnx_axes(const onnx_call *call, onnx_list list, int rank, onnx_axes *ax
 
 /* Axes `first` and all after it. */
 onnx_axes df_onnx_axes_from(int first, int rank);
+
+/* ---- Values that data decides (decisions.c) */
+
+/* Calls the op's function, with such operands read as sizes or answered where they can be. */
+void df_onnx_build_deciding(onnx_call *call);
+
+/* A constant with the elements that a small value has in this outcome. NULL where they are not known. */
+df_value df_onnx_decide(const onnx_call *call, df_value value);
+
+/* The length of a Range from its start, limit and step, as a size that is read. NULL where the host runs it. */
+df_dim df_onnx_range_length(const onnx_call *call, const df_value bounds[3]);
+
+/* Whether the host has asked to run ops of this kind. */
+bool df_onnx_is_for_host(const onnx_call *call);
 
 /* ---- Leaving the op to the host (opaque.c) */
 

@@ -2,6 +2,7 @@
 #include "base/context.h"
 #include "formats/assumptions.h"
 #include "formats/onnx/call.h"
+#include "formats/pins.h"
 
 #include <string.h>
 
@@ -9,9 +10,9 @@
 enum { MOST_INLINED_BYTES = 1 << 26, INLINED_BYTES_PER_FILE_BYTE = 4 };
 
 static void declare_ops(onnx_importer *importer) {
-  const onnx_op *const tables[] = {df_onnx_elementwise_ops, df_onnx_reduction_ops, df_onnx_layout_ops,
-                                   df_onnx_indexing_ops,    df_onnx_product_ops,   df_onnx_host_ops,
-                                   df_onnx_pooling_ops,     df_onnx_resize_ops,    df_onnx_sampling_ops};
+  const onnx_op *const tables[] = {
+      df_onnx_elementwise_ops, df_onnx_reduction_ops, df_onnx_layout_ops, df_onnx_indexing_ops, df_onnx_product_ops,
+      df_onnx_host_ops,        df_onnx_pooling_ops,   df_onnx_resize_ops, df_onnx_sampling_ops, df_onnx_library_ops};
   for (int i = 0; i < DF_COUNT(tables); i++)
     for (const onnx_op *op = tables[i]; op->name; op++)
       df_table_set(&importer->ops, &importer->arena, op->name, strlen(op->name), op);
@@ -26,8 +27,14 @@ static void import_main_graph(onnx_importer *importer, const df_load_options *op
   declare_ops(importer);
   df_onnx_declare_functions(importer);
   df_onnx_declare_inputs(importer, body);
+  df_check_pins(graph, options);
   df_assume_where_known(graph, options);
   df_onnx_import_body(&frame, body);
+  if (importer->asked) {
+    df_env_clear(importer->env);
+    df_output(graph, "\tquestion", importer->asked, NULL);
+    return;
+  }
   df_onnx_list_defaults(importer, body);
   for (size_t i = 0; i < body->n_outputs && !df_failed(importer->env); i++)
     df_output(graph, body->outputs[i]->name, df_onnx_output(&frame, body->outputs[i]->name), NULL);
@@ -60,10 +67,15 @@ static const char *const *copy_strings(df_arena *arena, int count, const char *c
 static onnx_reading *keep_reading(df_graph *graph, const onnx_reading *wanted) {
   onnx_reading *reading = DF_NEW(&graph->arena, onnx_reading, 1);
   if (!reading) return NULL;
-  *reading = (onnx_reading){.model = df_onnx_retain(wanted->model), .options = wanted->options, .trust = wanted->trust};
+  *reading = (onnx_reading){.model = df_onnx_retain(wanted->model),
+                            .options = wanted->options,
+                            .trust = wanted->trust,
+                            .rereading = wanted->rereading};
   df_load_options *options = &reading->options;
   options->assumptions = copy_strings(&graph->arena, options->assumption_count, options->assumptions);
   options->given_inputs = copy_strings(&graph->arena, options->given_input_count, options->given_inputs);
+  options->pins = copy_strings(&graph->arena, options->pin_count, options->pins);
+  options->host_ops = copy_strings(&graph->arena, options->host_op_count, options->host_ops);
   return df_graph_own(graph, reading, release_reading) && !df_failed(graph->env) ? reading : NULL;
 }
 
@@ -87,6 +99,8 @@ static df_graph *attempt(df_context *context, const onnx_reading *wanted, unsign
     graph->loading = false;
     graph->origin = NULL;
     reading->constraint_count = df_scope_constraint_count(graph->scope);
+    graph->outcomes =
+        (df_outcomes){graph->outcomes.question, df_onnx_read_again, graph->inputs.count, graph->outputs.count};
     df_arena_free(&importer.arena);
   }
   *used = reading ? reading->trusted : 0;

@@ -31,6 +31,7 @@ typedef struct onnx_reading {
   onnx_model *model;
   df_load_options options;
   unsigned trust;
+  df_rereading rereading; /* what it points to lasts only as long as the import */
 
   /* What came of it. */
   unsigned trusted;                 /* the part of `trust` that was called for */
@@ -51,6 +52,12 @@ typedef struct onnx_importer {
   DF_LIST(df_named_value) branch_names;
   int64_t position;      /* in the main graph, of the node being imported or the one that holds it */
   int64_t inlining_left; /* bytes of function bodies */
+
+  /* For decisions.c. */
+  df_value undecided; /* the first operand whose values the op being built wanted, and could not have */
+  df_table answers;   /* the constant that stands for each value that was asked for */
+  uint64_t last_question;
+  df_value asked; /* where the reading stopped at a question */
 } onnx_importer;
 
 /* The names that one list of nodes sees: the main graph, a branch of an If, or a function's body. */
@@ -69,6 +76,9 @@ df_graph *df_onnx_import(df_context *context, onnx_model *model, const df_load_o
 
 /* Makes a graph, with less trust than is wanted if that proves misplaced. The context is the model's. */
 df_graph *df_onnx_read(df_context *context, onnx_reading wanted);
+
+/* As df_outcomes has it. */
+df_graph *df_onnx_read_again(const df_graph *graph, df_context *context, const df_rereading *how);
 
 /* NULL for a graph that did not come from ONNX. */
 const onnx_reading *df_onnx_reading_of(const df_graph *graph);

@@ -115,6 +115,23 @@ onnx_model *df_onnx_decode(df_env *env, void *bytes, size_t length) {
   return NULL;
 }
 
+onnx_model *df_onnx_decode_again(df_env *env, const onnx_model *first) {
+  df_arena arena = {.env = env};
+  onnx_model *model = DF_NEW(&arena, onnx_model, 1);
+  if (model)
+    *model = (onnx_model){.arena = arena,
+                          .references = 1,
+                          .bytes = first->bytes,
+                          .borrows_bytes = true,
+                          .budget = DECODED_BYTES_SPARE + DECODED_BYTES_PER_BYTE * first->bytes.len,
+                          .root = first->root,
+                          .folder = first->folder,
+                          .linked_folder = first->linked_folder,
+                          .find_data = first->find_data,
+                          .user = first->user};
+  return model;
+}
+
 onnx_model *df_onnx_retain(onnx_model *model) {
   model->references++;
   return model;
@@ -122,7 +139,7 @@ onnx_model *df_onnx_retain(onnx_model *model) {
 
 void df_onnx_free(onnx_model *model) {
   if (!model || --model->references) return;
-  df_release(model->arena.env, model->bytes.data);
+  if (!model->borrows_bytes) df_release(model->arena.env, model->bytes.data);
   df_onnx_unmap(model);
   df_arena arena = model->arena;
   df_arena_free(&arena);

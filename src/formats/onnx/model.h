@@ -17,7 +17,8 @@ typedef struct onnx_model {
   df_arena arena; /* holds this struct too */
   int references;
   ProtobufCBinaryData bytes; /* of the file, where weights and subgraphs stay */
-  size_t budget;             /* the bytes that decoding may still take */
+  bool borrows_bytes;
+  size_t budget; /* the bytes that decoding may still take */
   const DfOnnx__Model *root;
   df_table subgraphs; /* those unpacked so far, by the address of their bytes */
 
@@ -31,6 +32,9 @@ typedef struct onnx_model {
 
 /* Decodes bytes from df_allocate, and takes them, even on failure. The model has exactly one graph. */
 onnx_model *df_onnx_decode(df_env *env, void *bytes, size_t length);
+
+/* The same model in another environment, which shares only what never changes. It must be freed first. */
+onnx_model *df_onnx_decode_again(df_env *env, const onnx_model *first);
 
 /* Each graph that is made of a model has a reference to it. */
 onnx_model *df_onnx_retain(onnx_model *model);

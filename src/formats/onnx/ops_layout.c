@@ -70,6 +70,7 @@ static df_value range(onnx_call *call) {
   df_value bounds[3];
   for (int i = 0; i < 3; i++) bounds[i] = df_widen(g, df_reshape(g, call->operands[i], 0, NULL));
   df_dim length = range_length(call, bounds);
+  if (!length) length = df_onnx_range_length(call, bounds);
   if (!length) return df_onnx_opaque_of_rank(call, 1);
   df_value counting = df_iota(g, df_dim_max(call->scope, length, df_onnx_number(call, 0)));
   df_value offsets = df_mul(g, df_convert(g, counting, df_value_dtype(bounds[0])), bounds[2]);

@@ -1,5 +1,6 @@
 /* Names and nesting: putting nodes in order, finding what subgraphs capture, and inlining branches and functions. */
 #include "formats/onnx/call.h"
+#include "formats/pins.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -138,10 +139,13 @@ static const char *decide_branch(onnx_call *call) {
     return NULL;
   }
   onnx_list condition = df_onnx_list(call, 0, NULL);
-  if (!condition.known || condition.count != 1) return NULL;
+  if (condition.count != 1) return NULL;
   df_dim zero = df_onnx_number(call, 0);
-  if (df_proves(call->scope, condition.items[0], DF_NE, zero)) return "then_branch";
-  return df_proves(call->scope, condition.items[0], DF_EQ, zero) ? "else_branch" : NULL;
+  if (condition.known && df_proves(call->scope, condition.items[0], DF_NE, zero)) return "then_branch";
+  if (condition.known && df_proves(call->scope, condition.items[0], DF_EQ, zero)) return "else_branch";
+  df_value answer = df_onnx_decide(call, call->operands[0]);
+  if (!answer) return NULL;
+  return df_dim_is(answer->contents[0], 0) ? "else_branch" : "then_branch";
 }
 
 const onnx_graph *df_onnx_body(const onnx_call *call, const char *name, onnx_frame *frame) {
@@ -364,7 +368,8 @@ static void import_nodes(onnx_frame *frame, size_t count, onnx_node *const *node
 
 static bool is_input(const onnx_frame *frame, const char *name) {
   df_value value = find_in(frame, name);
-  return value && value->kind == DF_NODE_INPUT;
+  return value &&
+         (value->kind == DF_NODE_INPUT || (!frame->depth && df_is_pinned(&frame->importer->reading->options, name)));
 }
 
 void df_onnx_import_body(onnx_frame *frame, const onnx_graph *body) {

@@ -1,5 +1,6 @@
 /* The types that a file declares: those of its inputs, which make the symbols, and its notes on other values. */
 #include "formats/onnx/import.h"
+#include "formats/pins.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -79,13 +80,14 @@ static void parse_sizes(onnx_importer *importer, const onnx_info *input, bool wo
 static df_value declare_input(onnx_importer *importer, const onnx_info *input) {
   const onnx_tensor_type *type = df_onnx_tensor_type(input);
   const DfOnnx__Shape *shape = declared_shape(input);
-  df_dim sizes[DF_MAX_RANK] = {0};
   if (shape && shape->n_dims > DF_MAX_RANK)
     return df_graph_fail(importer->graph, DF_ERROR_LIMIT, "its rank of %zu is past the limit of %d", shape->n_dims,
                          DF_MAX_RANK);
-  for (size_t i = 0; shape && i < shape->n_dims; i++) sizes[i] = read_size(importer, shape->dims[i], input->name, i);
-  return df_input(importer->graph, input->name, df_onnx_dtype(type ? type->element_type : 0),
-                  shape ? (int)shape->n_dims : DF_UNKNOWN_RANK, sizes, NULL);
+  df_type declared = {df_onnx_dtype(type ? type->element_type : 0), shape ? (int)shape->n_dims : DF_UNKNOWN_RANK, {0}};
+  for (int i = 0; i < declared.rank; i++)
+    declared.shape[i] = read_size(importer, shape->dims[i], input->name, (size_t)i);
+  df_value pinned = df_pinned_input(importer->graph, &importer->reading->options, input->name, &declared);
+  return pinned ? pinned : df_input(importer->graph, input->name, declared.dtype, declared.rank, declared.shape, NULL);
 }
 
 /* The names of the initializers that stand, since no tensor is to be given in their place. */
@@ -113,7 +115,7 @@ void df_onnx_list_defaults(onnx_importer *importer, const onnx_graph *body) {
   for (size_t i = 0; i < body->n_inputs; i++) {
     df_named_value input = {.name = body->inputs[i]->name};
     input.value = df_graph_find(importer->graph, input.name);
-    if (input.value && input.value->kind != DF_NODE_INPUT)
+    if (input.value && input.value->kind != DF_NODE_INPUT && !df_is_pinned(&importer->reading->options, input.name))
       (void)DF_PUSH(&importer->graph->arena, &importer->reading->defaults, input);
   }
 }
@@ -123,7 +125,9 @@ void df_onnx_declare_inputs(onnx_importer *importer, const onnx_graph *body) {
   for (int pass = 0; pass < 3; pass++)
     for (size_t i = 0; i < body->n_inputs && !df_failed(importer->env); i++) {
       const onnx_info *input = body->inputs[i];
-      if (df_table_find(&constant, input->name, strlen(input->name))) continue;
+      if (df_table_find(&constant, input->name, strlen(input->name)) &&
+          !df_is_pinned(&importer->reading->options, input->name))
+        continue;
       if (pass < 2)
         parse_sizes(importer, input, pass == 0);
       else

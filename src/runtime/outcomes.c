@@ -1,0 +1,144 @@
+/* Each question is computed from the inputs by a plan of its own, so what it shares with later ones is computed again.
+ */
+#include "runtime/call.h"
+
+#include "base/context.h"
+
+#include <string.h>
+
+bool df_plan_can_be_read_again(const df_plan *plan) {
+  const df_outcomes *outcomes = &plan->graph->original->outcomes;
+  return outcomes->read_again && outcomes->input_count == plan->graph->inputs.count &&
+         outcomes->output_count == plan->graph->outputs.count;
+}
+
+df_executable *df_executable_again(df_env *env, const df_executable *first, const df_rereading *how) {
+  const df_graph *read = first->plan->graph->original;
+  df_context *context = df_context_new(&first->allocator);
+  if (!context) df_fail(env, DF_ERROR_MEMORY, "out of memory");
+  df_graph *graph = context ? read->outcomes.read_again(read, context, how) : NULL;
+  df_plan *plan = df_plan_new(graph, NULL);
+  df_executable *executable = df_executable_of_plan(plan, first->device, &first->options);
+  if (executable) executable->lender = df_plan_retain(first->plan);
+  df_plan_free(plan);
+  df_graph_free(graph);
+  if (context) df_fail_from(env, &context->env);
+  df_context_free(context);
+  return executable;
+}
+
+/* ---- Lists of outcomes */
+
+static void drop(const df_env *env, df_outcome *outcome) {
+  df_call_free(outcome->call);
+  df_executable_free(outcome->executable);
+  df_release(env, outcome->answers);
+}
+
+void df_outcome_list_free(const df_env *env, df_outcome_list *list) {
+  for (int i = 0; list && i < list->count; i++) drop(env, &list->items[i]);
+  df_release(env, list);
+}
+
+static df_outcome *put_first(df_outcome_list *list, int from, df_outcome outcome) {
+  memmove(list->items + 1, list->items, (size_t)from * sizeof outcome);
+  list->items[0] = outcome;
+  return list->items;
+}
+
+static df_outcome *find(df_outcome_list *list, const df_rereading *key) {
+  for (int i = 0; list && i < list->count; i++)
+    if (list->items[i].answer_count == key->answer_count &&
+        (!key->answer_count ||
+         !memcmp(list->items[i].answers, key->answers, (size_t)key->answer_count * sizeof(df_reply))))
+      return put_first(list, i, list->items[i]);
+  return NULL;
+}
+
+/* Takes the outcome's executable and call, even on failure. `env` has the list's allocator. */
+static df_outcome *add(df_env *env, df_outcome_list **list, const df_rereading *key, df_outcome outcome) {
+  if (!*list && !df_failed(env)) *list = df_allocate(env, 1, sizeof **list);
+  outcome.answer_count = key->answer_count;
+  outcome.answers = df_failed(env) ? NULL : df_allocate(env, (size_t)key->answer_count, sizeof(df_reply));
+  if (!outcome.answers || !*list) {
+    drop(env, &outcome);
+    return NULL;
+  }
+  if (key->answer_count) memcpy(outcome.answers, key->answers, (size_t)key->answer_count * sizeof(df_reply));
+  if ((*list)->count == DF_RECENT_OUTCOMES) drop(env, &(*list)->items[--(*list)->count]);
+  return put_first(*list, (*list)->count++, outcome);
+}
+
+/* The call's own for those answers. NULL on failure. */
+static df_call *call_for(df_call *call, const df_rereading *key) {
+  df_outcome *outcome = find(call->outcomes, key);
+  if (outcome) return outcome->call;
+  df_executable *first = call->executable;
+  df_env own;
+  df_env_init(&own, &first->allocator);
+  pthread_mutex_lock(&first->lock);
+  outcome = find(first->outcomes, key);
+  if (!outcome)
+    outcome = add(&own, &first->outcomes, key, (df_outcome){.executable = df_executable_again(&own, first, key)});
+  df_fail_from(call->env, &own);
+  df_call *made = outcome ? df_call_new(call->context, outcome->executable) : NULL;
+  pthread_mutex_unlock(&first->lock);
+  outcome = add(call->env, &call->outcomes, key, (df_outcome){.call = made});
+  return outcome && !df_failed(call->env) ? made : NULL;
+}
+
+/* ---- Questions */
+
+typedef struct asking {
+  df_allocator_of_tensors *allocate;
+  void *user;
+  void *answer;
+} asking;
+
+/* To the host, the answer is one more temporary. */
+static void *allocate_for_question(void *user, int output, const df_tensor *tensor) {
+  asking *self = user;
+  if (output == DF_TEMPORARY) return self->allocate(self->user, output, tensor);
+  int64_t bytes = DF_MOST_ANSWER_BYTES;
+  return self->answer = self->allocate(self->user, DF_TEMPORARY,
+                                       &(df_tensor){NULL, tensor->device, DF_U8, 1, &bytes, &(int64_t){1}});
+}
+
+/* Sizes alone may tell it, and an input is only read. */
+static void find_answer(asking *self, df_call *call, int count, const df_tensor *inputs, void *stream,
+                        df_reply *answer) {
+  df_executable *executable = call->executable;
+  df_value value = executable->plan->graph->outputs.items[0]->value;
+  size_t size = df_dtype_size(value->dtype), elements = (size_t)df_constant_count(value);
+  bool is_at_hand = !executable->signature.sizers.count && (executable->answer_slots || value->kind == DF_NODE_INPUT);
+  if (is_at_hand ? df_call_bind(call, count, inputs)
+                 : df_call_execute_plan(call, count, inputs, allocate_for_question, self, stream))
+    return;
+  if (is_at_hand && executable->answer_slots) {
+    for (size_t i = 0; i < elements; i++)
+      df_number_store(value->dtype, answer->elements + i * size,
+                      (df_number){.integer = call->bound->slots[executable->answer_slots[i]]});
+    return;
+  }
+  const void *from = is_at_hand ? inputs[value->as.input.index].data : self->answer;
+  if (!df_device_read(call->context, executable->device, answer->elements, from, elements * size, stream))
+    df_call_report_fault(call, "is out of range");
+}
+
+df_status df_call_execute_outcome(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
+                                  void *user, void *stream) {
+  df_arena arena = {.env = call->env};
+  DF_LIST(df_reply) answers = {0};
+  for (int i = 0; call->outcomes && i < call->outcomes->count; i++)
+    df_call_report_earlier_fault(call->outcomes->items[i].call);
+  while (!df_failed(call->env)) {
+    df_call *next = call_for(call, &(df_rereading){answers.count, answers.items, .asks = true});
+    uint64_t question = next ? next->executable->plan->graph->original->outcomes.question : 0;
+    if (next && !question) df_call_execute_plan(next, count, inputs, allocate, user, stream);
+    if (!question || !DF_PUSH(&arena, &answers, (df_reply){.question = question})) break;
+    find_answer(&(asking){.allocate = allocate, .user = user}, next, count, inputs, stream,
+                &answers.items[answers.count - 1]);
+  }
+  df_arena_free(&arena);
+  return call->env->status;
+}

@@ -1,0 +1,34 @@
+/* An executable whose graph has a question (graph/outcomes.h) hands each call on. The answers so far name an executable
+ * that either computes the next question, or is the outcome. Each is made when it is first met. */
+#pragma once
+
+#include "graph/outcomes.h"
+
+#include <dimfuse/runtime.h>
+
+enum { DF_RECENT_OUTCOMES = 32 };
+
+typedef struct df_outcome {
+  int answer_count;
+  df_reply *answers;
+  df_executable *executable; /* in a context of its own */
+  df_call *call;             /* in a call's list */
+} df_outcome;
+
+/* The latest first. An executable has one, under its lock, and so has each of its calls. */
+typedef struct df_outcome_list {
+  int count;
+  df_outcome items[DF_RECENT_OUTCOMES];
+} df_outcome_list;
+
+/* Whether the plan's graph can be read again. */
+bool df_plan_can_be_read_again(const df_plan *plan);
+
+/* An executable of the plan's model as it is read again, in a context of its own. NULL on failure. */
+df_executable *df_executable_again(struct df_env *env, const df_executable *first, const df_rereading *how);
+
+df_status df_call_execute_outcome(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
+                                  void *user, void *stream);
+
+/* `list` may be NULL, and is freed. */
+void df_outcome_list_free(const struct df_env *env, df_outcome_list *list);
