@@ -10,6 +10,7 @@ import torch
 import workloads
 from dimfuse.torch._backend import compilers
 from dimfuse.torch._run.arrivals import conform
+from dimfuse.torch._versions import check_pytorch
 from ops import torch_ops
 from torch._dynamo.utils import counters
 from torch._functorch.aot_autograd import aot_function
@@ -176,6 +177,10 @@ def test_a_node_without_a_lowering_splits_its_region():
     assert report.left[0].reason == "a slice's step is symbolic"
 
 
+def test_an_integer_that_may_be_negative_is_fused_where_it_has_a_bound():
+    agree(lambda x, start: x.sin()[:, start:].exp(), *((torch.randn(4, 9), start) for start in (-3, -5)))
+
+
 def test_python_numbers_are_passed_by_value():
     def function(x, scale, shift):
         return x * scale + shift + x / x.shape[1] ** 0.5
@@ -308,6 +313,28 @@ def test_conform_restores_a_broadcast():
     dense = torch.arange(3.0).expand(2, 3).contiguous()
     restored = conform(dense, (2, 3), (0, 1), torch.float32)
     assert (restored.stride(), restored.tolist()) == ((0, 1), dense.tolist())
+
+
+def test_the_report_has_a_total_and_the_users_line_for_each_op_that_is_left():
+    layer = torch.nn.Linear(4, 4, bias=False)
+
+    def function(x):
+        return layer(x).sin()
+
+    compiled(function)(torch.randn(3, 4)).sum().backward()
+    report = dimfuse.torch.report()
+    assert [each.line for each in report.left] == [f"{__file__}:{function.__code__.co_firstlineno + 1}"] * 2
+    assert f"left: mm (a matrix product) at {__file__}:" in repr(report)
+    assert re.search(r"total of 2 graphs: \d ops fused into 2 steps, 2 left\n  2 left: a matrix product$", repr(report))
+
+
+def test_another_pytorch_is_warned_of_or_refused(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.99.0+cu140")
+    with pytest.warns(UserWarning, match=r"tested with PyTorch 2\.10 and 2\.11, not with 2\.99"):
+        check_pytorch()
+    monkeypatch.delattr(torch._C, "_has_storage")
+    with pytest.raises(dimfuse.UnsupportedError, match=r"lacks torch\._C\._has_storage"):
+        check_pytorch()
 
 
 def test_an_unknown_option_is_refused():

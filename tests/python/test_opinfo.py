@@ -4,9 +4,9 @@ They enter at AOTAutograd, which is several times as quick as through Dynamo.
 """
 
 import random
+import re
 
 import dimfuse.torch
-import pytest
 import torch
 from dimfuse.torch._backend import compilers
 from dimfuse.torch._lowerings.site import DTYPES, LACKING, LOWERINGS
@@ -23,13 +23,20 @@ maximum mean min minimum mul nan_to_num narrow native_dropout_backward native_la
 new_zeros ones ones_like permute pow prod reciprocal remainder repeat reshape roll round rsqrt rsub scalar_tensor select
 select_scatter sgn sigmoid sign sin slice slice_scatter softmax split split_with_sizes sqrt squeeze stack std sub sum t
 tanh transpose tril triu trunc unbind unsafe_split unsqueeze var var_mean view where zeros zeros_like __getitem__
+acos acosh asin asinh atan atanh bitwise_left_shift bitwise_right_shift cosh frac sinh tan true_divide unfold xlogy
 __rmod__ __rpow__ _softmax_backward_data torch.ops.aten._safe_softmax.default
 """
 FUNCTIONAL = """
 batch_norm cross_entropy elu embedding gelu group_norm hardsigmoid hardswish hardtanh layer_norm leaky_relu mish
 mse_loss nll_loss relu rms_norm silu softplus threshold
+adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d binary_cross_entropy
+binary_cross_entropy_with_logits celu glu hardshrink huber_loss interpolate kl_div l1_loss logsigmoid max_pool1d
+max_pool2d max_pool3d pad pixel_shuffle pixel_unshuffle prelu selu smooth_l1_loss soft_margin_loss softshrink
+softsign tanhshrink
 """
 TAKEN = {*NAMES.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())}
+# Slow to trace, or made only of ops that have samples of their own: left to --all-samples.
+SELDOM = re.compile(r"interpolate|max_pool[23]d|pool1d|circular|\.l1_loss|kl_div|selu|softsign|tanhshrink")
 OTHER_VARIANTS = ("decimals", "complex", "without_cudnn")
 OPS = [op for op in op_db if op.name in TAKEN and not op.variant_test_name.startswith(OTHER_VARIANTS)]
 DEVICES = {"reference": ("cpu", "cpu"), "emulator": ("cpu", "cuda"), "cuda": ("cuda", None)}  # of tensors, of our work
@@ -79,6 +86,7 @@ def check(op, sample, dtype, cpu_device):
     dimfuse.torch.backend.reset()
     # PyTorch cannot trace a weighted cross entropy against probabilities with symbolic sizes.
     static = "cross_entropy" in op.name and "weight" in sample.kwargs and sample.args[0].is_floating_point()
+    static |= "shuffle" in op.name  # without Dynamo, no input of the backward graph gives the symbols
     compiled = aot_function(function, dynamic=not static, **compilers(cpu_device=cpu_device, record=False))
     for ours, theirs in zip(run(compiled, tensors, backward), expected, strict=True):
         assert_close(ours, theirs, dtype)
@@ -123,7 +131,12 @@ def test_pytorch_has_every_op_that_we_list():
     assert LACKING == []
 
 
-@pytest.mark.parametrize("op", OPS, ids=lambda op: op.full_name)
+def pytest_generate_tests(metafunc):
+    if "op" in metafunc.fixturenames:
+        ops = [op for op in OPS if metafunc.config.getoption("all_samples") or not SELDOM.search(op.full_name)]
+        metafunc.parametrize("op", ops, ids=lambda op: op.full_name)
+
+
 def test_samples(op, request):
     """All samples of the first type that the op takes, and some of each other type; in the subset, one or two."""
     device, cpu_device = DEVICES[request.config.getoption("sample_device")]

@@ -4,6 +4,7 @@ from importlib.metadata import EntryPoint
 
 from torch._dynamo.backends import registry
 
+from . import _versions  # noqa: F401
 from ._backend import Backend, report
 from ._report import Fused, GraphReport, Left, Report
 

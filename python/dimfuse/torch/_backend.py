@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import os
+import re
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -17,6 +19,7 @@ from torch.fx import GraphModule, Node
 from .. import ArgumentError
 from .._executable import device_name
 from ._partition.attention import move_masks
+from ._partition.interpolation import keep_interpolations_whole
 from ._partition.nodes import Nodes, layouts_of
 from ._partition.schedule import Region, Schedule
 from ._partition.simplify import simplify
@@ -64,6 +67,7 @@ class Backend:
         if cpu == "emulator" and "emulat" not in device_name("cuda").lower():
             raise ArgumentError(f"the CUDA device is {device_name('cuda')}, not the emulator of tests/emulator")
         move_masks(module)
+        keep_interpolations_whole(module)
         fake_mode = torch._guards.detect_fake_mode(example_inputs)
         with eager_strides(fake_mode) if fake_mode else contextlib.nullcontext():
             compiled = aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode]))(module, example_inputs)
@@ -91,7 +95,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     placeholders = graph.find_nodes(op="placeholder")
     gpus = (layout.device for node in graph.nodes for layout in layouts_of(node) if layout.device.type == "cuda")
     device = torch.device("cpu") if cpu_device else next(gpus, torch.device("meta"))
-    sizes = Sizes(placeholders)
+    sizes = Sizes(placeholders, (layout for node in graph.nodes for layout in layouts_of(node)))
     refused: dict[Node, str] = {}
     by_signature: dict[Any, Compiled] = {}
     while True:  # a node that turns out to have no lowering goes to PyTorch, which changes the regions
@@ -104,7 +108,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     program = Program(module, nodes, schedule, compiled)
     obstacle = replay.obstacle(nodes) if record else None
     fused = tuple(Fused(_op_names(region.nodes), each.plan) for region, each in compiled.items())
-    left = tuple(Left(_op_name(node), reason) for node, reason in nodes.left.items())
+    left = tuple(Left(_op_name(node), reason, _users_line(node)) for node, reason in nodes.left.items())
     _reports.append(GraphReport(kind, fused, left, program.source, obstacle))
     function: Any = (
         replay.Replay(program.function, placeholders, nodes) if record and not obstacle else program.function
@@ -135,6 +139,12 @@ def _compile_regions(
 
 def _op_name(node: Node) -> str:
     return getattr(node.target, "overloadpacket", node.target).__name__
+
+
+def _users_line(node: Node) -> str | None:
+    frames = re.findall(r'File "(.*)", line (\d+)', node.stack_trace or "")
+    outside = [frame for frame in frames if not frame[0].startswith(os.path.dirname(torch.__file__) + os.sep)]
+    return ":".join(outside[-1]) if outside else None
 
 
 def _op_names(nodes: Sequence[Node]) -> tuple[str, ...]:

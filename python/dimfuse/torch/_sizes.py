@@ -85,7 +85,8 @@ class Layout:
 class Sizes:
     """The symbols that a graph's inputs give, and the facts that PyTorch's guards enforce."""
 
-    def __init__(self, placeholders: Iterable[Node]) -> None:
+    def __init__(self, placeholders: Iterable[Node], layouts: Iterable[Layout]) -> None:
+        self.traced = {size for layout in layouts for size in layout.shape}  # so none is negative
         self.sources: dict[Expr, tuple[Node, str]] = {}  # an input, and Python for the symbol with {} for that input
         self.examples: dict[Expr, Expr] = {}
         self.ranges: dict[Expr, Any] = {}
@@ -161,16 +162,38 @@ class Dims:
             return functools.reduce(operator.mul, [self._translate(size.base)] * int(size.exp))
         if function := _FUNCTIONS.get(type(size).__name__):
             return functools.reduce(function, [self._translate(part) for part in size.args])
+        if size in self._sizes.traced and self._sizes.knows(size.free_symbols):  # such as int(0.6 * s)
+            if size not in self._symbols:
+                self._symbols[size] = self._input(size)
+            return self._symbols[size]
         raise Refused(f"the size {size} is not a dim expression")
 
-    def _declare(self, symbol: Expr) -> Dim:
+    def _input(self, size: Expr) -> Dim:
+        """A symbol whose value the host works out. It is never negative."""
+        name = size.name if size.is_Symbol else f"size{len(self._symbols)}"
+        dim = self._graph.dim(name)
+        self._graph.input_dim(name, dim)
+        self._on_symbol(size)
+        return dim
+
+    def _counted_from_a_bound(self, symbol: Expr) -> Dim:
+        """An integer that is no size may be negative, which a symbol of ours may not."""
         bounds = self._sizes.ranges.get(symbol)
-        if bounds is None or bounds.lower < 0:
-            raise Refused(f"the size {symbol} may be negative, or depends on data")
-        dim = self._symbols[symbol] = self._graph.dim(symbol.name)
-        self._graph.input_dim(symbol.name, dim)
-        self._on_symbol(symbol)
-        self._graph.assume(dim >= int(bounds.lower))
+        if bounds is None:
+            raise Refused(f"the size {symbol} depends on data")
+        if bounds.lower >= 0 or symbol in self._sizes.traced:
+            return self._input(symbol)
+        if bounds.lower > -_LARGEST_BOUND:
+            return self._input(symbol - bounds.lower) + int(bounds.lower)
+        if bounds.upper < _LARGEST_BOUND:
+            return int(bounds.upper) - self._input(bounds.upper - symbol)
+        raise Refused(f"the size {symbol} may be negative")
+
+    def _declare(self, symbol: Expr) -> Dim:
+        dim = self._symbols[symbol] = self._counted_from_a_bound(symbol)
+        bounds = self._sizes.ranges[symbol]
+        if bounds.lower > -_LARGEST_BOUND:
+            self._graph.assume(dim >= int(bounds.lower))
         if bounds.upper < _LARGEST_BOUND:
             self._graph.assume(dim <= int(bounds.upper))
         for fact in self._sizes.facts:

@@ -60,8 +60,9 @@ def _lerp(start: Value, end: Value, weight: Value) -> Value:
 
 _ROUNDINGS = ("abs", "neg", "floor", "ceil", "round", "trunc")
 _FUNCTIONS = ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "sigmoid", "erf")
+_MORE_FUNCTIONS = ("erfc", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
 
-for _op in (*_ROUNDINGS, *_FUNCTIONS, "erfc"):
+for _op in (*_ROUNDINGS, *_FUNCTIONS, *_MORE_FUNCTIONS):
     formula(_op, functools.partial(_same, _op))
 for _names, _op in {
     "bitwise_not": "not",
@@ -71,7 +72,9 @@ for _names, _op in {
     "minimum clamp_max clamp_max.Tensor": "min",
     "maximum clamp_min clamp_min.Tensor": "max",
     "floor_divide": "floordiv",
-    "div.Tensor div.Scalar": "div",
+    "div.Tensor div.Scalar true_divide.Tensor": "div",
+    "bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar __lshift__.Tensor __lshift__.Scalar": "shl",
+    "bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar __rshift__.Tensor __rshift__.Scalar": "shr",
 }.items():
     formula(_names, functools.partial(_same, _op))
 for _names, _op in {
@@ -91,6 +94,8 @@ formula("lerp.Scalar lerp.Tensor", _lerp)
 formula("reciprocal", lambda x: 1 / x)
 formula("log10", lambda x: x.log() * (1 / math.log(10)))
 formula("sign sgn", _sign)
+formula("frac", lambda x: x - _same("trunc", x))
+formula("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", lambda x, y: ((x == 0) & (y == y)).where(0, x * y.log()))
 
 
 @lowers("div.Tensor_mode div.Scalar_mode")
@@ -178,6 +183,14 @@ def _mish_gradient(x: Value) -> Value:
     return squashed + x * x.sigmoid() * (1 - squashed * squashed)
 
 
+def log_sigmoid(x: Value) -> Value:
+    return x.minimum(0) - (-abs(x)).exp().log1p()
+
+
+def _shrink_gradient(dy: Value, x: Value, limit: Value) -> Value:
+    return (abs(x) <= limit).where(0, dy)
+
+
 formula("relu", lambda x: x.maximum(0))
 formula("silu", Value.silu)
 formula("mish", lambda x: x * x.exp().log1p().tanh())
@@ -188,6 +201,11 @@ formula("elu", lambda x, alpha=1, scale=1, inner=1: (x > 0).where(x, (x * inner)
 formula("hardtanh", lambda x, low=-1, high=1: x.maximum(low).minimum(high))
 formula("hardsigmoid", _hardsigmoid)
 formula("hardswish", lambda x: x * _hardsigmoid(x))
+formula("celu", lambda x, alpha=1: (x > 0).where(x, (x / alpha).expm1() * alpha))
+formula("hardshrink", lambda x, limit=0.5: (abs(x) <= limit).where(0, x), Site.rounded)
+formula("softshrink", lambda x, limit=0.5: x - x.maximum(-limit).minimum(limit), Site.rounded)
+formula("_prelu_kernel", lambda x, slope: (x > 0).where(x, x * slope))
+lowers("log_sigmoid_forward")(lambda at, x: [log_sigmoid(at.operand(x)), (-abs(at.operand(x))).exp()])
 lowers("gelu")(lambda at, x, approximate="none": x.gelu(approximate == "tanh"))
 
 formula("sigmoid_backward", lambda dy, y: dy * (1 - y) * y)
@@ -200,7 +218,33 @@ formula("leaky_relu_backward", lambda dy, x, slope, _is_result: (x > 0).where(dy
 formula("hardtanh_backward", lambda dy, x, low, high: ((x <= low) | (x >= high)).where(0, dy))
 formula("hardsigmoid_backward", lambda dy, x: ((x > -3) & (x < 3)).where(dy * (1 / 6), 0))
 formula("hardswish_backward", lambda dy, x: (x <= -3).where(0, (x < 3).where(dy * (x / 3 + 0.5), dy)))
+formula("hardshrink_backward softshrink_backward", _shrink_gradient, Site.rounded)
+lowers("log_sigmoid_backward")(lambda at, dy, x, _buffer: at.operand(dy) * (-at.operand(x)).sigmoid())
 formula("native_dropout_backward", lambda dy, mask, scale: dy * mask * scale)
+
+
+@lowers("_prelu_kernel_backward")
+def prelu_backward(at: Site, dy: Value, x: Value, slope: Value) -> list[Value]:
+    dy, x, slope = map(at.operand, (dy, x, slope))
+    return [(x > 0).where(dy, dy * slope), (x > 0).where(0, dy * x)]
+
+
+def _halves(at: Site, x: Value, axis: int) -> list[Value]:
+    half = x.shape[axis] // 2
+    return [at.operand(x.narrow(axis, start, half)) for start in (at.dim(0), half)]
+
+
+@lowers("glu")
+def glu(at: Site, x: Value, axis: int = -1) -> Value:
+    value, gate = _halves(at, x, axis)
+    return value * gate.sigmoid()
+
+
+@lowers("glu_backward")
+def glu_backward(at: Site, dy: Value, x: Value, axis: int) -> Value:
+    value, gate = _halves(at, x, axis)
+    passed = at.operand(dy) * gate.sigmoid()
+    return at.graph.concat([passed, passed * value * (1 - gate.sigmoid())], axis)
 
 
 @lowers("elu_backward")

@@ -129,6 +129,23 @@ def repeat(at: Site, x: Value, counts: Sequence[Any]) -> Value:
     return x
 
 
+def _moved_last(x: Value, order: Sequence[int]) -> Value:
+    first = x.rank - len(order)
+    return x.transpose([*range(first), *(first + axis for axis in order)])
+
+
+@lowers("pixel_shuffle")
+def pixel_shuffle(at: Site, x: Value, factor: int) -> Value:
+    blocks = x.reshape([*at.shape[:-2], factor, factor, *x.shape[-2:]])
+    return _moved_last(blocks, [2, 0, 3, 1]).reshape(at.shape)
+
+
+@lowers("pixel_unshuffle")
+def pixel_unshuffle(at: Site, x: Value, factor: int) -> Value:
+    blocks = x.reshape([*x.shape[:-2], at.shape[-2], factor, at.shape[-1], factor])
+    return _moved_last(blocks, [1, 3, 0, 2]).reshape(at.shape)
+
+
 def triangle(op: str, at: Site, x: Value, diagonal: Any = 0) -> Value:
     above = _positions(at, x.shape, -1) - _positions(at, x.shape, -2)
     return at.graph.elementwise(op, above, at.typed(diagonal, "i64")).where(x, 0)

@@ -1,4 +1,4 @@
-"""Lowerings of reductions, softmaxes, norms, losses and their gradients."""
+"""Lowerings of reductions, softmaxes, norms and their gradients."""
 
 import functools
 import math
@@ -8,15 +8,12 @@ from typing import Any
 import torch
 
 from ... import Dim, Value
-from .layout import not_negative
 from .site import Kind, Site, at_least_vector, axes_of, count_of, wide, widened
 from .site import lowers as _lowers
 
 Axes = int | Sequence[int] | None
 
 lowers = functools.partial(_lowers, kind=Kind.REDUCTION)
-
-_NO_REDUCTION, _MEAN = 0, 1  # of a loss; 2 is the sum
 
 
 def _others(x: Value, axes: Sequence[int]) -> list[int]:
@@ -272,48 +269,3 @@ def batch_norm_backward(
     if training:
         dy = dy - (bias_gradient + unit * weight_gradient) / count_of(x, axes)
     return [dy * factor, weight_gradient, bias_gradient]
-
-
-# Losses
-
-
-@lowers("mse_loss")
-def mse_loss(at: Site, x: Value, target: Value, reduction: int = _MEAN) -> Value:
-    error = at.operand(x) - at.operand(target)
-    squared = error * error
-    return squared if reduction == _NO_REDUCTION else squared.mean() if reduction == _MEAN else squared.sum()
-
-
-@_lowers("mse_loss_backward")
-def mse_loss_backward(at: Site, dy: Value, x: Value, target: Value, reduction: int) -> Value:
-    dx = 2 * (at.operand(x) - at.operand(target)) * at.operand(dy)
-    return dx / count_of(x) if reduction == _MEAN else dx
-
-
-def _targets(at: Site, x: Value, target: Value, weight: Any, ignored: Any) -> tuple[int, Value, Value, Value]:
-    """The axis of the classes, and for each target: whether it counts, its class, and that class's weight."""
-    axis = min(1, x.rank - 1)
-    target = target.cast("i64").reshape([*x.shape[:axis], 1, *x.shape[axis + 1 :]])
-    counts = target != at.typed(ignored, "i64")
-    target = counts.where(target, 0)
-    return axis, counts, target, counts.where(at.operand(1 if weight is None else weight.take(target)), 0)
-
-
-@lowers("nll_loss_forward nll_loss2d_forward")
-def nll_loss(at: Site, x: Value, target: Value, weight: Any, reduction: int, ignored: Any) -> list[Value]:
-    axis, counts, target, weight = _targets(at, x, target, weight, ignored)
-    losses = counts.where(-wide(x.gather(not_negative(target), axis)) * weight, 0)
-    if reduction == _NO_REDUCTION and x.rank > 1:
-        return [losses, at.operand(0)]
-    return [losses.sum() / weight.sum() if reduction == _MEAN else losses.sum(), weight.sum()]
-
-
-@_lowers("nll_loss_backward nll_loss2d_backward")
-def nll_loss_backward(
-    at: Site, dy: Value, x: Value, target: Value, weight: Any, reduction: int, ignored: Any, total: Value
-) -> Value:
-    axis, counts, target, weight = _targets(at, x, target, weight, ignored)
-    dy = wide(dy).reshape(target.shape) if reduction == _NO_REDUCTION else wide(dy)
-    dy = dy / wide(total) if reduction == _MEAN else dy
-    classes = at.along(at.graph.iota(x.shape[axis]), axis, x.rank)
-    return (counts & (classes == target)).where(-dy * weight, 0)

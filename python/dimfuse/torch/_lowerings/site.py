@@ -106,7 +106,7 @@ class Site:
 
     def along(self, x: Value, axis: int, rank: int) -> Value:
         """A vector, shaped to broadcast along one axis of that rank."""
-        return x.reshape([*x.shape, *[1] * (rank - 1 - axis % rank)])
+        return trailed(x, rank - 1 - axis % rank)
 
 
 def axes_of(x: Value, axes: int | Sequence[int] | None) -> list[int]:
@@ -119,6 +119,11 @@ def count_of(x: Value, axes: Iterable[int] | None = None) -> Dim:
     """The number of elements along those axes, or in all."""
     sizes = x.shape if axes is None else [x.shape[axis] for axis in axes]
     return math.prod(sizes, start=x.graph.dim(1))
+
+
+def trailed(x: Value, count: int) -> Value:
+    """With so many more axes of size 1 at the end."""
+    return x.reshape([*x.shape, *[1] * count])
 
 
 def at_least_vector(x: Value) -> Value:

@@ -1,0 +1,60 @@
+"""Pools and interpolation through torch.compile, with their gradients. PyTorch's own samples are in test_opinfo.py."""
+
+import itertools
+
+import dimfuse.torch
+import pytest
+import torch
+from torch.nn import functional
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    dimfuse.torch.backend.reset()
+    torch.manual_seed(0)
+
+
+def agree(function, inputs, dynamic, cpu="reference"):
+    ours = torch.compile(function, backend="dimfuse", dynamic=dynamic, options={"cpu": cpu} if cpu else None)
+    for x in inputs:
+        results = [run(x.requires_grad_()) for run in (ours, function)]
+        weights = [torch.randn_like(y) for y in results[1]]
+        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4, equal_nan=True, check_stride=True)
+        gradients = [torch.autograd.grad(each, x, weights) for each in results]
+        torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+    return dimfuse.torch.report()
+
+
+@pytest.mark.parametrize("cpu", ["reference", None], ids=["ours", "left to PyTorch"])
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_the_gradient_of_an_interpolation_is_gathered(mode, cpu):
+    targets = [{"scale_factor": 2}, {"scale_factor": (2.7, 0.4)}, {"size": (1, 23)}]
+    alignments = [None] if "nearest" in mode else [False, True]
+
+    def function(x):
+        settings = itertools.product(targets, alignments)
+        return [functional.interpolate(x, **target, mode=mode, align_corners=corners) for target, corners in settings]
+
+    report = agree(function, [torch.randn(1, 2, 1 if mode == "bilinear" else 5, 7)], dynamic=False, cpu=cpu)
+    assert (report.left == []) if cpu else "interpolate_backward" in [each.op for each in report.left]
+
+
+def test_a_size_that_passes_through_a_float_is_fused():
+    def function(x):
+        return [functional.interpolate(x.sin(), scale_factor=1 / 3, mode="linear")]
+
+    report = agree(function, [torch.randn(2, 3, length) for length in (9, 14, 24)], dynamic=True)
+    assert (len(report.graphs), report.left) == (2, [])
+
+
+def test_a_max_pool_is_one_kernel_each_way_in_channels_last():
+    inputs = [torch.randn(2, 4, *size).round().to(memory_format=torch.channels_last) for size in ((11, 13), (15, 21))]
+    report = agree(lambda x: [functional.max_pool2d(x + 1, 3, 2, 1) * 2], inputs, dynamic=True, cpu="emulator")
+    assert (len(report.graphs), report.left) == (2, [])
+    assert len(report.graphs[1].fused[0].plan.steps) == 1
+
+
+def test_a_max_pool_picks_as_eager_does_among_nans_and_infinities():
+    x = torch.tensor([[[float("nan"), 1, float("nan"), 2, *[-float("inf")] * 5]]])
+    assert agree(lambda x: [functional.max_pool2d(x, (1, 3), (1, 2), (0, 1))], [x], dynamic=False).left == []
