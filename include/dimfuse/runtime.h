@@ -66,9 +66,6 @@ DF_API const df_device_info *df_device_describe(const df_device *device);
  * df_string_free. */
 DF_API char *df_doctor(df_context *context, const df_device_options *options, bool *complete);
 
-/* Loads what a library step needs, by the `op` of its df_step_work. Fails as running it would where that is missing. */
-DF_API df_status df_device_load_for(df_context *context, df_device *device, const char *op);
-
 /* The rest of this part is for hosts that do not use CUDA themselves. */
 
 /* Memory aligned to 256 bytes on a GPU; never NULL for 0 bytes. Release it before the device is freed. */

@@ -32,12 +32,6 @@ static df_env *begin(df_context *context, const df_device *device, bool addresse
   return NULL;
 }
 
-df_status df_device_load_for(df_context *context, df_device *device, const char *op) {
-  df_env *env = begin(context, device, op != NULL);
-  if (env && device->cuda && !strcmp(op, "convolution")) df_load_cudnn(env, device->library_path);
-  return df_context_status(context);
-}
-
 void *df_device_allocate(df_context *context, df_device *device, size_t bytes) {
   df_env *env = begin(context, device, true);
   if (!env) return NULL;

@@ -62,9 +62,9 @@ static void put_member(wire *out, const node *member, size_t index) {
 }
 
 node *blamed_node(const source *from, const df_context *context) {
-  static const char start[] = "node '#";
   const char *message = df_context_message(context);
-  size_t index = strncmp(message, start, strlen(start)) ? SIZE_MAX : strtoul(message + strlen(start), NULL, 10);
+  bool names_one = !strncmp(message, "node '#", 7) || !strncmp(message, "node \"#", 7);
+  size_t index = names_one ? strtoul(message + 7, NULL, 10) : SIZE_MAX;
   return index < from->node_count ? &from->nodes[index] : NULL;
 }
 

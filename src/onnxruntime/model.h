@@ -42,5 +42,5 @@ void write_model(job *work, model *written, const source *from, int stage);
  * the context. */
 df_graph *import_model(job *work, df_context *context, const model *imported, const port *inputs);
 
-/* The node that a failed import blames, or NULL. A node's id in a plan is likewise its place in its model. */
+/* The node that a context's failure blames, or NULL. A node's id in a plan is likewise its place in its model. */
 node *blamed_node(const source *from, const df_context *context);

@@ -28,7 +28,6 @@ typedef struct partitioner {
   model whole;
   df_graph *survey;
   int refusals;
-  bool has_warned; /* of a missing library */
 } partitioner;
 
 #define EACH_NODE(p, each) for (node *each = (p)->graph.nodes; each < (p)->graph.nodes + (p)->graph.node_count; each++)
@@ -59,23 +58,8 @@ static void import_survey(partitioner *p) {
   }
 }
 
-/* Why a step cannot run here, or NULL. */
-static const char *obstacle(partitioner *p, df_plan *plan, int index) {
-  df_step_kind kind = df_plan_step(plan, index)->kind;
-  if (kind != DF_STEP_OPAQUE && kind != DF_STEP_LIBRARY) return NULL;
-  const df_step_work *work = df_plan_step_work(plan, index);
-  if (!work || kind == DF_STEP_OPAQUE)
-    return job_print(p->work, &p->work->scratch, "%s", work && work->reason ? work->reason : "only a host can run it");
-  if (df_device_load_for(p->context, p->on->device, work->op) == DF_OK) return NULL;
-  const char *missing = keep_message(p, p->context);
-  df_context_clear(p->context);
-  if (!p->has_warned) job_log(p->work, LOG_WARNING, "each %s stays with ONNX Runtime: %s", work->op, missing);
-  p->has_warned = true;
-  return missing;
-}
-
-/* Refuses the members of a stage that are in a step which cannot run. Returns whether there were any. */
-static bool refuse_steps(partitioner *p, df_plan *plan, int stage) {
+/* Refuses the members of a stage that its plan leaves to a host. Returns whether there were any. */
+static bool refuse_opaque(partitioner *p, df_plan *plan, int stage) {
   node **members = SCRATCH(p->work, node *, p->graph.node_count);
   int64_t count = 0;
   bool found = false;
@@ -83,9 +67,12 @@ static bool refuse_steps(partitioner *p, df_plan *plan, int stage) {
     if (members && (stage == EVERY_STAGE || each->stage == stage)) members[count++] = each;
   }
   for (int i = 0; i < df_plan_step_count(plan); i++) {
-    const char *reason = obstacle(p, plan, i);
+    if (df_plan_step(plan, i)->kind != DF_STEP_OPAQUE) continue;
+    const df_step_work *work = df_plan_step_work(plan, i);
+    const char *reason =
+        job_print(p->work, &p->work->scratch, "%s", work && work->reason ? work->reason : "only a host can run it");
     df_node_ids nodes = df_plan_step(plan, i)->nodes;
-    for (int k = 0; reason && k < nodes.count; k++) {
+    for (int k = 0; k < nodes.count; k++) {
       node *member = nodes.ids[k] >= 0 && nodes.ids[k] < count ? members[nodes.ids[k]] : NULL;
       if (!member || member->refusal) continue;
       member->refusal = reason;
@@ -135,7 +122,7 @@ static bool take_survey(partitioner *p) {
     if (!each->refusal && !(takes && gives)) each->refusal = "the type or the rank of one of its values is not known";
   }
   df_plan *plan = df_plan_new(p->survey, NULL);
-  refuse_steps(p, plan, EVERY_STAGE);
+  refuse_opaque(p, plan, EVERY_STAGE);
   df_plan_free(plan);
   if (df_context_status(p->context) == DF_ERROR_MEMORY) job_check(p->work, p->context);
   if (!plan) job_log(p->work, LOG_WARNING, "no node is claimed: %s", df_context_message(p->context));
@@ -277,19 +264,27 @@ static void refuse_stage(partitioner *p, int stage, const char *reason) {
   }
 }
 
-/* Apart from the rest, a group may know less than the survey did. */
-static void refuse_failed(partitioner *p, const version *failed, int stage) {
-  const char *reason = keep_message(p, failed->context);
-  node *blamed = blamed_node(&p->graph, failed->context);
-  df_context_clear(failed->context);
-  bool singly = ++p->refusals <= MOST_SINGLE_REFUSALS;
-  if (singly && refuse_steps(p, failed->plan, stage)) return;
-  if (singly && blamed && !blamed->refusal) {
-    blamed->refusal = reason;
-  } else {
+/* Returns false where some of the group's nodes had to be refused. Apart from the rest it may know less than the survey
+ * did, or it may need a library that is missing. */
+static bool accept_plan(partitioner *p, const version *planned, int stage) {
+  const char *reason = keep_message(p, planned->context);
+  node *blamed = blamed_node(&p->graph, planned->context);
+  bool lacks_library = blamed && df_context_status(planned->context) == DF_ERROR_DEVICE;
+  df_context_clear(planned->context);
+  bool has_opaque = refuse_opaque(p, planned->plan, stage);
+  if (planned->executable && !has_opaque) return true;
+  if (lacks_library) {
+    if (!blamed->refusal) job_log(p->work, LOG_WARNING, "each %s stays with ONNX Runtime: %s", blamed->op, reason);
+    EACH_NODE(p, each) {
+      if (!strcmp(each->op, blamed->op)) each->refusal = reason;
+    }
+  } else if (++p->refusals > MOST_SINGLE_REFUSALS || (!blamed && !has_opaque)) {
     job_log(p->work, LOG_WARNING, "a group of nodes stays with ONNX Runtime: %s", reason);
     refuse_stage(p, stage, reason);
+  } else if (blamed) {
+    blamed->refusal = reason;
   }
+  return false;
 }
 
 /* The handles of a stage's nodes. Returns how many. */
@@ -313,8 +308,7 @@ static bool form_group(partitioner *p, int stage, size_t node_count, group **lis
   *list = formed;
   declare_inputs(p, &formed->nodes);
   const version *planned = group_plan(p->work, formed);
-  if (planned && !planned->executable) refuse_failed(p, planned, stage);
-  return planned && planned->executable;
+  return planned && accept_plan(p, planned, stage);
 }
 
 static void offer(partitioner *p, int last, const OrtNode **handles, OrtEpGraphSupportInfo *offers) {

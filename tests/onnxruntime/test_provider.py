@@ -110,6 +110,14 @@ def test_what_is_made_of_sizes_goes_with_its_user(placed):
     assert placed(source, {"x": reals(3, 8)}) == (1, ["Binarizer"])
 
 
+def test_a_size_that_data_decides_is_claimed_and_passes_between_groups(placed):
+    body = f"""big = Greater(x, half); at = NonZero(big); kept = Gather(x, at); s = Shape(kept);
+               t = {THEIRS}(kept); flat = Reshape(t, rest); y = Expand(flat, s)"""
+    source = model("float[N] x", "float[?, ?] y", body, half=np.float32(0.4), rest=[-1])
+    runs = [{"x": x} for x in (np.float32([1, 0, 0.45, 0]), np.float32([1, 1, 1, 1]), np.zeros(4, np.float32))]
+    assert placed(source, *runs) == (2, ["Binarizer"])
+
+
 def test_strings_and_sequences_stay_with_the_runtime(placed):
     body = """same = Identity(words); n = Cast <to = 1> (same); a = Add(n, x); both = SequenceConstruct(a, x);
               joined = ConcatFromSequence <axis = 0> (both); y = Neg(joined)"""
@@ -257,6 +265,18 @@ def test_with_no_gpu_it_says_so_and_claims_nothing(tmp_path):
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "[[0.5 0.5]]\n")
     assert "no node is claimed" in done.stderr and "no GPU" in done.stderr
+
+
+def test_without_cudnn_convolutions_stay_with_the_runtime(build, tmp_path):
+    body = "a = Neg(x); b = Conv(a, w); c = Conv(b, w); y = Neg(c)"
+    (tmp_path / "m.onnx").write_bytes(model("float[1, 1, N] x", "float[1, 1, N] y", body, w=np.float32([[[3]]])))
+    script = "import dimfuse.onnxruntime as d; print(d.session('m.onnx').run(None, {'x': [[[2.0]]]})[0])"
+    for name in ("cuda.so.1", "nvrtc.so.13", "cublas.so.13", "cudnn.so.9"):  # and not the parts of cuDNN
+        (tmp_path / f"lib{name}").symlink_to(build / f"tests/emulator/lib{name}")
+    env = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "[[[18.]]]\n")
+    assert done.stderr.count("each Conv stays with ONNX Runtime") == 1
 
 
 # ---- Memory, streams and threads
