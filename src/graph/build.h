@@ -102,12 +102,16 @@ typedef struct df_normalized {
 /* (x - mean) / sqrt(variance + epsilon) */
 df_normalized df_normalize(df_graph *graph, df_value x, uint32_t axes, double epsilon);
 
+/* 1 / sqrt(mean(x * x) + epsilon), with its axes kept */
+df_value df_inverse_root_mean_square(df_graph *graph, df_value x, uint32_t axes, double epsilon);
+
 /* A product of f16 matrices is rounded to f16, and may overflow where the same times `scale` does not. This is the part
  * of the scale to apply to a factor instead: a power of two, which changes no digit, or 1. */
 double df_scale_ahead(df_dtype dtype, double scale);
 
 typedef struct df_attention_options {
   df_value mask; /* or NULL */
+  df_value sink; /* or NULL: one more score in each row, for a value of 0 */
   double scale;  /* or 0 */
   double cap;    /* if not 0, scores become cap * tanh(scores / cap) before they are masked */
   bool causal;

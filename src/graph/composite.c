@@ -28,10 +28,14 @@ static df_value mean(df_graph *graph, df_value x, uint32_t axes) {
 
 /* ---- Softmax */
 
-static df_value softmax(df_graph *graph, df_value x, uint32_t axes, bool zero_masked) {
+/* `sink`, unless it is NULL, takes a share that no element gets. */
+static df_value softmax(df_graph *graph, df_value x, uint32_t axes, df_value sink, bool zero_masked) {
   df_value largest = df_reduce_over(graph, DF_MAX, x, axes, true);
+  if (sink) largest = df_binary(graph, DF_OP_MAX, largest, sink);
   df_value powers = df_unary(graph, DF_OP_EXP, df_sub(graph, x, largest));
-  df_value shares = df_div(graph, powers, df_reduce_over(graph, DF_SUM, powers, axes, true));
+  df_value total = df_reduce_over(graph, DF_SUM, powers, axes, true);
+  if (sink) total = df_add(graph, total, df_unary(graph, DF_OP_EXP, df_sub(graph, sink, largest)));
+  df_value shares = df_div(graph, powers, total);
   if (!zero_masked) return shares;
   df_value masked = df_binary(graph, DF_OP_EQ, largest, df_real_like(graph, x, -INFINITY));
   return df_where(graph, masked, df_real_like(graph, x, 0), shares);
@@ -40,7 +44,7 @@ static df_value softmax(df_graph *graph, df_value x, uint32_t axes, bool zero_ma
 df_value df_softmax(df_graph *graph, df_value x, int axis_count, const int *axes) {
   uint32_t set;
   if (!accept_axes(graph, "softmax", x, axis_count, axes, &set)) return NULL;
-  return df_convert(graph, softmax(graph, df_widen(graph, x), set, false), x->dtype);
+  return df_convert(graph, softmax(graph, df_widen(graph, x), set, NULL, false), x->dtype);
 }
 
 static df_value log_of_total(df_graph *graph, df_value shifted, uint32_t axes) {
@@ -85,7 +89,7 @@ df_value df_variance(df_graph *graph, df_value x, int axis_count, const int *axe
   return df_convert(graph, result, x->dtype);
 }
 
-static df_value inverse_root_mean_square(df_graph *graph, df_value x, uint32_t axes, double epsilon) {
+df_value df_inverse_root_mean_square(df_graph *graph, df_value x, uint32_t axes, double epsilon) {
   return df_unary(graph, DF_OP_RSQRT, plus(graph, mean(graph, df_mul(graph, x, x), axes), epsilon));
 }
 
@@ -94,7 +98,7 @@ df_normalized df_normalize(df_graph *graph, df_value x, uint32_t axes, double ep
   x = df_widen(graph, x);
   parts.mean = mean(graph, x, axes);
   df_value centred = df_sub(graph, x, parts.mean);
-  parts.inverse_deviation = inverse_root_mean_square(graph, centred, axes, epsilon);
+  parts.inverse_deviation = df_inverse_root_mean_square(graph, centred, axes, epsilon);
   parts.result = df_mul(graph, centred, parts.inverse_deviation);
   return parts;
 }
@@ -122,7 +126,7 @@ df_value df_rms_norm(df_graph *graph, df_value x, int axis_count, const int *axe
   uint32_t set;
   if (!accept_axes(graph, "rms_norm", x, axis_count, axes, &set)) return NULL;
   df_value wide = df_widen(graph, x);
-  df_value normal = df_mul(graph, wide, inverse_root_mean_square(graph, wide, set, epsilon));
+  df_value normal = df_mul(graph, wide, df_inverse_root_mean_square(graph, wide, set, epsilon));
   return scale_and_shift(graph, normal, weight, NULL, x->dtype);
 }
 
@@ -274,7 +278,8 @@ df_attended df_attend(df_graph *graph, df_value query, df_value key, df_value va
   scores = mask_scores(graph, scores, options);
   stages.masked = df_convert(graph, scores, query->dtype);
   if (!stages.masked) return stages;
-  df_value weights = softmax(graph, scores, 1U << (scores->rank - 1), options->zero_masked);
+  df_value sink = options->sink ? df_convert(graph, options->sink, scores->dtype) : NULL;
+  df_value weights = softmax(graph, scores, 1U << (scores->rank - 1), sink, options->zero_masked);
   stages.weights = df_convert(graph, weights, query->dtype);
   stages.result = multiply_heads(graph, df_convert(graph, weights, value->dtype), value);
   stages.result = df_convert(graph, stages.result, query->dtype);

@@ -16,8 +16,8 @@ COMMAND = Path(os.environ.get("DIMFUSE_BUILD", ROOT / "build"), "dimfuse")
 
 
 def model(inputs, body, opset=25, functions=""):
-    """ONNX's text syntax, with two short cuts: a number or a list of them as an operand is an initializer, and the
-    outputs are the values of the main graph whose names start with y."""
+    """ONNX's text syntax, with three short cuts: a number or a list of them as an operand is an initializer, `ms.` is
+    `com.microsoft.`, and the outputs are the values of the main graph whose names start with y."""
     constants = []
 
     def constant(match):
@@ -28,7 +28,8 @@ def model(inputs, body, opset=25, functions=""):
 
     literal = r"\[[-\d., ]*\]|(?<![\w.])-?\d[\d.]*"
     body = re.sub(r"(?<=[\w>])\([^()]*\)", lambda call: re.sub(literal, constant, call[0]), body).replace(";", "\n")
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    body = re.sub(r"\bms\.", "com.microsoft.", body)
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]>'
     result = onnx.parser.parse_model(f"{header} g ({inputs}) => () <{', '.join(constants)}> {{ {body} }} {functions}")
     names = itertools.chain.from_iterable(node.output for node in result.graph.node)
     result.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name.startswith("y"))

@@ -241,7 +241,7 @@ def test_a_size_that_depends_on_data_is_a_new_symbol(tmp_path, body, known):
     [
         ("a = Unsqueeze(k, [0]); y = ReduceSum(x, a)", "the values of an input decide its shape"),
         ("y = local.Relu(x)", 'it is from the domain "local"'),
-        ("y = Det(x)", "dimfuse does not know it"),
+        ("y = Mystery(x)", "dimfuse does not know it"),
         ("y = Relu(any)", 'its input "any" has an unknown rank'),
         ("y = Concat<axis=0>(text, text)", 'its input "text" has an unknown type'),
         ("y = EyeLike<dtype=17>(x)", "dimfuse does not compute with its type"),
@@ -528,6 +528,6 @@ def test_a_malformed_graph_gets_a_message_with_the_cause(refusal, body, cause):
     assert cause in refusal(model(X, body))
 
 
-@pytest.mark.parametrize(("opset", "cause"), [(10, "opset 10 is too old"), (99, "opset 99 is too new")])
+@pytest.mark.parametrize(("opset", "cause"), [(6, "opset 6 is too old"), (99, "opset 99 is too new")])
 def test_an_opset_out_of_range_is_refused(refusal, opset, cause):
     assert cause in refusal(model(X, "y = Relu(x)", opset))

@@ -1,40 +1,15 @@
 """Each op, with symbolic sizes, against ONNX Runtime or ONNX's own evaluator: its shapes, and its numbers."""
 
-import re
-import sys
-from dataclasses import dataclass
-
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
-from onnx.reference import ReferenceEvaluator
-from onnx_models import ROOT, dimfuse, evaluate, model, saved, shapes
+from onnx_models import model, outputs_of, saved, shapes
+from op_cases import EMPTY, IMAGE, LARGE, Case, X, each, expect_right_numbers, expect_true_shapes, name_of
 
-SIZES = [{"A": 2, "B": 5, "C": 4}, {"A": 1, "B": 1, "C": 1}, {"A": 3, "B": 2, "C": 7}]
-LARGE = [{"A": 2, "B": 9, "C": 12}, {"A": 1, "B": 16, "C": 7}, {"A": 1, "B": 11, "C": 10}]
-EMPTY = [*SIZES, {"A": 2, "B": 0, "C": 3}]
-X, PAIR = "float[A,B,C] x", "float[A,B,C] x, float[B,1] w"
-IMAGE, CHANNELS = "float[A,4,B,C] x", "float[A,4,B,C] x, float[4] s, float[4] b"
+PAIR, CHANNELS = "float[A,B,C] x, float[B,1] w", "float[A,4,B,C] x, float[4] s, float[4] b"
 HEADS = "float[A,4,B,8] q, float[A,2,C,8] k, float[A,2,C,6] v"
 END = 2**63 - 1
-
-
-@dataclass
-class Case:
-    inputs: str
-    body: str
-    opset: int = 25
-    sizes: list | None = None
-    by_reference: bool = False  # where ONNX Runtime lacks the op, the type or that corner of the spec
-
-    def ops(self):
-        return {node.op_type for node in model(self.inputs, self.body, self.opset).graph.node}
-
-
-def each(ops, call):
-    return "; ".join(f"y{i} = {op}{call}" for i, op in enumerate(ops.split()))
-
+SCORES = "float[A,3,B] x, int64[A,B] i, float[3] w"
+SIGNAL = "float[A,12,2] x, float[A,B,9,1] r"
 
 REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 KERNELS = IMAGE + ", float[6,2,3,2] w, float[4,3,3,2] t"
@@ -156,87 +131,104 @@ COMPOSED = [
     Case(HEADS + ", int64[A] n", "c = Abs(n); y = Attention<is_causal=1>(q, k, v, , , , c);"
                                  "y1 = Attention<left_window_size=1, right_window_size=2>(q, k, v)", by_reference=True),
     Case("float[A,B,8] q, float[A,C,4] k", "y = Attention<q_num_heads=4, kv_num_heads=2>(q, k, k)", by_reference=True),
+    Case(X, each("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan Shrink Shrink<lambd=1.,bias=2.>", "(x)"), 18),
+    Case("uint8[A,B] i, uint8[B] j", 'n = Cast<to=2>(7); m = Mod(j, n); y = BitShift<direction="LEFT">(i, m);'
+                                     'y1 = BitShift<direction="RIGHT">(i, m)', 18),
+    Case(IMAGE, each("Hardmax Hardmax<axis=1> MeanVarianceNormalization MeanVarianceNormalization<axes=[1,3]>", "(x)"),
+         13, LARGE),
+    Case(X, "y = Hardmax(x); y1 = Clip<min=0.>(x); y2 = Pad<pads=[0, 1, 0, 0, 0, 2], value=3.>(x);"
+            "y3 = Slice<starts=[1], ends=[9], axes=[2]>(x); y4, y5 = TopK<k=1>(x)", 9),
+    Case("float[A,2,3] x, float[2,3] s", "v = Abs(s); y = BatchNormalization<spatial=0>(x, s, s, s, v)", 7),
+    Case("float[A,3] x, int64[1,3] i, float[1,3] u, float[2] v", "y = Scatter<axis=1>(x, i, u);"
+         "y1 = OneHot(i, [3], v)", 9,
+         same_as="y = Scatter<axis=1>(x, i, u); e = Unsqueeze<axes=[2]>(i); f = Cast<to=6>(e);"
+         "g = Cast<to=6>([0, 1, 2]);"
+                 "h = Equal(f, g); n = Cast<to=7>(h); y1 = Gather(v, n)"),
+    Case(IMAGE, "y = MeanVarianceNormalization<epsilon=0.5>(x); y1 = HammingWindow(9);"
+         "y2 = HammingWindow<alpha=0.7>(4)",
+         29, by_reference=True),
+    Case(X, "y = CenterCropPad(x, [2, 4, 5]); y1 = CenterCropPad<axes=[-1]>(x, [2])", 18),
+    Case("float[A,4,B] x, int64[A] i", "n = Abs(i); y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)"),
+    Case(X + ", float[C,B] m, float[B,B,C] d",
+         'y = Einsum<equation="...bc, cd -> d...b">(x, m); y1 = Einsum<equation="zbC,Ca">(x, m);'
+         'y2 = Einsum<equation="abc,cb,bbc->ca">(x, m, d); y3 = Einsum<equation="iij">(d);'
+         'y4 = Einsum<equation="abc,de->ead">(x, m); y5 = Einsum<equation="...c,...c->...">(x, x)', by_reference=True),
+    Case(SCORES, "t = Mod(i, 3); l = LogSoftmax<axis=1>(x); y, y1 = SoftmaxCrossEntropyLoss(x, t, w);"
+                 'y2 = SoftmaxCrossEntropyLoss<ignore_index=1, reduction="none">(x, t);'
+                 'y3 = NegativeLogLikelihoodLoss<reduction="sum">(l, t, w);'
+                 "y4 = NegativeLogLikelihoodLoss<ignore_index=2>(l, t, w)", 13, LARGE, by_reference=True),
+    Case(SIGNAL, "y = DFT(x); y1 = DFT<inverse=1>(x, 16); y2 = DFT<onesided=1>(r, 7, 2);"
+                 "y3 = DFT<inverse=1, onesided=1>(x); y4 = DFT<inverse=1, onesided=1>(x, 9)", by_reference=True),
+    Case("float[A,C,1] x, float[6] w", "y = STFT(x, 2, w); y1 = STFT<onesided=0>(x, 3, , 5)", 17, LARGE),
+    Case(X, "n = Size(x);" + each("BlackmanWindow HammingWindow<periodic=0> HannWindow<output_datatype=11>", "(n)"),
+         17, LARGE),
+    Case("float[A,9,B] x, float[A,2,B] u, int64[A] i",
+         'n = Abs(i); y = TensorScatter(x, u, n); m = Add(n, 6); y1 = TensorScatter<mode="circular">(x, u, m)', 24,
+         by_reference=True),
+    Case("float[A,C,B] x, float[C,1,3] w, float[C] b, float[A,C,4] p",
+         'y, y1 = CausalConvWithState<activation="silu">(x, w, b); y2, y3 = CausalConvWithState<dilation=2>(x, w, , p)',
+         29, EMPTY, by_reference=True),
+    Case("float[A,B] x, float[4,B,C] w, int64[A,2] i, float[4,C] b", "g = Abs(i); y = GroupedMatMul(x, w, g, b)", 29,
+         by_reference=True),
 ]  # fmt: skip
 
+RANDOM = "y = RandomNormal<shape=[500, 40], mean=3., scale=2.>(); y1 = RandomUniform<shape=[20000], low=1., high=5.>();"
+RANDOM += "y2 = RandomNormalLike(y); y3 = RandomUniformLike<dtype=11>(y); y4 = Bernoulli(y3); y5 = RandomNormalLike(y);"
+RANDOM += "y6 = RandomUniformLike<seed=4.>(y); y7 = RandomUniformLike<seed=4.>(y)"
+
+BOXES = "float[A,4,B,C] x, float[3,4] r, int64[3] i"
 OPAQUE = [
-    Case(X + ", float[C,B] m", 'y = Einsum<equation="...bc, cd -> d...b">(x, m); y1 = Einsum<equation="zbC,Ca">(x, m)'),
-    Case(IMAGE, each("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan", "(x)"), 18),
-    Case(X, each("RandomNormalLike RandomUniformLike<dtype=11>", "(x)"), 18),
-    Case(X + ", int8 z", "y = QuantizeLinear(x, 0.5); y1 = QuantizeLinear(x, 0.5, z); y2 = DequantizeLinear(y, 0.5)"),
     Case("float[A,B,2] x, float[2,12,2] w, float[2,12,3] r",
          'y, y1, y2 = LSTM<hidden_size=3, direction="bidirectional">(x, w, r)'),
     Case("float[A,B,2] x, float[1,9,2] w, float[1,9,3] r, float[1,3,2] v, float[1,3,3] s",
          "y, y1 = GRU<hidden_size=3, layout=1>(x, w, r); y2, y3 = RNN<hidden_size=3>(x, v, s)", by_reference=True),
+    Case("float[A,B,B] x", "y = Det(x); y1 = CumProd(x, 1); y2 = LogCumSumExp(x); y3 = BitCast<to=6>(x)", 29,
+         by_reference=True),
+    Case("int64[A,B] i", "y, y1, y2, y3 = Unique(i); y4, y5, y6, y7 = Unique<axis=1>(i)", 11),
+    Case("float[A,B,4] b, float[A,2,B] s", "y = NonMaxSuppression(b, s, [3], [0.5])", 11),
+    Case(BOXES, "z = Mul(i, 0); y = RoiAlign<output_height=2, output_width=5>(x, r, z);"
+                "p = Pad(r, [0, 1, 0, 0]); y1 = MaxRoiPool<pooled_shape=[2, 3]>(x, p)", 16),
+    Case('float[A,2,B,C] x, float[5,2,2,2] w, float[A,8,"B-1","C-1"] o', "y = DeformConv(x, w, o)", 19, LARGE[1:2],
+         by_reference=True),
+    Case("float[A,12,6] x, float[A,B] p", "y = Col2Im(x, [3, 4], [2, 2]); y1 = Multinomial<sample_size=3>(p);"
+                                          "y2 = MelWeightMatrix(4, 16, 8000, 0., 4000.)", 18),
+    Case("float[A,B,8] q, float[A,B,4] k, float[A,B,3] v",
+         'y, y1, y2 = LinearAttention<q_num_heads=2, kv_num_heads=1, update_rule="linear">(q, k, v)', 29,
+         by_reference=True),
+    Case("uint8[A,B] i, uint8[36] b",
+         "n = Cast<to=2>(3); c = Mod(i, n); y = Pack<bits=3>(c); y1 = Pack<radix=3, group_size=5, output_type=12>(c);"
+         "s = Shape(i); l = Gather(s, 1); y2 = Unpack<bits=3>(y, l);"
+         'y3 = DequantizePacked<format="gguf:q4_0", shape=[2, 32]>(b)', 29, by_reference=True),
+    Case("int64[1,B] i, int64[A,1] j",
+         "s = Cast<to=8>(i); t = Cast<to=8>(j); y = StringConcat(s, t); y1 = RegexFullMatch<pattern=\"1\">(y);"
+         'y2, y3 = StringSplit<delimiter="-">(y); y4 = StringNormalizer<stopwords=["1"], is_case_sensitive=1>(s);'
+         'y5 = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0, ngram_counts=[0],'
+         "ngram_indexes=[0, 2], pool_int64s=[1, 2]>(i); y6 = Transpose(y); y7 = Concat<axis=1>(y, t)", 20),
 ]  # fmt: skip
-
-
-def random_inputs(proto, sizes, generator):
-    feeds = {}
-    for value in proto.graph.input:
-        tensor = value.type.tensor_type
-        shape = [sizes[dim.dim_param] if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-        numbers = generator.normal(size=shape) if dtype.kind == "f" else generator.integers(-3, 3, shape)
-        feeds[value.name] = np.asarray(numbers > 0 if dtype.kind == "b" else numbers).astype(dtype)
-    return feeds
-
-
-def runs(case, path, default_sizes):
-    """The inputs and the right outputs at each size, once the inferred shapes are found to agree."""
-    proto = onnx.load(path)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    oracle = ReferenceEvaluator(proto) if case.by_reference else onnxruntime.InferenceSession(path, options)
-    report = shapes(path)
-    for sizes in case.sizes or default_sizes:
-        feeds = random_inputs(proto, sizes, np.random.default_rng(0))
-        wanted = dict(zip(report["outputs"], oracle.run(None, feeds), strict=True))
-        for name, tensor in wanted.items():
-            assert [evaluate(dim, sizes) for dim in report["values"][name]["shape"]] == list(tensor.shape), name
-            assert report["values"][name]["dtype"] == f"{tensor.dtype.kind}{8 * tensor.itemsize}".replace("b8", "bool")
-        assert all(evaluate(constraint, sizes) for constraint in report["constraints"])
-        yield feeds, wanted
-
-
-def name_of(case):
-    return "-".join(sorted(case.ops())[:4])
 
 
 @pytest.mark.parametrize("case", COMPOSED, ids=name_of)
 def test_a_composed_op_gives_the_right_numbers(case, tmp_path):
-    path = saved(tmp_path, model(case.inputs, case.body, case.opset))
-    for feeds, wanted in runs(case, path, SIZES):
-        np.savez(tmp_path / "in.npz", **feeds)
-        dimfuse("run", path, "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz", "--device", "cpu")
-        for name, got in np.load(tmp_path / "out.npz").items():
-            tolerance = {"e": 4e-3, "f": 1e-4, "d": 1e-4}.get(got.dtype.char, 0)
-            assert got.dtype == wanted[name].dtype, name
-            np.testing.assert_allclose(got, wanted[name], tolerance, tolerance, err_msg=name)
+    expect_right_numbers(case, tmp_path)
 
 
 @pytest.mark.parametrize("case", OPAQUE, ids=name_of)
 def test_an_opaque_op_has_its_true_shape(case, tmp_path):
-    path = saved(tmp_path, model(case.inputs, case.body, case.opset))
-    assert len(list(runs(case, path, LARGE))) == len(LARGE)
+    expect_true_shapes(case, tmp_path)
 
 
-def documented(heading):
-    section = (ROOT / "docs" / "onnx.md").read_text().split(f"### {heading}\n")[1].split("\n#")[0]
-    rows = "".join(line for line in section.splitlines() if line.startswith("|"))
-    return set(re.findall(r"`([A-Z]\w+)`", rows))
+def test_a_decoded_image_has_the_channels_of_its_format(tmp_path):
+    path = saved(tmp_path, model("uint8[N] b", 'y = ImageDecoder<pixel_format="Grayscale">(b)'))
+    assert shapes(path)["values"]["y"] == {"dtype": "u8", "shape": ["ImageDecoder", "ImageDecoder_2", 1]}
 
 
-def test_the_manual_lists_the_ops_that_there_are_and_each_is_tested():
-    tables = {path.stem: set(re.findall(r'^    \{"(\w+)", ', path.read_text(), re.MULTILINE))
-              for path in (ROOT / "src" / "formats" / "onnx").glob("ops_*.c")}  # fmt: skip
-    opaque = tables.pop("ops_host")
-    composed = set().union(*tables.values())
-    assert documented("Ops that run") == composed
-    assert composed - {"Compress", "NonZero"} == set().union(*(case.ops() for case in COMPOSED))  # in test_onnx_data.py
-    assert documented("Opaque ops with shape rules") == opaque
-    assert opaque <= set().union(*(case.ops() for case in OPAQUE))
-
-
-if __name__ == "__main__":  # writes the models into a folder, as the fuzzer's seeds
-    for number, seed in enumerate(COMPOSED + OPAQUE):
-        onnx.save(model(seed.inputs, seed.body, seed.opset), f"{sys.argv[1]}/{number}.onnx")
+def test_random_tensors_have_their_distributions_and_are_independent(tmp_path):
+    path = saved(tmp_path, model("", RANDOM))
+    drawn = [each.ravel() for each in outputs_of(path, {}).values()]
+    moments = [(3, 2), (3, 4 / 12**0.5), (0, 1), (0.5, 1 / 12**0.5), (0.5, 0.5)]
+    np.testing.assert_allclose([(each.mean(), each.std()) for each in drawn[:5]], moments, atol=0.04)
+    assert np.mean(abs(drawn[2]) > 2) == pytest.approx(0.0455, abs=0.005)
+    others = [*drawn[:4], *drawn[5:7], np.roll(drawn[2], 1)]
+    assert abs(np.corrcoef(others) - np.eye(len(others))).max() < 0.03
+    assert np.array_equal(drawn[6], drawn[7])
+    np.testing.assert_allclose(outputs_of(path, {}, "cuda")["y"].ravel(), drawn[0], atol=1e-4)

@@ -26,7 +26,7 @@ THEIRS = "ai.onnx.ml.Binarizer <threshold = 0.5>"
 
 
 def model(inputs, outputs, body, opset=21, **constants):
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "ai.onnx.ml": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "ai.onnx.ml": 1, "com.microsoft": 1]>'
     made = onnx.parser.parse_model(f"{header} g ({inputs}) => ({outputs}) {{ {body.replace(';', ' ')} }}")
     made.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items())
     return made.SerializeToString()
@@ -188,7 +188,7 @@ def test_sizes_that_share_a_name_may_differ_as_they_may_in_the_runtime(placed):
 
 
 def test_a_wrong_note_on_a_value_gives_no_wrong_result(placed):
-    body = """both = SequenceConstruct(x, x); u = ConcatFromSequence <axis = 0> (both);
+    body = """n = Shape(x); pads = Concat <axis = 0> (n, n); u = com.microsoft.Pad(x, pads);
               s = Shape(u); y = Concat <axis = 0> (u, x); z = Mul(s, s)"""
     proto = onnx.load_from_string(model("float[N] x", "float[?] y, int64[1] z", body))
     proto.graph.value_info.append(onnx.helper.make_tensor_value_info("u", onnx.TensorProto.FLOAT, ["N"]))

@@ -46,8 +46,9 @@ static DfOnnx__Dim *write_size(annotator *a, const DfOnnx__Dim *original, df_dim
 /* `original` may be NULL. Returns it as it is where there is nothing to say of the value. */
 static onnx_info *annotate(annotator *a, onnx_info *original, char *name, bool is_input) {
   df_value value = df_graph_find(a->graph, name);
+  const DfOnnx__Type *given = original && original->n_type ? original->type[0] : NULL;
   bool other_kind =
-      original && original->n_type && original->type[0]->base.n_unknown_fields && !df_onnx_tensor_type(original);
+      given && !given->n_tensor && (given->n_sequence || given->n_optional || given->base.n_unknown_fields);
   if (!value || value->rank == DF_UNKNOWN_RANK || other_kind) return original;
   if (value->dtype == DF_NO_DTYPE && !df_onnx_tensor_type(original)) return original;
   onnx_info *info = editable(a, &df_onnx__info__descriptor, original);
@@ -86,7 +87,7 @@ static void annotate_graph(annotator *a, onnx_graph *body) {
   DF_LIST(onnx_info *) all = {0};
   for (size_t i = 0; existing && i < body->n_annotations; i++) (void)DF_PUSH(&a->arena, &all, existing[i]);
   for (size_t i = 0; i < body->n_nodes; i++)
-    for (size_t j = 0; j < body->nodes[i]->n_outputs; j++) {
+    for (size_t j = 0; j < body->nodes[i]->n_outputs && strcmp(body->nodes[i]->op, "Optional") != 0; j++) {
       char *name = body->nodes[i]->outputs[j];
       onnx_info *info = df_table_find(&done, name, strlen(name)) ? NULL : annotate(a, NULL, name, false);
       if (info) (void)DF_PUSH(&a->arena, &all, info);

@@ -181,6 +181,33 @@ int df_onnx_first_unknown(const onnx_call *call) {
   return -1;
 }
 
+/* Where only element types are foreign, as of strings, the op has the shapes that it would have on reals. */
+static df_value with_foreign_types(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_arena *arena = &call->frame->importer->arena;
+  onnx_call on_reals = *call;
+  on_reals.operands = DF_NEW(arena, df_value, call->operand_count);
+  on_reals.results = DF_NEW(arena, df_value, call->result_count);
+  on_reals.capture_count = 0;
+  df_type *types = DF_NEW(arena, df_type, call->result_count);
+  for (int i = 0; !df_onnx_failed(call) && i < call->operand_count; i++) {
+    df_value x = on_reals.operands[i] = call->operands[i];
+    if (x && x->rank == DF_UNKNOWN_RANK) return df_onnx_opaque_of_rank(call, DF_UNKNOWN_RANK);
+    if (x && x->dtype == DF_NO_DTYPE) on_reals.operands[i] = df_broadcast(g, df_real(g, DF_BF16, 0), x->rank, x->shape);
+  }
+  if (df_onnx_failed(call)) return NULL;
+  on_reals.results[0] = call->op->build(&on_reals);
+  if (g->env->status == DF_ERROR_SHAPE || g->env->status == DF_ERROR_FORMAT) { /* reals may be what it does not take */
+    df_env_clear(g->env);
+    return df_onnx_opaque_of_rank(call, DF_UNKNOWN_RANK);
+  }
+  for (int i = 0; i < call->result_count; i++) {
+    types[i] = on_reals.results[i] ? df_onnx_type_of(on_reals.results[i]) : (df_type){.rank = DF_UNKNOWN_RANK};
+    if (types[i].dtype == DF_BF16) types[i].dtype = df_onnx_result_dtype(call);
+  }
+  return df_onnx_opaque(call, call->result_count, types);
+}
+
 void df_onnx_build(onnx_call *call) {
   if (!call->op) {
     df_onnx_opaque(call, 0, NULL);
@@ -189,6 +216,6 @@ void df_onnx_build(onnx_call *call) {
     if (composable)
       df_onnx_build_deciding(call);
     else
-      call->results[0] = df_onnx_opaque_of_rank(call, DF_UNKNOWN_RANK);
+      call->results[0] = with_foreign_types(call);
   }
 }

@@ -1,4 +1,5 @@
-/* One node being imported, as the function for its op sees it. Each file of ops ends with a table of them.
+/* One node being imported, as the function for its op sees it. Each file of ops ends with a table of them, which
+ * tables.c lists.
  *
  * Everything here carries failure as the builders do, so an op's function checks only before it looks inside a value
  * that it has made. Its operands have a known type and rank, unless its row says otherwise. */
@@ -23,13 +24,15 @@ typedef struct onnx_call {
 } onnx_call;
 
 enum {
-  ONNX_MANY = INT_MAX,
+  ONNX_MANY = INT_MAX,    /* operands, none of which is left out */
+  ONNX_ANY = INT_MAX - 1, /* the same, but that those past the least may be */
 
   /* The result's type, for when the op is left to the host. With none of these it is the first operand's. */
   ONNX_GIVES_BOOL = 1,
   ONNX_GIVES_I64 = 2,
   ONNX_GIVES_LAST = 4,   /* the last operand's */
   ONNX_GIVES_COMMON = 8, /* that of all its operands, so any one tells it */
+  ONNX_GIVES_OTHER = 64, /* none that the operands tell so simply */
 
   ONNX_TAKES_UNKNOWN = 16, /* its function is called also with operands of unknown type or rank */
   ONNX_HOST = 32,          /* it is always opaque, and its function is only a shape rule */
@@ -44,16 +47,15 @@ typedef struct onnx_op {
   unsigned traits;
 } onnx_op;
 
-/* Each table ends with a row of zeros. */
-extern const onnx_op df_onnx_elementwise_ops[], df_onnx_reduction_ops[], df_onnx_layout_ops[], df_onnx_indexing_ops[],
-    df_onnx_product_ops[], df_onnx_host_ops[];
-extern const onnx_op df_onnx_pooling_ops[], df_onnx_resize_ops[], df_onnx_sampling_ops[], df_onnx_library_ops[];
+/* Enters the ops of every table (tables.c) in the importer's. */
+void df_onnx_declare_ops(onnx_importer *importer);
 
 /* NULL for an op that is not in the tables. */
 const onnx_op *df_onnx_op_named(const onnx_importer *importer, const char *domain, const char *name);
 
-/* The graph in that attribute, and an empty frame for it, which sees the names around the place where it is written. */
-const onnx_graph *df_onnx_body(const onnx_call *call, const char *name, onnx_frame *frame);
+/* The graph in that attribute, which must have so many inputs and outputs, and an empty frame for it that sees the
+ * names around the place where it is written. */
+const onnx_graph *df_onnx_body(const onnx_call *call, const char *name, int inputs, int outputs, onnx_frame *frame);
 
 /* Sets the call's results, from its op's function or as an opaque op. */
 void df_onnx_build(onnx_call *call);

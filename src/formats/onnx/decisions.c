@@ -31,7 +31,7 @@ df_value df_onnx_decide(const onnx_call *call, df_value value) {
   int64_t count = value && df_onnx_is_known(value) ? df_constant_count(value) : -1;
   if (count < 0 || count > DF_MOST_CONTENTS || df_onnx_failed(call) || df_onnx_is_for_host(call)) return NULL;
   df_value known = df_table_find(&importer->answers, &value, sizeof value);
-  if (known || call->graph->outcomes.question) return known;
+  if (known || call->graph->outcomes.question || importer->outer) return known;
   const df_rereading *how = &importer->reading->rereading;
   uint64_t question = next_question(importer);
   for (int i = 0; i < how->answer_count; i++)
@@ -55,9 +55,15 @@ static const struct {
   const char *op;
   int operand;
   reading_as kind;
-} sized_operands[] = {
-    {"ConstantOfShape", 0, SIZES}, {"Expand", 1, SIZES}, {"Reshape", 1, TARGET}, {"Slice", 1, OFFSETS},
-    {"Slice", 2, OFFSETS},         {"Split", 1, SIZES},  {"Tile", 1, SIZES},     {"TopK", 1, SIZES}};
+} sized_operands[] = {{"ConstantOfShape", 0, SIZES},
+                      {"Expand", 1, SIZES},
+                      {"Reshape", 1, TARGET},
+                      {"Slice", 1, OFFSETS},
+                      {"Slice", 2, OFFSETS},
+                      {"Split", 1, SIZES},
+                      {"Tile", 1, SIZES},
+                      {"TopK", 1, SIZES},
+                      {"com.microsoft.GroupQueryAttention", 6, SIZES}};
 
 static df_value clamped(df_graph *graph, df_value x, int64_t least, int64_t most) {
   x = df_binary(graph, DF_OP_MAX, x, df_integer(graph, DF_I64, least));

@@ -6,17 +6,8 @@
 
 #include <string.h>
 
-/* Inlined functions may add up to this much, so that a small file cannot expand without end. */
+/* Inlined functions and subgraphs may add up to this much, so that a small file cannot expand without end. */
 enum { MOST_INLINED_BYTES = 1 << 26, INLINED_BYTES_PER_FILE_BYTE = 4 };
-
-static void declare_ops(onnx_importer *importer) {
-  const onnx_op *const tables[] = {
-      df_onnx_elementwise_ops, df_onnx_reduction_ops, df_onnx_layout_ops, df_onnx_indexing_ops, df_onnx_product_ops,
-      df_onnx_host_ops,        df_onnx_pooling_ops,   df_onnx_resize_ops, df_onnx_sampling_ops, df_onnx_library_ops};
-  for (int i = 0; i < DF_COUNT(tables); i++)
-    for (const onnx_op *op = tables[i]; op->name; op++)
-      df_table_set(&importer->ops, &importer->arena, op->name, strlen(op->name), op);
-}
 
 static void import_main_graph(onnx_importer *importer, const df_load_options *options) {
   const DfOnnx__Model *root = importer->model->root;
@@ -24,7 +15,7 @@ static void import_main_graph(onnx_importer *importer, const df_load_options *op
   df_graph *graph = importer->graph;
   if (!root->n_opsets) df_fail(importer->env, DF_ERROR_FORMAT, "the model names no opset; it may be truncated");
   onnx_frame frame = {.importer = importer, .opset = df_onnx_opset(importer->env, root->n_opsets, root->opsets, 0)};
-  declare_ops(importer);
+  df_onnx_declare_ops(importer);
   df_onnx_declare_functions(importer);
   df_onnx_declare_inputs(importer, body);
   df_check_pins(graph, options);

@@ -7,10 +7,9 @@
 #include <dimfuse/formats.h>
 
 enum {
-  ONNX_OLDEST_OPSET = 11,
+  ONNX_OLDEST_OPSET = 7,
   ONNX_NEWEST_OPSET = 29,
   ONNX_MOST_DEPTH = 32,        /* of subgraphs and function calls within each other */
-  ONNX_LONGEST_OP_NAME = 80,   /* in the tables, with its domain */
   ONNX_MOST_ATTRIBUTES = 1024, /* of one node or function */
 };
 
@@ -49,9 +48,15 @@ typedef struct onnx_importer {
   df_table functions; /* onnx_function, by domain, name and overload */
   df_table tensors;   /* the value of each tensor read so far, by its address */
   df_table sizes;     /* the dim that each dim_param stands for */
+  df_table notes;     /* onnx_note, by value */
   DF_LIST(df_named_value) branch_names;
+  uint32_t random_count; /* of the random ops so far that have no seed */
   int64_t position;      /* in the main graph, of the node being imported or the one that holds it */
-  int64_t inlining_left; /* bytes of function bodies */
+  int64_t inlining_left; /* bytes of the bodies of functions and subgraphs */
+
+  /* For trial.c. */
+  const struct onnx_importer *outer; /* of a subgraph that is only tried; else NULL */
+  df_table mirrors;                  /* the stand-in for each value of an outer one */
 
   /* For decisions.c. */
   df_value undecided; /* the first operand whose values the op being built wanted, and could not have */
@@ -68,6 +73,7 @@ typedef struct onnx_frame {
   const onnx_function *function;
   int64_t opset; /* of the default domain; 0 for none */
   int depth;
+  bool is_repeated; /* it lies within a loop, so that its names stand for no one value */
   df_table values, annotations;
 } onnx_frame;
 
@@ -100,6 +106,8 @@ void df_onnx_declare_functions(onnx_importer *importer);
 /* The highest version of the default domain among `opsets`, or `otherwise`. Fails for one that is too old or too new.
  */
 int64_t df_onnx_opset(df_env *env, size_t count, DfOnnx__Opset *const *opsets, int64_t otherwise);
+
+void df_onnx_define(onnx_frame *frame, const char *name, df_value value);
 
 /* A graph's initializers and then its nodes, in a frame that has its inputs. */
 void df_onnx_import_body(onnx_frame *frame, const onnx_graph *body);

@@ -120,6 +120,7 @@ df_value df_onnx_opaque_like(onnx_call *call, df_dtype dtype) {
 
 df_dtype df_onnx_result_dtype(const onnx_call *call) {
   unsigned traits = call->op->traits;
+  if (traits & ONNX_GIVES_OTHER) return DF_NO_DTYPE;
   if (traits & (ONNX_GIVES_BOOL | ONNX_GIVES_I64)) return traits & ONNX_GIVES_BOOL ? DF_BOOL : DF_I64;
   df_dtype dtype = df_value_dtype(call->operands[traits & ONNX_GIVES_LAST ? call->operand_count - 1 : 0]);
   for (int i = 1; traits & ONNX_GIVES_COMMON && dtype == DF_NO_DTYPE && i < call->operand_count; i++)

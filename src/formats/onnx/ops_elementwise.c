@@ -1,5 +1,6 @@
 /* Ops that work on each element alone: arithmetic, comparisons, casts and activations. */
-#include "formats/onnx/call.h"
+#include "formats/onnx/notes.h"
+#include "formats/onnx/parts.h"
 
 #include <float.h>
 #include <math.h>
@@ -22,6 +23,11 @@ static df_value mean(onnx_call *call) {
 
 static df_value modulo(onnx_call *call) {
   return df_apply(call->graph, df_onnx_integer(call, "fmod", 0) ? DF_OP_FMOD : DF_OP_MOD, call->operands);
+}
+
+static df_value shift(onnx_call *call) {
+  if (!df_onnx_attribute(call, "direction", ONNX_TEXT)) return ONNX_REFUSE(call, "BitShift needs a 'direction'");
+  return df_apply(call->graph, df_onnx_choice(call, "direction", "LEFT RIGHT") ? DF_OP_SHR : DF_OP_SHL, call->operands);
 }
 
 /* Its type says so, or it is one known number. */
@@ -52,14 +58,15 @@ static double largest_finite(df_dtype dtype) {
   return dtype == DF_F16 ? 65504 : dtype == DF_BF16 ? 0x1.fep127 : dtype == DF_F32 ? FLT_MAX : DBL_MAX;
 }
 
-/* A bound that is left out is the type's largest finite number. */
+/* A bound that is left out is the type's largest finite number. Before opset 11 the bounds are attributes. */
 static df_value clip(onnx_call *call) {
   df_graph *g = call->graph;
   df_value x = call->operands[0];
   df_dtype dtype = x->dtype;
   for (int i = 1; i <= 2; i++) {
     df_value bound = df_onnx_optional(call, i);
-    if (!bound && df_dtype_is_real(dtype)) bound = df_real(g, dtype, largest_finite(dtype) * (i == 1 ? -1 : 1));
+    if (!bound && df_dtype_is_real(dtype))
+      bound = df_real(g, dtype, df_onnx_real(call, i == 1 ? "min" : "max", largest_finite(dtype) * (i == 1 ? -1 : 1)));
     if (bound) x = df_binary(g, i == 1 ? DF_OP_MAX : DF_OP_MIN, x, df_reshape(g, bound, 0, NULL));
   }
   return x;
@@ -77,14 +84,25 @@ static df_value is_infinite(onnx_call *call) {
 /* ---- Casts and copies */
 
 static df_value cast_to(onnx_call *call, df_dtype dtype) {
-  df_value x = call->operands[0];
+  df_value x = df_onnx_readable(call->frame->importer, call->operands[0]);
   return dtype != DF_NO_DTYPE && df_onnx_is_known(x) ? df_cast(call->graph, x, dtype)
                                                      : df_onnx_opaque_like(call, dtype);
 }
 
 static df_value cast(onnx_call *call) {
   int64_t element_type = df_onnx_integer(call, "to", 0);
-  return element_type ? cast_to(call, df_onnx_dtype(element_type)) : ONNX_REFUSE(call, "Cast needs the attribute 'to'");
+  if (!element_type) return ONNX_REFUSE(call, "Cast needs the attribute 'to'");
+  const onnx_narrow_type *type = df_onnx_narrow_type(element_type);
+  df_value x = df_onnx_readable(call->frame->importer, call->operands[0]);
+  df_value result = cast_to(call, df_onnx_dtype(element_type));
+  if (!type) return result;
+  onnx_note note = {.kind = ONNX_NARROW, .element_type = (int)element_type};
+  if (type->bits == 8 && df_onnx_is_known(x) && df_onnx_integer(call, "saturate", 1) && call->opset >= 24)
+    note.wide = df_onnx_saturate_narrow(call->graph, x, type);
+  df_number number;
+  if (df_uniform_number(x, &number) && !number.integer) /* a zero point */
+    note.wide = df_cast(call->graph, x, type->wide);
+  return df_onnx_add_note(call->frame->importer, result, note);
 }
 
 static df_value cast_like(onnx_call *call) { return cast_to(call, call->operands[1]->dtype); }
@@ -104,7 +122,8 @@ static df_value dropout(onnx_call *call) {
     call->reason = "it may be training";
     return df_onnx_opaque(call, 2, types);
   }
-  if (df_onnx_wants(call, 1)) call->results[1] = df_broadcast(g, df_integer(g, DF_BOOL, 1), x->rank, x->shape);
+  if (df_onnx_wants(call, 1))
+    call->results[1] = df_broadcast(g, df_integer(g, call->opset < 10 ? x->dtype : DF_BOOL, 1), x->rank, x->shape);
   return x;
 }
 
@@ -122,6 +141,17 @@ static df_value parametric_relu(onnx_call *call) {
   df_graph *g = call->graph;
   df_value x = call->operands[0];
   return below_zero(g, x, df_mul(g, x, df_broadcast(g, call->operands[1], x->rank, x->shape)));
+}
+
+static df_value shrink(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_dtype dtype = call->operands[0]->dtype;
+  df_value x = df_dtype_is_real(dtype) ? df_widen(g, call->operands[0]) : df_cast(g, call->operands[0], DF_F64);
+  double limit = df_onnx_real(call, "lambd", 0.5), bias = df_onnx_real(call, "bias", 0);
+  df_value above =
+      df_where(g, df_onnx_with(g, DF_OP_GT, x, limit), df_onnx_with(g, DF_OP_SUB, x, bias), df_real_like(g, x, 0));
+  return df_convert(g, df_where(g, df_onnx_with(g, DF_OP_LT, x, -limit), df_onnx_with(g, DF_OP_ADD, x, bias), above),
+                    dtype);
 }
 
 static df_value times(df_graph *g, df_value x, double factor) { return df_mul(g, x, df_real_like(g, x, factor)); }
@@ -207,8 +237,15 @@ static df_value error_function(onnx_call *call) {
 
 const onnx_op df_onnx_elementwise_ops[] = {
     {"Abs", primitive, 1, 1, DF_OP_ABS, 0},
+    {"Acos", primitive, 1, 1, DF_OP_ACOS, 0},
+    {"Acosh", primitive, 1, 1, DF_OP_ACOSH, 0},
     {"Add", primitive, 2, 2, DF_OP_ADD, ONNX_GIVES_COMMON},
     {"And", primitive, 2, 2, DF_OP_AND, 0},
+    {"Asin", primitive, 1, 1, DF_OP_ASIN, 0},
+    {"Asinh", primitive, 1, 1, DF_OP_ASINH, 0},
+    {"Atan", primitive, 1, 1, DF_OP_ATAN, 0},
+    {"Atanh", primitive, 1, 1, DF_OP_ATANH, 0},
+    {"BitShift", shift, 2, 2, 0, ONNX_GIVES_COMMON},
     {"BitwiseAnd", primitive, 2, 2, DF_OP_AND, ONNX_GIVES_COMMON},
     {"BitwiseNot", primitive, 1, 1, DF_OP_NOT, 0},
     {"BitwiseOr", primitive, 2, 2, DF_OP_OR, ONNX_GIVES_COMMON},
@@ -219,6 +256,7 @@ const onnx_op df_onnx_elementwise_ops[] = {
     {"Celu", real_formula, 1, 1, CELU, 0},
     {"Clip", clip, 1, 3, 0, 0},
     {"Cos", primitive, 1, 1, DF_OP_COS, 0},
+    {"Cosh", primitive, 1, 1, DF_OP_COSH, 0},
     {"Div", primitive, 2, 2, DF_OP_DIV, ONNX_GIVES_COMMON},
     {"Dropout", dropout, 1, 3, 0, 0},
     {"Elu", real_formula, 1, 1, ELU, 0},
@@ -256,9 +294,11 @@ const onnx_op df_onnx_elementwise_ops[] = {
     {"Relu", relu, 1, 1, 0, 0},
     {"Round", primitive, 1, 1, DF_OP_ROUND, 0},
     {"Selu", real_formula, 1, 1, SELU, 0},
+    {"Shrink", shrink, 1, 1, 0, 0},
     {"Sigmoid", primitive, 1, 1, DF_OP_SIGMOID, 0},
     {"Sign", primitive, 1, 1, DF_OP_SIGN, 0},
     {"Sin", primitive, 1, 1, DF_OP_SIN, 0},
+    {"Sinh", primitive, 1, 1, DF_OP_SINH, 0},
     {"Softplus", real_formula, 1, 1, SOFTPLUS, 0},
     {"Softsign", real_formula, 1, 1, SOFTSIGN, 0},
     {"Sqrt", primitive, 1, 1, DF_OP_SQRT, 0},
@@ -266,6 +306,7 @@ const onnx_op df_onnx_elementwise_ops[] = {
     {"Sum", fold, 1, ONNX_MANY, DF_OP_ADD, ONNX_GIVES_COMMON},
     {"SwiGLU", gated_formula, 2, 2, SWISH, ONNX_GIVES_COMMON},
     {"Swish", real_formula, 1, 1, SWISH, 0},
+    {"Tan", primitive, 1, 1, DF_OP_TAN, 0},
     {"Tanh", primitive, 1, 1, DF_OP_TANH, 0},
     {"ThresholdedRelu", real_formula, 1, 1, THRESHOLD, 0},
     {"Where", primitive, 3, 3, DF_OP_WHERE, ONNX_GIVES_LAST},

@@ -1,5 +1,5 @@
 /* Ops that cut, join, pad and pick elements. */
-#include "formats/onnx/call.h"
+#include "formats/onnx/parts.h"
 
 /* The operand's type, with the sizes of `axes` depending on data. */
 static df_value opaque_along(onnx_call *call, uint32_t axes) {
@@ -80,8 +80,9 @@ static df_dim backward_start(const onnx_call *call, df_dim start, df_dim size) {
 
 static df_value slice(onnx_call *call) {
   df_value x = call->operands[0], result = x;
-  onnx_list starts = df_onnx_list(call, 1, NULL), ends = df_onnx_list(call, 2, NULL);
-  onnx_list listed = df_onnx_list(call, 3, NULL), steps = df_onnx_list(call, 4, NULL);
+  onnx_list starts = df_onnx_list(call, 1, "starts"), ends = df_onnx_list(call, 2, "ends");
+  onnx_list listed = df_onnx_list(call, 3, "axes"), steps = df_onnx_list(call, 4, NULL);
+  if (!starts.given || !ends.given) return ONNX_REFUSE(call, "Slice needs starts and ends");
   onnx_axes axes;
   if (starts.count < 0 || !df_onnx_axes(call, listed, x->rank, &axes)) return opaque_along(call, UINT32_MAX);
   if (!listed.given && starts.count <= x->rank) axes = df_onnx_axes_from(0, starts.count);
@@ -136,13 +137,14 @@ static df_value pad(onnx_call *call) {
   df_graph *g = call->graph;
   df_value x = call->operands[0], fill = df_onnx_optional(call, 2);
   pad_mode mode = df_onnx_choice(call, "mode", "constant reflect edge wrap");
-  onnx_list amounts = df_onnx_list(call, 1, NULL), listed = df_onnx_list(call, 3, NULL);
+  onnx_list amounts = df_onnx_list(call, 1, "pads"), listed = df_onnx_list(call, 3, NULL);
   onnx_axes axes;
   if (!df_onnx_axes(call, listed, x->rank, &axes)) return opaque_along(call, UINT32_MAX);
   if (!listed.given) axes = df_onnx_axes_from(0, x->rank);
   if (!amounts.known) return opaque_along(call, axes.set);
   if (amounts.count != 2 * axes.count) return ONNX_REFUSE(call, "%d pads for %d axes", amounts.count, axes.count);
-  fill = fill && df_constant_count(fill) != 0 ? df_reshape(g, fill, 0, NULL) : df_real_like(g, x, 0);
+  fill = fill && df_constant_count(fill) != 0 ? df_reshape(g, fill, 0, NULL)
+                                              : df_real_like(g, x, df_onnx_real(call, "value", 0));
   for (int i = 0; i < axes.count; i++) {
     df_dim before = amounts.items[i], after = amounts.items[axes.count + i];
     x = mode == PAD_CONSTANT ? df_pad(g, x, axes.items[i], before, after, fill)
@@ -151,18 +153,45 @@ static df_value pad(onnx_call *call) {
   return x;
 }
 
+/* An odd element is cropped from the end, and padded there. */
+static df_value crop_or_pad(onnx_call *call) {
+  df_scope *scope = call->scope;
+  df_value x = call->operands[0];
+  onnx_list sizes = df_onnx_list(call, 1, NULL), listed = df_onnx_list(call, INT_MAX, "axes");
+  onnx_axes axes = df_onnx_axes_from(0, x->rank);
+  if (listed.given && !df_onnx_axes(call, listed, x->rank, &axes)) return NULL;
+  if (!sizes.known) return opaque_along(call, axes.set);
+  if (sizes.count != axes.count) return ONNX_REFUSE(call, "%d sizes for %d axes", sizes.count, axes.count);
+  df_dim zero = df_onnx_number(call, 0), two = df_onnx_number(call, 2);
+  for (int i = 0; x && i < axes.count; i++) {
+    df_dim gain = df_dim_sub(scope, sizes.items[i], x->shape[axes.items[i]]);
+    df_dim before = df_dim_add(scope, df_dim_floordiv(scope, df_dim_max(scope, gain, zero), two),
+                               df_dim_ceildiv(scope, df_dim_min(scope, gain, zero), two));
+    x = df_pad(call->graph, x, axes.items[i], before, df_dim_sub(scope, gain, before), df_real_like(call->graph, x, 0));
+  }
+  return x;
+}
+
 /* ---- Gathers */
+
+/* Reverses the first so many steps of each batch. */
+static df_value reverse_starts(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value x = df_onnx_operand(call, 0, "the input", 2, DF_MAX_RANK);
+  int time = df_onnx_axis(call, df_onnx_integer(call, "time_axis", 0), 2);
+  if (!x) return NULL;
+  df_value at = df_onnx_positions(g, x->shape[time], time, x->rank);
+  df_value length = df_onnx_along(g, df_convert(g, call->operands[1], DF_I64), !time, x->rank);
+  df_value mirrored = df_sub(g, df_onnx_with(g, DF_OP_SUB, length, 1), at);
+  at = df_where(g, df_binary(g, DF_OP_LT, at, length), mirrored, at);
+  return df_gather(g, x, df_broadcast(g, at, x->rank, x->shape), time);
+}
 
 /* `variant` is true for GatherElements. */
 static df_value gather(onnx_call *call) {
   df_value x = call->operands[0];
   int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", 0), x->rank);
   return (call->op->variant ? df_gather : df_take)(call->graph, x, call->operands[1], axis);
-}
-
-/* 0, 1, 2, ... along one axis, to broadcast against a value of that rank. */
-static df_value positions_along(df_graph *g, df_dim size, int axis, int rank) {
-  return df_unsqueeze(g, df_iota(g, size), ((1U << (rank - axis)) - 1) & ~1U);
 }
 
 /* An i64 index, with a negative one counted from the end. */
@@ -189,7 +218,7 @@ static df_value gather_nd(onnx_call *call) {
     df_value size = df_dim_as_value(g, x->shape[axis]), at;
     if (axis < batch) {
       df_graph_require(g, x->shape[axis], DF_EQ, indices->shape[axis], "data and indices differ in a batch axis");
-      at = positions_along(g, indices->shape[axis], axis, last);
+      at = df_onnx_positions(g, indices->shape[axis], axis, last);
     } else {
       at = df_narrow(g, indices, last, df_onnx_number(call, axis - batch), df_onnx_number(call, 1), 1);
       at = df_convert(g, df_squeeze(g, at, 1U << last), DF_I64);
@@ -211,7 +240,7 @@ static df_value gather_nd(onnx_call *call) {
 
 /* For each element of the last two axes of x, how far it is above the diagonal. */
 static df_value diagonals(df_graph *g, df_value x) {
-  return df_sub(g, df_iota(g, x->shape[x->rank - 1]), positions_along(g, x->shape[x->rank - 2], 0, 2));
+  return df_sub(g, df_iota(g, x->shape[x->rank - 1]), df_onnx_positions(g, x->shape[x->rank - 2], 0, 2));
 }
 
 static df_value triangle(onnx_call *call) {
@@ -240,22 +269,26 @@ static df_value one_hot(onnx_call *call) {
   int rank = indices->rank + 1, axis = df_onnx_axis(call, df_onnx_integer(call, "axis", -1), rank);
   df_value depth = df_convert(g, df_reshape(g, call->operands[1], 0, NULL), DF_I64);
   const df_dim *count = df_contents(g, depth);
+  if (!count) count = df_contents(g, df_onnx_decide(call, depth));
   if (!count) return df_onnx_opaque_of_rank(call, rank);
-  df_value at = from_front(g, df_unsqueeze(g, df_convert(g, indices, DF_I64), 1U << axis), depth);
-  df_value marked = df_binary(g, DF_OP_EQ, at, positions_along(g, *count, axis, rank));
+  df_value at = df_unsqueeze(g, df_convert(g, indices, DF_I64), 1U << axis);
+  if (call->opset >= 11) at = from_front(g, at, depth);
+  df_value marked = df_binary(g, DF_OP_EQ, at, df_onnx_positions(g, *count, axis, rank));
   df_value off = df_take(g, values, df_integer(g, DF_I64, 0), 0), on = df_take(g, values, df_integer(g, DF_I64, 1), 0);
   return df_where(g, marked, on, off);
 }
 
 const onnx_op df_onnx_indexing_ops[] = {
+    {"CenterCropPad", crop_or_pad, 2, 2, 0, 0},
     {"Concat", concat, 1, ONNX_MANY, 0, ONNX_GIVES_COMMON},
     {"EyeLike", eye, 1, 1, 0, 0},
     {"Gather", gather, 2, 2, false, 0},
     {"GatherElements", gather, 2, 2, true, 0},
     {"GatherND", gather_nd, 2, 2, 0, 0},
     {"OneHot", one_hot, 3, 3, 0, ONNX_GIVES_LAST},
-    {"Pad", pad, 2, 4, 0, 0},
-    {"Slice", slice, 3, 5, 0, 0},
+    {"Pad", pad, 1, 4, 0, 0},
+    {"ReverseSequence", reverse_starts, 2, 2, 0, 0},
+    {"Slice", slice, 1, 5, 0, 0},
     {"Split", split, 1, 2, 0, 0},
     {"Trilu", triangle, 1, 2, 0, 0},
     {0},

@@ -169,7 +169,8 @@ static df_value max_unpool(onnx_call *call) {
 static df_value top_k(onnx_call *call) {
   df_value x = call->operands[0];
   int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", -1), x->rank);
-  onnx_list k = df_onnx_list(call, 1, "k");
+  df_dim stated = df_onnx_number(call, df_onnx_integer(call, "k", -1)); /* before opset 10 */
+  onnx_list k = call->opset < 10 ? (onnx_list){true, true, 1, &stated} : df_onnx_list(call, 1, NULL);
   if (k.known && k.count != 1) return ONNX_REFUSE(call, "k should be one number");
   if (!k.known) {
     df_type types[] = {df_onnx_type_of(x), df_onnx_type_of(x)};
@@ -211,6 +212,7 @@ const onnx_op df_onnx_library_ops[] = {
     {"ConvTranspose", convolution, 2, 3, true, ONNX_GIVES_COMMON | ONNX_TAKES_UNKNOWN},
     {"MaxUnpool", max_unpool, 2, 3, 0, 0},
     {"NonZero", non_zero, 1, 1, 0, ONNX_GIVES_I64},
+    {"Scatter", scatter_elements, 3, 3, 0, ONNX_TAKES_UNKNOWN},
     {"ScatterElements", scatter_elements, 3, 3, 0, ONNX_TAKES_UNKNOWN},
     {"ScatterND", scatter_nd, 3, 3, 0, ONNX_TAKES_UNKNOWN},
     {"TopK", top_k, 1, 2, 0, 0},

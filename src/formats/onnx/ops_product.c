@@ -1,5 +1,5 @@
 /* Matrix products, attention, and the rotary embedding that goes with it. */
-#include "formats/onnx/call.h"
+#include "formats/onnx/parts.h"
 
 #include <math.h>
 
@@ -35,11 +35,7 @@ static df_value gemm(onnx_call *call) {
 
 /* [batch, length, heads * size] as [batch, length, heads, size], with the heads from that attribute. */
 static df_value split_heads(const onnx_call *call, df_value x, const char *attribute) {
-  int64_t count = df_onnx_integer(call, attribute, 0);
-  if (count < 1) return ONNX_REFUSE(call, "an input of rank 3 needs the attribute '%s'", attribute);
-  df_dim heads = df_onnx_number(call, count), size = df_dim_floordiv(call->scope, x->shape[2], heads);
-  df_graph_require(call->graph, x->shape[2], DF_EQ, df_dim_mul(call->scope, heads, size), "heads do not divide a size");
-  return df_reshape(call->graph, x, 4, (df_dim[]){x->shape[0], x->shape[1], heads, size});
+  return df_onnx_split_axis(call->graph, x, 2, df_onnx_number(call, df_onnx_count(call, attribute)));
 }
 
 /* ---- RotaryEmbedding */

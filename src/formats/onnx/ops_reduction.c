@@ -1,5 +1,5 @@
 /* Reductions, the running sum, softmax and the normalizations. */
-#include "formats/onnx/call.h"
+#include "formats/onnx/parts.h"
 
 #include <inttypes.h>
 
@@ -91,6 +91,18 @@ static df_value softmax(onnx_call *call) {
   return (call->op->variant ? df_log_softmax : df_softmax)(call->graph, x, axes.count, axes.items);
 }
 
+/* Before opset 13 it too is over the axis and all that follow. */
+static df_value hardmax(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value given = call->operands[0], x = given;
+  int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", call->opset < 13 ? 1 : -1), x->rank);
+  while (call->opset < 13 && x && x->rank > axis + 1) x = df_onnx_join_axes(g, x, axis);
+  if (!x || df_onnx_failed(call)) return NULL;
+  df_value first = df_reduce_over(g, DF_ARGMAX, x, 1U << axis, true);
+  df_value marked = df_binary(g, DF_OP_EQ, df_onnx_positions(g, x->shape[axis], axis, x->rank), first);
+  return df_reshape(g, df_cast(g, marked, x->dtype), given->rank, given->shape);
+}
+
 /* ---- Normalizations */
 
 static double epsilon(const onnx_call *call) { return df_onnx_real(call, "epsilon", 1e-5F); }
@@ -135,7 +147,9 @@ static df_value per_channel(const onnx_call *call, int index, df_value wide) {
   df_dim shape[DF_MAX_RANK];
   int rank = x->rank > 1 ? x->rank - 1 : 1;
   for (int i = 0; i < rank; i++) shape[i] = i == 0 && x->rank > 1 ? x->shape[1] : df_onnx_number(call, 1);
-  return df_convert(call->graph, df_reshape(call->graph, call->operands[index], rank, shape), df_value_dtype(wide));
+  bool is_spatial = df_onnx_integer(call, "spatial", 1); /* or else, in opset 7, it has one for each place too */
+  df_value shaped = is_spatial ? df_reshape(call->graph, call->operands[index], rank, shape) : call->operands[index];
+  return df_convert(call->graph, shaped, df_value_dtype(wide));
 }
 
 static df_value scale_channels(const onnx_call *call, df_value unit) {
@@ -208,6 +222,19 @@ static df_value group_normalization(onnx_call *call) {
   return df_convert(call->graph, result, call->operands[0]->dtype);
 }
 
+static df_value standardize(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value x = df_widen(g, call->operands[0]);
+  onnx_list listed = df_onnx_list(call, INT_MAX, "axes");
+  onnx_axes axes = {3, {0, 2, 3}, 0xD};
+  if (listed.given) df_onnx_axes(call, listed, df_value_rank(x), &axes);
+  if (!axes.count) axes = df_onnx_axes_from(0, df_value_rank(x));
+  df_value deviation = df_unary(g, DF_OP_SQRT, df_variance(g, x, axes.count, axes.items, 0, true));
+  df_value centred = df_sub(g, x, df_reduce_over(g, DF_MEAN, x, axes.set, true));
+  return df_convert(g, df_div(g, centred, df_onnx_with(g, DF_OP_ADD, deviation, df_onnx_real(call, "epsilon", 1e-9F))),
+                    call->operands[0]->dtype);
+}
+
 static df_value lp_normalization(onnx_call *call) {
   df_graph *g = call->graph;
   df_value x = call->operands[0], wide = df_widen(g, x);
@@ -228,10 +255,12 @@ const onnx_op df_onnx_reduction_ops[] = {
     {"GlobalAveragePool", global_pool, 1, 1, DF_MEAN, 0},
     {"GlobalMaxPool", global_pool, 1, 1, DF_MAX, 0},
     {"GroupNormalization", group_normalization, 3, 3, 0, ONNX_GIVES_COMMON},
+    {"Hardmax", hardmax, 1, 1, 0, 0},
     {"InstanceNormalization", instance_normalization, 3, 3, 0, ONNX_GIVES_COMMON},
     {"LayerNormalization", layer_normalization, 2, 3, 0, ONNX_GIVES_COMMON},
     {"LogSoftmax", softmax, 1, 1, true, 0},
     {"LpNormalization", lp_normalization, 1, 1, 0, 0},
+    {"MeanVarianceNormalization", standardize, 1, 1, 0, 0},
     {"RMSNormalization", rms_normalization, 2, 2, 0, ONNX_GIVES_LAST},
     {"ReduceL1", reduce, 1, 2, L1, 0},
     {"ReduceL2", reduce, 1, 2, L2, 0},

@@ -1,9 +1,8 @@
 /* Names and nesting: putting nodes in order, finding what subgraphs capture, and inlining branches and functions. */
-#include "formats/onnx/call.h"
+#include "formats/onnx/trial.h"
 #include "formats/pins.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 enum { INLINED_BYTES_PER_NODE = 64 }; /* beside its size in the file */
@@ -26,11 +25,12 @@ static df_value find_in(const onnx_frame *frame, const char *name) {
 
 static df_value look_up(const onnx_frame *frame, const char *name) {
   df_value value = NULL;
-  for (; frame && !value; frame = frame->outer) value = find_in(frame, name);
-  return value;
+  for (const onnx_frame *around = frame; around && !value; around = around->outer) value = find_in(around, name);
+  bool is_outside = value && value != &left_out && value->graph != frame->importer->graph;
+  return is_outside ? df_onnx_mirror(frame->importer, value) : value;
 }
 
-static void define(onnx_frame *frame, const char *name, df_value value) {
+void df_onnx_define(onnx_frame *frame, const char *name, df_value value) {
   onnx_importer *importer = frame->importer;
   if (df_failed(importer->env) || !*name) return;
   if (find_in(frame, name)) {
@@ -40,7 +40,7 @@ static void define(onnx_frame *frame, const char *name, df_value value) {
   } else {
     enter(importer, &frame->values, name, value);
     df_named_value named = {.name = name, .value = value};
-    if (!frame->caller) (void)DF_PUSH(&importer->arena, &importer->branch_names, named);
+    if (!frame->caller && !frame->is_repeated) (void)DF_PUSH(&importer->arena, &importer->branch_names, named);
   }
 }
 
@@ -148,7 +148,22 @@ static const char *decide_branch(onnx_call *call) {
   return df_dim_is(answer->contents[0], 0) ? "else_branch" : "then_branch";
 }
 
-const onnx_graph *df_onnx_body(const onnx_call *call, const char *name, onnx_frame *frame) {
+static bool afford(onnx_importer *importer, size_t bytes) {
+  importer->inlining_left -= (int64_t)bytes;
+  if (importer->inlining_left < 0)
+    df_fail(importer->env, DF_ERROR_LIMIT,
+            "the model's functions and loops expand to more than the limit for its size");
+  return !df_failed(importer->env);
+}
+
+/* What it costs to import a graph. Its weights are only pointed to, and its own subgraphs count when they are met. */
+static size_t bytes_of(const onnx_graph *body) {
+  size_t parts = 1 + body->n_inputs + body->n_outputs + body->n_annotations + body->n_initializers;
+  for (size_t i = 0; i < body->n_nodes; i++) parts += 2 + body->nodes[i]->n_inputs + body->nodes[i]->n_outputs;
+  return INLINED_BYTES_PER_NODE * (parts + body->n_sparse_initializers);
+}
+
+const onnx_graph *df_onnx_body(const onnx_call *call, const char *name, int inputs, int outputs, onnx_frame *frame) {
   const onnx_attribute *attribute = df_onnx_attribute(call, name, ONNX_GRAPH);
   const onnx_frame *home = df_onnx_home(call, name);
   *frame = (onnx_frame){.importer = call->frame->importer,
@@ -156,20 +171,22 @@ const onnx_graph *df_onnx_body(const onnx_call *call, const char *name, onnx_fra
                         .caller = home->caller,
                         .function = home->function,
                         .opset = home->opset,
-                        .depth = call->frame->depth + 1};
+                        .depth = call->frame->depth + 1,
+                        .is_repeated = call->frame->is_repeated};
   if (!attribute || !attribute->has_graph) ONNX_REFUSE(call, "%s needs the graph '%s'", call->node->op, name);
   if (!attribute || !within_depth(call->graph->env, frame->depth)) return NULL;
-  return df_onnx_subgraph(frame->importer->model, &attribute->graph);
+  const onnx_graph *body = df_onnx_subgraph(frame->importer->model, &attribute->graph);
+  if (body && body->n_inputs != (size_t)inputs)
+    ONNX_REFUSE(call, "its %s should have %d inputs, and has %zu", name, inputs, body->n_inputs);
+  if (body && body->n_outputs != (size_t)outputs)
+    ONNX_REFUSE(call, "it has %d outputs, and its %s has %zu", call->result_count, name, body->n_outputs);
+  return body && afford(frame->importer, bytes_of(body)) ? body : NULL;
 }
 
 static void inline_branch(onnx_call *call, const char *branch) {
   onnx_frame frame;
-  const onnx_graph *body = df_onnx_body(call, branch, &frame);
+  const onnx_graph *body = df_onnx_body(call, branch, 0, call->result_count, &frame);
   if (!body) return;
-  if (body->n_outputs != (size_t)call->result_count) {
-    ONNX_REFUSE(call, "it has %d outputs, and its %s has %zu", call->result_count, branch, body->n_outputs);
-    return;
-  }
   df_onnx_import_body(&frame, body);
   for (int i = 0; i < call->result_count; i++) call->results[i] = df_onnx_output(&frame, body->outputs[i]->name);
 }
@@ -181,16 +198,13 @@ static void inline_function(onnx_call *call, const onnx_function *function) {
   if ((size_t)call->operand_count > function->n_inputs || (size_t)call->result_count > function->n_outputs)
     ONNX_REFUSE(call, "the function '%.200s' has only %zu inputs and %zu outputs", function->name, function->n_inputs,
                 function->n_outputs);
-  importer->inlining_left -= (int64_t)protobuf_c_message_get_packed_size(&function->base) +
-                             INLINED_BYTES_PER_NODE * (int64_t)function->n_nodes;
-  if (importer->inlining_left < 0)
-    df_fail(importer->env, DF_ERROR_LIMIT, "the model's functions expand to more than the limit for its size");
+  afford(importer, protobuf_c_message_get_packed_size(&function->base) + INLINED_BYTES_PER_NODE * function->n_nodes);
   int64_t opset = df_onnx_opset(importer->env, function->n_opsets, function->opsets, call->opset);
-  onnx_frame frame = {importer, NULL, call, function, opset, call->frame->depth + 1, {0}, {0}};
+  onnx_frame frame = {importer, NULL, call, function, opset, .depth = call->frame->depth + 1};
   if (!within_depth(importer->env, frame.depth)) return;
   for (size_t i = 0; i < function->n_inputs; i++) {
     df_value argument = df_onnx_optional(call, (int)i);
-    define(&frame, function->inputs[i], argument ? argument : &left_out);
+    df_onnx_define(&frame, function->inputs[i], argument ? argument : &left_out);
   }
   import_nodes(&frame, function->n_nodes, function->nodes);
   for (int i = 0; i < call->result_count; i++)
@@ -222,12 +236,6 @@ void df_onnx_declare_functions(onnx_importer *importer) {
 
 static const char *name_of(const onnx_node *node) {
   return *node->name ? node->name : (node->n_outputs && *node->outputs[0] ? node->outputs[0] : node->op);
-}
-
-const onnx_op *df_onnx_op_named(const onnx_importer *importer, const char *domain, const char *name) {
-  char whole[ONNX_LONGEST_OP_NAME];
-  if (df_onnx_is_standard(domain)) return strchr(name, '.') ? NULL : find(&importer->ops, name);
-  return snprintf(whole, sizeof whole, "%s.%s", domain, name) < (int)sizeof whole ? find(&importer->ops, whole) : NULL;
 }
 
 static void dispatch(onnx_call *call) {
@@ -284,7 +292,7 @@ static void import_node(onnx_frame *frame, const onnx_node *node, const pending 
   dispatch(&call);
   for (int i = 0; i < call.result_count; i++) {
     if (!call.results[i] && df_onnx_wants(&call, i)) ONNX_REFUSE(&call, "%.200s has no output %d", node->op, i);
-    define(frame, node->outputs[i], call.results[i]);
+    df_onnx_define(frame, node->outputs[i], call.results[i]);
   }
 }
 
@@ -380,11 +388,11 @@ void df_onnx_import_body(onnx_frame *frame, const onnx_graph *body) {
     enter(importer, &frame->annotations, body->outputs[i]->name, body->outputs[i]);
   for (size_t i = 0; i < body->n_initializers; i++) {
     const char *name = body->initializers[i]->name;
-    if (!is_input(frame, name)) define(frame, name, df_onnx_tensor(importer, body->initializers[i]));
+    if (!is_input(frame, name)) df_onnx_define(frame, name, df_onnx_tensor(importer, body->initializers[i]));
   }
   for (size_t i = 0; i < body->n_sparse_initializers; i++) {
     const char *name = df_onnx_sparse_name(body->sparse_initializers[i]);
-    if (!is_input(frame, name)) define(frame, name, df_onnx_sparse(importer, body->sparse_initializers[i]));
+    if (!is_input(frame, name)) df_onnx_define(frame, name, df_onnx_sparse(importer, body->sparse_initializers[i]));
   }
   import_nodes(frame, body->n_nodes, body->nodes);
 }

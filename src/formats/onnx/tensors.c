@@ -1,6 +1,6 @@
 /* A file's tensors as constants. Their data stays where it is: in the decoded model, or in an unopened file. */
 #include "base/checked.h"
-#include "formats/onnx/import.h"
+#include "formats/onnx/notes.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -109,11 +109,8 @@ static const void *read_list(onnx_importer *importer, const onnx_tensor *tensor,
   return narrow;
 }
 
-static df_value read_tensor(onnx_importer *importer, const onnx_tensor *tensor) {
+static df_value read_data(onnx_importer *importer, const onnx_tensor *tensor, layout form) {
   df_graph *graph = importer->graph;
-  layout form;
-  if (!measure(importer->env, tensor->element_type, tensor->n_shape, tensor->shape, &form)) return NULL;
-  if (form.dtype == DF_NO_DTYPE) return leave_to_host(graph, form, ONNX_FOREIGN_TYPE);
   if (!form.count) return df_constant_borrowed(graph, form.dtype, form.rank, form.shape, "");
   if (tensor->is_external) return read_external(importer, tensor, form);
   if (tensor->raw.len && tensor->raw.len != (uint64_t)form.bytes)
@@ -121,6 +118,28 @@ static df_value read_tensor(onnx_importer *importer, const onnx_tensor *tensor) 
                          form.bytes);
   const void *data = tensor->raw.len ? tensor->raw.data : read_list(importer, tensor, form);
   return df_constant_borrowed(graph, form.dtype, form.rank, form.shape, data);
+}
+
+/* The codes are packed into bytes, with no gap between rows. */
+static df_value read_narrow(onnx_importer *importer, const onnx_tensor *tensor, layout form, int bits) {
+  df_graph *graph = importer->graph;
+  int64_t bytes = df_ceil_div(form.count, 8 / bits);
+  df_value codes =
+      df_onnx_unpack_bits(graph, read_data(importer, tensor, (layout){DF_U8, 1, &bytes, bytes, bytes}), bits);
+  df_value value = leave_to_host(graph, form, ONNX_FOREIGN_TYPE);
+  if (!value) return NULL;
+  codes = df_narrow(graph, codes, 0, df_dim_constant(graph->scope, 0), df_dim_constant(graph->scope, form.count), 1);
+  onnx_note note = {.kind = ONNX_NARROW, .element_type = tensor->element_type};
+  note.wide = df_onnx_decode_narrow(graph, df_reshape(graph, codes, value->rank, value->shape), tensor->element_type);
+  return df_onnx_add_note(importer, value, note);
+}
+
+static df_value read_tensor(onnx_importer *importer, const onnx_tensor *tensor) {
+  layout form;
+  if (!measure(importer->env, tensor->element_type, tensor->n_shape, tensor->shape, &form)) return NULL;
+  const onnx_narrow_type *narrow = df_onnx_narrow_type(tensor->element_type);
+  if (narrow) return read_narrow(importer, tensor, form, narrow->bits);
+  return form.dtype ? read_data(importer, tensor, form) : leave_to_host(importer->graph, form, ONNX_FOREIGN_TYPE);
 }
 
 /* What is read in a function's body is read once, however often that is inlined. */

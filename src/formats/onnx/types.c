@@ -1,12 +1,30 @@
 /* The types that a file declares: those of its inputs, which make the symbols, and its notes on other values. */
-#include "formats/onnx/import.h"
+#include "formats/onnx/notes.h"
 #include "formats/pins.h"
 
 #include <stdio.h>
 #include <string.h>
 
+/* The sequence that a value is declared as, perhaps within an optional; or NULL. */
+static const DfOnnx__SequenceType *declared_sequence(const onnx_info *info) {
+  const DfOnnx__Type *type = info && info->n_type ? info->type[0] : NULL;
+  if (type && type->n_optional && type->optional[0]->n_content && type->optional[0]->content[0]->n_sequence)
+    return type->optional[0]->content[0]->sequence[0];
+  return type && type->n_sequence ? type->sequence[0] : NULL;
+}
+
+/* The tensor that a value is declared as, or that its optional or its sequence holds. */
+static const onnx_tensor_type *declared_tensor(const onnx_info *info) {
+  const DfOnnx__Type *type = info && info->n_type ? info->type[0] : NULL;
+  const DfOnnx__SequenceType *sequence = declared_sequence(info);
+  if (sequence) return sequence->n_item && sequence->item[0]->n_tensor ? sequence->item[0]->tensor[0] : NULL;
+  if (type && type->n_optional && type->optional[0]->n_content && type->optional[0]->content[0]->n_tensor)
+    return type->optional[0]->content[0]->tensor[0];
+  return df_onnx_tensor_type(info);
+}
+
 static const DfOnnx__Shape *declared_shape(const onnx_info *info) {
-  const onnx_tensor_type *type = df_onnx_tensor_type(info);
+  const onnx_tensor_type *type = declared_tensor(info);
   return type && type->n_shape ? type->shape[0] : NULL;
 }
 
@@ -77,17 +95,36 @@ static void parse_sizes(onnx_importer *importer, const onnx_info *input, bool wo
   }
 }
 
+/* Its items agree in each size that has a number or a name. */
+static df_value declare_sequence(onnx_importer *importer, const onnx_info *input, df_type item) {
+  const DfOnnx__Shape *shape = declared_shape(input);
+  for (int i = 0; i < item.rank; i++) {
+    const DfOnnx__Dim *dim = shape->dims[i];
+    if ((dim->has_value && dim->value >= 0) || !is_nameless(dim->text)) item.shape[i] = read_size(importer, dim, "", 0);
+  }
+  char hint[80];
+  snprintf(hint, sizeof hint, "%.50s_length", input->name);
+  df_dim length = df_dim_fresh(importer->graph->scope, hint);
+  return df_onnx_add_note(importer, df_input(importer->graph, input->name, DF_NO_DTYPE, 1, &length, NULL),
+                          (onnx_note){.kind = ONNX_SEQUENCE, .item = item});
+}
+
 static df_value declare_input(onnx_importer *importer, const onnx_info *input) {
-  const onnx_tensor_type *type = df_onnx_tensor_type(input);
+  const onnx_tensor_type *type = declared_tensor(input);
   const DfOnnx__Shape *shape = declared_shape(input);
   if (shape && shape->n_dims > DF_MAX_RANK)
     return df_graph_fail(importer->graph, DF_ERROR_LIMIT, "its rank of %zu is past the limit of %d", shape->n_dims,
                          DF_MAX_RANK);
   df_type declared = {df_onnx_dtype(type ? type->element_type : 0), shape ? (int)shape->n_dims : DF_UNKNOWN_RANK, {0}};
+  if (declared_sequence(input)) return declare_sequence(importer, input, declared);
   for (int i = 0; i < declared.rank; i++)
     declared.shape[i] = read_size(importer, shape->dims[i], input->name, (size_t)i);
   df_value pinned = df_pinned_input(importer->graph, &importer->reading->options, input->name, &declared);
-  return pinned ? pinned : df_input(importer->graph, input->name, declared.dtype, declared.rank, declared.shape, NULL);
+  if (pinned) return pinned;
+  onnx_note note = {.element_type = type ? type->element_type : 0};
+  if (df_onnx_narrow_type(note.element_type)) note.kind = ONNX_NARROW;
+  return df_onnx_add_note(
+      importer, df_input(importer->graph, input->name, declared.dtype, declared.rank, declared.shape, NULL), note);
 }
 
 /* The names of the initializers that stand, since no tensor is to be given in their place. */

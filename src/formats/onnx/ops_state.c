@@ -1,0 +1,68 @@
+/* Ops of generating models: those that carry a state from call to call, and the product with chosen experts. */
+#include "formats/onnx/parts.h"
+
+/* Each batch's update is written into the cache at a place of its own. */
+static df_value update_cache(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value cache = df_onnx_operand(call, 0, "the cache", 2, DF_MAX_RANK), starts = df_onnx_optional(call, 2);
+  df_value update = cache ? df_onnx_operand(call, 1, "the update", cache->rank, cache->rank) : NULL;
+  if (!update) return NULL;
+  int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", -2), cache->rank);
+  if (!axis) return ONNX_REFUSE(call, "the axis of TensorScatter cannot be that of the batch");
+  for (int i = 0; i < cache->rank; i++)
+    df_graph_require(g, update->shape[i], i == axis ? DF_LE : DF_EQ, cache->shape[i], "the update does not fit");
+  df_value at = df_onnx_positions(g, cache->shape[axis], axis, cache->rank),
+           count = df_dim_as_value(g, update->shape[axis]);
+  if (starts) at = df_sub(g, at, df_onnx_along(g, df_convert(g, starts, DF_I64), 0, cache->rank));
+  if (df_onnx_choice(call, "mode", "linear circular"))
+    at = df_binary(g, DF_OP_MOD, at, df_dim_as_value(g, cache->shape[axis]));
+  df_value is_new = df_binary(g, DF_OP_AND, df_onnx_with(g, DF_OP_GE, at, 0), df_binary(g, DF_OP_LT, at, count));
+
+  /* One more element, so that an empty update has one to point at. */
+  update = df_pad(g, update, axis, df_onnx_number(call, 0), df_onnx_number(call, 1), df_real_like(g, update, 0));
+  at = df_broadcast(g, df_where(g, is_new, at, count), cache->rank, cache->shape);
+  return df_where(g, is_new, df_gather(g, update, at, axis), cache);
+}
+
+/* A depthwise convolution along the last axis, of a few terms for each result. */
+static df_value causal_convolution(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_scope *scope = call->scope;
+  df_value x = df_onnx_operand(call, 0, "the input", 3, 3), weight = df_onnx_operand(call, 1, "the weight", 3, 3);
+  int64_t dilation = df_onnx_attribute(call, "dilation", ONNX_INTEGER) ? df_onnx_count(call, "dilation") : 1;
+  if (df_onnx_failed(call)) return NULL;
+  df_dim zero = df_onnx_number(call, 0), one = df_onnx_number(call, 1), size = weight->shape[2], length = x->shape[2];
+  df_dim history = df_dim_mul(scope, df_dim_sub(scope, size, one), df_onnx_number(call, dilation));
+  df_value past = df_onnx_optional(call, 3), nothing = df_real_like(g, x, 0);
+  if (past && df_onnx_has_rank(call, past, "the past", 3, 3))
+    df_graph_require(g, past->shape[2], DF_EQ, history, "the past does not fit the kernel");
+  df_value all = past ? df_concat(g, 2, (df_value[]){past, x}, 2) : df_pad(g, x, 2, history, zero, nothing);
+  df_onnx_give(call, 1, df_onnx_part(g, all, 2, length, history));
+
+  /* One more element, so that there is a window even in an empty input. */
+  df_value windows = df_window(g, df_pad(g, all, 2, zero, one, nothing), 2, size, 1, dilation);
+  weight = df_reshape(g, df_widen(g, weight), ONNX_SHAPE(x->shape[1], one, size));
+  df_value terms = df_mul(g, df_widen(g, df_onnx_part(g, windows, 2, zero, length)), weight);
+  df_value sum = df_reduce_over(g, DF_SUM, terms, 1U << 3, false);
+  sum = df_onnx_add_to(g, sum, df_onnx_along(g, df_onnx_optional(call, 2), 1, 3));
+  return df_convert(g, df_onnx_choice(call, "activation", "none silu swish") ? df_silu(g, sum) : sum, x->dtype);
+}
+
+/* Each row is multiplied by every group's weights, in one product, and the chosen results are picked from that. */
+static df_value grouped_matmul(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value x = df_onnx_operand(call, 0, "the input", 2, 2), weights = df_onnx_operand(call, 1, "the weights", 3, 3);
+  df_value groups = df_onnx_operand(call, 2, "the indices", 2, 2), bias = df_onnx_optional(call, 3);
+  if (df_onnx_integer(call, "transB", 0)) weights = df_swap_axes(g, weights, 1, 2);
+  df_value all = df_onnx_add_to(g, df_swap_axes(g, df_matmul(g, x, weights), 0, 1), bias);
+  if (!all || !df_graph_require(g, groups->shape[0], DF_EQ, x->shape[0], "each row needs its groups")) return NULL;
+  groups = df_broadcast(g, df_unsqueeze(g, groups, 1U << 2), ONNX_SHAPE(x->shape[0], groups->shape[1], all->shape[2]));
+  return df_gather(g, all, groups, 1);
+}
+
+const onnx_op df_onnx_state_ops[] = {
+    {"CausalConvWithState", causal_convolution, 2, 4, 0, ONNX_GIVES_COMMON},
+    {"GroupedMatMul", grouped_matmul, 3, 4, 0, 0},
+    {"TensorScatter", update_cache, 2, 3, 0, 0},
+    {0},
+};

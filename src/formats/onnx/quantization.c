@@ -1,0 +1,66 @@
+#include "formats/onnx/quantization.h"
+
+#include <math.h>
+
+df_value df_onnx_centred(df_graph *g, df_value x, df_value zero_point) {
+  df_dtype dtype = df_dtype_is_real(df_value_dtype(x)) ? DF_F32 : DF_I32;
+  x = df_convert(g, x, dtype);
+  if (!x || !zero_point) return x;
+  return df_sub(g, x, df_broadcast(g, df_convert(g, zero_point, dtype), x->rank, x->shape));
+}
+
+df_value df_onnx_dequantized(df_graph *g, df_value x, df_value scale, df_value zero_point) {
+  scale = df_widen(g, scale);
+  x = df_convert(g, df_onnx_centred(g, x, zero_point), df_value_dtype(scale));
+  return x ? df_mul(g, x, df_broadcast(g, scale, x->rank, x->shape)) : NULL;
+}
+
+df_value df_onnx_saturated(df_graph *g, df_value steps, df_value zero_point, df_dtype dtype) {
+  if (!df_dtype_is_integer(dtype) || df_dtype_size(dtype) > 4)
+    return df_graph_fail(g, DF_ERROR_SHAPE, "cannot quantise to %s", df_dtype_name(dtype));
+  double span = ldexp(1, 8 * (int)df_dtype_size(dtype)), lowest = df_dtype_is_signed(dtype) ? -span / 2 : 0;
+  df_value x = df_onnx_add_to(g, df_widen(g, df_unary(g, DF_OP_ROUND, steps)), zero_point);
+  return df_cast(g, df_onnx_with(g, DF_OP_MIN, df_onnx_with(g, DF_OP_MAX, x, lowest), lowest + span - 1), dtype);
+}
+
+df_value df_onnx_spread_blocks(df_graph *g, df_value factors, int axis, int64_t block, df_dim size) {
+  df_dim length = df_dim_constant(g->scope, block);
+  factors = df_unsqueeze(g, factors, 2U << axis);
+  if (!factors || !df_graph_require(g, factors->shape[axis], DF_EQ, df_dim_ceildiv(g->scope, size, length),
+                                    "there is not one scale for each block"))
+    return NULL;
+  df_type spread = df_onnx_type_of(factors);
+  spread.shape[axis + 1] = length;
+  factors = df_onnx_join_axes(g, df_broadcast(g, factors, spread.rank, spread.shape), axis);
+  return df_onnx_part(g, factors, axis, df_dim_constant(g->scope, 0), size);
+}
+
+onnx_quantized df_onnx_quantize_to_fit(df_graph *g, df_value x) {
+  uint32_t all = df_onnx_axes_from(0, df_value_rank(x)).set;
+  df_value low = df_onnx_with(g, DF_OP_MIN, df_reduce_over(g, DF_MIN, x, all, false), 0);
+  df_value high = df_onnx_with(g, DF_OP_MAX, df_reduce_over(g, DF_MAX, x, all, false), 0);
+  df_value scale = df_onnx_with(g, DF_OP_DIV, df_sub(g, high, low), 255);
+  onnx_quantized result = {.scale = df_where(g, df_binary(g, DF_OP_EQ, high, low), df_real_like(g, x, 1), scale)};
+  result.zero_point = df_onnx_saturated(g, df_div(g, df_unary(g, DF_OP_NEG, low), result.scale), NULL, DF_U8);
+  result.codes = df_onnx_saturated(g, df_div(g, x, result.scale), result.zero_point, DF_U8);
+  return result;
+}
+
+df_value df_onnx_by_rows(df_graph *g, df_value factors) {
+  if (!factors || factors->rank != 1) return factors;
+  return df_constant_count(factors) == 1 ? df_squeeze(g, factors, 1) : df_unsqueeze(g, factors, 2);
+}
+
+/* Matrix products are fast only on reals, where sums of whole numbers are exact below 2^24 or 2^53. */
+df_value df_onnx_integer_product(df_graph *g, df_value a, df_value a_zero, df_value b, df_value b_zero) {
+  enum { DEEPEST_IN_F32 = (1 << 24) / (255 * 255) };
+  if (!a || !b) return NULL;
+  if (!a->rank || !df_dtype_is_integer(a->dtype) || !df_dtype_is_integer(b->dtype))
+    return df_graph_fail(g, DF_ERROR_SHAPE, "a quantised product takes matrices of integers");
+  bool fits = df_dtype_size(a->dtype) == 1 && df_dtype_size(b->dtype) == 1 &&
+              df_proves(g->scope, df_onnx_size(a, -1), DF_LE, df_dim_constant(g->scope, DEEPEST_IN_F32));
+  df_dtype real = fits ? DF_F32 : DF_F64;
+  a = df_cast(g, df_onnx_centred(g, a, df_onnx_by_rows(g, a_zero)), real);
+  b = df_cast(g, df_onnx_centred(g, b, b_zero), real);
+  return df_cast(g, df_convert(g, df_matmul(g, a, b), fits ? DF_F32 : DF_I64), DF_I32);
+}
