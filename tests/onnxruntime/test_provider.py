@@ -188,11 +188,12 @@ def test_sizes_that_share_a_name_may_differ_as_they_may_in_the_runtime(placed):
 
 
 def test_a_wrong_note_on_a_value_gives_no_wrong_result(placed):
-    body = """n = Shape(x); pads = Concat <axis = 0> (n, n); u = com.microsoft.Pad(x, pads);
+    body = """u = com.microsoft.Pad(x, pads);
               s = Shape(u); y = Concat <axis = 0> (u, x); z = Mul(s, s)"""
-    proto = onnx.load_from_string(model("float[N] x", "float[?] y, int64[1] z", body))
+    proto = onnx.load_from_string(model("float[N] x, int64[2] pads", "float[?] y, int64[1] z", body))
     proto.graph.value_info.append(onnx.helper.make_tensor_value_info("u", onnx.TensorProto.FLOAT, ["N"]))
-    assert placed(proto.SerializeToString(), {"x": reals(4)}, {"x": reals(8)}, replanned=1)[0] == 1
+    runs = [{"x": reals(n), "pads": np.int64([0, n])} for n in (4, 8)]
+    assert placed(proto.SerializeToString(), *runs, replanned=1)[0] == 1
 
 
 def test_sizes_that_break_what_the_importer_assumed_get_plans_of_their_own(placed):
