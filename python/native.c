@@ -122,13 +122,12 @@ static slot *take_slot(runner *self) {
   return s;
 }
 
-/* Gives the slot back. Returns None, or NULL after a failure of Python's or of the slot's context. */
+/* Gives the slot back. Returns None, or NULL after a failure of Python's, or else of the slot's context. */
 static PyObject *finish(runner *self, slot *s) {
   df_status status = df_context_status(s->context);
-  if (status != DF_OK) {
+  if (status != DF_OK && !PyErr_Occurred())
     Py_XDECREF(PyObject_CallFunction(self->fail, "iy", (int)status, df_context_message(s->context)));
-    df_context_clear(s->context);
-  }
+  if (status != DF_OK) df_context_clear(s->context);
   s->busy = false;
   return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
@@ -139,22 +138,25 @@ static unsigned long long bytes_to_ask(slot *s) {
   return bytes ? bytes + WORKSPACE_ALIGNMENT : 0;
 }
 
-/* A run that failed may have queued some of its work. The slot's context holds that failure, and takes no more calls.
- */
-static void wait_after_failure(runner *self, void *stream) {
+/* A run that failed may have queued some of its work, but the slot's context then takes no more calls. */
+static void wait_for_run(runner *self, slot *s, df_status status, void *stream) {
+  if (status == DF_OK) {
+    df_call_check(s->call, stream);
+    return;
+  }
   df_context *context = df_context_new(NULL);
   df_device_synchronize(context, self->device, stream);
   df_context_free(context);
 }
 
+static char *aligned(char *memory) { return memory ? memory + -(uintptr_t)memory % WORKSPACE_ALIGNMENT : NULL; }
+
 /* Runs a bound call whose outputs are set, on `memory` of bytes_to_ask. */
 static void run_bound(runner *self, slot *s, char *memory, void *stream, bool wait) {
-  char *workspace = memory ? memory + -(uintptr_t)memory % WORKSPACE_ALIGNMENT : NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  df_status status = df_call_run(s->call, self->output_count, s->tensors + self->input_count, workspace,
+  df_status status = df_call_run(s->call, self->output_count, s->tensors + self->input_count, aligned(memory),
                                  df_call_workspace_bytes(s->call), stream);
-  if (wait && status == DF_OK) df_call_check(s->call, stream);
-  if (wait && status != DF_OK) wait_after_failure(self, stream);
+  if (wait) wait_for_run(self, s, status, stream);
   PyEval_RestoreThread(thread);
 }
 
@@ -224,18 +226,20 @@ static PyObject *describe_outputs(runner *self, slot *s) {
   return all;
 }
 
-static bool refuse(runner *self, const char *message) {
-  Py_XDECREF(PyObject_CallFunction(self->fail, "iy", (int)DF_ERROR_ARGUMENT, message));
+static bool refuse(runner *self, df_status status, const char *message) {
+  Py_XDECREF(PyObject_CallFunction(self->fail, "iy", (int)status, message));
   return false;
 }
 
 /* The workspace may come from the user's `empty`, and the library sees only its address. */
 static bool read_workspace(runner *self, PyObject *capsule, unsigned long long bytes, df_tensor *workspace) {
   if (!read_capsule(capsule, true, workspace)) return false;
-  if (workspace->device != self->ordinal) return refuse(self, "the workspace is not on the executable's device");
+  if (workspace->device != self->ordinal)
+    return refuse(self, DF_ERROR_ARGUMENT, "the workspace is not on the executable's device");
   bool dense = workspace->rank == 1 && (!workspace->strides || workspace->strides[0] == 1);
   if (dense && workspace->dtype == DF_U8 && (unsigned long long)workspace->shape[0] >= bytes) return true;
-  return refuse(self, "`empty` did not give the dense u8 tensor that was asked for, as the workspace");
+  return refuse(self, DF_ERROR_ARGUMENT,
+                "`empty` did not give the dense u8 tensor that was asked for, as the workspace");
 }
 
 /* Has Python provide the outputs and the workspace of a bound call, then runs or prepares it. */
@@ -271,6 +275,79 @@ static PyObject *runner_call(PyObject *object, PyObject *arguments) {
     provide_and_run(self, s, provide, (void *)stream, only_prepare);
   return finish(self, s);
 }
+
+/* ---- Calls whose sizes depend on data */
+
+typedef struct {
+  runner *self;
+  PyObject *supply;
+} supplier;
+
+static bool has_layout(const df_tensor *given, const df_tensor *wanted) {
+  if (given->dtype != wanted->dtype || given->rank != wanted->rank) return false;
+  bool same_strides = true, is_empty = false;
+  int64_t dense = 1;
+  for (int axis = given->rank - 1; axis >= 0; axis--) {
+    int64_t size = wanted->shape[axis], stride = given->strides ? given->strides[axis] : dense;
+    if (given->shape[axis] != size) return false;
+    is_empty |= size == 0;
+    same_strides &= size == 1 || stride == wanted->strides[axis];
+    dense = (int64_t)((uint64_t)dense * (uint64_t)size);
+  }
+  return same_strides || is_empty;
+}
+
+/* The library sees only the address of an output that it asks for. */
+static bool read_output(runner *self, PyObject *capsule, const df_tensor *wanted, df_tensor *output) {
+  if (!read_capsule(capsule, true, output)) return false;
+  if (output->device != self->ordinal)
+    return refuse(self, DF_ERROR_ARGUMENT, "an output is not on the executable's device");
+  return has_layout(output, wanted) ||
+         refuse(self, DF_ERROR_SHAPE, "an output does not have the type, sizes and strides that these inputs give it");
+}
+
+static void *supplied_memory(const supplier *from, int output, const df_tensor *wanted) {
+  int64_t bytes = output == DF_TEMPORARY ? wanted->shape[0] + WORKSPACE_ALIGNMENT : 0;
+  PyObject *shape = bytes ? tuple_of(1, &bytes) : tuple_of(wanted->rank, wanted->shape);
+  PyObject *capsule = PyObject_CallFunction(from->supply, "iNs", output, shape, df_dtype_name(wanted->dtype));
+  df_tensor given = {0};
+  bool fits = capsule && (bytes ? read_workspace(from->self, capsule, (unsigned long long)bytes, &given)
+                                : read_output(from->self, capsule, wanted, &given));
+  Py_XDECREF(capsule);
+  if (!fits) return NULL;
+  return bytes ? aligned(given.data) : given.data;
+}
+
+/* An exception stays on the calling thread, for `finish`. */
+static void *allocate_tensor(void *user, int output, const df_tensor *wanted) {
+  PyGILState_STATE state = PyGILState_Ensure();
+  void *memory = PyErr_Occurred() ? NULL : supplied_memory(user, output, wanted);
+  PyGILState_Release(state);
+  return memory;
+}
+
+static PyObject *runner_execute(PyObject *object, PyObject *arguments) {
+  supplier from = {(runner *)object, NULL};
+  runner *self = from.self;
+  unsigned long long stream = 0;
+  PyObject *inputs = NULL, *must_wait = NULL;
+  if (!PyArg_ParseTuple(arguments, "KO!OO", &stream, &PyTuple_Type, &inputs, &from.supply, &must_wait)) return NULL;
+  slot *s = take_slot(self);
+  if (!s) return NULL;
+  if (!read_tuple(self, s, inputs, 0, self->input_count)) return finish(self, s);
+  PyThreadState *thread = PyEval_SaveThread();
+  df_status status = df_call_execute(s->call, self->input_count, s->tensors, allocate_tensor, &from, (void *)stream);
+  PyEval_RestoreThread(thread);
+  PyObject *answer = status == DF_OK && !PyErr_Occurred() ? PyObject_CallNoArgs(must_wait) : NULL;
+  bool wait = !answer || PyObject_IsTrue(answer);
+  Py_XDECREF(answer);
+  thread = PyEval_SaveThread();
+  if (wait) wait_for_run(self, s, status, (void *)stream);
+  PyEval_RestoreThread(thread);
+  return finish(self, s);
+}
+
+/* ---- Checks */
 
 static PyObject *runner_check(PyObject *object, PyObject *stream_object) {
   runner *self = (runner *)object;
@@ -343,6 +420,7 @@ PyMODINIT_FUNC PyInit__native(void); /* NOLINT(bugprone-reserved-identifier) */
 PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
   static PyMethodDef methods[] = {{"launch", (PyCFunction)(void (*)(void))runner_launch, METH_FASTCALL, NULL},
                                   {"call", runner_call, METH_VARARGS, NULL},
+                                  {"execute", runner_execute, METH_VARARGS, NULL},
                                   {"check", runner_check, METH_O, NULL},
                                   {0}};
   static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_free}, {Py_tp_methods, methods}, {0}};

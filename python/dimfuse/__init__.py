@@ -15,6 +15,7 @@ from ._errors import (
 from ._executable import Executable, Kernel
 from ._graph import Graph, load, parse
 from ._library import library as _c_library
+from ._opaque import OpaqueOp
 from ._plan import Plan, Step, Verdict
 from ._value import Value
 
@@ -33,6 +34,7 @@ __all__ = [
     "Graph",
     "Kernel",
     "LimitError",
+    "OpaqueOp",
     "Plan",
     "ShapeError",
     "Step",

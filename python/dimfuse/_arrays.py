@@ -1,14 +1,18 @@
 """What a call needs from the library that its tensors come from: DLPack, new tensors, and the current stream."""
 
 import contextlib
+import ctypes
 import functools
+import importlib
 import math
 import struct
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from ._errors import ArgumentError
+from ._library import Context, library
 
 _SCALAR_FORMATS = {"bool": "?", "f16": "e", "f32": "f", "f64": "d", "bf16": "f"}
 _SCALAR_FORMATS |= dict(zip(("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"), "bhiqBHIQ", strict=True))
@@ -32,6 +36,26 @@ def scalar_bytes(name: str, number: float, dtype: str) -> bytes:
         return packed
     (bits,) = struct.unpack("I", packed)
     return struct.pack("H", 0x7FC0 if math.isnan(number) else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A dense tensor of dimfuse's own, as an opaque op gets it. To CuPy and PyTorch it is a vector of bytes."""
+
+    device: int  # the df_device
+    stream: int
+    address: int
+    byte_count: int
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def type_name(self) -> str:
+        return long_name(self.dtype)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {"version": 2, "data": (self.address, False), "shape": (self.byte_count,), "typestr": "|u1"}
 
 
 class Library:
@@ -62,6 +86,27 @@ class Library:
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         raise ArgumentError("only NumPy, CuPy and PyTorch are known to make tensors: give Plan.compile an `empty`")
 
+    # An opaque op's tensors, which are copied, so that the user may keep or change them. Here they are NumPy's.
+
+    def read(self, memory: Memory) -> Any:
+        if memory.dtype == "bf16":
+            raise ArgumentError("an opaque op's operand is bf16, which NumPy lacks: call with PyTorch's tensors")
+        copy = importlib.import_module("numpy").empty(memory.shape, memory.type_name)
+        _copy_and_wait(library.df_device_read, copy.ctypes.data, memory.address, memory)
+        return copy
+
+    def adopt(self, result: Any) -> Any:
+        """As a tensor of the kind that `write` takes."""
+        return importlib.import_module("numpy").asarray(result, order="C")
+
+    def write(self, memory: Memory, result: Any) -> None:
+        _copy_and_wait(library.df_device_write, memory.address, result.ctypes.data, memory)
+
+
+def _copy_and_wait(function: Any, to: int, source: int, memory: Memory) -> None:
+    context = Context()
+    context.check(function(context.handle, memory.device, to, source, memory.byte_count, memory.stream))
+
 
 class _NumPy(Library):
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
@@ -90,6 +135,21 @@ class _CuPy(Library):
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         with self._on_device():
             return sys.modules["cupy"].empty(shape, long_name(dtype))
+
+    def _view(self, memory: Memory) -> Any:
+        return sys.modules["cupy"].asarray(memory).view(memory.type_name).reshape(memory.shape)
+
+    def read(self, memory: Memory) -> Any:
+        with self._on_device():
+            return self._view(memory).copy() if memory.byte_count else self.empty(memory.shape, memory.dtype)
+
+    def adopt(self, result: Any) -> Any:
+        with self._on_device():
+            return sys.modules["cupy"].asarray(result)
+
+    def write(self, memory: Memory, result: Any) -> None:
+        with self._on_device():
+            self._view(memory)[...] = result
 
 
 class _PyTorch(Library):
@@ -130,6 +190,23 @@ class _PyTorch(Library):
             shape, dtype=getattr(torch, long_name(dtype)), device="cpu" if self.ordinal < 0 else self.ordinal
         )
 
+    def _view(self, memory: Memory) -> Any:
+        torch = sys.modules["torch"]
+        if self.ordinal < 0:
+            raw = torch.frombuffer((ctypes.c_char * memory.byte_count).from_address(memory.address), dtype=torch.uint8)
+        else:
+            raw = torch.as_tensor(memory, device=torch.device("cuda", self.ordinal))
+        return raw.view(getattr(torch, memory.type_name)).view(memory.shape)
+
+    def read(self, memory: Memory) -> Any:
+        return self._view(memory).clone() if memory.byte_count else self.empty(memory.shape, memory.dtype)
+
+    def adopt(self, result: Any) -> Any:
+        return sys.modules["torch"].as_tensor(result).detach()
+
+    def write(self, memory: Memory, result: Any) -> None:
+        self._view(memory).copy_(result)
+
 
 _BY_PACKAGE = {"numpy": _NumPy, "cupy": _CuPy, "torch": _PyTorch}
 
@@ -154,9 +231,9 @@ class Exchange:
         return _library_of(kind, self._ordinal)
 
     def capsule(self, tensor: Any, written: bool = False) -> Any:
-        library = self._library(tensor)
-        self._has_stranger |= type(library) is Library or type(library) is not type(self.leader)
-        return library.capsule(tensor, self.stream, written)
+        owner = self._library(tensor)
+        self._has_stranger |= type(owner) is Library or type(owner) is not type(self.leader)
+        return owner.capsule(tensor, self.stream, written)
 
     def note_change(self, tensor: Any) -> None:
         self._library(tensor).note_change(tensor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
@@ -15,6 +16,7 @@ from ._arrays import Exchange, scalar_bytes
 from ._errors import ArgumentError, fail
 from ._library import Context, Frozen, decode, encode, integer, library, options, own
 from ._native import Runner
+from ._opaque import Host, RunOpaque
 
 if TYPE_CHECKING:
     from ._plan import Plan
@@ -65,14 +67,18 @@ class Kernel:
 class Executable(Frozen):
     """A plan to call, at any sizes and from any number of threads. Each kernel is compiled when first needed."""
 
-    def __init__(self, plan: Plan, device: str, empty: Empty | None = None, **settings: bool) -> None:
+    def __init__(
+        self, plan: Plan, device: str, empty: Empty | None = None, run_opaque: RunOpaque | None = None, **settings: bool
+    ) -> None:
         graph = plan._graph
         self._ordinal, self._empty = _ordinal(device), empty
-        how = options(c.df_executable_options, **settings)
         opened = _device(self._ordinal)
+        self._host = Host(run_opaque, opened) if run_opaque else None
+        how = options(c.df_executable_options, run_opaque=self._host and self._host.address, **settings)
         handle = graph._context.check(library.df_executable_new(plan._handle, opened, how))
         self._runner = Runner(handle, opened, graph._handle, len(plan._inputs), plan._output_count, self._ordinal, fail)
         self._handle, self._inputs, self._setup_count = handle, plan._inputs, plan._setup_count
+        self._output_count, self._reads_data = plan._output_count, library.df_executable_reads_data(handle)
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
         """Queues the work, and returns the output, or a tuple of several.
@@ -119,20 +125,37 @@ class Executable(Frozen):
         declared = list(zip(self._inputs.items(), inputs, strict=True))
         outputs = [] if out is None else list(out) if isinstance(out, Sequence) else [out]
         exchange = Exchange([*(item for (_, scalar), item in declared if not scalar), *outputs], self._ordinal)
-        empty = self._empty or exchange.leader.empty
-
-        def provide(layouts: Sequence[tuple[tuple[int, ...], str]], workspace_bytes: int) -> tuple[Any, Any, bool]:
-            if out is None:
-                outputs.extend(empty(shape, dtype) for shape, dtype in layouts)
-            capsules = tuple(exchange.capsule(output, written=True) for output in outputs)
-            workspace = exchange.capsule(empty((workspace_bytes,), "u8"), written=True) if workspace_bytes else None
-            return capsules, workspace, exchange.must_wait
-
         passed = tuple(
             scalar_bytes(name, item, scalar) if scalar else exchange.capsule(item) for (name, scalar), item in declared
         )
-        if out is not None and not only_prepare:
-            for output in outputs:  # beforehand, since a call that fails may have written too
-                exchange.note_change(output)
-        self._runner.call(exchange.stream, passed, provide, only_prepare)
-        return tuple(outputs)
+        if out is not None and len(outputs) != self._output_count:
+            raise TypeError(f"expected {self._output_count} outputs")
+        for output in () if only_prepare else outputs:  # beforehand, since a call that fails may have written too
+            exchange.note_change(output)
+        supply = _Supply(exchange, self._empty or exchange.leader.empty, outputs or [None] * self._output_count)
+        with self._host.serving(exchange) if self._host else contextlib.nullcontext():
+            if self._reads_data and not only_prepare:
+                self._runner.execute(exchange.stream, passed, supply.one, lambda: exchange.must_wait)
+            else:
+                self._runner.call(exchange.stream, passed, supply.all, only_prepare)
+        return tuple(supply.outputs)
+
+
+class _Supply:
+    """The outputs and the workspace of one call. It holds each tensor's capsule until the call is over."""
+
+    def __init__(self, exchange: Exchange, empty: Empty, outputs: list[Any]) -> None:
+        self._exchange, self._empty, self.outputs = exchange, empty, outputs
+        self._capsules: list[Any] = []
+
+    def one(self, index: int, shape: tuple[int, ...], dtype: str) -> Any:
+        if index != c.DF_TEMPORARY and self.outputs[index] is None:
+            self.outputs[index] = self._empty(shape, dtype)
+        tensor = self._empty(shape, dtype) if index == c.DF_TEMPORARY else self.outputs[index]
+        self._capsules.append(self._exchange.capsule(tensor, written=True))
+        return self._capsules[-1]
+
+    def all(self, layouts: Sequence[tuple[tuple[int, ...], str]], workspace_bytes: int) -> tuple[Any, Any, bool]:
+        outputs = tuple(self.one(index, *layout) for index, layout in enumerate(layouts))
+        workspace = self.one(c.DF_TEMPORARY, (workspace_bytes,), "u8") if workspace_bytes else None
+        return outputs, workspace, self._exchange.must_wait

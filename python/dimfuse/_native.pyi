@@ -32,4 +32,13 @@ class Runner:
         `provide` is told the outputs and the workspace's bytes. It gives their capsules, and whether to wait.
         """
 
+    def execute(
+        self,
+        stream: int,
+        inputs: tuple[Any, ...],
+        supply: Callable[[int, tuple[int, ...], str], Any],
+        must_wait: Callable[[], bool],
+    ) -> None:
+        """The same where data decide sizes. `supply` gives, and holds, the capsule of an output or a DF_TEMPORARY."""
+
     def check(self, stream: int) -> None: ...

@@ -10,6 +10,7 @@ from . import _declarations as c
 from ._dims import Dim
 from ._executable import Empty, Executable
 from ._library import Frozen, decode, library, options, own, read_array
+from ._opaque import RunOpaque
 from ._value import Value
 
 if TYPE_CHECKING:
@@ -144,15 +145,22 @@ class Plan(Frozen):
         return self._report(library.df_plan_dot)
 
     def compile(
-        self, device: str = "cuda", *, allow_tf32: bool = False, allow_capture: bool = False, empty: Empty | None = None
+        self,
+        device: str = "cuda",
+        *,
+        allow_tf32: bool = False,
+        allow_capture: bool = False,
+        empty: Empty | None = None,
+        run_opaque: RunOpaque | None = None,
     ) -> Executable:
         """Lowers the plan for "cuda", "cuda:N" or "cpu", which is the reference evaluator.
 
         `empty(shape, dtype)` makes the outputs and the workspace. NumPy, CuPy and PyTorch need none.
+        `run_opaque(op, *tensors)` returns the result of an `OpaqueOp`, or a tuple of them.
         `allow_capture` lets a recurring call with matrix products be replayed, which takes a stream capture: CUDA then
         fails any other thread that synchronises the whole device.
         """
-        return Executable(self, device, empty, allow_tf32=allow_tf32, allow_capture=allow_capture)
+        return Executable(self, device, empty, run_opaque, allow_tf32=allow_tf32, allow_capture=allow_capture)
 
     def __repr__(self) -> str:
         return self._report(library.df_plan_text).rstrip()

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import dimfuse
 import numpy as np
 import pytest
+from dimfuse._arrays import long_name
 
 CPU, CUDA, PINNED = 1, 2, 3  # DLPack's device types
 IS_COPIED = 2
@@ -192,3 +193,63 @@ def test_autograd_notices_an_output_that_it_had_saved(torch):
     double(np.ones(2, np.float32), out=saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+# Sizes that depend on data, and opaque ops
+
+UNIQUE = """
+    input x: f32[N]
+    u: f32[K], n: i64[] = opaque("unique", abs(x), attributes="sorted")
+    output y = u * 2
+    output z = n + 1
+"""
+
+
+def unique(op, x):
+    assert op == dimfuse.OpaqueOp("unique", "sorted", op.node)
+    return np.unique(x), np.int64(len(x))
+
+
+@pytest.mark.parametrize(("device", "place"), [("cpu", (CPU, 0)), ("cuda", (CUDA, 0))])
+def test_an_opaque_op_runs_in_python_and_settles_a_size(device, place):
+    def empty(shape, dtype):
+        return Tensor(np.empty(shape, long_name(dtype)), place)
+
+    run = compiled(UNIQUE, device, run_opaque=unique, empty=empty)
+    for x, doubled in (([-1, 3, 1], [2, 6]), ([], []), ([5] * 900 + [4], [8, 10])):
+        y, z = run(Tensor(np.float32(x), place))
+        assert (y.array.tolist(), z.array) == (doubled, len(x) + 1)
+
+
+def test_an_opaque_op_gets_the_callers_kind_of_tensor_and_may_change_it(torch):
+    text = 'input x: bf16[N]; s: bf16[N] = opaque("negate", x); output y = s - x'
+    x = torch.tensor([1, 2], dtype=torch.bfloat16)
+    assert compiled(text, run_opaque=lambda _, x: x.neg_())(x).tolist() == [-2, -4]
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "words"),
+    [
+        (lambda _, x: 1 / 0, ZeroDivisionError, "division"),
+        (lambda _, x: (x, x), dimfuse.ShapeError, "gave 2 results for op 'flip', not 1"),
+        (lambda _, x: x.astype(np.float64), dimfuse.ShapeError, "is float32 of rank 1, but run_opaque gave float64"),
+        (lambda _, x: x[1:], dimfuse.ShapeError, "cannot be 1"),
+    ],
+)
+def test_a_bad_opaque_op_names_its_cause_and_harms_nothing(function, error, words):
+    functions = [lambda _, x: x[::-1], function]
+    text = 'input x: f32[N]; s: f32[N] = opaque("flip", x); output y = s + 1'
+    run = compiled(text, run_opaque=lambda *arguments: functions.pop()(*arguments))
+    with pytest.raises(error, match=words):
+        run(np.float32([1, 2]))
+    assert run(np.float32([1, 2])).tolist() == [3, 2]
+
+
+def test_a_given_output_must_have_the_size_that_the_data_decide():
+    run, x = compiled(UNIQUE, run_opaque=unique), np.float32([-1, 3, 1])
+    y, z = np.zeros(4, np.float32), np.zeros((), np.int64)
+    for wrong in (y[:1], y[::2], y[:2].view(np.int32)):
+        with pytest.raises(dimfuse.ShapeError, match="an output does not have"):
+            run(x, out=[wrong, z])
+    run(x, out=[y[:2], z])
+    assert y.tolist() == [2, 6, 0, 0]
