@@ -48,6 +48,13 @@ def test_scatters_into_an_expanded_tensor_and_their_gradients():
     agree(function, use)
 
 
+def test_a_scatter_into_overlapping_windows_shows_in_each_that_holds_it():
+    def function(x, part):
+        return torch.select_scatter(x.unfold(0, 3, 1), part, 0, 1) * 2
+
+    agree(function, lambda run: run(torch.randn(6), torch.randn(3)), dynamic=False)
+
+
 def test_a_fake_kernel_whose_strides_would_lose_data_is_an_error():
     @torch.library.custom_op("dimfuse_tests::noise", mutates_args=())
     def noise(x: torch.Tensor) -> torch.Tensor:

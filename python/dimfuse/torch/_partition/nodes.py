@@ -15,6 +15,12 @@ from .._sizes import Layout, Sizes, is_size
 aten = torch.ops.aten
 
 _CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
+# Their results keep the target's strides.
+_ASSIGNMENTS = (
+    aten.slice_scatter.default,
+    aten.select_scatter.default,
+    aten.copy.default,
+)
 _MOST_RANK = 14  # lowerings add up to two axes
 
 _KEPT_BY_PYTORCH = {
@@ -123,11 +129,23 @@ class Nodes:
                     return "a size depends on data"
                 if len(layout.shape) > _MOST_RANK:
                     return f"a tensor has more than {_MOST_RANK} axes"
+        if node.target in _ASSIGNMENTS and self._interleaves(self.layout(node)):
+            return "it writes elements that may share their memory"
         if LOWERINGS[node.target].kind is Kind.VIEW:
             base = self.layout(node.args[0]).offset
             if not all(self.sizes.knows((view.offset - base).free_symbols) for view in self.layouts[node]):
                 return "an offset depends on data"
         return None
+
+    def _interleaves(self, layout: Layout) -> bool:
+        """Whether an axis steps within the reach of the inner ones, as overlapping windows do."""
+        axes = zip(map(self.sizes.example, layout.strides), map(self.sizes.example, layout.shape), strict=True)
+        reach = 0
+        for stride, size in sorted(each for each in axes if each[0] and each[1] > 1):
+            if stride <= reach:
+                return True
+            reach += (size - 1) * stride
+        return False
 
     def _role(self, node: Node) -> Role:
         kind = LOWERINGS[node.target].kind
