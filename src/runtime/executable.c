@@ -64,15 +64,6 @@ static void lower(df_env *env, df_executable *executable) {
   if (!df_failed(env)) df_storage_plan(executable);
 }
 
-static void note_answer_slots(df_executable *executable) {
-  df_value value = executable->plan->graph->outputs.items[0]->value;
-  int64_t count = value->contents ? df_constant_count(value) : 0, known = 0;
-  int *slots = DF_NEW(&executable->arena, int, count);
-  for (; slots && known < count && value->contents[known]; known++)
-    slots[known] = df_formulas_add(&executable->formulas, value->contents[known]);
-  if (count && known == count) executable->answer_slots = slots;
-}
-
 static df_executable *new_executable(df_plan *plan, df_device *device, const df_executable_options *options) {
   if (!plan) return NULL;
   df_env *env = plan->graph->env;
@@ -87,6 +78,7 @@ static df_executable *new_executable(df_plan *plan, df_device *device, const df_
   executable->plan = df_plan_retain(plan);
   executable->device = df_device_retain(device);
   DF_READ_SIZED(env, df_executable_options, &executable->options, options);
+  executable->options.size = sizeof executable->options; /* they are handed on to its outcomes */
   return executable;
 }
 
@@ -109,7 +101,6 @@ static df_executable *unless_failed(df_executable *executable) {
 df_executable *df_executable_of_plan(df_plan *plan, df_device *device, const df_executable_options *options) {
   df_executable *executable = new_executable(plan, device, options);
   if (executable) fill_in(executable);
-  if (executable && plan->graph->original->outcomes.question) note_answer_slots(executable);
   return unless_failed(executable);
 }
 

@@ -57,8 +57,7 @@ struct df_executable {
   df_formulas formulas;
   df_signature signature;
 
-  df_plan *lender;         /* for a model that was read again, the plan of its first reading; else NULL */
-  const int *answer_slots; /* of the elements of a question that sizes alone decide; else NULL */
+  df_plan *lender; /* for a model that was read again, the plan of its first reading; else NULL */
   /* Whether its graph has a question. Unless a host runs the ops that this leaves opaque, it has only outcomes, and
    * `refusal` says why it cannot be bound. */
   bool branches;

@@ -3,6 +3,7 @@
 #include "runtime/call.h"
 
 #include "base/context.h"
+#include "reference/evaluate.h"
 
 #include <string.h>
 
@@ -104,24 +105,41 @@ static void *allocate_for_question(void *user, int output, const df_tensor *tens
                                        &(df_tensor){NULL, tensor->device, DF_U8, 1, &bytes, &(int64_t){1}});
 }
 
-/* Sizes alone may tell it, and an input is only read. */
+/* Whether the plan is a little arithmetic on sizes, which the host can do with no wait. */
+static bool needs_only_sizes(const df_plan *plan) {
+  for (int id = 0; id < plan->graph->nodes.count; id++) {
+    df_value node = plan->graph->nodes.items[id];
+    int64_t count = df_constant_count(node);
+    if (node->kind == DF_NODE_INPUT ? plan->use_counts[id]
+                                    : node->kind >= DF_NODE_MATMUL || count < 0 || count > DF_MOST_CONTENTS)
+      return false;
+  }
+  return true;
+}
+
+static void evaluate_sizes(df_call *call, int count, df_reply *answer) {
+  df_reference_tensor *unused = df_allocate(call->env, (size_t)count, sizeof *unused);
+  df_reference_call given = {
+      .symbols = call->bound->symbols, .inputs = unused, .outputs = &(df_reference_tensor){.data = answer->elements}};
+  if (unused) df_reference_run(call->env, call->executable->plan->graph, &given);
+  df_release(call->env, unused);
+}
+
 static void find_answer(asking *self, df_call *call, int count, const df_tensor *inputs, void *stream,
                         df_reply *answer) {
-  df_executable *executable = call->executable;
-  df_value value = executable->plan->graph->outputs.items[0]->value;
-  size_t size = df_dtype_size(value->dtype), elements = (size_t)df_constant_count(value);
-  bool is_at_hand = !executable->signature.sizers.count && (executable->answer_slots || value->kind == DF_NODE_INPUT);
-  if (is_at_hand ? df_call_bind(call, count, inputs)
-                 : df_call_execute_plan(call, count, inputs, allocate_for_question, self, stream))
-    return;
-  if (is_at_hand && executable->answer_slots) {
-    for (size_t i = 0; i < elements; i++)
-      df_number_store(value->dtype, answer->elements + i * size,
-                      (df_number){.integer = call->bound->slots[executable->answer_slots[i]]});
+  const df_plan *plan = call->executable->plan;
+  if (needs_only_sizes(plan)) {
+    if (!df_call_bind(call, count, inputs)) evaluate_sizes(call, count, answer);
     return;
   }
-  const void *from = is_at_hand ? inputs[value->as.input.index].data : self->answer;
-  if (!df_device_read(call->context, executable->device, answer->elements, from, elements * size, stream))
+  df_value value = plan->graph->outputs.items[0]->value;
+  bool is_given = value->kind == DF_NODE_INPUT && !call->executable->signature.sizers.count;
+  if (is_given ? df_call_bind(call, count, inputs)
+               : df_call_execute_plan(call, count, inputs, allocate_for_question, self, stream))
+    return;
+  const void *from = is_given ? inputs[value->as.input.index].data : self->answer;
+  size_t bytes = (size_t)df_constant_count(value) * df_dtype_size(value->dtype);
+  if (!df_device_read(call->context, call->executable->device, answer->elements, from, bytes, stream))
     df_call_report_fault(call, "is out of range");
 }
 

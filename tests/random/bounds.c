@@ -218,6 +218,46 @@ static df_value matmul_bound(df_value node) {
   return plus(bound, rounding(precision_of(node->dtype), 1, node, bound));
 }
 
+/* ---- Library ops */
+
+static df_value library_twin(df_value node, const df_library_work *work, const df_value *operands) {
+  return df_build_library(graph, work, node->operand_count, operands, DF_F64, node->rank, node->shape);
+}
+
+static df_value convolution_bound(df_value node) {
+  df_value x = node->operands[0], weight = node->operands[1];
+  df_value plain = library_twin(node, node->as.library, (df_value[]){magnitude(x), magnitude(weight)});
+  df_value far =
+      library_twin(node, node->as.library,
+                   (df_value[]){plus(magnitude(x), bounds[x->id]), plus(magnitude(weight), bounds[weight->id])});
+  double terms = (double)df_constant_count(weight);
+  df_value bound = or_anything(
+      plus(absolute(of(DF_OP_SUB, far, plain)), rounding(working_precision(node), 8 + terms / 8, far, NULL)));
+  return plus(bound, rounding(precision_of(node->dtype), 1, node, bound));
+}
+
+/* Both sides combine in one order, so only operands that differ make results differ. The indices here are exact. */
+static df_value put_bound(df_value node) {
+  df_value x = node->operands[0], indices = node->operands[1], updates = node->operands[2];
+  if (!bounds[x->id] && !bounds[updates->id]) return NULL;
+  df_library_work adding = {.op = DF_LIBRARY_PUT, .combination = DF_COMBINE_SUM};
+  df_value bound = library_twin(node, &adding, (df_value[]){bound_or_zero(x), indices, bound_or_zero(updates)});
+  if (node->as.library->combination != DF_COMBINE_SUM || !df_dtype_is_real(node->dtype)) return bound;
+  df_value far = library_twin(node, &adding, (df_value[]){magnitude(x), indices, magnitude(updates)});
+  return plus(bound, rounding(working_precision(node), (double)df_constant_count(indices), far, bound));
+}
+
+/* A row's order is certain where all its elements are. */
+static df_value order_bound(df_value node) {
+  df_value bound = bounds[node->operands[0]->id];
+  return bound ? anything_if(above(df_reduce_over(graph, DF_MAX, bound, 1U << (node->rank - 1), true), 0)) : NULL;
+}
+
+static df_value library_bound(df_value node) {
+  if (df_is_library_op(node, DF_LIBRARY_CONVOLUTION)) return convolution_bound(node);
+  return df_is_library_op(node, DF_LIBRARY_PUT) ? put_bound(node) : order_bound(node);
+}
+
 /* ---- Layout: the bounds move as the elements do */
 
 static df_value layout_bound(df_value node) {
@@ -241,6 +281,7 @@ static df_value bound_of(df_value node) {
   case DF_NODE_REDUCE:
   case DF_NODE_SCAN: return reduction_bound(node);
   case DF_NODE_MATMUL: return matmul_bound(node);
+  case DF_NODE_LIBRARY: return library_bound(node);
   case DF_NODE_RESULT: {
     df_value bound = bounds[node->operands[0]->operands[0]->id];
     return bound && df_dtype_is_half(node->dtype) ? scaled(bound, 2) : bound;

@@ -448,6 +448,38 @@ static void matmul(generator *maker) {
     DEFINE(maker, "%s @ v%d", x, add_input(maker, dtype, batch + 2, shape));
 }
 
+/* Along the last axis, or the last two, with the others as the batch and the channels. */
+static void convolution(generator *maker) {
+  df_dtype dtype = real_type(maker);
+  bool transposed = one_in(maker->state, 3), last = one_in(maker->state, 3);
+  int rank = maker->value->rank, channels = last ? rank - 1 : 1;
+  df_dim shape[DF_MAX_RANK];
+  for (int i = 0; i < rank; i++) shape[i] = number(maker, 1 + below(maker->state, 3));
+  shape[transposed ? 0 : channels] = maker->value->shape[channels];
+  const char *lists[4] = {"", "", "", ""};
+  for (int i = 0; i < 4 * (rank - 2); i++)
+    lists[i % 4] = format(maker, "%s%d,", lists[i % 4],
+                          i % 4 < 2 ? 1 + below(maker->state, 2) : below(maker->state, transposed ? 2 : 4));
+  DEFINE(maker,
+         "convolution(%s, v%d, strides=[%s], dilations=[%s], before=[%s], after=[%s], transposed=%s, channels_last=%s)",
+         as_type(maker, maker->x, dtype), add_input(maker, dtype, rank, shape), lists[0], lists[1], lists[2], lists[3],
+         transposed ? "true" : "false", last ? "true" : "false");
+}
+
+static void scatter(generator *maker) {
+  static const char *const kinds[] = {"scatter", "scatter_sum", "scatter_max", "scatter_min"};
+  int axis = any_axis(maker), indices = add_resized_input(maker, DF_I32, axis);
+  const char *size = size_text(maker, axis);
+  DEFINE(maker, "%s(v%d, i64(v%d) %% dim(%s) - dim(%s), %s(v%d %% 5), %d)", ONE_OF(maker->state, kinds), maker->x,
+         indices, size, size, df_dtype_name(maker->value->dtype), indices, axis);
+}
+
+static void sort(generator *maker) {
+  int axis = any_axis(maker);
+  DEFINE(maker, "gather(v%d, argsort(v%d, %d, %s, min(%s, %d)), %d)", maker->x, maker->x, axis,
+         one_in(maker->state, 2) ? "true" : "false", size_text(maker, axis), 1 + below(maker->state, 40), axis);
+}
+
 static void opaque(generator *maker) {
   statement *line = &maker->code->statements[add(maker, OPAQUE, "")];
   write_type(line->text, maker->graph, maker->value->dtype, maker->value->rank, maker->value->shape);
@@ -467,7 +499,8 @@ static const struct {
     {regroup, {7, 10}, 1},         {reshape_back, {6, 8}, 1}, {transpose, {8, 12}, 2}, {broadcast, {3, 4}, 0},
     {slice, {7, 7}, 1},            {shift, {4, 6}, 1},       {pad, {3, 2}, 1},         {concat, {4, 2}, 1},
     {gather, {4, 2}, 1},           {scan, {2, 0}, 1},        {matmul, {2, 0}, 1},      {opaque, {1, 0}, 0},
-    {fresh, {1, 0}, 0},            {stretch, {6, 9}, 1},     {window, {4, 4}, 1},
+    {fresh, {1, 0}, 0},            {stretch, {6, 9}, 1},     {window, {4, 4}, 1},       {convolution, {4, 1}, 3},
+    {scatter, {2, 1}, 1},          {sort, {1, 1}, 1},
 };
 /* clang-format on */
 

@@ -1,4 +1,4 @@
-runtime_tests = executable('test_runtime', 'binding.c', 'failures.c', 'manifest.c', 'overlap.c', 'replanning.c',
+runtime_tests = executable('test_runtime', 'binding.c', 'failures.c', 'manifest.c', 'outcomes.c', 'overlap.c', 'replanning.c',
                            'rig.c', 'running.c', 'segments.c', 'streams.c', 'threads.c',
                            dependencies: [test_support, dependency('jansson')])
 test('runtime', runtime_tests, env: emulator_env, depends: emulator_libraries, protocol: 'tap', timeout: 600)

@@ -1,6 +1,7 @@
 #include "rig.h"
 
 #include "base/dtype.h"
+#include "graph/ir.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -174,11 +175,10 @@ static void *allocate_tensor(void *user, int output, const df_tensor *like) {
 }
 
 /* A size of an input is a number, or a symbol that `dims` has. */
-static int64_t size_in(const rig *r, const char *dims, df_dim dim) {
+static int64_t size_in(const char *dims, df_dim dim) {
   int64_t size = 0;
-  if (df_dim_is_constant(dim, &size)) return size;
-  const char *name = df_dim_text(df_graph_scope(r->graph), dim);
-  return name ? strtoll(strchr(strstr(dims, name), '=') + 1, NULL, 10) : 0;
+  return df_dim_is_constant(dim, &size) ? size
+                                        : strtoll(strchr(strstr(dims, df_symbol_of(dim)->name), '=') + 1, NULL, 10);
 }
 
 double rig_execute(const rig *r, const char *dims) {
@@ -189,7 +189,7 @@ double rig_execute(const rig *r, const char *dims) {
     df_value value = df_graph_input(r->graph, i)->value;
     int64_t shape[DF_MAX_RANK], strides[DF_MAX_RANK], stride = 1;
     for (int axis = df_value_rank(value) - 1; axis >= 0; stride *= shape[axis--]) {
-      shape[axis] = size_in(r, dims, df_value_shape(value)[axis]);
+      shape[axis] = size_in(dims, df_value_shape(value)[axis]);
       strides[axis] = stride;
     }
     df_tensor like = {

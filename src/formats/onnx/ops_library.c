@@ -102,15 +102,30 @@ static df_value integer_convolution(onnx_call *call) {
 
 /* ---- Scatters */
 
-static df_combination combination(const onnx_call *call) {
-  return (df_combination)df_onnx_choice(call, "reduction", "none add mul max min");
+static df_value combine(df_graph *graph, df_value x, df_value indices, df_value updates, int axis, df_combination how) {
+  return axis < 0 ? df_put(graph, x, indices, updates, how) : df_scatter(graph, x, indices, updates, axis, how);
+}
+
+static df_value ones_like(df_graph *graph, df_value x, df_dtype dtype) {
+  return df_broadcast(graph, df_integer(graph, dtype, 1), x->rank, x->shape);
+}
+
+/* By the call's reduction: along an axis, or for -1 by rows. An element's own value counts in its mean. */
+static df_value scatter(const onnx_call *call, df_value x, df_value indices, df_value updates, int axis) {
+  df_graph *g = call->graph;
+  int how = df_onnx_choice(call, "reduction", "none add mul max min mean");
+  if (how <= DF_COMBINE_MIN || df_onnx_failed(call)) return combine(g, x, indices, updates, axis, (df_combination)how);
+  df_dtype wide = df_dtype_is_real(x->dtype) ? DF_F64 : x->dtype == DF_U64 ? DF_U64 : DF_I64;
+  df_value sums = combine(g, df_convert(g, x, wide), indices, df_convert(g, updates, wide), axis, DF_COMBINE_SUM);
+  df_value counts = combine(g, ones_like(g, x, wide), indices, ones_like(g, updates, wide), axis, DF_COMBINE_SUM);
+  return df_convert(g, df_binary(g, wide == DF_F64 ? DF_OP_DIV : DF_OP_FLOORDIV, sums, counts), x->dtype);
 }
 
 static df_value scatter_elements(onnx_call *call) {
   df_value *in = call->operands;
   if (df_onnx_first_unknown(call) >= 0) return df_onnx_opaque_like(call, in[0]->dtype);
   int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", 0), in[0]->rank);
-  return df_scatter(call->graph, in[0], in[1], in[2], axis, combination(call));
+  return scatter(call, in[0], in[1], in[2], axis);
 }
 
 /* The last axis of the indices holds a coordinate for each of the first axes of x. */
@@ -134,8 +149,8 @@ static df_value scatter_nd(onnx_call *call) {
   df_value rows = depth == 1 ? coordinates[0] : df_flat_position(g, (int)depth, coordinates, x->shape);
   df_dim shape[DF_MAX_RANK] = {df_dim_product(call->scope, (int)depth, x->shape)};
   for (int axis = (int)depth; axis < x->rank; axis++) shape[1 + axis - depth] = x->shape[axis];
-  df_value result = df_put(g, df_reshape(g, x, 1 + x->rank - (int)depth, shape),
-                           df_broadcast(g, rows, last, indices->shape), call->operands[2], combination(call));
+  df_value result = scatter(call, df_reshape(g, x, 1 + x->rank - (int)depth, shape),
+                            df_broadcast(g, rows, last, indices->shape), call->operands[2], -1);
   return df_reshape(g, result, x->rank, x->shape);
 }
 
@@ -155,13 +170,10 @@ static df_value max_unpool(onnx_call *call) {
     df_dim whole = df_dim_add(call->scope, df_dim_mul(call->scope, places, df_onnx_number(call, w.stride)), w.span);
     type.shape[axis] = df_dim_sub(call->scope, whole, df_dim_add(call->scope, w.before, w.after));
   }
-  df_value zero = df_real_like(g, x, 0);
-  df_value zeros = df_broadcast(g, zero, 1, (df_dim[]){df_dim_product(call->scope, x->rank, type.shape)});
-  df_value result = df_reshape(g, df_put(g, zeros, call->operands[1], x, DF_REPLACE), x->rank, type.shape);
-  for (int axis = 0; axis < stated.count; axis++)
-    result = df_pad(g, result, axis, df_onnx_number(call, 0),
-                    df_dim_sub(call->scope, stated.items[axis], type.shape[axis]), zero);
-  return result;
+  for (int axis = 0; axis < stated.count; axis++) type.shape[axis] = stated.items[axis];
+  df_value zeros =
+      df_broadcast(g, df_real_like(g, x, 0), 1, (df_dim[]){df_dim_product(call->scope, x->rank, type.shape)});
+  return df_reshape(g, df_put(g, zeros, call->operands[1], x, DF_REPLACE), x->rank, type.shape);
 }
 
 /* ---- Selections */
