@@ -14,6 +14,7 @@ const char *program_text(const program *code, const int64_t *sizes, bool outputs
   for (int i = 0; i < SYMBOL_COUNT; i++)
     fprintf(file, "%s%c %s %lld", i ? ", " : "assume ", SYMBOLS[i],
             sizes ? "==" : ">=", sizes ? (long long)sizes[i] : 0);
+  for (int i = 0; i < SYMBOL_COUNT; i++) fprintf(file, "\nuse_%c = dim(%c)", SYMBOLS[i], SYMBOLS[i]);
   for (int i = 0; i < code->count; i++) {
     const statement *line = &code->statements[i];
     if (line->kind == INPUT) fprintf(file, "\ninput v%d: %s%s", i, line->text, line->strides);
