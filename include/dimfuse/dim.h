@@ -38,10 +38,26 @@ DF_API int df_scope_find_symbol(const df_scope *scope, const char *name);
 DF_API int df_scope_constraint_count(const df_scope *scope);
 DF_API df_condition df_scope_constraint(df_scope *scope, int index);
 
+/* What sizes must meet, as a person would write it. Together these say what the constraints do: bounds are solved for
+ * their symbol, only the tightest is kept, and equalities of quotients become a remainder. The scope owns each, and may
+ * add fields at its end. */
+typedef struct df_requirement {
+  df_condition condition;
+  const char *node; /* the name of a graph's node that needs it, or NULL */
+} df_requirement;
+
+/* Sets `count`, and gives as many. NULL on failure. */
+DF_API const df_requirement *const *df_scope_requirements(df_scope *scope, int *count);
+
 DF_API df_dim df_dim_constant(df_scope *scope, int64_t value);
 
 /* The symbol of that name, made if it is new. It stands for any integer from 0 up. The name is an identifier. */
 DF_API df_dim df_dim_symbol(df_scope *scope, const char *name);
+
+/* The same for a symbol that stands for any integer, of either sign. It fails where the name is that of a symbol from 0
+ * up. Such a symbol is for proofs, so make it in a child scope: a graph whose scope has one cannot be planned or
+ * written. */
+DF_API df_dim df_dim_signed_symbol(df_scope *scope, const char *name);
 
 /* A symbol that no other is. Its name is `hint`, made an identifier and unique. */
 DF_API df_dim df_dim_fresh(df_scope *scope, const char *hint);
@@ -68,6 +84,10 @@ DF_API df_dim df_dim_product(df_scope *scope, int count, const df_dim *dims);
 /* The simplest form under the facts that hold now, which may be more than held when the dim was made. */
 DF_API df_dim df_dim_simplify(df_scope *scope, df_dim dim);
 
+/* The least and the greatest value, where the facts hold and every part is defined. They are proved, and as tight as a
+ * search can make them. INT64_MIN and INT64_MAX stand for no bound. Either pointer may be NULL. */
+DF_API df_status df_dim_bounds(df_scope *scope, df_dim dim, int64_t *low, int64_t *high);
+
 /* Whether the dim is a number; if so, and `value` is not NULL, sets it. */
 DF_API bool df_dim_is_constant(df_dim dim, int64_t *value);
 
@@ -84,6 +104,7 @@ DF_API const char *df_dim_text(df_scope *scope, df_dim dim);
 DF_API df_condition df_condition_compare(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
 DF_API df_condition df_condition_and(df_scope *scope, df_condition a, df_condition b);
 DF_API df_condition df_condition_or(df_scope *scope, df_condition a, df_condition b);
+DF_API df_condition df_condition_not(df_scope *scope, df_condition condition);
 
 /* `a == b or a == 1 or b == 1`, less the cases that cannot be. */
 DF_API df_condition df_condition_broadcastable(df_scope *scope, df_dim a, df_dim b);
@@ -93,6 +114,37 @@ DF_API df_status df_condition_evaluate(df_scope *scope, df_condition condition, 
                                        bool *holds);
 DF_API df_condition df_condition_parse(df_scope *scope, const char *text);
 DF_API const char *df_condition_text(df_scope *scope, df_condition condition);
+
+/* ---- Dims and conditions as trees, for a host that writes its own code for sizes. Parts are shared, so remember the
+ * handles that you have seen. A difference is a sum with a negative number, and `a % b` is `a + -b * (a // b)`. */
+
+typedef enum df_part_kind {
+  DF_PART_NUMBER,
+  DF_PART_SYMBOL,
+  DF_PART_SIGNED_SYMBOL,
+  DF_PART_ADD,
+  DF_PART_MUL,
+  DF_PART_FLOORDIV,
+  DF_PART_MIN,
+  DF_PART_MAX,
+  DF_PART_BROADCAST,
+  DF_PART_COMPARE,
+  DF_PART_AND,
+  DF_PART_OR
+} df_part_kind;
+
+/* The outermost operation. This struct never grows. */
+typedef struct df_parts {
+  df_part_kind kind;
+  int64_t value;            /* a number, a symbol's number, or a df_comparison */
+  df_dim a, b;              /* the operands of arithmetic and of a comparison */
+  df_condition left, right; /* of `and` and `or` */
+} df_parts;
+
+DF_API df_status df_dim_parts(df_scope *scope, df_dim dim, df_parts *parts);
+DF_API df_status df_condition_parts(df_scope *scope, df_condition condition, df_parts *parts);
+
+/* ---- Facts and proofs */
 
 /* Makes a condition a fact, and with it that its parts are defined: `E % H == 0` also says that H is not 0. Fails with
  * DF_ERROR_SHAPE where it is found to contradict the others. */
@@ -108,13 +160,14 @@ DF_API bool df_proves(df_scope *scope, df_dim a, df_comparison comparison, df_di
  * DF_MAX_RANK dims, and returns the rank; or returns -1 where no value of that name has a known rank. */
 typedef int df_shape_lookup(void *user, const char *name, df_dim *shape);
 
-/* What came of a claim. The library makes these, and may add fields at the end. */
+/* What came of a question in text. The library makes these, and may add fields at the end. */
 typedef struct df_answer {
   df_truth truth;
   const char *text; /* one line, such as "always" or "sometimes: true at S=0; false at S=1" */
   int symbol_count; /* of the witnesses; 0 unless the truth is DF_SOMETIMES */
   const char *const *symbols;
   const int64_t *true_at, *false_at;
+  int64_t low, high; /* from df_ask_bounds; INT64_MIN and INT64_MAX stand for no bound */
 } df_answer;
 
 /* Judges a claim such as "(S // 8) * 8 == S given S % 8 == 0" under the scope's facts, and leaves the scope as it was.
@@ -122,6 +175,12 @@ typedef struct df_answer {
  * does not parse and DF_ERROR_SHAPE for conditions that contradict each other, with a message that starts "column N: ".
  */
 DF_API df_answer *df_prove_claim(df_scope *scope, const char *claim, df_shape_lookup *lookup, void *user);
+
+/* The same for a dim and what is given, such as "(S // 8) * 8 given S % 8 == 0". The answer's text is the simplest
+ * equal dim that is found, or the bounds, as in "0 63" and "4 inf". Its truth is DF_ALWAYS. */
+DF_API df_answer *df_ask_simplest(df_scope *scope, const char *question, df_shape_lookup *lookup, void *user);
+DF_API df_answer *df_ask_bounds(df_scope *scope, const char *question, df_shape_lookup *lookup, void *user);
+
 DF_API void df_answer_free(df_answer *answer);
 
 #ifdef __cplusplus

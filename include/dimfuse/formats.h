@@ -63,6 +63,11 @@ DF_API char *df_graph_text(df_graph *graph);
 DF_API char *df_shapes_text(df_graph *graph);
 DF_API char *df_shapes_json(df_graph *graph);
 
+/* The same, with each shape's numbers beside it. `dims` is as in df_report_options. Fails with DF_ERROR_SHAPE where
+ * those break a constraint. */
+DF_API char *df_shapes_text_at(df_graph *graph, const int64_t *dims);
+DF_API char *df_shapes_json_at(df_graph *graph, const int64_t *dims);
+
 /* The bytes of the ONNX model that the graph was read from, with each shape that is known annotated and all else kept.
  * Sets `length`. Fails with DF_ERROR_ARGUMENT for a graph that did not come from ONNX. */
 DF_API char *df_shapes_onnx(df_graph *graph, size_t *length);

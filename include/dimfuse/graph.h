@@ -27,6 +27,10 @@ DF_API df_graph *df_graph_new(df_context *context);
 DF_API df_graph *df_graph_new_in(struct df_analysis *analysis);
 DF_API void df_graph_free(df_graph *graph);
 
+/* A copy, for df_graph_free, in a clone of the analysis: neither sees the values and facts that the other gains. Dims
+ * are good in both, but values are not, so find the copy's by name. Constants are shared, not copied. */
+DF_API df_graph *df_graph_clone(df_graph *graph);
+
 /* Both are the graph's. The scope is where its dims are made and its constraints kept. */
 DF_API struct df_analysis *df_graph_analysis(const df_graph *graph);
 DF_API df_scope *df_graph_scope(const df_graph *graph);

@@ -25,11 +25,19 @@ DF_API df_analysis *df_analysis_new(df_context *context, uint64_t program);
 DF_API df_analysis *df_analysis_retain(df_analysis *analysis);
 DF_API void df_analysis_free(df_analysis *analysis);
 
+/* A copy of no program, for df_analysis_free, with the same symbols, facts and shapes. Neither sees what the other
+ * gains afterwards. The dims made so far are good in both. */
+DF_API df_analysis *df_analysis_clone(df_analysis *analysis);
+
 /* The program's outermost scope, owned by the analysis. */
 DF_API df_scope *df_analysis_scope(df_analysis *analysis);
 
-/* States a value's shape. For a value that has one already, assumes that the two are equal. */
+/* States a value's shape. For a value that has one already, assumes that the two are equal: to replace it, forget
+ * it first. */
 DF_API df_status df_analysis_set_shape(df_analysis *analysis, uint64_t value, int rank, const df_dim *shape);
+
+/* Takes away a value's shape and contents, if it has any. The facts stay, since other shapes may rest on them. */
+DF_API df_status df_analysis_forget(df_analysis *analysis, uint64_t value);
 
 /* -1 for a value without a shape, which is not a failure. */
 DF_API int df_analysis_rank(df_analysis *analysis, uint64_t value);

@@ -1,6 +1,6 @@
 """Symbolic shapes, fusion and CUDA kernels. For torch.compile, see `dimfuse.torch`."""
 
-from ._dims import Answer, Condition, Dim, dims, prove
+from ._dims import Answer, Condition, Dim, bounds, dim, dims, prove, simplify
 from ._errors import (
     ArgumentError,
     DeviceError,
@@ -41,8 +41,11 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "Verdict",
+    "bounds",
+    "dim",
     "dims",
     "load",
     "parse",
     "prove",
+    "simplify",
 ]

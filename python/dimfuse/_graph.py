@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from . import _declarations as c
 from ._dims import Answer, Condition, Dim, DimLike, Scope
 from ._errors import ArgumentError
-from ._library import Context, array, decode, encode, integer, library, options, own
+from ._library import Context, array, decode, encode, integer, library, options, own, read_array
 from ._plan import Plan
 from ._value import Operand, Value, dtype_number
 
@@ -83,7 +83,7 @@ class Graph:
 
     def dim(self, dim: DimLike) -> Dim:
         """The graph's own dim for a number, or for text such as "past + S"."""
-        return Dim(self._scope, self._scope.dim(dim))
+        return self._scope.take(Dim, dim)
 
     def assume(self, condition: Condition | str) -> None:
         """Makes a condition a fact, which every call of a later plan checks."""
@@ -92,9 +92,10 @@ class Graph:
     @property
     def constraints(self) -> list[Condition]:
         """What the inputs' sizes must meet."""
-        scope = self._scope
-        count = library.df_scope_constraint_count(scope.handle)
-        return [Condition(scope, scope.call(library.df_scope_constraint, i)) for i in range(count)]
+        count = ctypes.c_int()
+        listed = self._scope.call(library.df_scope_requirements, ctypes.byref(count))
+        requirements = map(c.df_requirement.from_address, read_array(listed, count.value))
+        return [Condition(self._scope, each.condition) for each in requirements]
 
     def prove(self, claim: Condition | str, given: Iterable[Condition | str] | str = ()) -> Answer:
         """Judges a claim under the constraints. Text may name values, as in `dim(q, 1) == dim(mask, 3)`."""
@@ -178,6 +179,13 @@ class Graph:
     def plan(self) -> Plan:
         """Decides, for all sizes, which nodes share a kernel."""
         return Plan(self)
+
+    def clone(self) -> Graph:
+        """A copy that shares the constants. Neither sees the values and facts that the other gains.
+
+        Both are for one thread at a time, together.
+        """
+        return Graph.__new__(Graph)._adopt(self._context, library.df_graph_clone(self._handle))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is read from the text, and shares nothing."""

@@ -46,7 +46,7 @@ typedef struct cli_command {
   cli_exit (*run)(cli_call *cli);
 } cli_command;
 
-extern const cli_command cli_prove, cli_shapes, cli_fuse, cli_run, cli_bench, cli_doctor;
+extern const cli_command cli_prove, cli_simplify, cli_bounds, cli_shapes, cli_fuse, cli_run, cli_bench, cli_doctor;
 
 /* Reads what follows the command's name, which is argv[0]. False after a failure, or after printing help. */
 bool cli_parse(cli_call *cli, int argc, char **argv);

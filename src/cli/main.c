@@ -4,15 +4,15 @@
 #include <string.h>
 
 /* In the order of the help. */
-static const cli_command *const commands[] = {&cli_prove, &cli_shapes, &cli_fuse, &cli_run,
-                                              &cli_bench, &cli_doctor, NULL};
+static const cli_command *const commands[] = {&cli_prove, &cli_simplify, &cli_bounds, &cli_shapes, &cli_fuse,
+                                              &cli_run,   &cli_bench,    &cli_doctor, NULL};
 
 static void print_help(void) {
   puts("usage: dimfuse COMMAND [ARGUMENTS]\n\n"
        "Infers symbolic shapes, fuses tensor graphs, and runs them as CUDA kernels.\n\n"
        "commands:");
   for (const cli_command *const *command = commands; *command; command++)
-    printf("  %-8s%s\n", (*command)->name, (*command)->summary);
+    printf("  %-10s%s\n", (*command)->name, (*command)->summary);
   puts("\nA GRAPH is an ONNX model or a .df text file. 'dimfuse COMMAND --help' gives a\n"
        "command's options, and 'dimfuse --version' the version. The exit status is 0 for\n"
        "success, 1 when the answer is no, and 2 for an error.");

@@ -15,7 +15,7 @@ cli_sources = cli_shared_sources + files(
   'commands/bench.c',
   'commands/doctor.c',
   'commands/fuse.c',
-  'commands/prove.c',
+  'commands/questions.c',
   'commands/run.c',
   'commands/shapes.c',
   'main.c',

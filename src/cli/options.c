@@ -64,9 +64,10 @@ static void take_option(cli_call *cli, const option_list *list, int code) {
   }
 }
 
-/* A claim may start with a minus sign, as "-a <= 0" does. No option holds a comparison before its name ends. */
-static bool is_negated_claim(const char *argument) {
-  return argument[0] == '-' && argument[1] != '-' && argument[1] != 'o' && strpbrk(argument, "<=>");
+/* A claim or a dim may start with a minus sign, as "-a <= 0" does. The commands that take one have no short option but
+ * -h. */
+static bool is_negated_question(const cli_command *command, const char *argument) {
+  return command->operand_is_optional && argument[0] == '-' && argument[1] != '-' && strcmp(argument, "-h") != 0;
 }
 
 /* getopt_long also takes the start of a name, which a new option could then make ambiguous. */
@@ -85,7 +86,7 @@ static void read_arguments(cli_call *cli, const option_list *list, int argc, cha
   }
   while (optind < argc && !cli_failed(cli)) {
     const char *argument = argv[optind];
-    if (is_negated_claim(argument)) {
+    if (is_negated_question(cli->command, argument)) {
       take_operand(cli, argv[optind++]);
       continue;
     }

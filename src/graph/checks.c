@@ -1,5 +1,6 @@
 /* What every builder does first: checking its arguments, recording constraints, and saying what is wrong. */
 #include "graph/node.h"
+#include "graph/symbols.h"
 
 #include <stdio.h>
 
@@ -89,23 +90,37 @@ bool df_accept_shape(df_graph *graph, int rank, const df_dim *sizes, df_dim *sha
   return true;
 }
 
+/* Says that the node being built needs the constraints from number `first` on. */
+static void attribute(df_graph *graph, int first) {
+  df_scope_use_symbols(graph->scope);
+  if (graph->origin) df_scope_attribute(graph->scope, first, graph->origin->source->name);
+}
+
 bool df_constrain_that(df_graph *graph, df_condition condition) {
   if (df_failed(graph->env)) return false;
-  df_scope_use_symbols(graph->scope);
-  int count = df_scope_constraint_count(graph->scope);
-  if (df_assume(graph->scope, condition) == DF_OK && graph->origin)
-    df_scope_attribute(graph->scope, count, graph->origin->source->name);
+  int first = df_scope_constraint_count(graph->scope);
+  if (df_assume(graph->scope, condition) == DF_OK) attribute(graph, first);
   if (!df_failed(graph->env)) return true;
   if (condition && graph->env->status == DF_ERROR_SHAPE) df_env_clear(graph->env);
   return false;
 }
 
-/* Constraints are shown to people, so `0 <= S - 1` and `S > 0` are both kept as `S >= 1`. */
+bool df_constrain_calls(df_graph *graph, df_condition condition) {
+  int first = df_scope_constraint_count(graph->scope);
+  if (!df_require_of_calls(graph->scope, condition)) return false;
+  attribute(graph, first);
+  return !df_failed(graph->env);
+}
+
+/* Constraints are shown to people, so `0 <= S - 1` and `S > 0` are both kept as `S >= 1`, and `B * (H % 64) == 0`
+ * as `H % 64 == 0` where B is positive. */
 static df_condition plain_condition(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
   static const df_comparison mirrored[] = {DF_EQ, DF_NE, DF_GT, DF_GE, DF_LT, DF_LE};
   if (!a || !b || df_dim_is_constant(a, NULL) == df_dim_is_constant(b, NULL))
     return df_condition_compare(scope, a, comparison, b);
   if (df_dim_is_constant(a, NULL)) return plain_condition(scope, b, mirrored[comparison], a);
+  if (df_dim_is(b, 0)) a = df_dim_without_positive_factors(scope, a);
+  if (!a) return NULL;
   const df_term *last = &a->terms[a->term_count - 1];
   df_dim offset = df_dim_constant(scope, last->degree ? 0 : last->coefficient);
   b = df_dim_add(scope, df_dim_sub(scope, b, offset), df_dim_constant(scope, comparison == DF_GT));

@@ -33,12 +33,24 @@ df_graph *df_graph_retain(df_graph *graph) {
   return graph;
 }
 
+static void release_cloned(df_env *env, void *graph) {
+  (void)env;
+  df_graph_free(graph);
+}
+
+/* A clone lists what the graph that it was cloned from owns, and then that graph. It releases only from there on. */
+static void release_owned(df_graph *graph) {
+  for (int i = graph->owned.count - 1; i >= 0; i--) {
+    graph->owned.items[i].release(graph->env, graph->owned.items[i].object);
+    if (graph->owned.items[i].release == release_cloned) break;
+  }
+}
+
 void df_graph_free(df_graph *graph) {
   while (graph && --graph->references == 0) {
     df_graph *original = graph->original;
     df_context *context = graph->context;
-    for (int i = graph->owned.count - 1; i >= 0; i--)
-      graph->owned.items[i].release(graph->env, graph->owned.items[i].object);
+    release_owned(graph);
     df_arena_free(&graph->arena);
     df_analysis_free(graph->analysis);
     df_release(&context->env, graph);
@@ -238,4 +250,52 @@ df_status df_opaque(df_graph *graph, const df_opaque_op *given, int operand_coun
   if (!df_build_opaque(graph, copy, operand_count, operands, results))
     for (int i = 0; i < op->result_count; i++) results[i] = NULL;
   return status_of(graph);
+}
+
+/* ---- Cloning. Each node keeps its id, so that is how a value's copy is found. */
+
+static void borrow_owned(df_graph *clone, df_graph *graph) {
+  int count = graph->owned.count;
+  struct df_owned *owned = DF_NEW(&clone->arena, struct df_owned, count + 1);
+  if (!owned) return;
+  for (int i = 0; i < count; i++) owned[i] = graph->owned.items[i];
+  owned[count] = (struct df_owned){df_graph_retain(graph), release_cloned};
+  clone->owned.items = owned;
+  clone->owned.count = clone->owned.capacity = count + 1;
+}
+
+static void clone_node(df_graph *clone, df_value original) {
+  struct df_node node = *original;
+  df_value *operands = DF_NEW(&clone->arena, df_value, node.operand_count);
+  if (!operands) return;
+  for (int i = 0; i < node.operand_count; i++) operands[i] = clone->nodes.items[node.operands[i]->id];
+  node.operands = operands;
+  clone->origin = node.origin;
+  df_node_add(clone, &node);
+}
+
+static const df_named_value *clone_name(df_graph *clone, const df_named_value *original) {
+  df_named_value named = *original;
+  if (df_failed(clone->env)) return NULL;
+  named.value = clone->nodes.items[named.value->id];
+  return add_name(clone, named);
+}
+
+df_graph *df_graph_clone(df_graph *graph) {
+  df_analysis *analysis = df_graph_ready(graph) ? df_analysis_clone(graph->analysis) : NULL;
+  df_graph *clone = df_graph_new_in(analysis);
+  df_analysis_free(analysis);
+  if (!clone) return NULL;
+  borrow_owned(clone, graph);
+  for (int id = 0; id < graph->nodes.count && !df_failed(clone->env); id++) clone_node(clone, graph->nodes.items[id]);
+  for (int i = 0; i < graph->names.count; i++) clone_name(clone, graph->names.items[i]);
+  for (int i = 0; i < graph->inputs.count; i++)
+    (void)DF_PUSH(&clone->arena, &clone->inputs, clone_name(clone, graph->inputs.items[i]));
+  for (int i = 0; i < graph->outputs.count; i++)
+    (void)DF_PUSH(&clone->arena, &clone->outputs, clone_name(clone, graph->outputs.items[i]));
+  clone->origin = graph->origin;
+  clone->source_count = graph->source_count;
+  if (!df_failed(clone->env)) return clone;
+  df_graph_free(clone);
+  return NULL;
 }

@@ -1,6 +1,7 @@
 /* Shape rules of the ops that choose or add elements along one axis: slice, window, pad, concat and gather. */
 #include "graph/node.h"
 
+#include <math.h>
 #include <string.h>
 
 /* No axis is this long, so a bound past it is an open end, and a step past it takes one element. */
@@ -33,9 +34,33 @@ static df_dim at_least(df_graph *graph, df_dim a, int64_t least) {
 
 /* ---- Slices */
 
+/* The operand through which an axis comes whole or thinned out, with that axis; or NULL. */
+static df_value source_of_axis(df_value x, int *axis) {
+  if (x->kind == DF_NODE_TRANSPOSE) *axis = x->as.permutation[*axis];
+  if (x->kind == DF_NODE_TRANSPOSE || x->kind == DF_NODE_SLICE) return x->operands[0];
+  for (int i = 0; x->kind == DF_NODE_ELEMENTWISE && i < x->operand_count; i++)
+    if (x->operands[i]->rank) return x->operands[i];
+  return NULL;
+}
+
+/* Whether this step, on top of those of earlier slices, passes the end of any real tensor. The slice then takes one
+ * element at most, and needs no step, whose product with the others would overflow an index. */
+static bool passes_every_end(df_value x, int axis, int64_t step) {
+  enum { FARTHEST = 1024 };
+  double reach = fabs((double)step);
+  for (int i = 0; i < x->rank; i++) {
+    int64_t size;
+    if (i != axis && df_dim_is_constant(x->shape[i], &size)) reach *= (double)size;
+  }
+  for (int i = 0; x && i < FARTHEST; i++, x = source_of_axis(x, &axis))
+    if (x->kind == DF_NODE_SLICE && x->as.slice.axis == axis) reach *= fabs((double)x->as.slice.step);
+  return reach >= (double)ENDLESS;
+}
+
 static df_value build_slice(df_graph *graph, df_value x, int axis, df_dim start, df_dim length, int64_t step) {
   df_dim shape[DF_MAX_RANK];
   if (!x) return NULL;
+  if (step != 1 && step != -1 && passes_every_end(x, axis, step)) step = 1;
   struct df_node node = df_node_over(DF_NODE_SLICE, &x, x->rank, resized(x, axis, length, shape));
   node.as.slice.axis = axis;
   node.as.slice.start = start;

@@ -36,7 +36,17 @@ bool df_graph_check_symbols(df_graph *graph, df_condition condition) {
   return !df_failed(graph->env);
 }
 
+bool df_graph_check_unsigned(df_graph *graph) {
+  for (int i = 0; i < df_scope_symbol_count(graph->scope); i++) {
+    const df_atom *symbol = df_scope_symbol(graph->scope, i)->terms->atoms[0];
+    if (symbol->is_signed)
+      df_fail(graph->env, DF_ERROR_UNSUPPORTED, "%.200s is signed, and a graph's symbols are from 0 up", symbol->name);
+  }
+  return !df_failed(graph->env);
+}
+
 bool df_graph_check_constraints(df_graph *graph) {
+  df_graph_check_unsigned(graph);
   df_arena arena = {.env = graph->env};
   df_atoms seen = {.arena = &arena};
   for (int i = 0; i < df_scope_constraint_count(graph->scope) && !df_failed(graph->env); i++)

@@ -162,13 +162,17 @@ static void print_source(df_text *text, const df_binder *binder, const df_clue *
                    title);
 }
 
-/* Ends the text with the value and source of each symbol of a dim or a condition, and makes it the failure. */
-static df_status fail_with_values(const df_binder *binder, df_text *text, df_dim dim, df_condition condition) {
+static void note_source(const void *user, df_text *text, int symbol) {
+  const df_binder *binder = user;
+  print_source(text, binder, binder->sources[symbol]);
+}
+
+/* Ends the text with the value and source of each symbol of a dim, and makes it the failure. */
+static df_status fail_with_values(const df_binder *binder, df_text *text, df_dim dim) {
   df_arena arena = {.env = binder->env};
   df_table seen = {0};
   df_symbol_list symbols = {0};
   df_symbols_of_dim(&arena, &seen, &symbols, dim);
-  if (condition) df_symbols_of_condition(&arena, &seen, &symbols, condition);
   for (int i = 0; i < symbols.count; i++) {
     const df_atom *atom = symbols.items[i];
     df_text_printf(text, "%s %s is %" PRId64, i ? "," : ", where", atom->name, binder->symbols[atom->symbol]);
@@ -191,7 +195,7 @@ static df_status fail_mismatch(const df_binder *binder, const df_port *port, con
     df_dim_print(&text, rule);
   else
     df_text_printf(&text, "%" PRId64 ", for a dense tensor", expected);
-  return fail_with_values(binder, &text, rule, NULL);
+  return fail_with_values(binder, &text, rule);
 }
 
 static const char *device_name(char name[32], int device) {
@@ -237,10 +241,8 @@ df_status df_binder_check_constraints(const df_binder *binder, const int64_t *sl
   for (int i = 0; i < binder->signature->checks.count; i++) {
     const df_check *check = &binder->signature->checks.items[i];
     if (slots[check->slot] || !df_binder_knows(binder, &check->symbols)) continue;
-    df_text text = {.env = binder->env};
-    df_text_put(&text, "the sizes break the constraint ");
-    df_condition_print(&text, check->condition);
-    return fail_with_values(binder, &text, NULL, check->condition);
+    df_check_sizes(binder->env, binder->signature->scope, binder->symbols, note_source, binder);
+    return df_fail(binder->env, DF_ERROR_SHAPE, "the sizes break a constraint");
   }
   return binder->env->status;
 }

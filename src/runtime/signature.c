@@ -181,6 +181,7 @@ df_status df_signature_init(df_signature *signature, df_formulas *formulas, cons
   signature->input_count = graph->inputs.count;
   signature->port_count = graph->inputs.count + graph->outputs.count;
   signature->ports = DF_NEW(b.arena, df_port, signature->port_count);
+  signature->scope = plan->scope;
   signature->symbol_count = df_scope_symbol_count(plan->scope);
   signature->sources = DF_NEW(b.arena, df_symbol_source, signature->symbol_count);
   for (int i = 0; i < graph->inputs.count && !df_failed(env); i++) add_port(&b, i, written->inputs.items[i], device);

@@ -57,6 +57,7 @@ typedef enum df_symbol_source { DF_FROM_INPUTS, DF_FROM_HOST_OP, DF_FROM_DATA } 
 typedef struct df_signature {
   int input_count, port_count; /* outputs follow the inputs */
   df_port *ports;
+  const df_scope *scope; /* the plan's */
   int symbol_count;
   df_symbol_list needed;
   DF_LIST(df_clue) clues; /* those that are one symbol come first */

@@ -14,6 +14,7 @@ struct df_analysis {
   atomic_int strong, weak;
   df_scope *scope;
   df_table shapes, contents;
+  DF_LIST(uint64_t) values; /* the keys of both */
 };
 
 struct df_value_dim {
@@ -27,21 +28,43 @@ typedef struct dims {
   df_dim items[];
 } dims;
 
+/* Takes over the scope, which may be NULL. */
+static df_analysis *new_analysis(df_scope *scope, uint64_t program) {
+  df_analysis *analysis = scope ? df_allocate(scope->env, 1, sizeof *analysis) : NULL;
+  if (analysis)
+    *analysis = (df_analysis){df_context_retain(scope->context), program, .strong = 1, .weak = 1, .scope = scope};
+  else
+    df_scope_release(scope);
+  return analysis;
+}
+
 df_analysis *df_analysis_new(df_context *context, uint64_t program) {
   if (!context) return NULL;
   df_analysis *analysis = context->analyses;
   while (analysis && analysis->program != program) analysis = analysis->next;
   if (analysis) return df_analysis_retain(analysis);
-  df_scope *scope = df_scope_new_outermost(context);
-  analysis = scope ? df_allocate(&context->env, 1, sizeof *analysis) : NULL;
-  if (!analysis) {
-    df_scope_release(scope);
-    return NULL;
-  }
-  *analysis = (df_analysis){df_context_retain(context), program, .strong = 1, .weak = 1, .scope = scope};
-  if (program == DF_NO_PROGRAM) return analysis;
+  analysis = new_analysis(df_scope_new_outermost(context), program);
+  if (!analysis || program == DF_NO_PROGRAM) return analysis;
   analysis->next = context->analyses;
   return context->analyses = analysis;
+}
+
+static void copy_entry(df_analysis *clone, df_table *table, const df_table *original, uint64_t value) {
+  const dims *known = df_table_find(original, &value, sizeof value);
+  if (known) df_table_set(table, &clone->scope->arena, &value, sizeof value, known);
+}
+
+df_analysis *df_analysis_clone(df_analysis *analysis) {
+  df_analysis *clone = analysis ? new_analysis(df_scope_fork(analysis->scope), DF_NO_PROGRAM) : NULL;
+  if (!clone) return NULL;
+  for (int i = 0; i < analysis->values.count; i++) {
+    (void)DF_PUSH(&clone->scope->arena, &clone->values, analysis->values.items[i]);
+    copy_entry(clone, &clone->shapes, &analysis->shapes, analysis->values.items[i]);
+    copy_entry(clone, &clone->contents, &analysis->contents, analysis->values.items[i]);
+  }
+  if (!df_failed(clone->scope->env)) return clone;
+  df_analysis_free(clone);
+  return NULL;
 }
 
 df_analysis *df_analysis_retain(df_analysis *analysis) {
@@ -81,7 +104,8 @@ static df_status assume_equal(df_scope *scope, const dims *known, int count, con
   return all ? df_assume(scope, all) : df_scope_status(scope);
 }
 
-static df_status state(df_scope *scope, df_table *table, uint64_t value, int count, const df_dim *items) {
+static df_status state(df_analysis *analysis, df_table *table, uint64_t value, int count, const df_dim *items) {
+  df_scope *scope = analysis->scope;
   if (!df_scope_enter(scope)) return df_scope_status(scope);
   if (count < 0 || (count && !items))
     return df_fail(scope->env, DF_ERROR_ARGUMENT, "the dims are null, or their count is negative");
@@ -92,7 +116,7 @@ static df_status state(df_scope *scope, df_table *table, uint64_t value, int cou
   if (known)
     return assume_equal(scope, known, count, items) ? df_fail_within(scope->env, "value %" PRIu64 ": ", value) : DF_OK;
   known = df_arena_allocate(&scope->arena, 1, sizeof *known + (size_t)count * sizeof(df_dim));
-  if (!known) return df_scope_status(scope);
+  if (!known || !DF_PUSH(&scope->arena, &analysis->values, value)) return df_scope_status(scope);
   for (; known->count < count; known->count++) known->items[known->count] = items[known->count];
   df_table_set(table, &scope->arena, &value, sizeof value, known);
   return df_scope_status(scope);
@@ -106,11 +130,20 @@ df_status df_analysis_set_shape(df_analysis *analysis, uint64_t value, int rank,
     if (shape[axis] && df_poly_is_number(shape[axis]) && df_poly_offset(shape[axis]) < 0)
       return df_fail(analysis->scope->env, DF_ERROR_SHAPE, "value %" PRIu64 ": axis %d has a negative size", value,
                      axis);
-  return state(analysis->scope, &analysis->shapes, value, rank, shape);
+  return state(analysis, &analysis->shapes, value, rank, shape);
 }
 
 df_status df_analysis_set_contents(df_analysis *analysis, uint64_t value, int count, const df_dim *elements) {
-  return analysis ? state(analysis->scope, &analysis->contents, value, count, elements) : DF_ERROR_ARGUMENT;
+  return analysis ? state(analysis, &analysis->contents, value, count, elements) : DF_ERROR_ARGUMENT;
+}
+
+df_status df_analysis_forget(df_analysis *analysis, uint64_t value) {
+  if (!analysis) return DF_ERROR_ARGUMENT;
+  df_table *tables[] = {&analysis->shapes, &analysis->contents};
+  for (int i = 0; i < DF_COUNT(tables); i++)
+    if (df_table_find(tables[i], &value, sizeof value))
+      df_table_set(tables[i], &analysis->scope->arena, &value, sizeof value, NULL);
+  return df_scope_status(analysis->scope);
 }
 
 int df_analysis_rank(df_analysis *analysis, uint64_t value) {

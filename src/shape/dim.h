@@ -15,6 +15,7 @@ enum {
   DF_MOST_NESTING = 1000, /* of parentheses and signs in text, and of `and` and `or` in a condition */
   DF_MOST_COMPARISONS = 4096,
   DF_MOST_PRINTED_SIZE = 1 << 20,
+  DF_LONGEST_WRITTEN_OUT = 512, /* parts of a dim in a report, past which it is abbreviated */
   DF_MOST_PARSE_BYTES = 256 << 20,
   DF_MOST_SCOPE_DEPTH = 1000
 };
@@ -37,6 +38,7 @@ typedef struct df_atom {
   int newest;       /* the highest number of a symbol within */
   int depth, size;  /* as a dim's */
   bool fresh;       /* a symbol from df_dim_fresh */
+  bool is_signed;   /* a symbol that may be negative */
 } df_atom;
 
 typedef struct df_term {
@@ -63,6 +65,7 @@ struct df_condition_node {
   df_comparison comparison;
   df_dim a, b;              /* of a comparison */
   df_condition left, right; /* of the others */
+  df_dim in_f32;            /* where they spell out `fits_f32(in_f32)`, which is how they print; else NULL */
   int depth, size;          /* of joins within joins; comparisons when written out in full */
   int newest;               /* the highest number of a symbol within, or -1 */
 };
@@ -103,6 +106,29 @@ bool df_symbol_is_stray(const df_scope *scope, const df_atom *symbol);
 bool df_symbol_is_only_assumed(const df_scope *scope, int number);
 void df_scope_use_symbols(df_scope *scope);
 
+/* Lists a condition among the constraints, for each call to check, and draws nothing from it. That suits one which
+ * holds at all but huge sizes, and would only slow proofs down. False, with no failure, where it cannot hold. */
+bool df_require_of_calls(df_scope *scope, df_condition condition);
+
+/* That an f32 holds the dim exactly. It is false past 2^48. */
+df_condition df_condition_fits_f32(df_scope *scope, df_dim dim);
+
+/* 1 where the condition holds, else 0. */
+df_dim df_dim_indicator(df_scope *scope, df_condition condition);
+
+/* A dim of the same sign, less the factors that are known to be positive. */
+df_dim df_dim_without_positive_factors(df_scope *scope, df_dim dim);
+
+/* 1 or -1, for a dim that is not 0. */
+df_dim df_dim_nonzero_sign(df_scope *scope, df_dim dim);
+
+/* The quotient rounded towards 0, as in C. */
+df_dim df_dim_truncdiv(df_scope *scope, df_dim a, df_dim b);
+
+/* As df_dim_simplify, and then it searches for a shorter equal dim. It is for a person to read: the normal form suits
+ * further arithmetic better. */
+df_dim df_dim_simplest(df_scope *scope, df_dim dim);
+
 /* `dim` with `value` in place of `symbol`, at any depth. */
 df_dim df_dim_substitute(df_scope *scope, df_dim dim, df_dim symbol, df_dim value);
 
@@ -128,5 +154,32 @@ df_dim df_dim_try_parse(df_scope *scope, const char *text);
 void df_dim_print(df_text *text, df_dim dim);
 void df_condition_print(df_text *text, df_condition condition);
 
+typedef struct df_abbreviation {
+  const char *name, *meaning;
+} df_abbreviation;
+
+/* Names for the long parts of dims. A dim that uses an earlier one twice doubles in length when it is written out, and
+ * with these it does not. Start one as `df_abbreviations names = {.scope = scope, .arena = arena}`. */
+typedef struct df_abbreviations {
+  const df_scope *scope; /* whose symbols' names are avoided */
+  df_arena *arena;
+  df_table by_atom;
+  int next_number;
+  DF_LIST(df_abbreviation) list; /* each after those that it uses */
+} df_abbreviations;
+
+/* As df_dim_print, but a dim too long to read is printed with names, which are added as they are needed. */
+void df_dim_print_briefly(df_text *text, df_dim dim, df_abbreviations *names);
+void df_condition_print_briefly(df_text *text, df_condition condition, df_abbreviations *names);
+
 /* "[B, S, 64]" */
 void df_shape_print(df_text *text, int rank, const df_dim *shape);
+
+/* Adds to a message where a symbol's value came from. */
+typedef void df_symbol_note(const void *user, df_text *text, int symbol);
+
+/* Fails, in `env`, where sizes break a constraint: with the node that needs it, and the nearest sizes that work.
+ * `sizes` has one for each symbol, negative where it is not known. `note` may be NULL. Any thread may check a frozen
+ * scope. */
+df_status df_check_sizes(df_env *env, const df_scope *scope, const int64_t *sizes, df_symbol_note *note,
+                         const void *user);

@@ -95,6 +95,21 @@ static df_poly merge_nested(const fraction *f) {
   return divide(f, a, df_poly_mul(f->arena, inner->b, f->b));
 }
 
+/* (max(x, 0) + 2) // 3 is (x + 2) // 3 where x is at least -2: the division may hide the choice. */
+static df_poly hide_choice(const fraction *f) {
+  const df_term *first = f->a->terms;
+  if (df_poly_varying(f->a) != 1 || first->degree != 1 || first->coefficient != 1) return NULL;
+  const df_atom *choice = first->atoms[0];
+  bool is_choice = choice->kind == DF_ATOM_MIN || choice->kind == DF_ATOM_MAX;
+  if (!is_choice || !df_poly_is_number(choice->b) || !df_poly_is_number(f->b)) return NULL;
+  df_poly varying = plus(f, choice->a, df_poly_offset(f->a));
+  df_poly limit = divide(f, plus(f, choice->b, df_poly_offset(f->a)), f->b);
+  df_poly beyond = df_poly_sub(f->arena, varying, df_poly_mul(f->arena, limit, f->b));
+  bool is_hidden = choice->kind == DF_ATOM_MAX ? df_has_sign(f->scope, beyond, DF_GE)
+                                               : df_has_sign(f->scope, df_poly_sub(f->arena, beyond, f->b), DF_LT);
+  return is_hidden ? divide(f, varying, f->b) : NULL;
+}
+
 /* -a // b is -((a + b - 1) // b) */
 static df_poly flip_negative(const fraction *f) {
   for (int i = 0; i < df_poly_varying(f->a); i++)
@@ -152,6 +167,7 @@ static df_poly simplify_remainder(const fraction *f, bool is_positive) {
   result = only_value(f, f->a, f->b);
   if (!result) result = flip_negative(f);
   if (!result) result = drop_low_digits(f);
+  if (!result) result = hide_choice(f);
   return result ? result : merge_nested(f);
 }
 

@@ -48,7 +48,7 @@ static void replace_symbol(learning *lesson, const df_atom *symbol, df_dim value
   /* Filed under this symbol alone, it stays out of the way of questions about the others. */
   df_knowledge_file(scope, symbol, equality);
   set_replacement(lesson, symbol, value);
-  queue_sign(lesson, value, DF_GE);
+  if (!symbol->is_signed) queue_sign(lesson, value, DF_GE);
   for (const df_link *link = before.facts; link; link = link->next) queue(lesson, link->item);
   for (const df_link *link = before.dependents; link; link = link->next) {
     df_dim stale = df_knowledge_of(scope, link->item)->replacement, current = df_rewrite(scope, stale);
@@ -86,6 +86,15 @@ static bool eliminate_symbol(learning *lesson, df_condition equality) {
   return best != NULL;
 }
 
+static void mark_exact(df_scope *scope, const df_atom *quotient) {
+  df_knowledge *knowledge = df_knowledge_edit(scope, quotient);
+  if (!knowledge) return;
+  knowledge->exact = scope->has_equalities = true;
+  const df_atom *dividend = df_poly_atom(quotient->a);
+  knowledge = dividend ? df_knowledge_edit(scope, dividend) : NULL;
+  if (knowledge) df_link_push(&scope->arena, &knowledge->divisors, quotient->b);
+}
+
 /* Recognises `n % d == 0`. */
 static bool learn_divisor(learning *lesson, df_poly poly) {
   df_scope *scope = lesson->scope;
@@ -93,13 +102,15 @@ static bool learn_divisor(learning *lesson, df_poly poly) {
   if (quotient->kind != DF_ATOM_FLOORDIV) return false;
   df_poly remainder = df_poly_sub(lesson->arena, quotient->a, df_poly_mul(lesson->arena, quotient->b, quotient->dim));
   df_poly ratio = df_poly_exact_quotient(lesson->arena, remainder, poly);
-  df_knowledge *knowledge = ratio ? df_knowledge_edit(scope, quotient) : NULL;
-  if (!knowledge) return false;
-  knowledge->exact = scope->has_equalities = true;
-  const df_atom *dividend = df_poly_atom(quotient->a);
-  knowledge = dividend ? df_knowledge_edit(scope, dividend) : NULL;
-  if (knowledge) df_link_push(&scope->arena, &knowledge->divisors, quotient->b);
-  return true;
+  if (ratio) mark_exact(scope, quotient);
+  return ratio != NULL;
+}
+
+void df_learn_divisor(df_scope *scope, df_dim n, int64_t d) {
+  df_dim quotient = df_intern_bare_atom(scope, DF_ATOM_FLOORDIV, n, df_intern_number(scope, d));
+  if (!quotient || df_is_exact(scope, df_poly_atom(quotient))) return;
+  df_learn(scope, df_make_sign(scope, df_poly_combine(&scope->scratch, 1, n, -d, quotient), DF_EQ));
+  if (!df_is_exact(scope, df_poly_atom(quotient))) mark_exact(scope, df_poly_atom(quotient));
 }
 
 /* The quick tier would take the shorter equality for known, and so never substitute by it. */

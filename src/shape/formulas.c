@@ -101,10 +101,12 @@ bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, i
 static df_status evaluate_checked(df_scope *scope, const df_formulas *formulas, int count, const int64_t *symbols,
                                   int64_t *slots) {
   const struct df_formula_step *steps = formulas->steps.items;
-  for (int i = 0; i < formulas->steps.count; i++)
-    if (steps[i].opcode == SYMBOL && (!symbols || steps[i].value >= count || symbols[steps[i].value] < 0))
-      return df_fail(scope->env, DF_ERROR_ARGUMENT, "the symbol %s needs a value from 0 up",
-                     df_symbol_numbered(scope, (int)steps[i].value)->name);
+  for (int i = 0; i < formulas->steps.count; i++) {
+    const df_atom *symbol = steps[i].opcode == SYMBOL ? df_symbol_numbered(scope, (int)steps[i].value) : NULL;
+    if (symbol && (!symbols || symbol->symbol >= count || (symbols[symbol->symbol] < 0 && !symbol->is_signed)))
+      return df_fail(scope->env, DF_ERROR_ARGUMENT, "the symbol %s needs a value%s", symbol->name,
+                     symbol->is_signed ? "" : " from 0 up");
+  }
   if (!df_formulas_evaluate(formulas, symbols, slots))
     return df_fail(scope->env, DF_ERROR_LIMIT, "a dim overflows 64 bits");
   for (int i = 0; i < formulas->steps.count; i++) {

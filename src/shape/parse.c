@@ -1,425 +1,380 @@
-/* The parser of dims, conditions and claims: recursive descent, with one function for each rule.
- *
- * Exporters write `floor(a/b)`, so an expression's value is a ratio of two dims until something needs a whole number.
- */
-#include "shape/parse.h"
-
+/* The grammar of dims, conditions and questions: recursive descent, with one function for each rule. Dims and
+ * conditions share it, as in Python, and each operator checks the kind of its operands. */
 #include "base/checked.h"
+#include "shape/syntax.h"
 
 #include <string.h>
 
-typedef struct parser {
-  df_scope *scope;
-  df_dim_reader *reader;
-  df_claim *claim; /* collects premises; may be NULL */
-  int nesting;
-  bool in_condition;
-  size_t most_bytes;
-} parser;
+enum { LONGEST_QUOTED = 40 };
 
-/* The denominator is NULL for a whole number, and the numerator after a failure. */
-typedef struct ratio {
-  df_dim numerator, denominator;
-} ratio;
+static const df_phrase NOTHING = {0};
 
-static ratio whole(df_dim dim) { return (ratio){dim, NULL}; }
-static bool failed(const parser *p) { return df_failed(p->scope->env); }
-static bool is_digit(char c) { return c >= '0' && c <= '9'; }
+static df_phrase expression(df_parser *p);
+static df_phrase unary(df_parser *p);
 
-static const char *next(parser *p) {
-  while (*p->reader->at == ' ' || *p->reader->at == '\t') p->reader->at++;
-  return p->reader->at;
-}
-
-/* Takes punctuation, or a whole word. After a failure it takes nothing, so every loop ends and the place stays. */
-static bool take(parser *p, const char *token) {
-  if (failed(p) || *next(p) != *token) return false;
-  size_t length = strlen(token);
-  if (strncmp(p->reader->at, token, length) != 0) return false;
-  if (df_identifier_length(token) && df_identifier_length(p->reader->at) != length) return false;
-  p->reader->at += length;
-  return true;
-}
-
-static void fail_at(parser *p, const char *at, df_status status, const char *message) {
-  if (failed(p)) return;
-  p->reader->at = at;
-  df_fail(p->scope->env, status, "%s", message);
-}
-
-static void fail_expecting(parser *p, const char *expected) {
-  if (failed(p)) return;
-  const char *at = next(p);
-  int length = (int)df_min64((int64_t)df_identifier_length(at), 40);
-  if (!*at || *at == '\n' || *at == '\r')
-    df_fail(p->scope->env, DF_ERROR_FORMAT, "expected %s, but the line ends", expected);
-  else if (*at < ' ' || *at > '~')
-    df_fail(p->scope->env, DF_ERROR_FORMAT, "expected %s, not the byte 0x%02x", expected, (unsigned char)*at);
-  else
-    df_fail(p->scope->env, DF_ERROR_FORMAT, "expected %s, not '%.*s'", expected, length ? length : 1, at);
-}
-
-static void expect(parser *p, const char *token, const char *described) {
-  if (!take(p, token)) fail_expecting(p, described);
-}
-
-static bool descend(parser *p) {
+static bool descend(df_parser *p) {
   if (++p->nesting > DF_MOST_NESTING)
     df_fail(p->scope->env, DF_ERROR_LIMIT, "the expression nests more than %d deep", DF_MOST_NESTING);
   if (p->scope->arena.total > p->most_bytes)
     df_fail(p->scope->env, DF_ERROR_LIMIT, "the expression needs more than %d MB", DF_MOST_PARSE_BYTES >> 20);
-  return !failed(p);
+  return !df_parse_failed(p);
 }
 
-static void add_premise(parser *p, df_condition condition, const char *at) {
-  if (p->claim && condition && !df_condition_is(condition, true))
-    (void)DF_PUSH(&p->scope->arena, &p->claim->premises, (df_premise){condition, at});
+static df_phrase placed(df_phrase phrase, const char *at) {
+  phrase.at = at;
+  return phrase;
 }
 
-/* Notes where an operation is defined, since simplifying may hide it. */
-static void require_defined(parser *p, df_atom_kind kind, df_dim a, df_dim b, const char *at) {
-  if (failed(p)) return;
-  if (kind == DF_ATOM_FLOORDIV && df_poly_is(b, 0))
-    fail_at(p, at, DF_ERROR_SHAPE, "division by zero");
-  else if (p->claim && (kind == DF_ATOM_BROADCAST || b->depth))
-    add_premise(p, df_make_domain(p->scope, kind, a, b), at);
+static bool is_word(const char *at, size_t length, const char *word) {
+  return length == strlen(word) && memcmp(at, word, length) == 0;
 }
 
-static df_dim times(parser *p, df_dim a, df_dim b) { return !a || !b ? (a ? a : b) : df_dim_mul(p->scope, a, b); }
-
-static df_dim to_whole(parser *p, ratio value, const char *at) {
-  if (!value.denominator || failed(p)) return failed(p) ? NULL : value.numerator;
-  df_poly exact = df_poly_exact_quotient(&p->scope->scratch, value.numerator, value.denominator);
-  if (exact) return df_intern(p->scope, exact);
-  fail_at(p, at, DF_ERROR_FORMAT, "'/' may leave a fraction here: write '//', floor(a/b) or ceiling(a/b)");
-  return NULL;
+/* For the operators that are functions too. */
+static df_phrase apply(df_parser *p, const char *function_name, df_phrase a, df_phrase b) {
+  const df_function *function = df_function_named(function_name, strlen(function_name));
+  return placed(function->apply(p, (df_phrase[]){a, b}, function->variant), a.at);
 }
 
-static ratio sum(parser *p);
-static ratio unary(parser *p);
-
-static df_dim whole_sum(parser *p) {
-  const char *at = next(p);
-  return failed(p) ? NULL : to_whole(p, sum(p), at);
-}
-
-/* integer = digit+ */
-static int64_t integer(parser *p, int sign) {
-  const char *at = next(p);
-  int64_t value = 0;
-  if (!is_digit(*at)) fail_expecting(p, "a whole number");
-  for (; !failed(p) && is_digit(*p->reader->at); p->reader->at += !failed(p))
-    if (!df_checked_mul(value, 10, &value) || !df_checked_add(value, (int64_t)sign * (*p->reader->at - '0'), &value))
-      fail_at(p, at, DF_ERROR_LIMIT, "the number does not fit in 64 bits");
-  return value;
-}
-
-/* name = identifier | a string in double or single quotes, where a backslash takes the next character as it is */
-static void value_name(parser *p, df_text *name) {
-  const char *at = next(p);
-  size_t length = df_identifier_length(at);
-  df_text_append(name, at, length);
-  p->reader->at += length;
-  if (length) return;
-  if (*at != '"' && *at != '\'') {
-    fail_expecting(p, "a value's name");
-    return;
-  }
-  const char *end = at + 1;
-  for (; *end && *end != *at; end++) {
-    bool is_escape = *end == '\\' && end[1];
-    end += is_escape;
-    df_text_append(name, is_escape && *end == 'n' ? "\n" : is_escape && *end == 't' ? "\t" : end, 1);
-  }
-  if (*end)
-    p->reader->at = end + 1;
-  else
-    fail_at(p, at, DF_ERROR_FORMAT, "the name has no closing quote");
-}
+/* ---- Calls. Each is read from its first argument on, and is kept apart for the size of its frame. */
 
 /* Reads a value's name and gives its rank, or -1 on failure. */
-static int value_shape(parser *p, df_dim *shape) {
-  df_env *env = p->scope->env;
-  const char *at = next(p);
-  df_text name = {.env = env}, quoted = {.env = env};
+static int value_shape(df_parser *p, df_dim *shape) {
+  const char *at = df_scan_next(p);
+  df_text name = {.env = p->scope->env}, quoted = {.env = p->scope->env};
   if (!p->reader->lookup)
-    fail_at(p, at, DF_ERROR_FORMAT, "dim() and numel() name the values of a graph, and there is none");
+    df_scan_fail(p, at, DF_ERROR_FORMAT, "dim() and numel() name the values of a graph, and there is none");
   else
-    value_name(p, &name);
-  int rank = failed(p) ? -1 : p->reader->lookup(p->reader->user, df_text_string(&name), shape);
-  if (!failed(p) && (rank < 0 || rank > DF_MAX_RANK)) {
+    df_scan_value_name(p, &name);
+  int rank = df_parse_failed(p) ? -1 : p->reader->lookup(p->reader->user, df_text_string(&name), shape);
+  if (!df_parse_failed(p) && (rank < 0 || rank > DF_MAX_RANK)) {
     df_text_quote(&quoted, df_text_string(&name));
-    p->reader->at = at;
-    df_fail(env, DF_ERROR_FORMAT, "there is no value named %s whose rank is known", df_text_string(&quoted));
+    df_scan_fail(p, at, DF_ERROR_FORMAT, "there is no value named %s whose rank is known", df_text_string(&quoted));
   }
   df_text_free(&name);
   df_text_free(&quoted);
-  return failed(p) ? -1 : rank;
+  return df_parse_failed(p) ? -1 : rank;
 }
 
-/* "numel(" name ")" | "dim(" name "," ["-"] integer ")", from the name on. Kept apart for the size of its frame. */
-__attribute__((noinline)) static df_dim measure(parser *p, bool one_axis) {
+/* "numel(" name ")" | "dim(" name "," ["-"] integer ")" */
+__attribute__((noinline)) static df_dim measure(df_parser *p, bool one_axis) {
   df_dim shape[DF_MAX_RANK] = {0};
   int rank = value_shape(p, shape);
   if (!one_axis) return df_dim_product(p->scope, rank, shape);
-  expect(p, ",", "',' and an axis");
-  const char *at = failed(p) ? NULL : next(p);
-  int64_t axis = failed(p) ? 0 : integer(p, take(p, "-") ? -1 : 1);
-  if (failed(p)) return NULL;
+  df_scan_expect(p, ",", "',' and an axis");
+  const char *at = df_parse_failed(p) ? NULL : df_scan_next(p);
+  int64_t axis = df_parse_failed(p) ? 0 : df_scan_integer(p, df_scan_take(p, "-") ? -1 : 1);
+  if (df_parse_failed(p)) return NULL;
   if (axis >= -rank && axis < rank) return df_dim_product(p->scope, 1, &shape[axis < 0 ? axis + rank : axis]);
-  p->reader->at = at;
-  df_fail(p->scope->env, DF_ERROR_FORMAT, "the value has rank %d, so no such axis", rank);
+  df_scan_fail(p, at, DF_ERROR_FORMAT, "the value has rank %d, so no such axis", rank);
   return NULL;
 }
 
-typedef df_dim operation(df_scope *scope, df_dim a, df_dim b);
-
-static const struct function {
-  const char *name;
-  enum { TWO, TWO_OR_MORE, RATIO, DIM, NUMEL } arguments;
-  df_atom_kind kind; /* says where it is defined */
-  operation *apply;
-} functions[] = {
-    {"min", TWO_OR_MORE, DF_ATOM_MIN, df_dim_min},
-    {"Min", TWO_OR_MORE, DF_ATOM_MIN, df_dim_min},
-    {"max", TWO_OR_MORE, DF_ATOM_MAX, df_dim_max},
-    {"Max", TWO_OR_MORE, DF_ATOM_MAX, df_dim_max},
-    {"broadcast", TWO_OR_MORE, DF_ATOM_BROADCAST, df_dim_broadcast},
-    {"ceildiv", TWO, DF_ATOM_FLOORDIV, df_dim_ceildiv},
-    {"CeilDiv", TWO, DF_ATOM_FLOORDIV, df_dim_ceildiv},
-    {"FloorDiv", TWO, DF_ATOM_FLOORDIV, df_dim_floordiv},
-    {"Mod", TWO, DF_ATOM_FLOORDIV, df_dim_mod},
-    {"PythonMod", TWO, DF_ATOM_FLOORDIV, df_dim_mod},
-    {"floor", RATIO, DF_ATOM_FLOORDIV, df_dim_floordiv},
-    {"ceiling", RATIO, DF_ATOM_FLOORDIV, df_dim_ceildiv},
-    {"ceil", RATIO, DF_ATOM_FLOORDIV, df_dim_ceildiv},
-    {"dim", DIM, DF_ATOM_SYMBOL, NULL},
-    {"numel", NUMEL, DF_ATOM_SYMBOL, NULL},
-};
-
-/* arguments = sum ("," sum)* */
-static df_dim arguments(parser *p, const struct function *function, const char *at) {
-  if (!function->apply) return measure(p, function->arguments == DIM);
-  if (function->arguments == RATIO) {
-    ratio value = sum(p);
-    return value.denominator ? function->apply(p->scope, value.numerator, value.denominator) : value.numerator;
-  }
-  df_dim result = whole_sum(p);
-  expect(p, ",", "',' and a second argument");
-  do {
-    df_dim operand = whole_sum(p);
-    if (function->kind == DF_ATOM_FLOORDIV || function->kind == DF_ATOM_BROADCAST)
-      require_defined(p, function->kind, result, operand, at);
-    result = function->apply(p->scope, result, operand);
-  } while (function->arguments == TWO_OR_MORE && take(p, ","));
-  return result;
-}
-
-/* call = function "(" arguments ")", from the arguments on */
-static df_dim call(parser *p, const char *name, size_t length) {
-  for (int i = 0; i < DF_COUNT(functions); i++) {
-    if (strncmp(functions[i].name, name, length) != 0 || functions[i].name[length]) continue;
-    df_dim result = arguments(p, &functions[i], name);
-    expect(p, ")", "')'");
-    return result;
-  }
-  p->reader->at = name;
-  df_fail(p->scope->env, DF_ERROR_FORMAT,
-          "there is no function '%.*s': the functions are min, max, ceildiv and broadcast",
-          (int)df_min64((int64_t)length, 40), name);
-  return NULL;
-}
-
-/* primary = integer | identifier | call | "(" sum ")" */
-static ratio primary(parser *p) {
-  const char *at = next(p);
-  if (is_digit(*at)) return whole(df_dim_constant(p->scope, integer(p, 1)));
-  if (take(p, "(")) {
-    ratio value = sum(p);
-    expect(p, ")", "')'");
-    return value;
-  }
-  size_t length = df_identifier_length(at);
-  if (!length) {
-    fail_expecting(p, "a number, a name or '('");
-    return whole(NULL);
-  }
-  p->reader->at += length;
-  if (take(p, "(")) return whole(call(p, at, length));
-  df_dim symbol = df_intern_symbol(p->scope, at, length, p->in_condition);
-  if (!symbol) p->reader->at = at;
-  return whole(symbol);
-}
-
-/* power = primary ["**" integer] */
-static ratio power(parser *p) {
-  ratio base = primary(p);
-  if (!take(p, "**")) return base;
-  const char *at = next(p);
-  int64_t exponent = integer(p, 1);
-  if (exponent > DF_MOST_DEGREE) fail_at(p, at, DF_ERROR_LIMIT, "the exponent is too large");
-  ratio result = whole(df_dim_constant(p->scope, 1));
-  for (; exponent > 0 && !failed(p); exponent--)
-    result = (ratio){times(p, result.numerator, base.numerator), times(p, result.denominator, base.denominator)};
-  return result;
-}
-
-/* unary = ("-" | "+") unary | power */
-static ratio unary(parser *p) {
-  static const char least[] = "-9223372036854775808"; /* whose digits alone do not fit */
-  ratio value = whole(NULL);
-  if (!descend(p)) return value;
-  if (take(p, "+"))
-    value = unary(p);
-  else if (!strncmp(next(p), least, sizeof least - 1) && take(p, "-"))
-    value = whole(df_dim_constant(p->scope, integer(p, -1)));
-  else if (take(p, "-")) {
-    value = unary(p);
-    value.numerator = df_dim_sub(p->scope, df_dim_constant(p->scope, 0), value.numerator);
-  } else
-    value = power(p);
+/* pieces = "(" expression "," expression ")" ["," pieces], of SymPy's Piecewise */
+__attribute__((noinline)) static df_phrase pieces(df_parser *p) {
+  if (!descend(p)) return NOTHING;
+  df_scan_expect(p, "(", "'(', a value and its condition");
+  df_phrase value = expression(p);
+  df_scan_expect(p, ",", "',' and a condition");
+  df_phrase condition = expression(p);
+  df_scan_expect(p, ")", "')'");
+  if (df_scan_take(p, ","))
+    value = df_phrase_choose(p, condition, value, pieces(p));
+  else if (!df_condition_is(condition.condition, true))
+    df_scan_fail(p, condition.at, DF_ERROR_UNSUPPORTED, "the last condition of a Piecewise must be True");
   p->nesting--;
   return value;
 }
 
+/* arguments = expression ("," expression)* */
+__attribute__((noinline)) static df_phrase arguments(df_parser *p, const df_function *function) {
+  df_phrase list[DF_MOST_ARGUMENTS] = {expression(p)};
+  for (int i = 1; i < function->arity; i++) {
+    df_scan_expect(p, ",", i == 1 ? "',' and a second argument" : "',' and a third argument");
+    list[i] = expression(p);
+  }
+  for (;;) {
+    list[0] = placed(function->apply(p, list, function->variant), list[0].at);
+    if (!function->folds || !df_scan_take(p, ",")) return list[0];
+    list[1] = expression(p);
+  }
+}
+
+/* call = function "(" arguments ")" */
+static df_phrase call(df_parser *p, const char *name, size_t length) {
+  const df_function *function = df_function_named(name, length);
+  df_phrase result = NOTHING;
+  if (function)
+    result = arguments(p, function);
+  else if (is_word(name, length, "dim") || is_word(name, length, "numel"))
+    result.numerator = measure(p, *name == 'd');
+  else if (is_word(name, length, "Piecewise"))
+    result = pieces(p);
+  else
+    df_scan_fail(p, name, DF_ERROR_FORMAT,
+                 "there is no function '%.*s': a dim is made of + - * // %%, min, max, ceildiv and broadcast",
+                 (int)df_min64((int64_t)length, LONGEST_QUOTED), name);
+  df_scan_expect(p, ")", "')'");
+  return result;
+}
+
+/* ---- Numbers */
+
+/* In a guard, whatever is not a tensor's size, stride or offset is a Python int, of either sign. */
+static df_dim guard_symbol(df_parser *p, const char *at, size_t length) {
+  static const char *const measures[] = {".size(", ".stride(", ".storage_offset(", ".shape[", ".numel("};
+  p->reader->at += length;
+  for (int i = 0; i < DF_COUNT(measures); i++)
+    if (memmem(at, length, measures[i], strlen(measures[i])))
+      return df_intern_symbol(p->scope, at, length, p->in_condition);
+  return df_intern_signed_symbol(p->scope, at, length);
+}
+
+/* word = [("math." | "torch.")] call | "True" | "False" | identifier. No word is reserved: a symbol may be named True.
+ */
+static df_phrase word(df_parser *p, const char *at) {
+  size_t length = df_identifier_length(at);
+  bool is_module = at[length] == '.' && (is_word(at, length, "math") || is_word(at, length, "torch"));
+  if (is_module) at += length + 1;
+  length = df_identifier_length(at);
+  p->reader->at = at + length;
+  if (df_scan_take(p, "(")) return call(p, at, length);
+  if (is_module) df_scan_fail_expecting(p, "'('");
+  if (df_parse_failed(p)) return NOTHING;
+  bool is_truth = is_word(at, length, "True") || is_word(at, length, "False");
+  if (is_truth && (p->in_condition || p->nesting > 1) &&
+      df_scope_find_symbol(p->scope, *at == 'T' ? "True" : "False") < 0)
+    return df_truth_phrase(df_make_constant(p->scope, *at == 'T'));
+  df_dim symbol = df_intern_symbol(p->scope, at, length, p->in_condition);
+  if (!symbol) p->reader->at = at;
+  return df_whole_phrase(symbol);
+}
+
+/* primary = number | guard name | word | "(" expression ")" */
+static df_phrase primary(df_parser *p) {
+  const char *at = df_scan_next(p);
+  if (*at >= '0' && *at <= '9') return df_scan_number(p);
+  if (df_guard_name_length(at)) return df_whole_phrase(guard_symbol(p, at, df_guard_name_length(at)));
+  if (df_identifier_length(at)) return word(p, at);
+  df_scan_expect(p, "(", "a number, a name or '('");
+  df_phrase value = expression(p);
+  df_scan_expect(p, ")", "')'");
+  return value;
+}
+
+/* power = primary [("**" | "^") unary]
+ * JAX prints a power as `a^2`. With spaces around it, `^` is exclusive or: of conditions in SymPy, of bits in Python.
+ */
+static df_phrase power(df_parser *p) {
+  const char *at = df_scan_next(p);
+  df_phrase base = placed(primary(p), at);
+  if (df_scan_take(p, "**")) return df_phrase_power(p, base, unary(p));
+  const char *sign = df_parse_failed(p) ? NULL : df_scan_next(p);
+  if (!sign || base.condition || !df_scan_take(p, "^")) return base;
+  if (sign[1] == ' ') df_scan_fail(p, sign, DF_ERROR_FORMAT, "a dim has no exclusive or: a power is a**2 or a^2");
+  return df_phrase_power(p, base, unary(p));
+}
+
+/* unary = ("-" | "+") unary | power */
+static df_phrase unary(df_parser *p) {
+  static const char least[] = "-9223372036854775808"; /* whose digits alone do not fit */
+  if (!descend(p)) return NOTHING;
+  const char *at = df_scan_next(p);
+  df_phrase value;
+  if (df_scan_take(p, "+"))
+    value = unary(p);
+  else if (*at == '-' && !strncmp(at, least, sizeof least - 1) && df_scan_take(p, "-"))
+    value = df_whole_phrase(df_dim_constant(p->scope, df_scan_integer(p, -1)));
+  else if (df_scan_take(p, "-"))
+    value = df_phrase_negate(p, unary(p));
+  else
+    value = power(p);
+  p->nesting--;
+  return placed(value, at);
+}
+
 /* product = unary (("*" | "/" | "//" | "%") unary)* */
-static ratio product(parser *p) {
-  ratio left = unary(p);
-  while (!failed(p)) {
-    const char *at = next(p);
-    operation *divide = take(p, "//") ? df_dim_floordiv : take(p, "%") ? df_dim_mod : NULL;
-    if (!divide && !take(p, "*") && !take(p, "/")) break;
-    ratio right = unary(p);
-    if (divide) {
-      df_dim a = to_whole(p, left, at), b = to_whole(p, right, at);
-      require_defined(p, DF_ATOM_FLOORDIV, a, b, at);
-      left = whole(divide(p->scope, a, b));
-      continue;
-    }
-    if (*at == '/') {
-      require_defined(p, DF_ATOM_FLOORDIV, left.numerator, right.numerator, at);
-      right = (ratio){right.denominator, right.numerator};
-    }
-    left = (ratio){times(p, left.numerator, right.numerator), times(p, left.denominator, right.denominator)};
+static df_phrase product(df_parser *p) {
+  df_phrase left = unary(p);
+  while (!df_parse_failed(p)) {
+    const char *at = df_scan_next(p);
+    df_dim_operation *division = df_scan_take(p, "//") ? df_dim_floordiv : df_scan_take(p, "%") ? df_dim_mod : NULL;
+    if (division)
+      left = df_phrase_quotient(p, division, left, unary(p), at);
+    else if (df_scan_take(p, "*"))
+      left = df_phrase_multiply(p, left, unary(p));
+    else if (df_scan_take(p, "/"))
+      left = df_phrase_divide(p, left, unary(p), at);
+    else
+      break;
   }
   return left;
 }
 
 /* sum = product (("+" | "-") product)* */
-static ratio sum(parser *p) {
-  ratio left = product(p);
-  for (operation *join; (join = take(p, "+") ? df_dim_add : take(p, "-") ? df_dim_sub : NULL);) {
-    ratio right = product(p);
-    if (left.denominator == right.denominator)
-      left.numerator = join(p->scope, left.numerator, right.numerator);
-    else {
-      df_dim a = times(p, left.numerator, right.denominator), b = times(p, right.numerator, left.denominator);
-      left = (ratio){join(p->scope, a, b), times(p, left.denominator, right.denominator)};
-    }
-  }
+static df_phrase sum(df_parser *p) {
+  df_phrase left = product(p);
+  for (df_dim_operation *join; (join = df_scan_take(p, "+") ? df_dim_add : df_scan_take(p, "-") ? df_dim_sub : NULL);)
+    left = df_phrase_combine(p, join, left, product(p));
   return left;
 }
 
-/* Whether the parenthesis that opens at `at` holds a comparison, and so is a condition rather than part of a sum. */
-static bool encloses_condition(const char *at) {
-  char quote = 0;
-  for (int open = 0; *at && *at != '\n' && open <= DF_MOST_NESTING; at++) {
-    if (quote && *at == '\\' && at[1])
-      at++;
-    else if (quote)
-      quote = (char)(*at == quote ? 0 : quote);
-    else if (*at == '"' || *at == '\'')
-      quote = *at;
-    else if (*at == '<' || *at == '>' || *at == '=')
-      return true;
-    else if (!(open += (*at == '(') - (*at == ')')))
-      break;
-  }
-  return false;
+/* shift = sum (("<<" | ">>") sum)* */
+static df_phrase shift(df_parser *p) {
+  df_phrase left = sum(p);
+  for (const char *name; (name = df_scan_take(p, "<<") ? "LShift" : df_scan_take(p, ">>") ? "RShift" : NULL);)
+    left = apply(p, name, left, sum(p));
+  return left;
 }
 
-static bool take_comparison(parser *p, df_comparison *comparison) {
+/* ---- Conditions */
+
+static bool take_comparison(df_parser *p, df_comparison *comparison) {
   static const struct {
     const char *sign;
     df_comparison comparison;
   } signs[] = {{"==", DF_EQ}, {"!=", DF_NE}, {"<=", DF_LE}, {">=", DF_GE}, {"<", DF_LT}, {">", DF_GT}};
   for (int i = 0; i < DF_COUNT(signs); i++) {
     *comparison = signs[i].comparison;
-    if (take(p, signs[i].sign)) return true;
+    if (df_scan_take(p, signs[i].sign)) return true;
   }
   return false;
 }
 
-static df_condition disjunction(parser *p);
-
-/* comparison = "(" disjunction ")" | sum (sign sum)+, where `a < b < c` is `a < b and b < c` */
-static df_condition comparison(parser *p) {
-  df_condition result = NULL;
-  if (failed(p)) return NULL;
-  if (*next(p) == '(' && encloses_condition(next(p))) {
-    if (descend(p) && take(p, "(")) result = disjunction(p);
-    p->nesting--;
-    expect(p, ")", "')'");
-    return result;
-  }
-  df_dim left = whole_sum(p);
-  for (df_comparison sign; take_comparison(p, &sign);) {
-    df_dim right = whole_sum(p);
-    df_condition link = df_condition_compare(p->scope, left, sign, right);
-    result = result ? df_condition_and(p->scope, result, link) : link;
+/* comparison = shift (sign shift)*, where `a < b < c` is `a < b and b < c` */
+static df_phrase comparison(df_parser *p) {
+  df_phrase left = shift(p), result = left;
+  df_comparison sign;
+  for (int links = 0; take_comparison(p, &sign); links++) {
+    df_phrase right = shift(p), link = df_phrase_compare(p, left, sign, right);
+    result = links ? df_phrase_join(p, DF_CONDITION_AND, result, link) : link;
     left = right;
   }
-  if (!result) fail_expecting(p, "a comparison (== != < <= > >=)");
   return result;
 }
 
-/* conjunction = comparison ("and" comparison)* */
-static df_condition conjunction(parser *p) {
-  df_condition result = comparison(p);
-  while (take(p, "and")) result = df_condition_and(p->scope, result, comparison(p));
+/* Takes `not` where an operand follows, unless it is a symbol's name. */
+static bool take_not(df_parser *p) {
+  const char *at = df_scan_next(p);
+  if (!df_scan_take(p, "not")) return false;
+  bool is_name = *at == 'n' && (strchr("=<>!+*/%,)]", *df_scan_next(p)) || df_scope_find_symbol(p->scope, "not") >= 0);
+  if (is_name) p->reader->at = at;
+  return !is_name;
+}
+
+/* negation = "not" negation | comparison */
+static df_phrase negation(df_parser *p) {
+  if (df_parse_failed(p)) return NOTHING;
+  const char *at = df_scan_next(p);
+  if (!take_not(p)) return comparison(p);
+  df_phrase result = descend(p) ? df_phrase_not(p, negation(p)) : NOTHING;
+  p->nesting--;
+  return placed(result, at);
+}
+
+/* conjunction = negation ("and" negation)* */
+static df_phrase conjunction(df_parser *p) {
+  df_phrase result = negation(p);
+  while (df_scan_take(p, "and")) result = df_phrase_join(p, DF_CONDITION_AND, result, negation(p));
   return result;
 }
 
-/* disjunction = conjunction ("or" conjunction)* */
-static df_condition disjunction(parser *p) {
-  df_condition result = conjunction(p);
-  while (take(p, "or")) result = df_condition_or(p->scope, result, conjunction(p));
+/* exclusion = conjunction ("^" conjunction)* */
+static df_phrase exclusion(df_parser *p) {
+  df_phrase result = conjunction(p);
+  while (df_scan_take(p, "^")) result = apply(p, "Xor", result, conjunction(p));
   return result;
 }
 
-static parser new_parser(df_scope *scope, df_dim_reader *reader, df_claim *claim) {
-  return (parser){scope, reader, claim, 0, false, scope->arena.total + DF_MOST_PARSE_BYTES};
+/* disjunction = exclusion ("or" exclusion)* */
+static df_phrase disjunction(df_parser *p) {
+  df_phrase result = exclusion(p);
+  while (df_scan_take(p, "or")) result = df_phrase_join(p, DF_CONDITION_OR, result, exclusion(p));
+  return result;
 }
 
-static void expect_end(parser *p, const char *expected) {
-  if (!failed(p) && next(p)[strspn(next(p), " \t\r\n")]) fail_expecting(p, expected);
+/* expression = disjunction ["if" disjunction "else" expression] */
+static df_phrase expression(df_parser *p) {
+  df_phrase first = disjunction(p);
+  if (!df_scan_take(p, "if") || !descend(p)) return first;
+  df_phrase condition = disjunction(p);
+  df_scan_expect(p, "else", "'else'");
+  df_phrase result = df_phrase_choose(p, condition, first, expression(p));
+  p->nesting--;
+  return placed(result, first.at);
+}
+
+static df_condition whole_condition(df_parser *p) {
+  bool was_in_condition = p->in_condition;
+  p->in_condition = true;
+  df_condition condition = expression(p).condition;
+  p->in_condition = was_in_condition;
+  if (!condition) df_scan_fail_expecting(p, "a comparison (== != < <= > >=)");
+  return df_parse_failed(p) ? NULL : condition;
+}
+
+/* ---- The ways in */
+
+static df_parser new_parser(df_scope *scope, df_dim_reader *reader, df_question *question) {
+  return (df_parser){scope, reader, question, .most_bytes = scope->arena.total + DF_MOST_PARSE_BYTES};
+}
+
+static void expect_end(df_parser *p, const char *expected) {
+  if (df_parse_failed(p)) return;
+  const char *at = df_scan_next(p);
+  if (at[strspn(at, " \t\r\n")]) df_scan_fail_expecting(p, expected);
 }
 
 df_dim df_dim_read(df_scope *scope, df_dim_reader *reader) {
   if (!df_scope_enter(scope)) return NULL;
-  parser p = new_parser(scope, reader, NULL);
-  return whole_sum(&p);
+  df_parser p = new_parser(scope, reader, NULL);
+  return df_phrase_whole(&p, shift(&p));
 }
 
 df_condition df_condition_read(df_scope *scope, df_dim_reader *reader) {
   if (!df_scope_enter(scope)) return NULL;
-  parser p = new_parser(scope, reader, NULL);
-  p.in_condition = true;
-  df_condition condition = disjunction(&p);
-  return failed(&p) ? NULL : condition;
+  df_parser p = new_parser(scope, reader, NULL);
+  return whole_condition(&p);
 }
 
-/* claim = disjunction ["given" disjunction ("," disjunction)*] */
-bool df_claim_read(df_scope *scope, df_dim_reader *reader, df_claim *claim) {
-  parser p = new_parser(scope, reader, claim);
-  claim->condition = disjunction(&p);
-  bool has_givens = take(&p, "given");
-  for (bool more = has_givens; more; more = take(&p, ",")) {
-    const char *at = next(&p);
-    add_premise(&p, disjunction(&p), at);
+/* declaration = "signed" identifier. Takes one and makes its symbol, if one comes next. */
+static bool take_declaration(df_parser *p) {
+  const char *at = df_scan_next(p);
+  const char *name = df_scan_take(p, "signed") ? df_scan_next(p) : "";
+  size_t length = df_identifier_length(name);
+  if (length && df_intern_signed_symbol(p->scope, name, length)) at = name + length;
+  p->reader->at = at;
+  return length > 0;
+}
+
+/* Declarations come last in the text, but are needed first, since dims are simplified as they are read. */
+static void find_declarations(df_parser *p) {
+  const char *start = p->reader->at, *at = start;
+  while (*at && !df_parse_failed(p)) {
+    size_t length = df_identifier_length(at);
+    const char *closing = *at == '"' || *at == '\'' ? strchr(at + 1, *at) : NULL;
+    p->reader->at = closing ? closing + 1 : at + (length ? length : 1);
+    if (*at == ',' || is_word(at, length, "given")) take_declaration(p);
+    at = p->reader->at;
+  }
+  if (!df_parse_failed(p)) p->reader->at = start;
+}
+
+/* question = expression ["given" given ("," given)*]
+ * given = declaration | expression */
+bool df_question_read(df_scope *scope, df_dim_reader *reader, bool is_claim, df_question *question) {
+  df_parser p = new_parser(scope, reader, question);
+  if (strstr(reader->at, "signed")) find_declarations(&p);
+  if (is_claim)
+    question->condition = whole_condition(&p);
+  else
+    question->dim = df_phrase_whole(&p, expression(&p));
+  bool has_givens = df_scan_take(&p, "given");
+  for (bool more = has_givens; more; more = df_scan_take(&p, ",")) {
+    const char *at = df_scan_next(&p);
+    if (!take_declaration(&p)) df_add_premise(&p, whole_condition(&p), at);
   }
   expect_end(&p, has_givens ? "an operator, ',' or the end" : "an operator, 'given' or the end");
-  return !failed(&p);
+  return !df_parse_failed(&p);
 }
 
 void df_fail_at_column(df_env *env, const char *text, const char *at) {
@@ -436,11 +391,10 @@ static const void *parse(df_scope *scope, const char *text, bool as_dim) {
     return NULL;
   }
   df_dim_reader reader = {.at = text};
-  parser p = new_parser(scope, &reader, NULL);
-  p.in_condition = !as_dim;
-  const void *result = as_dim ? (const void *)whole_sum(&p) : disjunction(&p);
+  df_parser p = new_parser(scope, &reader, NULL);
+  const void *result = as_dim ? (const void *)df_phrase_whole(&p, expression(&p)) : whole_condition(&p);
   expect_end(&p, "an operator or the end");
-  if (!failed(&p)) return result;
+  if (!df_parse_failed(&p)) return result;
   df_fail_at_column(scope->env, text, reader.at);
   return NULL;
 }

@@ -2,10 +2,14 @@
 #include "shape/scope.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+
+enum { LONGEST_UNNAMED = 24 }; /* parts of an atom, in a dim that is abbreviated */
 
 typedef struct printing {
   df_text *text;
   df_arena arena;
+  df_abbreviations *names; /* or NULL */
 } printing;
 
 /* A term to print: `term`, times `a % b` for the quotient `remainder_of` unless that is NULL. */
@@ -34,7 +38,7 @@ static void print_division(printing *printer, const df_atom *atom, const char *s
   df_text_put(printer->text, alone ? "" : ")");
 }
 
-static void print_atom(printing *printer, const df_atom *atom, bool alone) {
+static void write_out_atom(printing *printer, const df_atom *atom, bool alone) {
   static const char *const calls[] = {
       [DF_ATOM_MIN] = "min(", [DF_ATOM_MAX] = "max(", [DF_ATOM_BROADCAST] = "broadcast("};
   if (atom->kind == DF_ATOM_SYMBOL)
@@ -48,6 +52,34 @@ static void print_atom(printing *printer, const df_atom *atom, bool alone) {
     print_sum(printer, atom->b);
     df_text_put(printer->text, ")");
   }
+}
+
+/* NULL on failure. */
+static const char *abbreviate(df_abbreviations *names, const df_atom *atom) {
+  const char *known = df_table_find(&names->by_atom, &atom, sizeof(df_atom *));
+  if (known || df_failed(names->arena->env)) return known;
+  df_text meaning = {.env = names->arena->env};
+  printing printer = {&meaning, {.env = meaning.env}, names};
+  write_out_atom(&printer, atom, true);
+  char name[32] = "";
+  do (void)snprintf(name, sizeof name, "size_%d", ++names->next_number);
+  while (df_scope_find_symbol(names->scope, name) >= 0);
+  df_abbreviation added = {df_arena_string(names->arena, name, sizeof name - 1),
+                           df_arena_string(names->arena, df_text_string(&meaning), meaning.length)};
+  if (added.name && added.meaning && DF_PUSH(names->arena, &names->list, added))
+    df_table_set(&names->by_atom, names->arena, &atom, sizeof(df_atom *), added.name);
+  df_arena_free(&printer.arena);
+  df_text_free(&meaning);
+  return added.name;
+}
+
+static void print_atom(printing *printer, const df_atom *atom, bool alone) {
+  if (!printer->names || atom->size <= LONGEST_UNNAMED) {
+    write_out_atom(printer, atom, alone);
+    return;
+  }
+  const char *name = abbreviate(printer->names, atom);
+  if (name) df_text_put(printer->text, name);
 }
 
 static void print_summand(printing *printer, const signed_term *summand, bool is_first) {
@@ -114,12 +146,14 @@ static void print_sum(printing *printer, df_poly poly) {
   if (!constant_leads && constant.term.coefficient) print_summand(printer, &constant, false);
 }
 
-void df_dim_print(df_text *text, df_dim dim) {
-  printing printer = {text, {.env = text->env}};
+void df_dim_print(df_text *text, df_dim dim) { df_dim_print_briefly(text, dim, NULL); }
+
+void df_dim_print_briefly(df_text *text, df_dim dim, df_abbreviations *names) {
+  printing printer = {text, {.env = text->env}, dim && dim->size > DF_LONGEST_WRITTEN_OUT ? names : NULL};
   const df_atom *atom = dim ? df_poly_atom(dim) : NULL;
   if (!dim)
     df_text_put(text, "?");
-  else if (dim->size > DF_MOST_PRINTED_SIZE)
+  else if (dim->size > DF_MOST_PRINTED_SIZE && !names)
     df_fail(text->env, DF_ERROR_LIMIT, "a dim has more than %d parts when written out", DF_MOST_PRINTED_SIZE);
   else if (!dim->depth)
     df_text_printf(text, "%" PRId64, df_poly_offset(dim));
@@ -139,25 +173,31 @@ void df_shape_print(df_text *text, int rank, const df_dim *shape) {
   df_text_put(text, "]");
 }
 
-static void print_clause(df_text *text, df_condition clause, bool enclosed) {
+static void print_clause(df_text *text, df_condition clause, bool enclosed, df_abbreviations *names) {
   df_text_put(text, enclosed ? "(" : "");
-  df_condition_print(text, clause);
+  df_condition_print_briefly(text, clause, names);
   df_text_put(text, enclosed ? ")" : "");
 }
 
-void df_condition_print(df_text *text, df_condition condition) {
+void df_condition_print(df_text *text, df_condition condition) { df_condition_print_briefly(text, condition, NULL); }
+
+void df_condition_print_briefly(df_text *text, df_condition condition, df_abbreviations *names) {
   static const char *const signs[] = {
       [DF_EQ] = " == ", [DF_NE] = " != ", [DF_LT] = " < ", [DF_LE] = " <= ", [DF_GT] = " > ", [DF_GE] = " >= "};
   if (!condition)
     df_text_put(text, "?");
-  else if (condition->kind == DF_CONDITION_COMPARE) {
-    df_dim_print(text, condition->a);
+  else if (condition->in_f32) {
+    df_text_put(text, "fits_f32(");
+    df_dim_print_briefly(text, condition->in_f32, names);
+    df_text_put(text, ")");
+  } else if (condition->kind == DF_CONDITION_COMPARE) {
+    df_dim_print_briefly(text, condition->a, names);
     df_text_put(text, signs[condition->comparison]);
-    df_dim_print(text, condition->b);
+    df_dim_print_briefly(text, condition->b, names);
   } else {
-    print_clause(text, condition->left, condition->left->kind > condition->kind);
+    print_clause(text, condition->left, condition->left->kind > condition->kind, names);
     df_text_put(text, condition->kind == DF_CONDITION_AND ? " and " : " or ");
-    print_clause(text, condition->right, condition->right->kind >= condition->kind);
+    print_clause(text, condition->right, condition->right->kind >= condition->kind, names);
   }
 }
 

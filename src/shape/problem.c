@@ -40,7 +40,7 @@ bool df_holds_at(df_condition condition, const int64_t *values) {
   return df_holds_at(condition->left, values) == deciding ? deciding : df_holds_at(condition->right, values);
 }
 
-/* False where a variable is undefined, or a symbol negative. */
+/* False where a variable is undefined, or an unsigned symbol negative. */
 static bool compute_variables(df_problem *problem) {
   bool valid = true;
   for (int i = 0; i < problem->count; i++) {
@@ -48,7 +48,7 @@ static bool compute_variables(df_problem *problem) {
     df_atom_kind kind = variable->source->kind;
     int64_t a, b, *value = &problem->values[i];
     if (kind == DF_ATOM_SYMBOL)
-      valid &= *value >= 0;
+      valid &= *value >= 0 || variable->source->is_signed;
     else if (!df_poly_value(variable->a, problem->values, &a) || !df_poly_value(variable->b, problem->values, &b))
       valid = false;
     else if (kind == DF_ATOM_FLOORDIV) {
@@ -178,6 +178,11 @@ static void note_landmark(sampling *sampler, df_poly poly) {
     sampler->landmarks[sampler->landmark_count++] = llabs(offset);
 }
 
+/* 0, 1, -1, and then further out. */
+static int64_t around_zero(sampling *sampler, int round) {
+  return round < 3 ? (round == 2 ? -1 : round) : draw(sampler, 2 * round + 1) - round;
+}
+
 /* The first rounds give every symbol its least value, then 1. Later ones spread out, and one gives each its greatest.
  */
 static int64_t choose_value(sampling *sampler, int index, int round) {
@@ -185,6 +190,8 @@ static int64_t choose_value(sampling *sampler, int index, int round) {
   int64_t stride = sampler->strides[index], value;
   /* Many facts seldom all hold by chance, so in most rounds their other symbols stay small. */
   if (!sampler->is_asked[index] && round % 3 != 1) round = round % 3 == 0 && round;
+  if (range.low < 0 && df_checked_mul(around_zero(sampler, round), stride, &value))
+    return df_max64(range.low, df_min64(value, range.high));
   if (round == 7 && range.high != INT64_MAX) return range.high / stride * stride;
   int64_t multiple = round < 2 ? df_max64(df_ceil_div(range.low, stride), round) : df_ceil_div(range.low, stride);
   if (round >= 2 && !df_checked_add(multiple, draw(sampler, round / 2 + 2), &multiple)) return range.low;

@@ -6,12 +6,16 @@
 static const df_budget ROUTINE = {.steps = 100000, .facts = 32, .samples = 12, .size = DF_MOST_ROUTINE_SIZE};
 static const df_budget THOROUGH = {.steps = 4000000, .facts = 8192, .samples = 32, .size = DF_MOST_PRINTED_SIZE};
 
-static bool is_impossible(df_scope *scope, df_condition condition) {
+bool df_is_impossible(df_scope *scope, df_condition condition, df_budget budget) {
   df_arena arena = {.env = scope->env};
-  df_outcome outcome = df_satisfy(scope, condition, &(df_atoms){.arena = &arena}, ROUTINE, NULL);
+  df_outcome outcome = df_satisfy(scope, condition, &(df_atoms){.arena = &arena}, budget, NULL);
   df_arena_free(&arena);
   df_forgive_limit(scope);
   return outcome == DF_IMPOSSIBLE;
+}
+
+static bool is_impossible(df_scope *scope, df_condition condition) {
+  return df_is_impossible(scope, condition, ROUTINE);
 }
 
 static bool proves(df_scope *scope, df_dim a, df_comparison comparison, df_dim b, bool deeply) {
@@ -74,19 +78,25 @@ static df_condition domain_of(df_scope *scope, const df_atom *atom) {
   return is_partial ? df_make_domain(scope, atom->kind, atom->a, atom->b) : NULL;
 }
 
-/* In a scope of its own, where the parts are taken to be defined. */
-static df_truth judge_where_defined(df_scope *scope, df_condition condition) {
+df_scope *df_scope_where_defined(df_scope *scope, const df_atoms *atoms) {
   df_scope *where = df_scope_new_in(scope, scope->env);
-  if (!where) return DF_UNKNOWN;
-  df_atoms atoms = {.arena = &where->scratch};
-  df_atoms_add_condition(&atoms, condition);
-  bool possible = true;
-  for (int i = 0; possible && i < atoms.list.count; i++)
-    possible = df_learn(where, domain_of(where, atoms.list.items[i]));
-  df_witness true_at, false_at;
-  df_truth truth =
-      possible && !df_failed(scope->env) ? df_judge(where, condition, &atoms, &true_at, &false_at) : DF_UNKNOWN;
+  bool possible = where != NULL;
+  for (int i = 0; possible && i < atoms->list.count; i++)
+    possible = df_learn(where, domain_of(where, atoms->list.items[i]));
+  if (possible && !df_failed(scope->env)) return where;
   df_scope_release(where);
+  return NULL;
+}
+
+static df_truth judge_where_defined(df_scope *scope, df_condition condition) {
+  df_arena arena = {.env = scope->env};
+  df_atoms atoms = {.arena = &arena};
+  df_atoms_add_condition(&atoms, condition);
+  df_scope *where = df_scope_where_defined(scope, &atoms);
+  df_witness true_at, false_at;
+  df_truth truth = where ? df_judge(where, condition, &atoms, &true_at, &false_at) : DF_UNKNOWN;
+  df_scope_release(where);
+  df_arena_free(&arena);
   return df_forgive_limit(scope) || df_failed(scope->env) ? DF_UNKNOWN : truth;
 }
 
@@ -113,6 +123,16 @@ static void refuse_contradiction(df_scope *scope, df_condition condition) {
          df_scope_constraint_count(scope) ? "cannot hold, given the other constraints" : "cannot hold");
 }
 
+/* Constraints such as `2*(H // 4) == H // 2` and `2*(H // 2) == H` may together say that a number divides a symbol. */
+static void learn_period(df_scope *scope, int symbol) {
+  df_residues residues;
+  if (!df_find_residues(scope, symbol, &residues) || !residues.allowed[0]) return;
+  int64_t divisor = residues.modulus;
+  for (int i = 1; i < residues.modulus; i++)
+    if (residues.allowed[i]) divisor = df_gcd(divisor, i);
+  if (divisor > 1) df_learn_divisor(scope, df_symbol_numbered(scope, symbol)->dim, divisor);
+}
+
 /* A fact that only the deep tier finds implied is no new constraint, but the quick tier can still learn from it. */
 static void add_constraint(df_scope *scope, df_condition condition) {
   df_memo *memo = condition && !df_failed(scope->env) ? df_memo_for(scope, DF_MEMO_ASSUMED, condition, NULL) : NULL;
@@ -124,15 +144,30 @@ static void add_constraint(df_scope *scope, df_condition condition) {
     bool is_new = !is_impossible(scope, df_make_negation(scope, normal));
     if (is_new && scope->frozen) refuse(scope, DF_ERROR_ARGUMENT, condition, "cannot be added to a plan");
     if (is_new && !df_failed(scope->env))
-      (void)DF_PUSH(&scope->arena, &scope->constraints, (df_constraint){condition, NULL});
+      (void)DF_PUSH(&scope->arena, &scope->constraints, (df_constraint){.condition = condition});
     if (!scope->frozen && !df_learn(scope, normal)) refuse_contradiction(scope, condition);
+    if (is_new && !df_failed(scope->env) && df_period_of(condition)) learn_period(scope, condition->newest);
   }
   memo->holds = !df_failed(scope->env);
+}
+
+bool df_require_of_calls(df_scope *scope, df_condition condition) {
+  if (!df_scope_enter_conditions(scope, condition, condition)) return false;
+  df_memo *memo = df_memo_for(scope, DF_MEMO_ASSUMED, condition, NULL);
+  if (!memo || memo->holds) return memo != NULL;
+  df_condition normal = df_normal_form(scope, condition);
+  if (!normal || df_condition_is(normal, false)) return false;
+  df_constraint check = {condition, .only_checked = true};
+  return memo->holds = df_condition_is(normal, true) || DF_PUSH(&scope->arena, &scope->constraints, check);
 }
 
 df_status df_assume(df_scope *scope, df_condition condition) {
   if (!df_scope_enter_conditions(scope, condition, condition) || df_condition_is(condition, true))
     return df_scope_status(scope);
+  if (condition->in_f32) {
+    if (!df_require_of_calls(scope, condition)) refuse_contradiction(scope, condition);
+    return df_scope_status(scope);
+  }
   const df_atom *named = condition->a && condition->comparison == DF_GE ? df_poly_atom(condition->a) : NULL;
   if (named && df_poly_is(condition->b, 0)) df_declare_symbol(scope, named);
   const df_memo *memo = df_memo_for(scope, DF_MEMO_ASSUMED, condition, NULL);

@@ -43,6 +43,18 @@ bool df_is_contradictory(df_scope *scope, const df_atoms *covered);
 /* Whether `a comparison b` is proved by either tier, remembered. */
 bool df_proves_deeply(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
 
+/* Whether nothing satisfies the condition, within a budget. */
+bool df_is_impossible(df_scope *scope, df_condition condition, df_budget budget);
+
+/* A child scope in which every one of `atoms` is taken to be defined. NULL on failure, or where they cannot all be. */
+df_scope *df_scope_where_defined(df_scope *scope, const df_atoms *atoms);
+
+/* guess.c: a shorter dim that is proved equal, or the same one. */
+df_dim df_guess_shorter(df_scope *scope, df_dim dim);
+
+/* bounds.c: the tightest range that is proved, for a dim whose parts the facts say are defined. */
+df_range df_tight_range(df_scope *scope, df_dim dim);
+
 /* An atom of the question, as a plain variable. */
 typedef struct df_variable {
   df_atom atom; /* a symbol whose number is the variable's index */

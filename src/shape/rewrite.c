@@ -63,6 +63,7 @@ typedef struct tier_rules {
   int topic;
   atom_map *map;
   exactness *is_exact;
+  df_dim (*shorten)(df_scope *scope, df_dim dim); /* may be NULL */
 } tier_rules;
 
 static df_dim rebuild(df_scope *scope, df_dim dim, const tier_rules *tier) {
@@ -73,6 +74,8 @@ static df_dim rebuild(df_scope *scope, df_dim dim, const tier_rules *tier) {
     if (scope->has_equalities || tier->is_exact != df_is_exact) result = contract(scope, result, tier->is_exact);
     df_forgive_limit(scope);
     memo->dim = df_intern(scope, result ? result : dim); /* a form that overflows is not simpler */
+    df_dim shorter = tier->shorten && memo->dim ? tier->shorten(scope, memo->dim) : NULL;
+    if (!df_forgive_limit(scope) && shorter) memo->dim = shorter;
     df_memo_keep(scope, memo);
   }
   return df_failed(scope->env) ? NULL : memo->dim;
@@ -88,7 +91,7 @@ static df_dim rewrite_atom(df_scope *scope, const df_atom *atom, void *user) {
 
 df_dim df_rewrite(df_scope *scope, df_dim dim) {
   if (dim && (!dim->depth || (dim->depth == 1 && !scope->has_equalities))) return dim;
-  return rebuild(scope, dim, &(tier_rules){DF_MEMO_REWRITE, rewrite_atom, df_is_exact});
+  return rebuild(scope, dim, &(tier_rules){DF_MEMO_REWRITE, rewrite_atom, df_is_exact, NULL});
 }
 
 static bool proves_exact(df_scope *scope, const df_atom *quotient) {
@@ -114,7 +117,7 @@ static df_dim simplify_atom(df_scope *scope, const df_atom *atom, void *user) {
 static df_dim simplify(df_scope *scope, df_dim dim) {
   return dim && (dim->depth < 2 || dim->size > DF_MOST_ROUTINE_SIZE)
              ? dim
-             : rebuild(scope, dim, &(tier_rules){DF_MEMO_SIMPLIFY, simplify_atom, proves_exact});
+             : rebuild(scope, dim, &(tier_rules){DF_MEMO_SIMPLIFY, simplify_atom, proves_exact, df_shorten_choices});
 }
 
 df_dim df_dim_simplify_quickly(df_scope *scope, df_dim dim) {
@@ -123,6 +126,27 @@ df_dim df_dim_simplify_quickly(df_scope *scope, df_dim dim) {
 
 df_dim df_dim_simplify(df_scope *scope, df_dim dim) {
   return df_scope_enter_dims(scope, dim, dim) ? simplify(scope, df_rewrite(scope, dim)) : NULL;
+}
+
+static df_dim simplest(df_scope *scope, df_dim dim);
+
+static df_dim simplest_atom(df_scope *scope, const df_atom *atom, void *user) {
+  (void)user;
+  if (atom->kind == DF_ATOM_SYMBOL) return atom->dim;
+  df_dim a = simplest(scope, atom->a), b = simplest(scope, atom->b);
+  df_dim remade = a == atom->a && b == atom->b ? NULL : simplify(scope, df_make_atom(scope, atom->kind, a, b));
+  return remade && remade->size <= atom->dim->size ? remade : atom->dim;
+}
+
+static df_dim simplest(df_scope *scope, df_dim dim) {
+  return dim && (!dim->depth || dim->size > DF_MOST_ROUTINE_SIZE)
+             ? dim
+             : rebuild(scope, dim, &(tier_rules){DF_MEMO_SIMPLEST, simplest_atom, proves_exact, df_guess_shorter});
+}
+
+df_dim df_dim_simplest(df_scope *scope, df_dim dim) {
+  dim = df_dim_simplify(scope, dim);
+  return dim && dim->depth > 1 ? simplest(scope, dim) : dim;
 }
 
 typedef struct substitution {
@@ -152,9 +176,9 @@ df_dim df_dim_substitute(df_scope *scope, df_dim dim, df_dim symbol, df_dim valu
   return NULL;
 }
 
-void df_atoms_add(df_atoms *atoms, df_poly poly) {
-  if (!poly) return;
-  DF_EACH_TERM(term, poly)
+void df_atoms_add(df_atoms *atoms, df_dim dim) {
+  if (!dim) return;
+  DF_EACH_TERM(term, dim)
     for (int i = 0; i < term->degree; i++) {
       const df_atom *atom = term->atoms[i];
       if (df_failed(atoms->arena->env) || df_table_find(&atoms->seen, &atom, sizeof(df_atom *))) continue;

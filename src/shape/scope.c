@@ -155,8 +155,7 @@ static df_dim copy_poly(df_scope *scope, df_poly poly, int atom_count) {
 
 df_dim df_intern(df_scope *scope, df_poly poly) {
   if (!poly) {
-    df_fail(scope->env, DF_ERROR_LIMIT, "a dim overflows 64 bits, or has more than %d terms or %d factors in a term",
-            DF_MOST_TERMS, DF_MOST_DEGREE);
+    df_fail(scope->env, DF_ERROR_LIMIT, "a dim overflows 64 bits");
     return NULL;
   }
   if (poly->scope) return poly;
@@ -193,13 +192,16 @@ static const df_atom *new_atom(df_scope *scope, df_atom fields) {
 }
 
 df_dim df_intern_atom(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b) {
+  df_dim bare = df_intern_bare_atom(scope, kind, a, b);
+  df_dim replacement = bare && scope->has_equalities ? df_knowledge_of(scope, df_poly_atom(bare))->replacement : NULL;
+  return replacement ? replacement : bare;
+}
+
+df_dim df_intern_bare_atom(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b) {
   if (!a || !b) return NULL;
   uintptr_t key[] = {KEY_ATOM, kind, (uintptr_t)a, (uintptr_t)b};
   const df_atom *atom = find_interned(scope, key, DF_COUNT(key));
-  if (atom) {
-    df_dim replacement = df_knowledge_of(scope, atom)->replacement;
-    return replacement ? replacement : atom->dim;
-  }
+  if (atom) return atom->dim;
   df_atom fields = {kind, -1, .a = a, .b = b, .newest = (int)df_max64(a->newest, b->newest)};
   fields.depth = 1 + (int)df_max64(a->depth, b->depth);
   fields.size = add_sizes(1, add_sizes(a->size, b->size));
@@ -218,7 +220,8 @@ df_condition df_intern_condition(df_scope *scope, struct df_condition_node condi
                      (uintptr_t)condition.a,
                      (uintptr_t)condition.b,
                      (uintptr_t)condition.left,
-                     (uintptr_t)condition.right};
+                     (uintptr_t)condition.right,
+                     (uintptr_t)condition.in_f32};
   df_condition found = find_interned(scope, key, DF_COUNT(key));
   if (found) return found;
   condition.scope = scope;
@@ -245,15 +248,17 @@ static const df_atom *find_symbol(const df_scope *scope, const char *name, size_
   return symbol;
 }
 
-static df_dim new_symbol(df_scope *scope, const char *name, size_t length, bool fresh) {
+typedef enum symbol_kind { NAMED, FRESH, SIGNED } symbol_kind;
+
+static df_dim new_symbol(df_scope *scope, const char *name, size_t length, symbol_kind kind) {
   if (scope->frozen) {
     df_fail(scope->env, DF_ERROR_ARGUMENT, "cannot add the symbol %.*s to a plan", (int)length, name);
     return NULL;
   }
   int number = df_scope_symbol_count(scope);
   const char *copy = df_arena_string(&scope->arena, name, length);
-  const df_atom *symbol =
-      new_atom(scope, (df_atom){DF_ATOM_SYMBOL, number, copy, .newest = number, .depth = 1, .size = 1, .fresh = fresh});
+  const df_atom *symbol = new_atom(scope, (df_atom){DF_ATOM_SYMBOL, number, copy, .newest = number, .depth = 1,
+                                                    .size = 1, .fresh = kind == FRESH, .is_signed = kind == SIGNED});
   if (!copy || !symbol || !DF_PUSH(&scope->arena, &scope->symbols, symbol)) return NULL;
   if (df_table_set(&scope->names, &scope->arena, name, length, symbol)) return symbol->dim;
   scope->symbols.count--;
@@ -272,10 +277,18 @@ df_dim df_intern_symbol(df_scope *scope, const char *name, size_t length, bool i
   const df_atom *symbol = find_symbol(scope, name, length);
   if (symbol && !in_condition) df_declare_symbol(scope, symbol);
   if (symbol) return df_failed(scope->env) ? NULL : symbol->dim;
-  df_dim made = new_symbol(scope, name, length, false);
+  df_dim made = new_symbol(scope, name, length, NAMED);
   df_knowledge *knowledge = made && in_condition ? own_knowledge(scope, df_poly_atom(made)) : NULL;
   if (knowledge) knowledge->only_in_conditions = true;
   return df_failed(scope->env) ? NULL : made;
+}
+
+df_dim df_intern_signed_symbol(df_scope *scope, const char *name, size_t length) {
+  const df_atom *symbol = find_symbol(scope, name, length);
+  if (!symbol) return new_symbol(scope, name, length, SIGNED);
+  if (symbol->is_signed) return symbol->dim;
+  df_fail(scope->env, DF_ERROR_ARGUMENT, "%.200s cannot be signed: it is a symbol from 0 up already", symbol->name);
+  return NULL;
 }
 
 void df_scope_use_symbols(df_scope *scope) {
@@ -291,14 +304,22 @@ bool df_symbol_is_stray(const df_scope *scope, const df_atom *symbol) {
          (symbol->symbol >= scope->symbols_in_use || df_symbol_is_only_assumed(scope, symbol->symbol));
 }
 
-df_dim df_dim_symbol(df_scope *scope, const char *name) {
-  if (!df_scope_enter(scope)) return NULL;
-  if (name && *name && !name[df_identifier_length(name)]) return df_intern_symbol(scope, name, strlen(name), false);
+static bool accepts_name(df_scope *scope, const char *name) {
+  if (!df_scope_enter(scope)) return false;
+  if (name && *name && !name[df_identifier_length(name)]) return true;
   df_text quoted = {.env = scope->env};
   df_text_quote(&quoted, name ? name : "");
   df_fail(scope->env, DF_ERROR_ARGUMENT, "a symbol's name must be an identifier, not %s", df_text_string(&quoted));
   df_text_free(&quoted);
-  return NULL;
+  return false;
+}
+
+df_dim df_dim_symbol(df_scope *scope, const char *name) {
+  return accepts_name(scope, name) ? df_intern_symbol(scope, name, strlen(name), false) : NULL;
+}
+
+df_dim df_dim_signed_symbol(df_scope *scope, const char *name) {
+  return accepts_name(scope, name) ? df_intern_signed_symbol(scope, name, strlen(name)) : NULL;
 }
 
 /* Numbers a name that is taken. Each stem remembers how far it got, so that many symbols of one hint cost little. */
@@ -326,7 +347,7 @@ df_dim df_dim_fresh(df_scope *scope, const char *hint) {
     else if (at == hint || is_word(at[-1]))
       df_text_put(&name, "_");
   if (!df_failed(scope->env)) make_unique(scope, &name);
-  df_dim symbol = df_failed(scope->env) ? NULL : new_symbol(scope, name.bytes, name.length, true);
+  df_dim symbol = df_failed(scope->env) ? NULL : new_symbol(scope, name.bytes, name.length, FRESH);
   df_text_free(&name);
   return symbol;
 }
@@ -384,7 +405,7 @@ const df_knowledge *df_knowledge_of(const df_scope *scope, const df_atom *atom) 
     const df_knowledge *knowledge = df_table_find(&scope->knowledge, &atom, sizeof(df_atom *));
     if (knowledge) return knowledge;
   }
-  return atom->kind == DF_ATOM_SYMBOL ? &of_symbol : &of_other;
+  return atom->kind == DF_ATOM_SYMBOL && !atom->is_signed ? &of_symbol : &of_other;
 }
 
 static df_knowledge *own_knowledge(df_scope *scope, const df_atom *atom) {

@@ -38,7 +38,8 @@ typedef struct df_knowledge {
 /* A condition that sizes must meet. */
 typedef struct df_constraint {
   df_condition condition;
-  const char *node; /* the name of the node that needs it, or NULL */
+  const char *node;  /* the name of the node that needs it, or NULL */
+  bool only_checked; /* see df_require_of_calls */
 } df_constraint;
 
 struct df_scope {
@@ -70,7 +71,9 @@ struct df_scope {
   unsigned version;               /* changes with the knowledge */
   unsigned quick_version;         /* the version when the quick tier last learned something */
   df_table memos;
-  bool refining; /* see atom_range in quick.c */
+  DF_LIST(const df_requirement *) requirements; /* as last listed */
+  int required_constraints;                     /* how many there were then */
+  bool refining;                                /* see atom_range in quick.c */
 };
 
 /* scope.c */
@@ -96,8 +99,11 @@ df_dim df_intern_number(df_scope *scope, int64_t value);
 
 /* The atom as a dim, or its replacement. */
 df_dim df_intern_atom(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
+/* The atom itself, whatever the facts say. */
+df_dim df_intern_bare_atom(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
 df_condition df_intern_condition(df_scope *scope, struct df_condition_node condition);
 df_dim df_intern_symbol(df_scope *scope, const char *name, size_t length, bool in_condition);
+df_dim df_intern_signed_symbol(df_scope *scope, const char *name, size_t length);
 const df_constraint *df_constraint_numbered(const df_scope *scope, int index);
 const df_atom *df_symbol_numbered(const df_scope *scope, int number);
 
@@ -129,6 +135,7 @@ enum {
   DF_MEMO_QUICK,                            /* plus the comparison */
   DF_MEMO_DEEP = DF_MEMO_QUICK + DF_GE + 1, /* likewise; from here on, the topics are the deep tier's */
   DF_MEMO_SIMPLIFY = DF_MEMO_DEEP + DF_GE + 1,
+  DF_MEMO_SIMPLEST,
   DF_MEMO_TRUTH
 };
 
@@ -165,6 +172,9 @@ df_scope *df_scope_fork(df_scope *origin);
 df_dim df_make_floordiv(df_scope *scope, df_dim a, df_dim b);
 df_dim df_make_choice(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
 
+/* A shorter form of a sum that has a min or a max among its terms, or the same one. */
+df_dim df_shorten_choices(df_scope *scope, df_dim dim);
+
 /* Whether the facts say, with no search, that a floor division leaves no remainder. */
 bool df_is_exact(df_scope *scope, const df_atom *quotient);
 
@@ -187,6 +197,8 @@ bool df_has_sign(df_scope *scope, df_poly poly, df_comparison comparison);
 /* condition.c */
 
 df_condition df_make_comparison(df_scope *scope, df_dim a, df_comparison comparison, df_dim b);
+df_condition df_make_constant(df_scope *scope, bool value);
+df_condition df_make_join(df_scope *scope, df_condition_kind kind, df_condition left, df_condition right);
 df_condition df_make_negation(df_scope *scope, df_condition condition);
 
 /* `poly comparison 0` */
@@ -211,3 +223,22 @@ bool df_numbers_compare(int64_t a, df_comparison comparison, int64_t b);
 /* Adds a fact whose parts are known to be defined, without listing it as a constraint. False where the quick tier finds
  * a contradiction, which is not recorded as a failure. */
 bool df_learn(df_scope *scope, df_condition fact);
+
+/* Learns that `n % d == 0`, for a number d, even where the quick tier can prove it already. */
+void df_learn_divisor(df_scope *scope, df_dim n, int64_t d);
+
+/* residues.c */
+
+enum { DF_LONGEST_PERIOD = 4096 };
+
+/* The values of a symbol that meet the constraints which repeat in it: those where `allowed[value % modulus]`. */
+typedef struct df_residues {
+  int modulus, count; /* the shortest period, and how many are allowed */
+  bool allowed[DF_LONGEST_PERIOD];
+} df_residues;
+
+/* The period of a comparison that has one symbol and repeats in it, such as `2*(H // 4) == H // 2`; else 0. */
+int df_period_of(df_condition condition);
+
+/* False where they have no common period that is short enough. */
+bool df_find_residues(const df_scope *scope, int symbol, df_residues *residues);

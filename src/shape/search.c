@@ -405,6 +405,11 @@ df_outcome df_search(df_problem *problem) {
     if (range.high != INT64_MAX)
       add_row(problem, &root, df_poly_affine(problem->arena, -1, variable->atom.dim, range.high));
     if (variable->a) add_condition(problem, &root, definition(problem, variable));
+    /* Products are bounded through their factors' bounds, so a symbol that has none may need a case for each sign. */
+    if (variable->source->is_signed && range.low == INT64_MIN)
+      add_condition(problem, &root,
+                    either(problem, at_least_zero(problem, 1, variable->atom.dim, 0),
+                           at_least_zero(problem, -1, variable->atom.dim, -1)));
   }
   for (int i = problem->conditions.count - 1; i >= 0; i--) add_condition(problem, &root, problem->conditions.items[i]);
 

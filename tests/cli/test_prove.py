@@ -1,6 +1,10 @@
-"""`dimfuse prove`."""
+"""`dimfuse prove`, `simplify` and `bounds`."""
 
+import json
+import select
+import subprocess
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -66,3 +70,48 @@ def test_a_graph_gives_its_constraints_and_values(command):
 )
 def test_a_mistake_is_named(command, arguments, cause):
     assert cause in command("prove", *arguments, status=2)
+
+
+def test_simplify_and_bounds_print_a_line_or_json(command):
+    assert command("simplify", "(S // 8) * 8", "--assume", "S % 8 == 0") == "S\n"
+    assert command("bounds", "-S + 4") == "-inf 4\n"
+    assert json.loads(command("simplify", "S + S", "--json")) == {"version": 1, "dim": "2*S"}
+    assert json.loads(command("bounds", "S + 1", "--json")) == {"version": 1, "low": 1, "high": None}
+    graph = written("input q: f32[B, S]; assume B <= 2, S <= 512; output q", "g.df")
+    assert command("bounds", "--file", written("numel(q)\ndim(q, 0)"), "--graph", graph) == "0 1024\n0 2\n"
+    assert "the dim, column 1: expected a dim" in command("simplify", "S > 2", status=2)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_co_process_gets_each_answer_at_once_and_outlives_a_bad_line(build, end):
+    arguments = [build / "dimfuse", "prove", "--json", "--file", "-"]
+    with subprocess.Popen(arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE, bufsize=0) as prover:
+
+        def ask(claim):
+            prover.stdin.write(claim + end.encode())
+            assert select.select([prover.stdout], [], [], 30)[0]
+            return json.loads(prover.stdout.readline())
+
+        assert ask(b"S // 2 <= S") == {"version": 1, "truth": "always"}
+        assert ask(b"S ==")["error"].startswith("column 5: expected a number")
+        assert "not UTF-8" in ask(b"S \xe9 2")["error"] and "contradict" in ask(b"S > 0 given S < 0")["error"]
+        assert ask(b"S < 1") == {"version": 1, "truth": "sometimes", "true_at": {"S": 0}, "false_at": {"S": 1}}
+        assert b"3 of 5" in prover.communicate()[1] and prover.returncode == 2
+
+
+def test_a_huge_file_is_refused_unread(command):
+    with open("huge.txt", "wb") as file:
+        file.truncate(3 << 30)
+    assert "past the limit of 1 GiB" in command("prove", "--file", "huge.txt", status=2)
+
+
+@pytest.mark.parametrize(
+    ("claim", "cause"),
+    [
+        ("4611686018427387904 * 2 * S > 0", "a dim overflows 64 bits\n"),
+        ("A**40 * B**40 > 0", "more than 64 factors\n"),
+        ("(A + B + C + D + E + F + G + H)**8 > 0", "more than 2048 terms\n"),
+    ],
+)
+def test_each_limit_has_its_own_message(command, claim, cause):
+    assert command("prove", claim, status=2).endswith(cause)

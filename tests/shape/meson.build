@@ -1,2 +1,2 @@
-check_programs += {'shape': files('analysis.c', 'claims.c', 'dims.c', 'limits.c', 'properties.c', 'random.c',
-                                  'scopes.c')}
+check_programs += {'shape': files('analysis.c', 'claims.c', 'dims.c', 'limits.c', 'properties.c', 'questions.c',
+                                  'random.c', 'requirements.c', 'scopes.c')}

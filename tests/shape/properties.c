@@ -1,5 +1,6 @@
 /* Random claims, simplifications and printed dims, held against brute force. DIMFUSE_TEST_SCALE multiplies the number
  * of cases, and DIMFUSE_TEST_SEED draws others. */
+#include "base/checked.h"
 #include "shape/fixture.h"
 #include "shape/formulas.h"
 #include "shape/random.h"
@@ -168,6 +169,16 @@ static void require_equal(df_scope *scope, const tree *expression, df_dim dim) {
   df_env_clear(df_scope_env(scope));
 }
 
+static bool meets_requirements(df_scope *scope, const int64_t *point) {
+  int count;
+  const df_requirement *const *requirements = df_scope_requirements(scope, &count);
+  bool holds = true;
+  for (int i = 0; holds && i < count; i++)
+    if (df_condition_evaluate(scope, requirements[i]->condition, SYMBOLS, point, &holds)) holds = false;
+  df_env_clear(df_scope_env(scope));
+  return holds;
+}
+
 /* The listed constraints allow exactly the points that the assumed conditions do. */
 static void require_same_constraints(df_scope *scope, const df_condition *assumed) {
   for (int i = 0; i < POINTS; i += 1 + forest_draw(&drawn.trees, 24)) {
@@ -179,6 +190,7 @@ static void require_same_constraints(df_scope *scope, const df_condition *assume
     for (int k = 0; given && k < drawn.fact_count; k++)
       given &= df_condition_evaluate(scope, assumed[k], SYMBOLS, drawn.trees.points[i], &given) == DF_OK && given;
     df_env_clear(df_scope_env(scope));
+    REQUIRE(listed == meets_requirements(scope, drawn.trees.points[i]), "the requirements");
     REQUIRE(listed == given && (listed || !drawn.allowed[i]), "the constraints");
   }
 }
@@ -231,6 +243,43 @@ TEST(simplifying_and_proving_under_facts_agree_with_brute_force) {
     fixture_free(f);
     df_text_free(&drawn.story);
   }
+}
+
+/* With each symbol below 6, the points are all that there are, so a bound is seen to be the tightest too. */
+TEST(the_simplest_form_and_the_bounds_agree_with_brute_force) {
+  int asked = 0, tight = 0;
+  for (int n = 0, cases = cases_to_draw(1000); n < cases; n++) {
+    start(n);
+    fixture f = with_symbols(), bare = with_symbols();
+    const tree *expression = random_expression(&drawn.trees, 2 + n % 3);
+    tell(expression);
+    bool is_boxed = n % 2;
+    if (is_boxed) assume(f.scope, "A < 6 and B < 6 and C < 6");
+    int64_t least = INT64_MAX, greatest = INT64_MIN, value;
+    for (int i = 0; i < POINTS; i++) {
+      const int64_t *point = drawn.trees.points[i];
+      drawn.allowed[i] &= !is_boxed || (point[0] < 6 && point[1] < 6 && point[2] < 6);
+      if (!drawn.allowed[i] || !tree_evaluate(expression, point, &value)) continue;
+      least = df_min64(least, value);
+      greatest = df_max64(greatest, value);
+    }
+    df_answer *simplest = df_ask_simplest(f.scope, df_text_string(&drawn.story), NULL, NULL);
+    df_answer *bounds = df_ask_bounds(f.scope, df_text_string(&drawn.story), NULL, NULL);
+    if (least <= greatest) {
+      REQUIRE(simplest && bounds, df_context_message(f.context));
+      require_equal(bare.scope, expression, df_dim_parse(bare.scope, simplest->text));
+      REQUIRE(bounds->low <= least && greatest <= bounds->high, bounds->text);
+      asked += is_boxed;
+      tight += is_boxed && bounds->low == least && bounds->high == greatest;
+    }
+    df_answer_free(simplest);
+    df_answer_free(bounds);
+    fixture_free(f);
+    fixture_free(bare);
+    df_text_free(&drawn.story);
+  }
+  printf("# %d of %d bounds are the tightest\n", tight, asked);
+  ck_assert_int_ge(100 * (int64_t)tight, 98 * (int64_t)asked);
 }
 
 TEST(what_is_printed_reads_back) {

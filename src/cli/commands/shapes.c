@@ -15,10 +15,10 @@ static void write_annotated(cli_call *cli, df_graph *graph, const char *path) {
 
 static cli_exit run(cli_call *cli) {
   df_graph *graph = cli_load_graph(cli, cli->operand);
-  if (graph) cli_given_sizes(cli, graph);
+  const int64_t *sizes = graph && cli_flag(cli, "dims") ? cli_given_sizes(cli, graph) : NULL;
   const char *output = cli_value(cli, "output");
   if (output && !cli_failed(cli)) write_annotated(cli, graph, output);
-  char *report = cli_failed(cli) ? NULL : (cli_flag(cli, "json") ? df_shapes_json : df_shapes_text)(graph);
+  char *report = cli_failed(cli) ? NULL : (cli_flag(cli, "json") ? df_shapes_json_at : df_shapes_text_at)(graph, sizes);
   if (report) fputs(report, stdout);
   df_string_free(cli->context, report);
   df_graph_free(graph);
@@ -32,6 +32,7 @@ const cli_command cli_shapes = {
     .description = "Prints the type and shape of each named value, in terms of the inputs' symbols,\n"
                    "and the constraints that those must meet. [...] is a shape of unknown rank.\n"
                    "A size that depends on data gets a new symbol, named after the op that makes it.\n"
+                   "With --dims, the numbers stand beside the symbols.\n"
                    "To ask whether two sizes are equal, see 'dimfuse prove --help'.\n\n"
                    "A model written with -o refers to the same external data as the original, by\n"
                    "the same relative names, so keep it in the same folder.\n",

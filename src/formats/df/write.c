@@ -1,6 +1,7 @@
 /* Writes a graph as .df text that reads back to the same work. A value with a name, or with several uses, gets a line;
  * any other is written where it is used, so that the text reads like the formula. */
 #include "formats/df/syntax.h"
+#include "graph/symbols.h"
 
 #include <dimfuse/formats.h>
 #include <math.h>
@@ -381,7 +382,7 @@ static void choose_lines(printer *out) {
 }
 
 char *df_graph_text(df_graph *graph) {
-  if (!graph || df_failed(graph->env)) return NULL;
+  if (!graph || !df_graph_check_unsigned(graph)) return NULL;
   df_arena arena = {.env = graph->env};
   df_text text = {.env = graph->env};
   printer out = {.graph = graph, .text = &text, .entries = DF_NEW(&arena, entry, graph->nodes.count)};
