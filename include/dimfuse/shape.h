@@ -39,6 +39,19 @@ DF_API df_status df_analysis_set_shape(df_analysis *analysis, uint64_t value, in
 /* Takes away a value's shape and contents, if it has any. The facts stay, since other shapes may rest on them. */
 DF_API df_status df_analysis_forget(df_analysis *analysis, uint64_t value);
 
+/* Shape rules. Each states the shape of `result` from its operands', and assumes what the op needs of the sizes. They
+ * are those of df_reshape, an elementwise op and df_slice in graph.h. */
+DF_API df_status df_analysis_reshape(df_analysis *analysis, uint64_t result, uint64_t value, int rank,
+                                     const df_dim *shape);
+DF_API df_status df_analysis_broadcast(df_analysis *analysis, uint64_t result, uint64_t a, uint64_t b);
+DF_API df_status df_analysis_slice(df_analysis *analysis, uint64_t result, uint64_t value, int axis, df_dim start,
+                                   df_dim end, int64_t step);
+
+/* The same for one axis of a convolution or a pool. It is padded `before` and `after`, and its size becomes the number
+ * of places that a window of `size` elements takes, as in df_window. */
+DF_API df_status df_analysis_window(df_analysis *analysis, uint64_t result, uint64_t value, int axis, df_dim size,
+                                    int64_t stride, int64_t dilation, df_dim before, df_dim after);
+
 /* -1 for a value without a shape, which is not a failure. */
 DF_API int df_analysis_rank(df_analysis *analysis, uint64_t value);
 

@@ -6,6 +6,7 @@ here: each symbol's assumptions and, for a SymInt or a SymBool, what its ShapeEn
 
 from __future__ import annotations
 
+import functools
 import operator
 import re
 from collections.abc import Callable, Iterator
@@ -64,6 +65,7 @@ class _Printer(StrPrinter):
         return repr(float(number))
 
 
+@functools.lru_cache(maxsize=4096)
 def _text(expression: Any) -> str:
     return _Printer().doprint(expression)
 

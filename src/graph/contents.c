@@ -1,8 +1,10 @@
 /* The elements of small values, as numbers or as dims. This is what dissolves an exporter's arithmetic on shapes.
  *
  * Each node follows what is exact at every size. More is tried only on demand, when a value is to decide a shape: that
- * may open a file, or record that a divisor is not 0, or that a size is small enough to pass through i32 or f32. */
+ * may open a file, or record that a divisor is not 0, or that a size passes through i32 or f32 unharmed. */
+#include "base/checked.h"
 #include "graph/node.h"
+#include "graph/symbols.h"
 
 #include <math.h>
 
@@ -10,11 +12,11 @@ enum {
   MOST_DEMANDED = 1 << 16, /* elements of one value */
   STEPS_PER_ELEMENT = 256, /* nodes visited on demand, which also bounds the depth */
   MOST_FRACTION_BITS = 12, /* of a real constant, after the point */
-  EXACT_IN_F32 = 1 << 23,  /* up to here, integers are exact and rounding a quotient cannot reach the next one */
 };
 static const int64_t LARGEST_COEFFICIENT = (int64_t)1
                                            << 32; /* past it, the work is likelier a hash that is meant to wrap */
-static const int64_t EXACT_IN_F64 = (int64_t)1 << 52;
+/* Up to these, every integer is exact, and rounding a quotient cannot take it to a whole number. */
+static const int64_t EXACT_IN_F32 = 1 << 24, EXACT_IN_F64 = (int64_t)1 << 53;
 
 typedef struct element {
   df_value value; /* NULL if it is not known */
@@ -179,24 +181,15 @@ static df_dim is_nonzero(inquiry *reader, df_dim dim) {
   return above && below ? df_dim_add(reader->scope, above, below) : NULL;
 }
 
-/* a / b rounded towards 0, for b above 0. */
-static df_dim truncated(inquiry *reader, df_dim a, df_dim b) {
-  df_scope *scope = reader->scope;
-  if (proves(reader, a, DF_GE, 0)) return df_dim_floordiv(scope, a, b);
-  if (proves(reader, a, DF_LE, 0)) return df_dim_ceildiv(scope, a, b);
-  return df_dim_add(scope, df_dim_floordiv(scope, df_dim_max(scope, a, number(reader, 0)), b),
-                    df_dim_ceildiv(scope, df_dim_min(scope, a, number(reader, 0)), b));
+static bool ensure_nonzero(inquiry *reader, df_dim dim) {
+  if (proves(reader, dim, DF_GE, 0)) return ensure(reader, dim, DF_GT, 0);
+  return proves(reader, dim, DF_LE, 0) ? ensure(reader, dim, DF_LT, 0) : ensure(reader, dim, DF_NE, 0);
 }
 
 static df_dim divide(inquiry *reader, df_op op, df_dim a, df_dim b) {
   df_scope *scope = reader->scope;
-  bool negative = proves(reader, b, DF_LT, 0);
-  if (!negative && !ensure(reader, b, DF_GT, 0)) return NULL;
-  df_dim quotient;
-  if (op == DF_OP_FLOORDIV || op == DF_OP_MOD)
-    quotient = df_dim_floordiv(scope, a, b);
-  else
-    quotient = negative ? negated(reader, truncated(reader, a, negated(reader, b))) : truncated(reader, a, b);
+  if (!ensure_nonzero(reader, b)) return NULL;
+  df_dim quotient = (op == DF_OP_FLOORDIV || op == DF_OP_MOD ? df_dim_floordiv : df_dim_truncdiv)(scope, a, b);
   return op == DF_OP_FLOORDIV || op == DF_OP_DIV ? quotient : df_dim_sub(scope, a, df_dim_mul(scope, quotient, b));
 }
 
@@ -239,19 +232,64 @@ static df_dim combine(inquiry *reader, df_op op, df_dtype dtype, df_dim a, df_di
   }
 }
 
-/* ---- Reals that hold sizes */
+/* ---- Reals that hold sizes. They are followed as exact fractions, and each call checks that no rounding matters. */
 
 typedef struct fraction {
-  df_dim top, bottom; /* `top` is NULL where it is not known; `bottom` is above 0 */
+  df_dim top, bottom; /* `top` is NULL where it is not known; `bottom` is above 0, and a power of 2 unless `rounded` */
   bool rounded;       /* the real is only near the fraction, so all that can follow is to make it whole */
 } fraction;
 
 static fraction fraction_at(inquiry *reader, element at);
 
-static fraction exact(inquiry *reader, df_dtype dtype, fraction x) {
-  int64_t most = dtype == DF_F64 ? EXACT_IN_F64 : EXACT_IN_F32;
-  bool fits = x.top && ensure(reader, x.top, DF_LE, most) && ensure(reader, x.top, DF_GE, -most);
-  return fits ? x : (fraction){0};
+static df_dim magnitude_of(inquiry *reader, df_dim dim) {
+  return proves(reader, dim, DF_GE, 0) ? dim : df_dim_max(reader->scope, dim, negated(reader, dim));
+}
+
+/* The greatest power of 2 that divides each coefficient. It goes into a real's exponent, and needs none of its bits. */
+static int64_t twos_in(df_dim dim) {
+  uint64_t bits = (uint64_t)1 << 62;
+  for (int i = 0; dim && i < dim->term_count; i++) bits |= (uint64_t)dim->terms[i].coefficient;
+  return (int64_t)(bits & -bits);
+}
+
+static df_dim shrunk(inquiry *reader, df_dim dim, int64_t factor) {
+  return df_dim_floordiv(reader->scope, dim, number(reader, factor));
+}
+
+static bool is_held(inquiry *reader, df_dtype dtype, fraction x) {
+  df_dim odd = shrunk(reader, x.top, twos_in(x.top));
+  if (dtype == DF_F64) return ensure(reader, magnitude_of(reader, odd), DF_LE, EXACT_IN_F64);
+  return proves(reader, magnitude_of(reader, odd), DF_LE, EXACT_IN_F32) ||
+         df_constrain_calls(reader->graph, df_condition_fits_f32(reader->scope, odd));
+}
+
+/* A quotient is rounded by less than one part in 2^24. That is harmless where it is whole, or further than that from
+ * being so. */
+static bool is_rounded_safely(inquiry *reader, df_dtype dtype, fraction x) {
+  df_scope *scope = reader->scope;
+  df_dim size = magnitude_of(reader, x.top);
+  if (dtype == DF_F64) return ensure(reader, size, DF_LE, EXACT_IN_F64);
+  if (proves(reader, size, DF_LE, EXACT_IN_F32)) return true;
+  df_dim rest = df_dim_mod(scope, x.top, x.bottom), margin = df_dim_min(scope, rest, df_dim_sub(scope, x.bottom, rest));
+  df_condition is_whole = df_condition_compare(scope, rest, DF_EQ, number(reader, 0));
+  df_condition is_far =
+      df_condition_compare(scope, size, DF_LE, df_dim_mul(scope, margin, number(reader, EXACT_IN_F32)));
+  return df_constrain_calls(reader->graph, df_condition_or(scope, is_whole, is_far));
+}
+
+/* The result of an op, if the type holds it well enough. */
+static fraction checked(inquiry *reader, df_value node, fraction x) {
+  df_op op = node->as.op;
+  bool is_safe;
+  if (!x.top || !x.bottom || df_failed(reader->graph->env))
+    is_safe = false;
+  else if (op == DF_OP_CAST && x.rounded) /* a second rounding */
+    is_safe = node->dtype == DF_F64 || ensure(reader, magnitude_of(reader, x.top), DF_LE, EXACT_IN_F32 / 2);
+  else if (op == DF_OP_CAST || op == DF_OP_ADD || op == DF_OP_SUB || op == DF_OP_MUL)
+    is_safe = is_held(reader, node->dtype, x);
+  else
+    is_safe = !x.rounded || is_rounded_safely(reader, node->dtype, x);
+  return is_safe ? x : (fraction){0};
 }
 
 static fraction constant_fraction(inquiry *reader, element at) {
@@ -259,10 +297,23 @@ static fraction constant_fraction(inquiry *reader, element at) {
   double real = data ? load(at.value, data, at.index).real : NAN;
   for (int bottom = 1; bottom <= 1 << MOST_FRACTION_BITS; bottom *= 2) {
     double top = real * bottom;
-    if (top == floor(top) && fabs(top) <= EXACT_IN_F32)
+    if (top == floor(top) && fabs(top) <= (double)LARGEST_COEFFICIENT)
       return (fraction){number(reader, (int64_t)top), number(reader, bottom), false};
   }
   return (fraction){0};
+}
+
+/* A whole quotient of two exact reals has no more bits than its dividend, so it is exact too. */
+static fraction quotient_of(inquiry *reader, df_dim top, df_dim bottom) {
+  df_scope *scope = reader->scope;
+  int64_t common = df_min64(twos_in(top), twos_in(bottom));
+  bottom = shrunk(reader, bottom, common);
+  if (!ensure_nonzero(reader, bottom)) return (fraction){0};
+  top = df_dim_mul(scope, shrunk(reader, top, common), df_dim_nonzero_sign(scope, bottom));
+  bottom = proves(reader, bottom, DF_LE, 0) ? negated(reader, bottom) : magnitude_of(reader, bottom);
+  if (proves(reader, df_dim_mod(scope, top, bottom), DF_EQ, 0))
+    return (fraction){df_dim_floordiv(scope, top, bottom), number(reader, 1), false};
+  return (fraction){top, bottom, number_of(bottom) != twos_in(bottom)};
 }
 
 static fraction combine_fractions(inquiry *reader, df_op op, fraction a, fraction b) {
@@ -270,21 +321,14 @@ static fraction combine_fractions(inquiry *reader, df_op op, fraction a, fractio
   df_dim one = number(reader, 1);
   if (op == DF_OP_FLOOR) return (fraction){df_dim_floordiv(scope, a.top, a.bottom), one, false};
   if (op == DF_OP_CEIL) return (fraction){df_dim_ceildiv(scope, a.top, a.bottom), one, false};
-  if (op == DF_OP_TRUNC) return (fraction){truncated(reader, a.top, a.bottom), one, false};
+  if (op == DF_OP_TRUNC) return (fraction){df_dim_truncdiv(scope, a.top, a.bottom), one, false};
   if (a.rounded || b.rounded) return (fraction){0};
   df_dim left = df_dim_mul(scope, a.top, b.bottom), right = df_dim_mul(scope, b.top, a.bottom);
   df_dim bottom = df_dim_mul(scope, a.bottom, b.bottom);
-  int64_t divisor = number_of(right);
   switch (op) {
   case DF_OP_NEG: return (fraction){negated(reader, a.top), a.bottom, false};
   case DF_OP_MUL: return (fraction){df_dim_mul(scope, a.top, b.top), bottom, false};
-  case DF_OP_DIV:
-    if (divisor < 0 && divisor != INT64_MIN) {
-      left = negated(reader, left);
-      right = number(reader, divisor = -divisor);
-    }
-    if (!ensure(reader, right, DF_GT, 0)) return (fraction){0};
-    return (fraction){left, right, divisor <= 0 || (divisor & (divisor - 1)) != 0};
+  case DF_OP_DIV: return quotient_of(reader, left, right);
   case DF_OP_ADD:
   case DF_OP_SUB:
   case DF_OP_MIN:
@@ -315,10 +359,18 @@ static fraction fraction_at(inquiry *reader, element at) {
   fraction a = fraction_at(reader, operand_of(node, 0, at.index));
   fraction b = a.top && node->operand_count == 2 ? fraction_at(reader, operand_of(node, 1, at.index)) : a;
   if (!b.top) return (fraction){0};
-  return exact(reader, node->dtype, node->as.op == DF_OP_CAST ? a : combine_fractions(reader, node->as.op, a, b));
+  return checked(reader, node, node->as.op == DF_OP_CAST ? a : combine_fractions(reader, node->as.op, a, b));
 }
 
 /* ---- Nodes */
+
+/* Whether a truth is `a > b` or `a >= b`. */
+static bool says_larger(inquiry *reader, df_dim truth, df_dim a, df_dim b) {
+  df_dim gap = df_dim_sub(reader->scope, a, b);
+  df_dim above = compare(reader, DF_OP_GT, gap), at_least = compare(reader, DF_OP_GE, gap);
+  return (above && df_same_dim(reader->scope, truth, above)) ||
+         (at_least && df_same_dim(reader->scope, truth, at_least));
+}
 
 static df_dim chosen_dim(inquiry *reader, df_value node, int64_t index) {
   df_dim condition = dim_at(reader, operand_of(node, 0, index));
@@ -326,6 +378,8 @@ static df_dim chosen_dim(inquiry *reader, df_value node, int64_t index) {
   if (df_dim_is_constant(condition, NULL)) return dim_at(reader, operand_of(node, number_of(condition) ? 1 : 2, index));
   df_dim a = dim_at(reader, operand_of(node, 1, index)), b = dim_at(reader, operand_of(node, 2, index));
   if (!a || !b) return NULL;
+  if (says_larger(reader, condition, a, b)) return df_dim_max(reader->scope, a, b);
+  if (says_larger(reader, condition, b, a)) return df_dim_min(reader->scope, a, b);
   return df_dim_add(reader->scope, b, df_dim_mul(reader->scope, condition, df_dim_sub(reader->scope, a, b)));
 }
 
@@ -336,7 +390,7 @@ static df_dim elementwise_dim(inquiry *reader, df_value node, int64_t index) {
   if (df_dtype_is_real(given)) {
     if (op != DF_OP_CAST || node->dtype == DF_BOOL) return NULL;
     fraction real = fraction_at(reader, operand_of(node, 0, index));
-    return real.top ? within(reader, node->dtype, truncated(reader, real.top, real.bottom)) : NULL;
+    return real.top ? within(reader, node->dtype, df_dim_truncdiv(reader->scope, real.top, real.bottom)) : NULL;
   }
   df_dim a = dim_at(reader, operand_of(node, 0, index));
   df_dim b = a && node->operand_count == 2 ? dim_at(reader, operand_of(node, 1, index)) : a;

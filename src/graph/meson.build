@@ -14,5 +14,6 @@ library_sources += files(
   'node.c',
   'ops.c',
   'reduce.c',
+  'rules.c',
   'symbols.c',
 )

@@ -63,4 +63,5 @@ def shapes(path, *options):
 
 def evaluate(expression, sizes):
     functions = {"ceildiv": lambda a, b: -(-a // b), "broadcast": lambda a, b: b if a == 1 else a}
+    functions["fits_f32"] = lambda n: int(np.float32(n)) == n
     return eval(str(expression), functions, dict(sizes))

@@ -1,1 +1,2 @@
-check_programs += {'graph': files('assumptions.c', 'builders.c', 'folding.c', 'helpers.c', 'shapes.c', 'text.c')}
+check_programs += {'graph': files('assumptions.c', 'builders.c', 'cloning.c', 'folding.c', 'helpers.c',
+                                  'rules.c', 'sizes.c', 'shapes.c', 'text.c')}

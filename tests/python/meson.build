@@ -4,7 +4,8 @@ python_env.prepend('PYTHONPATH', meson.project_build_root() / 'python')
 python_env.set('EMULATED_HOST_MEMORY', '1')
 python_env.set('OMP_NUM_THREADS', '1')
 
-parts = {'python': 'package', 'python_exchange': 'exchange',
+parts = {'python': 'package', 'python_dims': 'dims',
+         'python_exchange': 'exchange',
          'torch_backend': 'backend', 'torch_opinfo': 'opinfo', 'torch_training': 'training',
          'torch_programs': 'programs', 'torch_arrivals': 'arrivals', 'torch_gpu': 'gpu', 'torch_large': 'large',
          'torch_windows': 'windows'}

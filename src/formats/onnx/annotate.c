@@ -32,14 +32,15 @@ static void *edit_field(annotator *a, const ProtobufCMessageDescriptor *type, co
   return message;
 }
 
-/* An input keeps the sizes that it names, and gains names for the others. */
+/* An input keeps the sizes that it names, and gains names for the others. A size too long to read is left unnamed. */
 static DfOnnx__Dim *write_size(annotator *a, const DfOnnx__Dim *original, df_dim size, bool is_input) {
   DfOnnx__Dim *dim = editable(a, &df_onnx__dim__descriptor, original);
   if (!dim || (is_input && (*dim->text || (dim->has_value && dim->value >= 0)))) return dim;
   df_scope *scope = a->graph->scope;
   if (!is_input) size = df_dim_simplify(scope, size);
   dim->has_value = df_dim_is_constant(size, &dim->value);
-  dim->text = dim->has_value ? df_onnx__dim__text__default_value : (char *)df_dim_text(scope, size);
+  bool has_text = size && !dim->has_value && size->size <= DF_LONGEST_WRITTEN_OUT;
+  dim->text = has_text ? (char *)df_dim_text(scope, size) : df_onnx__dim__text__default_value;
   return dim;
 }
 
