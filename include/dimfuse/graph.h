@@ -255,6 +255,24 @@ DF_API df_value df_nonzero(df_graph *graph, df_value x);
 
 /* ---- The host's own ops */
 
+/* An elementwise op on reals of one type, which it gives too. */
+typedef struct df_elementwise_op {
+  size_t size;
+  const char *name;
+  int arity; /* 1 to 3 */
+  /* An expression in CUDA C++ over the operands a, b and c, which are doubles for f64 and otherwise floats. It must
+   * depend on nothing else, and be safe for any numbers: it may be computed again, or on elements that are not used. */
+  const char *cuda;
+  /* The same for the reference evaluator, on any thread that runs it, for as long as a plan lasts. If it returns
+   * anything but DF_OK, the run ends with DF_ERROR_HOST. */
+  df_status (*evaluate)(void *user, const double *operands, double *result);
+  void *user;
+} df_elementwise_op;
+
+/* It broadcasts and fuses as dimfuse's own do. Text that does not compile fails df_executable_new for a GPU, with the
+ * op's name. A graph that has such an op cannot be written as text. */
+DF_API df_value df_host_elementwise(df_graph *graph, const df_elementwise_op *op, const df_value *operands);
+
 /* `dtype` may be DF_NO_DTYPE and `rank` DF_UNKNOWN_RANK. A size that depends on data is a df_dim_fresh. This
  * struct never grows. */
 typedef struct df_type {
@@ -277,6 +295,10 @@ typedef struct df_opaque_op {
   df_shape_rule *rule;    /* may then change them; NULL for none */
   void *user;             /* for the rule, and for the host when it runs the op */
   const char *reason;     /* why the op is left to the host, for messages and reports; or NULL */
+  /* For each operand and each result, its axes in the order that they have in memory, outermost first: {0, 2, 3, 1} is
+   * channels-last. NULL, for a list or within one, is row-major. Types and the rule have the axes as the graph does.
+   * When the op runs, each tensor is dense and has its axes in this order, and these two are NULL. */
+  const int *const *operand_layouts, *const *result_layouts;
 } df_opaque_op;
 
 /* Adds work that only the host can do, and puts its values in `results`. It is never merged with an equal op. */

@@ -14,9 +14,10 @@ from ._errors import (
 )
 from ._executable import Executable, Kernel
 from ._graph import Graph, load, parse
+from ._host_op import ElementwiseOp
 from ._library import library as _c_library
 from ._opaque import OpaqueOp
-from ._plan import Plan, Step, Verdict
+from ._plan import Plan, Step, Verdict, Work, WorkTensor
 from ._value import Value
 
 __version__: str = _c_library.df_version().decode()
@@ -26,6 +27,7 @@ __all__ = [
     "Condition",
     "DeviceError",
     "Dim",
+    "ElementwiseOp",
     "Error",
     "Executable",
     "FileError",
@@ -41,6 +43,8 @@ __all__ = [
     "UnsupportedError",
     "Value",
     "Verdict",
+    "Work",
+    "WorkTensor",
     "bounds",
     "dim",
     "dims",

@@ -3,8 +3,8 @@ in_package = {'install': wheel, 'install_dir': package_folder, 'install_tag': 'p
 copied = {'output': '@PLAINNAME@', 'command': ['cp', '@INPUT@', '@OUTPUT@'], 'build_by_default': true}
 
 foreach name : ['__init__.py', '__main__.py', '_arrays.py', '_declarations.pyi', '_dims.py', '_errors.py',
-                '_executable.py', '_graph.py', '_library.py', '_native.pyi', '_opaque.py', '_plan.py', '_portable.py',
-                '_sympy.py', '_value.py', 'onnxruntime.py', 'py.typed']
+                '_executable.py', '_graph.py', '_host_op.py', '_library.py', '_native.pyi', '_opaque.py', '_plan.py',
+                '_portable.py', '_sympy.py', '_value.py', 'onnxruntime.py', 'py.typed']
   python_package += custom_target(input: name, kwargs: copied + in_package)
 endforeach
 subdir('torch')

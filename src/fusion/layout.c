@@ -187,10 +187,25 @@ static void trace_uses(df_planner *planner, df_value node) {
 
 /* ---- Outputs */
 
+/* Whether an output is a whole step's result, transposed, with the strides that this gives it. */
+static bool is_turned_result(df_planner *planner, const df_named_value *output) {
+  df_value value = output->value, result = value->kind == DF_NODE_TRANSPOSE ? value->operands[0] : NULL;
+  if (!output->strides || !result || result->kind < DF_NODE_MATMUL || !df_sized_together(planner, value, result))
+    return false;
+  df_dim strides[DF_MAX_RANK];
+  for (int axis = 0; axis < value->rank; axis++) strides[value->as.permutation[axis]] = output->strides[axis];
+  return df_strides_are_dense(planner->scope, result, strides);
+}
+
 static void lay_out_output(df_planner *planner, int index) {
   const df_named_value *output = planner->graph->outputs.items[index];
   df_value value = output->value, source = value;
   bool dense = !output->strides || df_strides_are_dense(planner->scope, value, output->strides);
+
+  if (is_turned_result(planner, output)) {
+    source = value->operands[0];
+    dense = true;
+  }
 
   /* Whoever makes the elements of a dense output writes them there, in whatever shape. */
   for (int views = 0; dense && source->kind == DF_NODE_RESHAPE && views < MOST_VIEWS; views++) {
@@ -267,7 +282,7 @@ static df_store *view_of_source(df_planner *planner, const struct chain *chain, 
 /* Stores a transposed value in the order that its user wants, so that its other users can load the same copy. */
 static df_store *turned_source(df_planner *planner, const struct chain *chain, df_strided *place) {
   df_value operand = chain->views[0], source = operand->kind == DF_NODE_TRANSPOSE ? operand->operands[0] : NULL;
-  if (chain->user->kind != DF_NODE_LIBRARY || !source || df_state(planner, source)->stores) return NULL;
+  if (chain->user->kind == DF_NODE_MATMUL || !source || df_state(planner, source)->stores) return NULL;
   df_store *store = add_temporary(planner, source, operand->as.permutation);
   *place = (df_strided){.offset = df_dim_constant(planner->scope, 0)};
   df_dense_strides(planner->scope, operand, NULL, place->strides);

@@ -74,23 +74,26 @@ static bool accept_types(df_graph *graph, df_op op, const df_value *operands) {
          df_graph_fail(graph, DF_ERROR_SHAPE, "%s does not take %s", info->name, df_dtype_name(dtype));
 }
 
-df_value df_apply(df_graph *graph, df_op op, const df_value *operands) {
-  int count = df_ops[op].arity, rank = 0;
-  if (!df_accept(graph, count, operands) || !accept_types(graph, op, operands)) return NULL;
+df_value df_build_elementwise(df_graph *graph, struct df_node node) {
+  const df_value *operands = node.operands;
   df_dim shape[DF_MAX_RANK];
-  for (int i = 0; i < count; i++)
-    if (!df_broadcast_shapes(graph, &rank, shape, operands[i]->rank, operands[i]->shape)) return NULL;
+  for (int i = 0; i < node.operand_count; i++)
+    if (!df_broadcast_shapes(graph, &node.rank, shape, operands[i]->rank, operands[i]->shape)) return NULL;
   df_value fitted[DF_MOST_ARITY];
-  for (int i = 0; i < count; i++)
-    fitted[i] = operands[i]->rank ? df_build_broadcast(graph, operands[i], rank, shape) : operands[i];
+  for (int i = 0; i < node.operand_count; i++)
+    fitted[i] = operands[i]->rank ? df_build_broadcast(graph, operands[i], node.rank, shape) : operands[i];
+  node.kind = DF_NODE_ELEMENTWISE;
+  node.shape = shape;
+  node.operands = fitted;
+  return df_node_build(graph, &node);
+}
+
+df_value df_apply(df_graph *graph, df_op op, const df_value *operands) {
+  int count = df_ops[op].arity;
+  if (!df_accept(graph, count, operands) || !accept_types(graph, op, operands)) return NULL;
   df_dtype dtype = df_ops[op].traits & DF_GIVES_BOOL ? DF_BOOL : operands[count - 1]->dtype;
-  return df_node_build(graph, &(struct df_node){.kind = DF_NODE_ELEMENTWISE,
-                                                .dtype = dtype,
-                                                .rank = rank,
-                                                .shape = shape,
-                                                .operand_count = count,
-                                                .operands = fitted,
-                                                .as.op = op});
+  return df_build_elementwise(
+      graph, (struct df_node){.dtype = dtype, .operand_count = count, .operands = operands, .as.op = op});
 }
 
 df_op df_op_named(const char *name) {

@@ -248,7 +248,8 @@ df_value df_node_build(df_graph *graph, const struct df_node *node) {
   if (folded) return folded;
 
   df_number numbers[DF_MOST_CONTENTS];
-  if (df_fold_numbers(node, numbers)) return df_build_numbers(graph, node->dtype, node->rank, node->shape, numbers);
+  if (!df_is_host_op(node) && df_fold_numbers(node, numbers))
+    return df_build_numbers(graph, node->dtype, node->rank, node->shape, numbers);
   df_dim contents[DF_MOST_CONTENTS];
   struct df_node followed = *node;
   followed.contents = df_follow_contents(graph, node, contents) ? contents : NULL;

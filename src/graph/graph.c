@@ -227,6 +227,42 @@ static void apply_rule(df_graph *graph, const df_opaque_op *op, int count, const
     accept_type(graph, types[i].dtype, types[i].rank, types[i].shape, types[i].shape);
 }
 
+/* ---- An op's layouts are transposes around it, which fusion takes up in the work on either side. */
+
+static const int *layout_at(const int *const *layouts, int index) { return layouts ? layouts[index] : NULL; }
+
+/* Puts a type's axes in a layout's order, and finds the order that undoes that. */
+static void lay_out_type(df_graph *graph, df_type *type, const int *layout, int *undoing) {
+  df_type given = *type;
+  uint32_t seen = 0;
+  for (int i = 0; i < given.rank; i++) {
+    int axis = layout[i] < 0 ? layout[i] + given.rank : layout[i];
+    if (axis < 0 || axis >= given.rank) break;
+    seen |= 1U << axis;
+    type->shape[i] = given.shape[axis];
+    undoing[axis] = i;
+  }
+  if (given.rank == DF_UNKNOWN_RANK || seen != (1U << given.rank) - 1)
+    df_graph_fail(graph, DF_ERROR_ARGUMENT, "a result's layout must list each axis once, of a rank that is known");
+}
+
+static bool build_laid_out(df_graph *graph, df_opaque_op *op, df_type *types, int count, const df_value *operands,
+                           df_value *results) {
+  const int *const *taken = op->operand_layouts, *const *given = op->result_layouts;
+  op->operand_layouts = op->result_layouts = NULL;
+  if (!taken && !given) return df_build_opaque(graph, op, count, operands, results);
+  df_value *turned = DF_NEW(&graph->arena, df_value, count);
+  int *undoing = DF_NEW(&graph->arena, int, (size_t)op->result_count *DF_MAX_RANK);
+  for (int i = 0; i < count && !df_failed(graph->env); i++)
+    turned[i] = layout_at(taken, i) ? df_transpose(graph, operands[i], operands[i]->rank, taken[i]) : operands[i];
+  for (int i = 0; i < op->result_count && !df_failed(graph->env); i++)
+    if (layout_at(given, i)) lay_out_type(graph, &types[i], given[i], undoing + i * DF_MAX_RANK);
+  if (df_failed(graph->env) || !df_build_opaque(graph, op, count, turned, results)) return false;
+  for (int i = 0; i < op->result_count; i++)
+    if (layout_at(given, i)) results[i] = df_transpose(graph, results[i], types[i].rank, undoing + i * DF_MAX_RANK);
+  return !df_failed(graph->env);
+}
+
 df_status df_opaque(df_graph *graph, const df_opaque_op *given, int operand_count, const df_value *operands,
                     df_value *results) {
   df_env unheard = {0}; /* without a graph, the results are still cleared */
@@ -247,7 +283,7 @@ df_status df_opaque(df_graph *graph, const df_opaque_op *given, int operand_coun
   copy->reason = copy_string(graph, op->reason);
   copy->types = types;
   apply_rule(graph, op, operand_count, operands, types);
-  if (!df_build_opaque(graph, copy, operand_count, operands, results))
+  if (!build_laid_out(graph, copy, types, operand_count, operands, results))
     for (int i = 0; i < op->result_count; i++) results[i] = NULL;
   return status_of(graph);
 }

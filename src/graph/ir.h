@@ -64,6 +64,15 @@ typedef struct df_external {
   const void *(*open)(struct df_external *external, df_env *env);
 } df_external;
 
+/* A df_elementwise_op at one type. */
+typedef struct df_host_op {
+  const char *name;
+  const char *type; /* in CUDA, of its operands */
+  const char *cuda; /* as in ops.h */
+  df_status (*evaluate)(void *user, const double *operands, double *result);
+  void *user;
+} df_host_op;
+
 struct df_node {
   df_graph *graph;
   int id; /* its position in the graph */
@@ -89,7 +98,10 @@ struct df_node {
       df_external *external; /* where to find the data when it is NULL */
     } constant;
     df_dim dim;
-    df_op op;
+    struct {
+      df_op op;
+      const df_host_op *host; /* where that is DF_OP_HOST */
+    };
     const int *permutation; /* the result's axis i is the operand's axis permutation[i] */
     struct {
       /* Bit i is for the operand's axis i. Stretched: its size is 1. Undecided: 1 or the result's, known at run time.
@@ -122,6 +134,14 @@ struct df_node {
 
 /* The id that the host gave a node, or -1. */
 static inline int64_t df_host_id(df_value node) { return node->origin ? node->origin->source->id : -1; }
+
+static inline bool df_is_host_op(df_value node) {
+  return node->kind == DF_NODE_ELEMENTWISE && node->as.op == DF_OP_HOST;
+}
+
+/* As df_op_apply_each, for such a node. */
+df_status df_host_op_apply_each(df_env *env, df_value node, int count, const df_number *const *operands,
+                                df_number *results);
 
 static inline bool df_is_library_op(df_value node, df_library_op op) {
   return node->kind == DF_NODE_LIBRARY && node->as.library->op == op;
@@ -157,6 +177,7 @@ struct df_graph {
   DF_LIST(const df_named_value *) inputs, outputs, names;
   df_table by_name;  /* df_named_value */
   df_table interned; /* nodes, by what they compute */
+  df_table host_ops; /* df_host_op, by its definition */
   DF_LIST(struct df_owned) owned;
   DF_LIST(const char *) pinned; /* the names of constants that were inputs in its file */
   df_outcomes outcomes;

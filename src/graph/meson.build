@@ -8,6 +8,7 @@ library_sources += files(
   'elementwise.c',
   'fold.c',
   'graph.c',
+  'host_op.c',
   'indexing.c',
   'layout.c',
   'library.c',

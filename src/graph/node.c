@@ -15,7 +15,7 @@ const char *df_node_op_name(df_value node) {
       [DF_NODE_MATMUL] = "matmul",       [DF_NODE_WINDOW] = "window",
   };
   switch (node->kind) {
-  case DF_NODE_ELEMENTWISE: return df_ops[node->as.op].name;
+  case DF_NODE_ELEMENTWISE: return df_is_host_op(node) ? node->as.host->name : df_ops[node->as.op].name;
   case DF_NODE_REDUCE: return df_reduction_names[node->as.reduce.kind];
   case DF_NODE_LIBRARY: return df_library_work_name(node->as.library);
   case DF_NODE_OPAQUE: return node->as.opaque->name;
@@ -56,7 +56,7 @@ static void add_attributes(node_key *key, const struct df_node *node) {
     key->count += (bytes + 7) / 8;
     break;
   case DF_NODE_DIM: add_word(key, (uintptr_t)node->as.dim); break;
-  case DF_NODE_ELEMENTWISE: add_word(key, node->as.op); break;
+  case DF_NODE_ELEMENTWISE: add_word(key, df_is_host_op(node) ? (uintptr_t)node->as.host : node->as.op); break;
   case DF_NODE_TRANSPOSE:
     for (int i = 0; i < node->rank; i++) add_word(key, (uint64_t)node->as.permutation[i]);
     break;

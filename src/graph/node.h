@@ -47,6 +47,9 @@ df_value df_build_numbers(df_graph *graph, df_dtype dtype, int rank, const df_di
 /* Adds an input as it is described, but for its index. */
 df_value df_build_input(df_graph *graph, const char *name, struct df_node node);
 
+/* Broadcasts the operands against each other, and builds the node, which needs only them, its type and its op. */
+df_value df_build_elementwise(df_graph *graph, struct df_node node);
+
 /* Adds a library op, with no check. */
 df_value df_build_library(df_graph *graph, const df_library_work *work, int count, const df_value *operands,
                           df_dtype dtype, int rank, const df_dim *shape);

@@ -5,7 +5,7 @@
 
 #define INFO(id, name, arity, traits, cuda_real, real, cuda_integer, integer)                                          \
   {name, arity, traits, cuda_real, cuda_integer},
-const df_op_info df_ops[DF_OP_COUNT] = {DF_OPS(INFO)};
+const df_op_info df_ops[DF_OP_COUNT + 1] = {[DF_OP_HOST] = {.traits = DF_FUNCTION | DF_EDGED}, [0] = DF_OPS(INFO)};
 
 static double real_sign(double a) { return isnan(a) ? a : (a > 0) - (a < 0); }
 

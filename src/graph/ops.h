@@ -105,7 +105,9 @@ typedef struct df_op_info {
   const char *cuda_real, *cuda_integer;
 } df_op_info;
 
-extern const df_op_info df_ops[DF_OP_COUNT];
+/* After the rows comes one for any op that brings its own CUDA text, which has only traits. */
+#define DF_OP_HOST DF_OP_COUNT
+extern const df_op_info df_ops[DF_OP_COUNT + 1];
 
 /* One element of the result. `operand_type` is that of the last operand. A half result is rounded to f32 only, except
  * by `cast`. */

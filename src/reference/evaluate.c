@@ -142,7 +142,11 @@ static void elementwise(const evaluator *run, df_value node, const df_array *res
   for (int64_t left = df_array_count(result); left > 0; left -= DF_BLOCK) {
     int count = df_block_length(left);
     for (int i = 0; i < arity; i++) df_cursor_read(&sources[i], count, in[i]);
-    df_op_apply_each(node->as.op, given, node->dtype, count, (const df_number *[]){in[0], in[1], in[2]}, out);
+    const df_number *operands[] = {in[0], in[1], in[2]};
+    if (!df_is_host_op(node))
+      df_op_apply_each(node->as.op, given, node->dtype, count, operands, out);
+    else if (df_host_op_apply_each(run->env, node, count, operands, out))
+      return;
     df_cursor_write(&target, count, out);
   }
 }

@@ -108,6 +108,7 @@ df_executable *df_executable_new(df_plan *plan, df_device *device, const df_exec
   df_executable *executable = unless_failed(new_executable(plan, device, options));
   if (!executable) return NULL;
   df_env *env = executable->arena.env;
+  if (df_check_host_ops(env, device, plan->graph)) return unless_failed(executable);
   bool is_of_model = df_plan_can_be_read_again(plan);
   if (df_check_cudnn(env, executable) == DF_ERROR_DEVICE && is_of_model && executable->options.run_opaque) {
     df_env_clear(env); /* a host that has a callback is given the convolutions */

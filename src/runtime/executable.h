@@ -122,3 +122,6 @@ df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, i
 
 /* siblings.c: links each run of products that have one left operand and constant right operands of one layout. */
 void df_products_find_siblings(df_executable *executable);
+
+/* host_ops.c: on a GPU, fails for the first of a host's elementwise ops that does not compile. */
+df_status df_check_host_ops(df_env *env, df_device *device, const df_graph *graph);

@@ -7,6 +7,7 @@ library_sources += files(
   'executable.c',
   'faults.c',
   'form.c',
+  'host_ops.c',
   'launch.c',
   'load.c',
   'outcomes.c',

@@ -127,7 +127,7 @@ static df_value some_boundary(maker *make, df_value x) {
   df_type type = {DF_F32, x->rank, {0}};
   for (int i = 0; i < x->rank; i++) type.shape[i] = x->shape[i];
   df_value result = NULL;
-  df_opaque(make->graph, &(df_opaque_op){sizeof(df_opaque_op), "Op", NULL, 1, &type, NULL, NULL, NULL}, 1, &x, &result);
+  df_opaque(make->graph, &(df_opaque_op){sizeof(df_opaque_op), "Op", NULL, 1, .types = &type}, 1, &x, &result);
   return result;
 }
 

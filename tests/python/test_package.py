@@ -111,6 +111,24 @@ def test_a_plan_shows_its_steps():
     assert list(map(str, [*work.kept, *work.reduced, work.bytes])) == ["B", "S", "8*B*S"]
 
 
+def test_an_op_of_the_callers_own_fuses_and_its_failures_name_it():
+    def plan_with(op):
+        graph = dimfuse.Graph()
+        graph.output("y", op(graph.input("x", "f32", ["B", "N"]), 2).sum(1))
+        return graph.plan()
+
+    x = np.float32([[1, -3], [0, 2]])
+    plan = plan_with(dimfuse.ElementwiseOp("squash", 2, "a / (fabs(a) + b)", lambda a, b: a / (abs(a) + b)))
+    gc.collect()
+    assert len(plan.steps) == 1 and "squash" in repr(plan)
+    np.testing.assert_allclose(plan.compile("cpu")(x), (x / (abs(x) + 2)).sum(1), rtol=1e-6)
+    broken = plan_with(dimfuse.ElementwiseOp("broken", 2, "a +", lambda a, b: b / a))
+    with pytest.raises(dimfuse.DeviceError, match='op "broken"'):
+        broken.compile("cuda")
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError"), pytest.raises(dimfuse.Error, match='op "broken"'):
+        broken.compile("cpu")(x)
+
+
 def test_a_refusal_names_the_assumption_that_turns_it():
     text = "input x: f32[B, K]; input y: f32[B, M]; z = sum(x, axes=[1], keep=true) * y; output z"
     plan = dimfuse.parse(text).plan()

@@ -150,7 +150,7 @@ static void build_with_hostile_names(df_graph *graph) {
   df_value x = df_input(graph, hostile, DF_F32, 1, (df_dim[]){df_dim_symbol(df_graph_scope(graph), "int")}, NULL), y;
   df_type type = {DF_F32, 1, {df_value_shape(x)[0]}};
   df_graph_origin(graph, hostile, 42);
-  df_opaque(graph, &(df_opaque_op){sizeof(df_opaque_op), hostile, hostile, 1, &type, NULL, NULL, NULL}, 1, &x, &y);
+  df_opaque(graph, &(df_opaque_op){sizeof(df_opaque_op), hostile, hostile, 1, .types = &type}, 1, &x, &y);
   df_output(graph, "y", df_add(graph, x, y), NULL);
 }
 

@@ -381,8 +381,16 @@ static void choose_lines(printer *out) {
   }
 }
 
+static bool fits_in_text(df_graph *graph) {
+  for (int id = 0; id < graph->nodes.count && !df_failed(graph->env); id++)
+    if (df_is_host_op(graph->nodes.items[id]))
+      df_fail(graph->env, DF_ERROR_UNSUPPORTED, "op \"%.200s\" is the host's own, and text cannot hold it",
+              df_node_op_name(graph->nodes.items[id]));
+  return !df_failed(graph->env);
+}
+
 char *df_graph_text(df_graph *graph) {
-  if (!graph || !df_graph_check_unsigned(graph)) return NULL;
+  if (!graph || !df_graph_check_unsigned(graph) || !fits_in_text(graph)) return NULL;
   df_arena arena = {.env = graph->env};
   df_text text = {.env = graph->env};
   printer out = {.graph = graph, .text = &text, .entries = DF_NEW(&arena, entry, graph->nodes.count)};

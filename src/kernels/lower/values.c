@@ -88,6 +88,7 @@ static bool is_literal(const df_program *program, df_code code, double number) {
 static const char *special_form(const df_lowering *lowering, df_value node, const df_code *operands) {
   bool precise = lowering->plan->precise[node->id];
   switch (node->as.op) {
+  case DF_OP_HOST: return node->as.host->cuda;
   case DF_OP_POW:
     if (is_literal(lowering->program, operands[1], 0.5)) return "sqrt(as_root_base($0))";
     if (is_literal(lowering->program, operands[1], -0.5))
