@@ -172,6 +172,10 @@ static const void *find_weight(void *user, const char *location, size_t *length)
   return found->data;
 }
 
+/* dimfuse would draw the same numbers at every run, where ONNX Runtime's users expect new ones. */
+static const char *const random_ops[] = {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform",
+                                         "RandomUniformLike"};
+
 df_graph *import_model(job *work, df_context *context, const model *imported, const port *inputs) {
   wire out = {.work = work};
   put_raw(&out, imported->opsets.bytes, imported->opsets.length);
@@ -184,6 +188,10 @@ df_graph *import_model(job *work, df_context *context, const model *imported, co
       put_info(&out, GRAPH_INPUT, input->name, &input->type);
   }
   close_message(&out, graph);
-  df_load_options options = {.size = sizeof options, .find_data = find_weight, .user = (void *)imported};
+  df_load_options options = {.size = sizeof options,
+                             .find_data = find_weight,
+                             .user = (void *)imported,
+                             .host_ops = random_ops,
+                             .host_op_count = sizeof random_ops / sizeof *random_ops};
   return work->status ? NULL : df_graph_from_onnx(context, out.bytes, out.length, NULL, &options);
 }

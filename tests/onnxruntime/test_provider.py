@@ -118,6 +118,13 @@ def test_a_size_that_data_decides_is_claimed_and_passes_between_groups(placed):
     assert placed(source, *runs) == (2, ["Binarizer"])
 
 
+def test_random_numbers_differ_from_run_to_run():
+    source = model("float[N] x", "float[N] y", "r = RandomUniformLike(x); y = Add(x, r)")
+    session = dimfuse.onnxruntime.session(source, quiet())
+    first, second = (session.run(None, {"x": reals(8)})[0] for _ in range(2))
+    assert (first != second).any()
+
+
 def test_strings_and_sequences_stay_with_the_runtime(placed):
     body = """same = Identity(words); n = Cast <to = 1> (same); a = Add(n, x); both = SequenceConstruct(a, x);
               joined = ConcatFromSequence <axis = 0> (both); y = Neg(joined)"""
