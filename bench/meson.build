@@ -1,2 +1,3 @@
 executable('call_overhead', 'call_overhead.c', dependencies: dimfuse_dep, include_directories: private_headers)
 executable('prover', 'prover.c', dependencies: dimfuse_dep)
+executable('candidates', 'candidates.c', dependencies: dimfuse_dep, include_directories: private_headers)

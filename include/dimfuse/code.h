@@ -78,6 +78,10 @@ DF_API const df_command *df_call_command(df_call *call, int index);
  * work gives the same text, in any plan. It is the caller's, for df_string_free. */
 DF_API char *df_call_source(df_call *call, int index);
 
+/* For a person: how a bound call's fused step is walked, and its first `most` candidates for aligned tensors, each with
+ * its time by the cost model. The words may change. It is the caller's, for df_string_free. */
+DF_API char *df_call_explain(df_call *call, int step, int most);
+
 /* The size of the constants region, whatever the sizes. Unless `host_memory` is NULL, writes there what the region must
  * hold before the set-up commands run. -1 on failure. */
 DF_API int64_t df_call_constants(df_call *call, void *host_memory);

@@ -19,9 +19,9 @@ enum {
 
 /* For offline devices. An architecture without a row takes the one before it. */
 static const struct {
-  int architecture, multiprocessors, shared_kilobytes;
-} typical_gpus[] = {{75, 40, 64},   {80, 108, 164},  {86, 84, 100},  {89, 128, 100},
-                    {90, 132, 228}, {100, 148, 228}, {120, 170, 100}};
+  int architecture, multiprocessors, shared_kilobytes, cache_megabytes;
+} typical_gpus[] = {{75, 40, 64, 4},    {80, 108, 164, 40},   {86, 84, 100, 6},   {89, 128, 100, 72},
+                    {90, 132, 228, 50}, {100, 148, 228, 126}, {120, 170, 100, 96}};
 
 df_status df_fail_from(df_env *env, df_env *from) {
   if (df_failed(from)) df_fail(env, from->status, "%s", from->message);
@@ -81,8 +81,9 @@ df_status df_device_query(df_env *env, df_device *device, const df_driver *cuda,
       .multiprocessor_registers = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR),
       .cluster_blocks = cluster_blocks(has_clusters, architecture, multiprocessors),
       .grid_blocks = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X),
+      .cache_bytes = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
   };
-  uint64_t l2_bytes = (uint64_t)attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+  uint64_t l2_bytes = (uint64_t)device->target.cache_bytes;
   device->info = (df_device_info){ordinal, device->name, architecture, multiprocessors, memory_bytes, l2_bytes};
   return check_architecture(env, device);
 }
@@ -164,6 +165,7 @@ df_device *df_device_new_offline(df_context *context, int architecture, int mult
       .multiprocessor_registers = 65536,
       .cluster_blocks = cluster_blocks(architecture >= 90, architecture, multiprocessors),
       .grid_blocks = INT32_MAX,
+      .cache_bytes = typical_gpus[row].cache_megabytes << 20,
   };
   device->info.architecture = architecture;
   device->info.multiprocessors = multiprocessors;

@@ -69,9 +69,8 @@ static uint64_t path_through(uint64_t path, df_value node, int operand) {
 }
 
 static uint64_t path_of_root(const df_group_root *root) {
-  if (!root->view) return !root->store || root->store->dense ? 1 : mix(2, (uint64_t)root->store->place.buffer);
   uint64_t path = 1;
-  for (int i = 0; i < root->view->rank; i++) {
+  for (int i = 0; root->view && i < root->view->rank; i++) {
     const df_loop_axis *axis = &root->view->axes[i];
     path = mix(mix(path, (uintptr_t)axis->extent), (uint64_t)axis->order * 2 + axis->kept);
     path = mix(mix(path, (uintptr_t)axis->start), (uint64_t)axis->step);
@@ -192,8 +191,9 @@ static void count_root(struct walker *walker, const df_group_root *root) {
   } else if (state->walk != planner->walk && df_is_trivial(root->value) && !state->stored) {
     add_use(walker, root->value, false);
   }
-  /* A reduction keeps room for its result, which a later group may ask for. */
-  if (root->kind != DF_ROOT_REDUCE || !state->stored) count_store(bulk, root->value, root->view);
+  /* A reduction or a scan keeps room for its result, which a later group may ask for. */
+  if (root->kind == DF_ROOT_STORE || root->kind == DF_ROOT_CLOSE || !state->stored)
+    count_store(bulk, root->value, root->view);
   walker->cone->fits = fits(bulk);
 }
 
@@ -265,20 +265,17 @@ static void store_for_others(df_planner *planner, df_value value) {
   }
   df_group_root root = {DF_ROOT_STORE, value, group->kind == DF_STEP_MAP ? NULL : state->view, store};
   if (!DF_PUSH(&planner->scratch, &group->roots, root)) return;
-  if (value->kind != DF_NODE_REDUCE) count_store(&group->bulk, value, root.view);
+  if (!df_is_loops_own(value)) count_store(&group->bulk, value, root.view);
   store->writer = group;
   state->stored = store;
 }
 
 void df_offer_members(df_planner *planner, df_group *group) {
-  bool offers = group->kind != DF_STEP_SCAN;
-  for (int i = 0; group->kind == DF_STEP_MAP && i < group->roots.count; i++)
-    offers &= group->roots.items[i].store->dense;
   for (const df_use *use = group->uses.items; use < group->uses.items + group->uses.count; use++) {
     df_value_state *state = df_state(planner, use->value);
     if (use->loaded || !df_is_trivial(use->value) || state->constant != group->setup || state->stores) continue;
     if (state->computer && df_group_now(state->computer) != group) continue;
-    state->computer = offers && use->view ? group : NULL;
+    state->computer = use->view ? group : NULL;
     state->view = use->view;
   }
 }
@@ -289,7 +286,7 @@ static df_step_kind kind_of_step(df_root_kind kind) {
 
 static void absorb(df_planner *planner, df_group *group, df_group *other) {
   other->merged_into = group;
-  group->staged |= other->staged;
+  group->chained |= other->chained;
   for (int i = 0; i < other->dependents.count; i++)
     (void)DF_PUSH(&planner->scratch, &group->dependents, other->dependents.items[i]);
 }

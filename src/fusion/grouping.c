@@ -16,7 +16,7 @@ struct grouper {
   bool *symbols_seen;
 };
 
-/* The reduce groups whose results a cone reads, the latest first. */
+/* The reduce and scan groups whose results a cone reads, the latest first. */
 typedef struct candidates {
   int count;
   df_group *groups[MOST_CANDIDATES];
@@ -42,7 +42,7 @@ static void find_candidates(const df_planner *planner, bool setup, candidates *f
   found->count = 0;
   for (const df_use *use = planner->cone.uses; use < planner->cone.uses + planner->cone.use_count; use++) {
     const df_value_state *state = df_state(planner, use->value);
-    if (!use->loaded || state->closes || (use->value->kind != DF_NODE_REDUCE && !state->fused)) continue;
+    if (!use->loaded || state->closes || (!df_is_loops_own(use->value) && !state->fused)) continue;
     df_group *group = df_provider(planner, use->value);
     int at = 0;
     while (at < found->count && found->groups[at]->first->id > group->first->id) at++;
@@ -70,7 +70,7 @@ static bool relates(df_planner *planner, df_draft *draft, int count, df_group *c
   planner->cone.fits = has_room && df_draft_add_root(draft, root) && df_walk(planner, draft);
   if (!df_limits_consent(planner) || !df_topology_consents(planner, draft)) return false;
   df_group_root *drafted = &draft->roots[draft->root_count - 1];
-  if (!df_judge_relates(planner, drafted)) return false;
+  if (!df_judge_relates(planner, groups[0], drafted)) return false;
   if (!df_views_equal(drafted->view, root.view)) df_walk(planner, draft);
   return df_limits_consent(planner);
 }
@@ -95,22 +95,17 @@ static df_group *join(df_planner *planner, const candidates *found, df_group *gr
   df_draft draft;
   df_group *groups[DF_DRAFT_MOST_GROUPS] = {group};
   bool fuses = relates(planner, &draft, 1, groups, root);
-  if (fuses) {
-    const df_group_root *related = &draft.roots[draft.root_count - 1];
-    fuses = df_judge_consents(planner, group, related);
-    /* No assumption turns a refusal that the cost policy would repeat. */
-    fuses = (fuses || planner->assumption) && df_cost_consents(planner, group, related) && fuses &&
-            df_host_consents(planner, group->uses, cone_uses(planner));
-  }
-  if (!fuses || root.value->kind != DF_NODE_REDUCE || root.kind != DF_ROOT_STORE)
-    df_keep_verdict(planner, fuses, group, group->first, root.value);
+  fuses = fuses && df_judge_consents(planner, group, &draft.roots[draft.root_count - 1]) &&
+          df_host_consents(planner, group->uses, cone_uses(planner));
+  bool only_stores_result = root.kind == DF_ROOT_STORE && df_is_loops_own(root.value);
+  if (!fuses || !only_stores_result) df_keep_verdict(planner, fuses, group, group->first, root.value);
   if (!fuses) return NULL;
   if (found->count > 1 && !relates(planner, &draft, add_siblings(planner, found, groups, root), groups, root))
     return NULL;
 
   df_value_state *state = df_state(planner, root.value);
   state->fused |= root.kind == DF_ROOT_STORE && root.store == state->stores;
-  group->staged |= root.kind != DF_ROOT_STORE;
+  group->chained |= root.kind != DF_ROOT_STORE;
   return df_commit(planner, &draft);
 }
 
@@ -152,12 +147,12 @@ static void place_fitting(df_planner *planner, df_draft *alone) {
   for (int i = 0; i < found.count; i++) found.groups[i]->follower = group;
   df_offer_members(planner, group);
   for (int i = first_verdict; i < planner->verdicts.count; i++) planner->verdicts.items[i].downstream = group;
-  if (root.kind != DF_ROOT_REDUCE) return;
+  if (root.kind == DF_ROOT_STORE) return;
   const df_group_root *placed = &group->roots.items[group->roots.count - 1];
   df_value_state *state = df_state(planner, root.value);
   state->computer = group;
   state->closes = placed->kind == DF_ROOT_CLOSE;
-  state->view = df_view_kept(&planner->relations, placed->view);
+  state->view = root.kind == DF_ROOT_SCAN ? placed->view : df_view_kept(&planner->relations, placed->view);
 }
 
 /* ---- Cutting */
@@ -333,7 +328,7 @@ static void group_node(struct grouper *grouper, df_value node) {
     place(planner, (df_group_root){DF_ROOT_REDUCE, node, view, NULL});
   } else if (node->kind == DF_NODE_SCAN) {
     const df_view *view = df_view_new(relations, node, 1u << node->as.axis);
-    place(planner, (df_group_root){DF_ROOT_SCAN, node, view, df_first_store(planner, node)});
+    place(planner, (df_group_root){DF_ROOT_SCAN, node, view, NULL});
   } else if (df_is_boundary(node)) {
     add_boundary(grouper, node);
   } else if (node->kind == DF_NODE_RESULT) {

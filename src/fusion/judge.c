@@ -19,21 +19,34 @@ static const df_view *follow(df_planner *planner, df_value node, int operand, co
   return state->to;
 }
 
+/* A scan has each of its sums for a moment only, so whatever follows must want it just there. Views do not say in what
+ * order several columns are joined, so there has to be one. */
+static bool keeps_scans_order(df_value node, int operand, const df_view *view) {
+  int columns = 0;
+  for (int i = 0; i < view->rank; i++) columns += !view->axes[i].kept;
+  bool is_elementwise = node->kind == DF_NODE_ELEMENTWISE && node->operands[operand]->rank == node->rank;
+  return columns <= 1 && (is_elementwise || node->kind == DF_NODE_RESHAPE || node->kind == DF_NODE_TRANSPOSE);
+}
+
 /* The view of a value in the cone, or NULL at an obstacle. The depth is within the limit on a group's nodes. */
-static const df_view *relate(df_planner *planner, const df_view **views, df_value value) {
+static const df_view *relate(df_planner *planner, const df_view **views, df_value value, bool scans) {
   const df_value_state *state = df_state(planner, value);
   if (planner->cone.uses[state->use].loaded || df_is_immediate(value)) return &unrelated;
   if (state->closes) {
     planner->relations.obstacle = (df_obstacle){.kind = DF_OBSTACLE_CLOSED, .node = value};
     return NULL;
   }
-  if (value->kind == DF_NODE_REDUCE) return state->view;
+  if (df_is_loops_own(value)) return state->view;
   if (views[state->use]) return views[state->use];
   const df_view *own = &unrelated;
   for (int i = 0; i < value->operand_count; i++) {
-    const df_view *view = relate(planner, views, value->operands[i]);
+    const df_view *view = relate(planner, views, value->operands[i], scans);
     if (view == &unrelated) continue;
     if (!view || !(view = follow(planner, value, i, view))) return NULL;
+    if (scans && !keeps_scans_order(value, i, view)) {
+      planner->relations.obstacle = (df_obstacle){.kind = DF_OBSTACLE_SHUFFLED, .node = value};
+      return NULL;
+    }
     if (own == &unrelated) own = view;
     if (!df_views_agree(planner->scope, own, view)) {
       planner->relations.obstacle = (df_obstacle){.kind = DF_OBSTACLE_TWO_ROWS, .node = value};
@@ -62,16 +75,21 @@ static bool refuse_at_obstacle(df_planner *planner) {
     say(planner, " needs");
     break;
   case DF_OBSTACLE_CLOSED: df_text_printf(reason, "it needs the %s that closes the group", op); break;
+  case DF_OBSTACLE_SHUFFLED: df_text_printf(reason, "its %s moves the running sums", op); break;
   case DF_OBSTACLE_TWO_ROWS: df_text_printf(reason, "its %s reads another row's result", op); break;
   }
   planner->assumption = obstacle->remedy;
   return false;
 }
 
-bool df_judge_relates(df_planner *planner, df_group_root *root) {
+bool df_judge_relates(df_planner *planner, const df_group *group, df_group_root *root) {
+  bool scans = group->kind == DF_STEP_SCAN;
+  if (scans && root->kind != DF_ROOT_STORE)
+    return df_rule(planner, false, df_relative_judge, "only stores follow a scan");
   const df_view *views[DF_CONE_MOST_USES];
   for (int i = 0; i < planner->cone.use_count; i++) views[i] = NULL;
-  const df_view *view = relate(planner, views, root->kind == DF_ROOT_STORE ? root->value : root->value->operands[0]);
+  const df_view *view =
+      relate(planner, views, root->kind == DF_ROOT_STORE ? root->value : root->value->operands[0], scans);
   if (!view) return refuse_at_obstacle(planner);
   if (view == &unrelated) return df_rule(planner, false, df_relative_judge, "it reads none of the group's reductions");
   root->view = view;
@@ -220,6 +238,8 @@ static bool judge_reduction(df_planner *planner, const df_group *group, const df
 }
 
 bool df_judge_consents(df_planner *planner, const df_group *group, const df_group_root *root) {
+  if (group->kind == DF_STEP_SCAN)
+    return df_rule(planner, true, df_relative_judge, "it uses each running sum in its place");
   const df_view *tried = NULL;
   for (int i = group->roots.count - 1; i >= 0; i--) {
     const df_view *loop = group->roots.items[i].view;
@@ -235,6 +255,7 @@ bool df_judge_consents(df_planner *planner, const df_group *group, const df_grou
 
 bool df_judge_pairs(df_planner *planner, const df_group *group, const df_group *sibling) {
   const df_view *loop = group->roots.items[0].view;
+  if (group->kind != DF_STEP_REDUCE || sibling->kind != DF_STEP_REDUCE) return false;
   if (!df_views_agree(planner->scope, loop, sibling->roots.items[0].view)) return false;
   df_rule(planner, true, df_relative_judge, "siblings: both keep ");
   df_view_print(&planner->reason, loop, true);

@@ -123,7 +123,7 @@ static bool take_in_map(df_planner *planner, df_group *group, df_group *map) {
   bool has_room = start_pair(&draft, group, map);
   for (int i = group->roots.count; i < draft.root_count; i++) {
     draft.roots[i].view = view;
-    if (!reads_in_step(map, draft.roots[i].value) || !df_cost_consents(planner, group, &draft.roots[i])) return false;
+    if (!reads_in_step(map, draft.roots[i].value)) return false;
   }
   df_rule(planner, true, df_cost, "siblings: it reads what the reduction does");
   return merge(planner, &draft, has_room);
@@ -143,15 +143,27 @@ static bool draft_closing(df_planner *planner, df_draft *draft, df_group *group,
     df_reduction kind = root->value->as.reduce.kind;
     if (!closed.view || !closed.store || kind == DF_ARGMAX || kind == DF_ARGMIN ||
         !df_same_dim(planner->scope, df_view_product(planner->scope, closed.view, true), group->rows) ||
-        !df_cost_consents(planner, group, &closed) || !df_draft_add_root(draft, closed))
+        !df_draft_add_root(draft, closed))
       return false;
   }
   return 2 * (draft->root_count - group->roots.count) == closing->roots.count;
 }
 
-/* Column sums beside row sums of the same elements. */
+static bool reduces_last_axis(const df_group *group) {
+  const df_view *loop = group->roots.items[0].view;
+  return !loop->rank || !loop->axes[loop->rank - 1].kept;
+}
+
+/* Whether it only stores the results of reductions that are independent. */
+static bool could_close(const df_planner *planner, const df_group *group) {
+  for (const df_group_root *root = group->roots.items; root < group->roots.items + group->roots.count; root++)
+    if (root->kind == DF_ROOT_STORE && !df_converted_reduction(planner, root->store)) return false;
+  return !group->chained;
+}
+
+/* Column sums beside row sums of the same elements. Where either could close the other, the last axis is the row's. */
 static bool take_in_closing(df_planner *planner, df_group *group, df_group *closing) {
-  if (closing->staged || !df_reduces_inner_axis(group)) return false;
+  if (!could_close(planner, closing) || (could_close(planner, group) && !reduces_last_axis(group))) return false;
   const df_view *rows, *columns;
   for (int next = 0; share_value(planner, group, closing, &next, &rows, &columns); next++) {
     const df_view *flipped = df_view_flip(&planner->relations, columns);

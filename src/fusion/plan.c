@@ -19,50 +19,19 @@ static void use_buffer(struct writer *writer, int index, int step) {
   buffer->last_step = step;
 }
 
-/* A map's view is the value's shape, with its axes ordered as they lie in memory, as far as the strides tell. */
-static const df_loop_axis *axes_of_map(struct writer *writer, const df_store *store, int rank) {
-  df_value value = store->value;
+/* A map's view is the value's shape. */
+static const df_loop_axis *axes_of_map(struct writer *writer, df_value value, int rank) {
   df_loop_axis *axes = DF_NEW(writer->arena, df_loop_axis, rank);
-  if (!axes) return NULL;
-  df_scope *scope = writer->planner->scope;
-  df_dim stride = store->dense ? NULL : df_dim_constant(scope, 1);
-  uint32_t left = (1u << rank) - 1;
-  for (int order = rank - 1; order >= 0; order--) {
-    int next = -1;
-    for (int axis = 0; axis < rank; axis++)
-      if (left >> axis & 1 &&
-          (next < 0 || store->place.strides[next] != stride || store->place.strides[axis] == stride))
-        next = axis;
-    if (next < 0) break;
-    axes[next] = (df_loop_axis){.extent = value->shape[next], .order = order};
-    left &= ~(1u << next);
-    if (stride && !df_dim_is(value->shape[next], 1))
-      stride = df_dim_mul(scope, store->place.strides[next], value->shape[next]);
-  }
+  for (int axis = 0; axes && axis < rank; axis++)
+    axes[axis] = (df_loop_axis){.extent = value->shape[axis], .order = axis};
   return axes;
-}
-
-/* Within a row any order is right, so it follows memory. In a closed group the order is that of the results. */
-static const df_view *in_memory_order(df_planner *planner, const df_group *group, const df_group_root *root) {
-  for (int i = 0; i < group->roots.count; i++)
-    if (group->roots.items[i].kind >= DF_ROOT_CLOSE) return root->view;
-  df_value value = root->kind == DF_ROOT_REDUCE ? root->value->operands[0] : root->value;
-  int axis = root->kind == DF_ROOT_REDUCE ? df_state(planner, value)->inner_axis
-                                          : df_unit_stride_axis(value, root->store->place.strides);
-  bool finds_position = root->kind == DF_ROOT_REDUCE && root->value->as.reduce.kind >= DF_ARGMAX;
-  return finds_position ? root->view : df_view_ending_with(&planner->relations, value, root->view, axis);
 }
 
 static df_root write_root(struct writer *writer, const df_group *group, const df_group_root *from) {
   df_root root = {.kind = from->kind, .value = from->value};
-  const df_view *view = from->view ? in_memory_order(writer->planner, group, from) : NULL;
-  if (view) {
-    root.rank = view->rank;
-    root.axes = df_arena_copy(writer->arena, view->axes, (size_t)root.rank, sizeof *root.axes);
-  } else if (!from->view) {
-    root.rank = df_known_rank(from->value);
-    root.axes = axes_of_map(writer, from->store, root.rank);
-  }
+  root.rank = from->view ? from->view->rank : df_known_rank(from->value);
+  root.axes = from->view ? df_arena_copy(writer->arena, from->view->axes, (size_t)root.rank, sizeof *root.axes)
+                         : axes_of_map(writer, from->value, root.rank);
   if (!from->store) return root;
   root.place = from->store->place;
   use_buffer(writer, root.place.buffer, group->step);

@@ -76,10 +76,10 @@ typedef enum df_root_kind {
   DF_ROOT_STORE,  /* stores the value, which is a copy if it is not among the group's nodes */
   DF_ROOT_REDUCE, /* reduces over the columns; any use of its value in the group means this row's result */
   DF_ROOT_CLOSE,  /* reduces over the rows, and stores one result for each column; the group does not use it */
-  DF_ROOT_SCAN,   /* stores the running sum over the columns */
+  DF_ROOT_SCAN,   /* sums along the columns; any use of its value in the group means this element's sum */
 } df_root_kind;
 
-/* The view is a row-major reshape: of the value for a store or a scan, and of its operand for a reduction.
+/* The view is a row-major reshape: of the value for a store, and of its operand for a reduction or a scan.
  *
  * The product of the kept axes' spans is the group's `rows`. The product of the other axes is the root's own count of
  * columns, and may differ between roots. A root with no such axis has one element in a row. Only a store's view has
@@ -88,10 +88,14 @@ typedef enum df_root_kind {
 typedef struct df_root {
   df_root_kind kind;
   df_value value;
-  df_place place; /* where the value goes; unused by DF_ROOT_REDUCE, whose result is stored by a root of its own */
+  df_place place; /* where the value goes; a reduction or a scan has none, and is stored by a root of its own */
   int rank;       /* up to DF_MOST_LOOP_AXES */
   const df_loop_axis *axes;
 } df_root;
+
+static inline bool df_root_stores(const df_root *root) {
+  return root->kind == DF_ROOT_STORE || root->kind == DF_ROOT_CLOSE;
+}
 
 /* What one group may hold, so that its kernel's parameters fit and it compiles quickly. Counts are of uses at distinct
  * indices, as lowering makes them. */
@@ -109,7 +113,7 @@ enum {
 /* By kind:
  * - DF_STEP_MAP: stores alone, with one row: each view is the value's shape, and no axis is kept.
  * - DF_STEP_REDUCE: at least one DF_ROOT_REDUCE, with stores and closing reductions.
- * - DF_STEP_SCAN: one root, a DF_ROOT_SCAN.
+ * - DF_STEP_SCAN: one DF_ROOT_SCAN, and stores.
  * - DF_STEP_MATMUL: one node, whose own place is dense. Its operands' places suit cuBLAS at every size. That is,
  * leaving out axes of size 1 and empty operands: the batch axes merge into one stride, which may be 0; one matrix axis
  * has stride 1; and the other's stride is at least the size of that one. Where the right operand has rank 2, the left's

@@ -49,7 +49,7 @@ typedef struct df_value_state {
   bool closes;      /* it is the result of a closing reduction */
   df_store *stored; /* where to load it from */
 
-  /* The first group that computes it at a view where it could store it too; for a reduction, its own. */
+  /* The first group that computes it at a view where it could store it too; for a reduction or a scan, its own. */
   df_group *computer;
   const df_view *view;
 
@@ -65,7 +65,7 @@ typedef struct df_group_root {
   df_root_kind kind;
   df_value value;
   const df_view *view; /* NULL in a map */
-  df_store *store;     /* NULL for DF_ROOT_REDUCE, and for DF_ROOT_CLOSE until someone needs the result */
+  df_store *store; /* NULL for DF_ROOT_REDUCE and DF_ROOT_SCAN, and for DF_ROOT_CLOSE until someone needs the result */
 } df_group_root;
 
 /* A value in a cone. */
@@ -88,7 +88,7 @@ typedef struct df_bulk {
 struct df_group {
   df_step_kind kind;
   bool setup;
-  bool staged; /* one of its reductions reads another's result */
+  bool chained; /* one of its reductions reads another's result */
   int stage, number;
   df_value first; /* its first root, matrix product or opaque node */
   df_dim rows;
@@ -180,6 +180,11 @@ static inline df_group *df_group_now(df_group *group) {
   return group;
 }
 
+/* Only the group whose root it is computes it, and that stores it if anyone asks. */
+static inline bool df_is_loops_own(df_value value) {
+  return value->kind == DF_NODE_REDUCE || value->kind == DF_NODE_SCAN;
+}
+
 static inline df_group *df_writer(const df_planner *planner, df_value value) {
   const df_store *store = df_state(planner, value)->stored;
   return store ? df_group_now(store->writer) : NULL;
@@ -258,12 +263,9 @@ bool df_topology_consents(df_planner *planner, const df_draft *draft);
 bool df_limits_consent(df_planner *planner);
 
 /* Relates a root of that draft to the loop of its groups, and sets the root's view and kind. */
-bool df_judge_relates(df_planner *planner, df_group_root *root);
+bool df_judge_relates(df_planner *planner, const df_group *group, df_group_root *root);
 bool df_judge_consents(df_planner *planner, const df_group *group, const df_group_root *root);
 bool df_judge_pairs(df_planner *planner, const df_group *group, const df_group *sibling);
-
-bool df_cost_consents(df_planner *planner, const df_group *group, const df_group_root *root);
-bool df_reduces_inner_axis(const df_group *group);
 
 bool df_host_consents(df_planner *planner, df_uses group, df_uses joining);
 

@@ -62,45 +62,6 @@ bool df_limits_consent(df_planner *planner) {
   return planner->cone.fits || df_rule(planner, false, df_cost, "the group would be too large for one kernel");
 }
 
-bool df_reduces_inner_axis(const df_group *group) {
-  const df_view *loop = group->roots.items[0].view;
-  return !loop->rank || !loop->axes[loop->rank - 1].kept;
-}
-
-static bool has_axis(const df_view *view, bool kept) {
-  for (int i = 0; i < view->rank; i++)
-    if (view->axes[i].kept == kept && !df_dim_is(view->axes[i].extent, 1)) return true;
-  return false;
-}
-
-/* Whether neighbouring threads would write neighbouring elements. They run along the last axis of the reduction's
- * operand, or along the one on which its sources are contiguous. */
-static bool stores_in_step(df_planner *planner, const df_group *group, const df_group_root *root) {
-  df_relations *relations = &planner->relations;
-  int axis = df_unit_stride_axis(root->value, root->store->place.strides);
-  df_loop_axis written, read;
-  if (axis < 0 || !has_axis(root->view, false) || !df_view_fastest(relations, root->value, root->view, axis, &written))
-    return true;
-  if (written.kept != df_reduces_inner_axis(group) && df_view_ends_with(root->view, &written)) return true;
-  /* A few channels of each pixel, as in a group norm, would leave every sector partly written. */
-  if (!written.kept && written.extent != root->value->shape[axis] &&
-      written.extent != df_view_product(planner->scope, root->view, false))
-    return false;
-  const df_group_root *first = &group->roots.items[0];
-  df_value operand = first->value->operands[0];
-  int inner = df_state(planner, operand)->inner_axis;
-  return inner >= 0 && df_view_fastest(relations, operand, first->view, inner, &read) && read.kept == written.kept &&
-         read.extent == written.extent && read.order == written.order;
-}
-
-bool df_cost_consents(df_planner *planner, const df_group *group, const df_group_root *root) {
-  if (root->kind == DF_ROOT_STORE && !stores_in_step(planner, group, root))
-    return df_rule(planner, false, df_cost, "every store would be strided");
-  if (root->kind == DF_ROOT_CLOSE && has_axis(root->view, false) && !df_reduces_inner_axis(group))
-    return df_rule(planner, false, df_cost, "the group runs across its rows, and cannot keep a sum for each column");
-  return true;
-}
-
 /* ---- The host */
 
 /* Such as the reshape that keeps a reduction's axes, which belongs with the reduction wherever it is read. */

@@ -369,31 +369,3 @@ bool df_views_agree(df_scope *scope, const df_view *a, const df_view *b) {
   for (int i = 0; agree && i < first.count; i++) agree = same_digit(scope, &first.at[i], &second.at[i]);
   return agree;
 }
-
-bool df_view_fastest(df_relations *relations, df_value value, const df_view *view, int axis, df_loop_axis *factor) {
-  factors list;
-  if (!align(relations->scope, &list, value, view, 2u << axis)) return false;
-  const df_loop_axis *last = NULL;
-  for (int i = 0; i < list.count && list.run[i] <= axis; i++)
-    if (!is_unit(&list.at[i])) last = &list.at[i];
-  if (last) *factor = *last;
-  return last;
-}
-
-const df_view *df_view_ending_with(df_relations *relations, df_value value, const df_view *view, int axis) {
-  df_loop_axis fastest;
-  factors list;
-  if (axis < 0 || !df_view_fastest(relations, value, view, axis, &fastest) || fastest.kept ||
-      df_view_ends_with(view, &fastest) || !align(relations->scope, &list, value, view, alone(1u << axis)))
-    return view;
-  for (int i = 0; i < list.count; i++)
-    if (list.run[i] == axis && !list.at[i].kept) list.at[i].order += ORDER_GAP;
-  return finish(relations, &list);
-}
-
-bool df_view_ends_with(const df_view *view, const df_loop_axis *factor) {
-  for (int i = 0; i < view->rank; i++)
-    if (view->axes[i].kept == factor->kept && view->axes[i].order > factor->order && !is_unit(&view->axes[i]))
-      return false;
-  return true;
-}

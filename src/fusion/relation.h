@@ -18,6 +18,7 @@ typedef enum df_obstacle_kind {
   DF_OBSTACLE_UNDECIDED,  /* a broadcast that may stretch a kept axis at run time */
   DF_OBSTACLE_UNSPLIT,    /* the factors do not split where the node needs them to */
   DF_OBSTACLE_CLOSED,     /* the result of a closing reduction, which no row has */
+  DF_OBSTACLE_SHUFFLED,   /* a running sum is wanted at another place than its own */
   DF_OBSTACLE_TWO_ROWS,   /* two operands belong to different rows */
 } df_obstacle_kind;
 
@@ -65,15 +66,6 @@ const df_view *df_view_kept(df_relations *relations, const df_view *view);
 
 /* Rows for columns, and columns for rows. NULL for a view with spans. */
 const df_view *df_view_flip(df_relations *relations, const df_view *view);
-
-/* The factor that changes fastest along one axis of the value. False where that is not known. */
-bool df_view_fastest(df_relations *relations, df_value value, const df_view *view, int axis, df_loop_axis *factor);
-
-/* The same rows, with the columns in an order that ends with one axis of the value, as far as that is columns. */
-const df_view *df_view_ending_with(df_relations *relations, df_value value, const df_view *view, int axis);
-
-/* Whether a factor is the last digit of its sort. */
-bool df_view_ends_with(const df_view *view, const df_loop_axis *factor);
 
 /* "[B, S]": the extents of the kept axes, or of the others. */
 static inline void df_view_print(df_text *text, const df_view *view, bool kept) {

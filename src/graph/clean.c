@@ -30,7 +30,6 @@ static void rebuild(df_graph *graph, df_value old, df_value *operands, df_value 
   node.contents = NULL;
   for (int i = 0; i < old->operand_count; i++) operands[i] = rebuilt[old->operands[i]->id];
   for (int i = 0; i < old->rank; i++) shape[i] = df_dim_simplify(graph->scope, old->shape[i]);
-  graph->origin = old->origin;
   switch (old->kind) {
   case DF_NODE_INPUT:
     simplify(graph, &node.as.input.dim);
@@ -64,10 +63,17 @@ static void drop_unused(df_graph *graph) {
   df_release(graph->env, needed);
 }
 
-static void copy_graph(df_graph *clean, const df_graph *graph, const bool *needed, df_value *operands,
-                       df_value *rebuilt) {
-  for (int id = 0; id < graph->nodes.count && !df_failed(clean->env); id++)
-    if (needed[id]) rebuild(clean, graph->nodes.items[id], operands, rebuilt);
+static void copy_graph(df_graph *clean, const df_graph *graph, const bool *needed, const uint32_t *first_axes,
+                       df_value *operands, df_value *rebuilt) {
+  for (int id = 0; id < graph->nodes.count && !df_failed(clean->env); id++) {
+    df_value old = graph->nodes.items[id];
+    clean->origin = old->origin;
+    if (first_axes[id])
+      rebuilt[id] = df_reduce_in_two_steps(clean, old->as.reduce.kind, rebuilt[old->operands[0]->id],
+                                           old->as.reduce.axes, first_axes[id]);
+    else if (needed[id])
+      rebuild(clean, old, operands, rebuilt);
+  }
   clean->origin = NULL;
   for (int i = 0; i < graph->outputs.count; i++) {
     const df_named_value *output = graph->outputs.items[i];
@@ -94,7 +100,8 @@ df_graph *df_graph_clean(df_graph *graph, df_scope *scope) {
   df_value *operands = DF_NEW(&scratch, df_value, most_operands);
   df_value *rebuilt = DF_NEW(&scratch, df_value, graph->nodes.count + 1);
   bool *needed = df_graph_needed(graph->env, graph);
-  if (operands && rebuilt && needed) copy_graph(clean, graph, needed, operands, rebuilt);
+  const uint32_t *first_axes = needed ? df_graph_first_axes(&scratch, graph, needed) : NULL;
+  if (operands && rebuilt && first_axes) copy_graph(clean, graph, needed, first_axes, operands, rebuilt);
   df_release(graph->env, needed);
   df_arena_free(&scratch);
   if (!df_failed(graph->env)) return clean;

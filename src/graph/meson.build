@@ -6,6 +6,7 @@ library_sources += files(
   'contents.c',
   'convolution.c',
   'elementwise.c',
+  'factor.c',
   'fold.c',
   'graph.c',
   'host_op.c',

@@ -64,3 +64,9 @@ bool df_fold_numbers(const struct df_node *node, df_number *numbers);
 
 /* Fills in what follows from the operands' contents with no new constraint. False if that is nothing. */
 bool df_follow_contents(df_graph *graph, const struct df_node *node, df_dim *contents);
+
+/* ---- factor.c */
+
+/* By node id: the axes that a reduction had better take first, in a step of their own; or 0. NULL on failure. */
+uint32_t *df_graph_first_axes(df_arena *arena, const df_graph *graph, const bool *needed);
+df_value df_reduce_in_two_steps(df_graph *graph, df_reduction kind, df_value x, uint32_t axes, uint32_t first_axes);

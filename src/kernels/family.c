@@ -1,102 +1,135 @@
-/* Making a family: lower, rewrite, then compile the sizes for the host and list the kernels' parameters. */
-#include "kernels/group.h"
+/* Making a family: lower the group, derive the programs of each route, and compile their sizes for the host. */
+#include "kernels/routes.h"
 
-#include <stdio.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
-static void add_parameter(df_family *family, int program, df_parameter parameter) {
-  parameter.programs = 1U << program;
-  for (int i = 0; i < family->parameters.count; i++) {
-    df_parameter *known = &family->parameters.items[i];
-    if (known->kind != parameter.kind || known->number != parameter.number) continue;
-    known->programs |= parameter.programs;
-    return;
+enum { MOST_SCHEDULE_PARAMETERS = 16 }; /* that a kernel takes beside its program's, where it takes fewest */
+
+typedef struct maker {
+  df_family *family;
+  df_arena scratch;
+  df_lowered lowered;
+  int closings[DF_GROUP_MOST_REDUCTIONS]; /* their numbers among the family's programs */
+} maker;
+
+static int count_parameters(const df_program *program) {
+  int count = MOST_SCHEDULE_PARAMETERS;
+  DF_EACH_INSTRUCTION(program, it) {
+    bool divides = it->kind == DF_CODE_QUOTIENT && df_code_at(program, it->operands[1])->slot >= 0;
+    count += (it->kind == DF_CODE_SIZE && it->slot >= 0) || it->kind == DF_CODE_SCALAR || it->kind == DF_CODE_STORE;
+    count += 2 * (divides || it->kind == DF_CODE_LOAD);
   }
-  if (!DF_PUSH(&family->arena, &family->parameters, parameter)) return;
-  df_parameter *all = family->parameters.items; /* kept in order of kind */
-  for (int i = family->parameters.count - 1; i && all[i - 1].kind > parameter.kind; i--) {
-    all[i] = all[i - 1];
-    all[i - 1] = parameter;
+  return count;
+}
+
+/* Gives the family a copy that is free of the plan, and returns its number. */
+static int keep(maker *m, df_program program) {
+  df_family *family = m->family;
+  df_instruction *code = df_failed(&family->env) ? NULL
+                                                 : df_arena_copy(&family->arena, program.code.items,
+                                                                 (size_t)program.code.count, sizeof(df_instruction));
+  if (!code) return 0;
+  program.code.items = code;
+  program.arena = NULL;
+  program.interned = (df_table){0};
+  for (df_instruction *it = code + 1; it < code + program.code.count; it++) {
+    bool is_formula = it->kind == DF_CODE_SIZE && !df_dim_is_constant(it->dim, &it->number.integer);
+    it->slot = is_formula ? df_formulas_add(&family->formulas, it->dim) : -1;
+    it->dim = NULL;
+  }
+  if (program.code.count > DF_MOST_INSTRUCTIONS)
+    df_fail(&family->env, DF_ERROR_LIMIT, "a group has more than %d instructions", DF_MOST_INSTRUCTIONS);
+  if (count_parameters(&program) > DF_MOST_ARGUMENTS)
+    df_fail(&family->env, DF_ERROR_LIMIT, "a group has too many sizes for one kernel's parameters");
+  return DF_PUSH(&family->arena, &family->programs, (df_family_program){program, -1}) ? family->programs.count - 1 : 0;
+}
+
+/* The closing programs follow `programs`, but for the one that is `swept`. */
+static void add_route(maker *m, df_route route, const df_program *programs, int count, int swept) {
+  df_family *family = m->family;
+  for (int i = 0; i < count; i++) route.programs[route.count++] = keep(m, programs[i]);
+  for (int i = 0; i < m->lowered.closing_count; i++)
+    if (i != swept) route.programs[route.count++] = m->closings[i];
+  if (df_failed(&family->env)) return;
+  if (swept >= 0) family->programs.items[route.programs[0]].collector = m->closings[swept];
+  family->routes[family->route_count++] = route;
+}
+
+static void add_split_route(maker *m, const df_program *program, bool needs_columns) {
+  df_tensor_uses *tensors = &m->lowered.tensors;
+  df_program passes[DF_GROUP_MOST_REDUCTIONS + 1];
+  int tensor_count = tensors->count;
+  if (df_failed(&m->family->env) || program->pass_count < 2) return;
+  df_program_split(program, tensors, &m->scratch, passes);
+  bool fits = tensors->count <= DF_MOST_TENSORS && !df_failed(&m->family->env);
+  for (int i = 0; fits && i < program->pass_count; i++) fits = 2 * passes[i].code.count < DF_MOST_ARGUMENTS;
+  if (fits)
+    add_route(m, (df_route){.name = "a kernel for each pass", .needs_columns = needs_columns}, passes,
+              program->pass_count, -1);
+  else
+    tensors->count = tensor_count;
+}
+
+static void add_routes(maker *m) {
+  df_lowered *lowered = &m->lowered;
+  df_env *env = &m->family->env;
+  for (int i = 0; i < lowered->closing_count && !df_failed(env); i++)
+    m->closings[i] = keep(m, df_program_rewrite(&lowered->closings[i], &m->scratch));
+  df_program main = df_failed(env) ? (df_program){0} : df_program_rewrite(&lowered->main, &m->scratch), merged;
+  if (lowered->swept >= 0 && !df_failed(env)) {
+    df_program closed = df_program_closed(&main, &lowered->tensors, lowered->closing_count > 1, &m->scratch);
+    add_route(m, (df_route){.name = "closing as it goes", .needs_columns = true}, &closed, 1, lowered->swept);
+  }
+  if (df_failed(env)) return;
+  df_program whole = df_program_unclosed(&main, &m->scratch);
+  add_route(m, (df_route){.name = "as written"}, &whole, 1, -1);
+
+  bool merges = !df_failed(env) && df_program_merge_passes(&lowered->main, &merged);
+  if (merges && !df_failed(env)) merged = df_program_rewrite(&merged, &m->scratch);
+  if (merges && !df_failed(env)) {
+    whole = df_program_unclosed(&merged, &m->scratch);
+    add_route(m, (df_route){.name = "with one-pass states", .needs_columns = true}, &whole, 1, -1);
+  }
+  add_split_route(m, &whole, merges);
+}
+
+static void keep_tensors(df_family *family, const df_tensor_uses *tensors) {
+  if (tensors->count > DF_MOST_TENSORS) df_fail(&family->env, DF_ERROR_LIMIT, "a group has too many tensors");
+  for (int i = 0; i < tensors->count && !df_failed(&family->env); i++) {
+    df_tensor_use tensor = tensors->items[i];
+    tensor.length_slot = df_formulas_add(&family->formulas, tensor.length);
+    tensor.length = NULL;
+    (void)DF_PUSH(&family->arena, &family->tensors, tensor);
   }
 }
 
-static void add_size_parameter(df_family *family, int program, df_code code, df_parameter_kind kind, df_scope *scope) {
-  const df_instruction *size = df_code_at(&family->programs[program], code);
-  if (size->kind != DF_CODE_SIZE || size->slot < 0) return;
-  enum { MOST_TEXT = 72 };
-  char text[MOST_TEXT];
-  const char *whole = size->dim->size < MOST_TEXT ? df_dim_text(scope, size->dim) : NULL;
-  int length = whole ? snprintf(text, sizeof text, "%s", whole) : MOST_TEXT;
-  const char *kept = length < MOST_TEXT ? df_arena_string(&family->arena, text, (size_t)length) : NULL;
-  add_parameter(family, program, (df_parameter){.kind = kind, .number = size->slot, .text = kept});
-}
-
-static void add_parameters(df_family *family, int index, df_scope *scope) {
-  const df_program *program = &family->programs[index];
-  if (family->kind != DF_STEP_MAP || index) add_size_parameter(family, index, program->rows, DF_PARAMETER_SIZE, scope);
-  add_size_parameter(family, index, program->columns, DF_PARAMETER_SIZE, scope);
-  for (int i = 1; i < program->code.count; i++) {
-    const df_instruction *at = &program->code.items[i];
-    int number = (int)at->number.integer;
-    if (df_is_access(at)) add_parameter(family, index, (df_parameter){.kind = DF_PARAMETER_TENSOR, .number = number});
-    if (at->kind == DF_CODE_LOAD)
-      add_parameter(family, index, (df_parameter){.kind = DF_PARAMETER_LENGTH, .number = number});
-    if (at->kind == DF_CODE_REPORT) add_parameter(family, index, (df_parameter){.kind = DF_PARAMETER_FAULT});
-    if (at->kind == DF_CODE_SCALAR)
-      add_parameter(family, index, (df_parameter){.kind = DF_PARAMETER_SCALAR, .number = number, .dtype = at->dtype});
-    for (int k = 0; k < DF_COUNT(at->operands); k++) {
-      bool divides = at->kind == DF_CODE_QUOTIENT && k == 1;
-      add_size_parameter(family, index, at->operands[k], divides ? DF_PARAMETER_MULTIPLIER : DF_PARAMETER_SIZE, scope);
-      if (divides) add_size_parameter(family, index, at->operands[k], DF_PARAMETER_SHIFT, scope);
-    }
+void df_family_print(df_text *text, const df_family *family) {
+  for (int i = 0; i < family->tensors.count; i++) {
+    const df_tensor_use *tensor = &family->tensors.items[i];
+    df_text_printf(text, "tensor%d: %s %s[$%d]\n", i, df_tensor_role(tensor), df_dtype_name(tensor->dtype),
+                   tensor->length_slot);
   }
-  for (df_parameter_kind kind = DF_PARAMETER_CHUNK; kind <= DF_PARAMETER_PITCH; kind++)
-    add_parameter(family, index, (df_parameter){.kind = kind, .number = index});
-}
-
-static void compile_sizes(df_family *family, df_program *program) {
-  for (int i = 1; i < program->code.count; i++) {
-    df_instruction *at = &program->code.items[i];
-    at->slot = at->access = -1;
-    if (at->kind == DF_CODE_SIZE && !df_dim_is_constant(at->dim, &at->number.integer))
-      at->slot = df_formulas_add(&family->formulas, at->dim);
+  for (const df_route *route = family->routes; route < family->routes + family->route_count; route++) {
+    df_text_printf(text, "route %s:", route->name);
+    for (int i = 0; i < route->count; i++) df_text_printf(text, " program%d", route->programs[i]);
+    df_text_put(text, "\n");
+  }
+  for (int i = 0; i < family->programs.count; i++) {
+    df_text_printf(text, "\nprogram%d: ", i);
+    df_program_print(text, &family->programs.items[i].program);
   }
 }
 
-/* Loads and stores come first. A quotient or a guard for which no room is left goes lane by lane. */
-static void number_classes(df_family *family) {
-  int count = 0;
-  for (int round = 0; round < 2; round++) {
-    for (df_program *program = family->programs; program < family->programs + family->program_count; program++) {
-      for (df_instruction *at = program->code.items; at < program->code.items + program->code.count; at++) {
-        if (round == 0 ? df_is_access(at) : at->kind == DF_CODE_QUOTIENT || at->kind == DF_CODE_NEGATIVE) {
-          if (count < DF_MOST_CLASSED)
-            at->access = count++;
-          else if (round == 0)
-            df_fail(&family->env, DF_ERROR_LIMIT, "a group has too many loads and stores");
-        }
-      }
-    }
-  }
-}
-
-static void finish(df_family *family, df_scope *scope) {
-  df_env *env = &family->env;
-  if (family->tensors.count > DF_MOST_TENSORS) df_fail(env, DF_ERROR_LIMIT, "a group has too many tensors");
-  family->tensors.items =
-      df_arena_copy(&family->arena, family->tensors.items, (size_t)family->tensors.count, sizeof(df_tensor_use));
-  for (int i = 0; i < family->tensors.count && !df_failed(env); i++)
-    family->tensors.items[i].length_slot = df_formulas_add(&family->formulas, family->tensors.items[i].length);
-  for (int i = 0; i < family->program_count && !df_failed(env); i++) {
-    family->programs[i] = df_program_rewrite(&family->programs[i], &family->arena);
-    if (df_failed(env)) return;
-    if (family->programs[i].code.count > DF_MOST_INSTRUCTIONS)
-      df_fail(env, DF_ERROR_LIMIT, "a group has more than %d instructions", DF_MOST_INSTRUCTIONS);
-    compile_sizes(family, &family->programs[i]);
-    add_parameters(family, i, scope);
-  }
-  if (!df_failed(env)) number_classes(family);
-  if (family->parameters.count > DF_MOST_ARGUMENTS)
-    df_fail(env, DF_ERROR_LIMIT, "a group has too many sizes for one kernel's parameters");
+static void take_fingerprint(df_family *family) {
+  df_text text = {.env = &family->env};
+  df_family_print(&text, family);
+  for (int i = 0; i < family->programs.count; i++) /* the one thing that is not printed */
+    DF_EACH_INSTRUCTION(&family->programs.items[i].program, it) df_text_put(&text, it->nonnegative ? "+" : "?");
+  XXH128_hash_t hash = XXH3_128bits(df_text_string(&text), text.length);
+  family->fingerprint[0] = hash.low64;
+  family->fingerprint[1] = hash.high64;
+  df_text_free(&text);
 }
 
 df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
@@ -105,19 +138,22 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
   df_env_init(&family->env, &env->allocator);
   family->arena.env = &family->env;
   family->formulas.arena = &family->arena;
-  family->kind = plan->steps[step].kind;
 
-  df_arena scratch = {.env = &family->env};
+  maker m = {.family = family, .scratch.env = &family->env};
   df_scope *scope = df_scope_new_in(plan->scope, &family->env);
-  if (scope) df_lower_step(family, plan, &plan->steps[step], scope, &scratch);
-  if (!df_failed(&family->env)) finish(family, scope);
+  if (scope) df_lower_step(&m.lowered, plan, &plan->steps[step], scope, &m.scratch);
+  if (!df_failed(&family->env)) add_routes(&m);
+  if (!df_failed(&family->env)) keep_tensors(family, &m.lowered.tensors);
+  if (!df_failed(&family->env)) take_fingerprint(family);
   df_scope_free(scope);
-  df_arena_free(&scratch);
+  df_arena_free(&m.scratch);
   if (!df_failed(&family->env)) return family;
   df_fail(env, family->env.status, "%s", family->env.message);
   df_family_free(family);
   return NULL;
 }
+
+int df_family_buffer(const df_family *family, int tensor) { return family->tensors.items[tensor].buffer; }
 
 void df_family_free(df_family *family) {
   if (!family) return;

@@ -12,6 +12,12 @@ typedef struct df_family df_family;
 df_family *df_family_new(df_env *env, const df_plan *plan, int step);
 void df_family_free(df_family *family);
 
+/* The plan's buffer that is one of the family's tensors. */
+int df_family_buffer(const df_family *family, int tensor);
+
+/* Appends its tensors, routes and programs. */
+void df_family_print(df_text *text, const df_family *family);
+
 /* All that the choice of a variant knows of the device. */
 typedef struct df_target {
   int architecture; /* 90 for sm_90 */
@@ -22,18 +28,22 @@ typedef struct df_target {
   int multiprocessor_registers;
   int cluster_blocks; /* the most in a cluster; 1 without clusters */
   int grid_blocks;    /* the most along x; indices past it take 64 bits */
+  int cache_bytes;    /* of the L2 cache */
+  /* For tests and benchmarks: the place in the ranking, modulo its length, to take instead of the first. */
+  unsigned place;
 } df_target;
 
-enum { DF_VARIANT_BYTES = 576, DF_MOST_ARGUMENTS = 512, DF_MOST_LAUNCHES = 2 * DF_GROUP_MOST_REDUCTIONS + 4 };
+enum { DF_MOST_ARGUMENTS = 512 };
 
-/* Equal bytes give equal text. */
+/* Equal bytes give equal text. They are aligned for any type, and may be copied. */
 typedef struct df_variant {
-  uint8_t bytes[DF_VARIANT_BYTES];
+  const void *bytes;
+  size_t length;
 } df_variant;
 
 typedef enum df_argument_kind {
   DF_ARGUMENT_NUMBER,  /* `number`, in `bytes` bytes */
-  DF_ARGUMENT_BUFFER,  /* the address of the plan's buffer `number` */
+  DF_ARGUMENT_TENSOR,  /* the address of the family's tensor `number` */
   DF_ARGUMENT_SCRATCH, /* the address `number` bytes into the step's scratch memory, which is aligned to 256 */
   DF_ARGUMENT_FAULT,   /* the address of a 32-bit flag, which a gather index out of range sets to 1; NULL traps */
   DF_ARGUMENT_SCALAR,  /* the host scalar that is the graph's input `number`, in its own type, of `bytes` bytes */
@@ -49,27 +59,39 @@ typedef struct df_argument {
 typedef struct df_launch {
   char kernel[32]; /* its name in the variant's text */
   uint32_t blocks, threads, cluster_blocks, shared_bytes;
+  int first_argument, argument_count; /* among its choice's */
 } df_launch;
 
-/* A variant always has the same launches, in order, unless there is nothing to do: then it has none. All take the same
- * arguments. */
+/* A variant always has the same launches, in order. Where there is nothing to do it has none. */
 typedef struct df_choice {
   df_variant variant;
-  int launch_count, argument_count;
-  df_launch launches[DF_MOST_LAUNCHES];
-  df_argument arguments[DF_MOST_ARGUMENTS];
+  int launch_count;
+  const df_launch *launches;
+  const df_argument *arguments;
+  size_t scratch_bytes; /* enough for the choice at any other addresses too */
 } df_choice;
 
-/* `symbols` is indexed by symbol number, and `addresses` by the plan's buffers; only
- * each address modulo 16 matters. The scratch size holds for any addresses. Sizes that overflow are a failure. */
-df_status df_family_scratch(df_env *env, const df_family *family, const df_target *target, const int64_t *symbols,
-                            size_t *bytes);
-df_status df_family_choose(df_env *env, const df_family *family, const df_target *target, const int64_t *symbols,
-                           const uintptr_t *addresses, df_choice *choice);
+/* Makes the choices for one set of sizes, in its arena, and remembers them. So the equal layers of a model share one.
+ * Start it as `{.arena = arena, .symbols = symbols}`, where those are indexed by symbol number. */
+typedef struct df_chooser {
+  df_arena *arena;
+  const int64_t *symbols;
+  df_table choices;
+} df_chooser;
+
+/* A pure function of the sizes, the target and each address modulo 16. `addresses` is indexed by the plan's buffers, or
+ * is NULL for aligned ones. NULL on failure, as for sizes that overflow. */
+const df_choice *df_choose(df_chooser *chooser, const df_family *family, const df_target *target,
+                           const uintptr_t *addresses);
+
+/* Appends the nest, a line for each of the first `most` candidates with its time by the model, and why schedules
+ * decline. Returns the length of the ranking. */
+int df_explain_choice(df_text *text, const df_family *family, const df_target *target, const int64_t *symbols,
+                      int most);
 
 /* Appends a whole translation unit, for NVRTC or nvcc with -std=c++17. It holds no name of a value, so that the same
  * work in two layers gives the same text. */
-void df_family_emit(df_text *text, const df_family *family, const df_variant *variant);
+void df_variant_emit(df_text *text, df_variant variant);
 
-/* Appends one line of words, such as "team registers rows lanes=32 slots=4 width=8 index=32 access=vector,splat". */
-void df_family_describe(df_text *text, const df_family *family, const df_variant *variant);
+/* Appends one line of words, such as "team inner registers lanes=32 slots=4 width=8 index=32 access=vector,splat". */
+void df_variant_describe(df_text *text, df_variant variant);

@@ -90,7 +90,7 @@ static void pad_to(df_text *text, size_t column) {
 /* What it gives: a step's results, or an output that it writes in another shape. */
 static const char *name_of_result(const df_report *report, const df_step *step, int index) {
   const df_root *root = step->root_count ? &step->roots[index] : NULL;
-  if (root ? root->kind == DF_ROOT_REDUCE : step->nodes[index]->kind == DF_NODE_OPAQUE) return NULL;
+  if (root ? !df_root_stores(root) : step->nodes[index]->kind == DF_NODE_OPAQUE) return NULL;
   const df_place *place = root ? &root->place : report->plan->places[step->nodes[index]->id];
   const df_buffer *buffer = &report->plan->buffers[place->buffer];
   return buffer->kind == DF_BUFFER_OUTPUT ? report->plan->graph->outputs.items[buffer->index]->name

@@ -58,7 +58,7 @@ static df_value part_taken(const df_step *step, df_value load) {
 void df_visit_traffic(const df_plan *plan, const df_step *step, df_traffic_visitor *visit, void *user) {
   for (int i = 0; i < step->load_count; i++) visit(user, part_taken(step, step->loads[i]), step->loads[i]->dtype);
   for (const df_root *root = step->roots; root < step->roots + step->root_count; root++)
-    if (root->kind != DF_ROOT_REDUCE) visit(user, root->value, plan->buffers[root->place.buffer].value->dtype);
+    if (df_root_stores(root)) visit(user, root->value, plan->buffers[root->place.buffer].value->dtype);
   if (step->root_count) return;
   for (int i = 0; i < step->nodes[0]->operand_count; i++) {
     df_value operand = step->nodes[0]->operands[i];

@@ -45,7 +45,7 @@ static void list_inputs(describer *d, const df_step *step, df_step_work *work) {
 static void list_outputs(describer *d, const df_step *step, df_step_work *work) {
   start_list(d);
   for (int i = 0; i < step->root_count; i++)
-    if (step->roots[i].kind != DF_ROOT_REDUCE) list_tensor(d, &step->roots[i].place);
+    if (df_root_stores(&step->roots[i])) list_tensor(d, &step->roots[i].place);
   for (int i = 0; !step->root_count && i < step->node_count; i++)
     if (step->nodes[i]->kind != DF_NODE_OPAQUE) list_tensor(d, d->plan->places[step->nodes[i]->id]);
   work->output_count = d->list.count;

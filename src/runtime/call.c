@@ -123,8 +123,9 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
     if (i >= signature->input_count && check_own_strides(env, port, &sizes->tensors[i])) return env->status;
     sizes->tensors[i].device = port->device;
   }
+  sizes->chooser = (df_chooser){.arena = &sizes->arena, .symbols = sizes->symbols};
   if (!df_device_is_cpu(executable->device))
-    df_storage_lay_out(&sizes->arena, executable, sizes->horizon, sizes->symbols, sizes->slots, &sizes->workspace);
+    df_storage_lay_out(&sizes->chooser, executable, sizes->horizon, sizes->slots, &sizes->workspace);
   sizes->spans[signature->port_count].bytes = (uint64_t)sizes->workspace.bytes;
   return env->status;
 }

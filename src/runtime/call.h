@@ -48,6 +48,7 @@ typedef struct df_sizes {
   int horizon;
   df_tensor *tensors; /* by port */
   df_span *spans;     /* by port, then for the workspace */
+  df_chooser chooser;
   df_workspace workspace;
   df_task_list lists[DF_RECENT_ALIGNMENTS];
   int next_list;
@@ -129,7 +130,7 @@ df_task_list *df_call_setup_tasks(df_call *call);
 df_tensor df_call_step_tensor(const df_call *call, df_arena *arena, int step, int index);
 
 /* Appends the text that holds a kernel's task. */
-void df_task_source(df_text *text, const df_executable *executable, const df_task *task);
+void df_task_source(df_text *text, const df_task *task);
 
 /* Leaves the list empty and usable. */
 void df_task_list_clear(df_device *device, df_task_list *list);

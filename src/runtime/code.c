@@ -38,10 +38,24 @@ char *df_call_source(df_call *call, int index) {
   if (!task) return NULL;
   df_text source = {.env = call->env};
   if (!task->library)
-    df_task_source(&source, call->executable, task);
+    df_task_source(&source, task);
   else
     df_fail(call->env, DF_ERROR_ARGUMENT, "command %d is not a kernel", index);
   return df_text_take(&source);
+}
+
+char *df_call_explain(df_call *call, int step, int most) {
+  if (df_call_require_bound(call)) return NULL;
+  const df_executable *executable = call->executable;
+  df_text text = {.env = call->env};
+  if (step < 0 || step >= call->bound->horizon || df_device_is_cpu(executable->device) ||
+      !executable->steps[step].family) {
+    df_fail(call->env, DF_ERROR_ARGUMENT, "the call has no kernels to choose among for step %d", step);
+    return NULL;
+  }
+  df_target target = df_step_target(executable, step);
+  df_explain_choice(&text, executable->steps[step].family, &target, call->bound->symbols, most);
+  return df_text_take(&text);
 }
 
 int64_t df_call_constants(df_call *call, void *host_memory) {

@@ -178,7 +178,7 @@ static void write_sources(const df_call *call, const df_task_list *list, writer 
     if (task->library || (i && task[-1].command.step == task->command.step)) continue;
     char name[FILE_NAME_BYTES];
     df_text source = {.env = call->env};
-    df_task_source(&source, call->executable, task);
+    df_task_source(&source, task);
     hand_over(&source, file_name(name, call, &task->command), write, user);
   }
 }

@@ -154,22 +154,22 @@ void df_executable_free(df_executable *executable) {
   df_plan_free(lender);
 }
 
-/* One allocation, from the executable's allocator: the record, its launches, then its description. */
-static df_known_variant *new_variant(df_env *env, const df_executable *executable, const df_family *family,
-                                     const df_choice *choice) {
+/* One allocation, from the executable's allocator: the record, its launches, its variant, then its description. */
+static df_known_variant *new_variant(df_env *env, const df_executable *executable, const df_choice *choice) {
+  _Static_assert(sizeof(df_launch) % 8 == 0, "the variant's bytes are aligned");
   df_env own;
   df_env_init(&own, &executable->allocator);
   df_text description = {.env = &own};
-  df_family_describe(&description, family, &choice->variant);
-  size_t launch_bytes = (size_t)choice->launch_count * sizeof(df_launch);
-  df_known_variant *known =
-      df_failed(&own) ? NULL : df_allocate(&own, 1, sizeof *known + launch_bytes + description.length + 1);
+  df_variant_describe(&description, choice->variant);
+  size_t launch_bytes = (size_t)choice->launch_count * sizeof(df_launch), variant_bytes = choice->variant.length;
+  size_t bytes = sizeof(df_known_variant) + launch_bytes + variant_bytes + description.length + 1;
+  df_known_variant *known = df_failed(&own) ? NULL : df_allocate(&own, 1, bytes);
   if (known) {
-    known->variant = choice->variant;
+    char *variant = (char *)known->launches + launch_bytes;
     known->launch_count = choice->launch_count;
     memcpy(known->launches, choice->launches, launch_bytes);
-    known->description = memcpy((char *)known->launches + launch_bytes, df_text_string(&description),
-                                strcspn(df_text_string(&description), "\n"));
+    known->variant = (df_variant){memcpy(variant, choice->variant.bytes, variant_bytes), variant_bytes};
+    known->description = memcpy(variant + variant_bytes, df_text_string(&description), description.length);
   }
   df_text_free(&description);
   df_fail_from(env, &own);
@@ -182,8 +182,10 @@ df_known_variant *df_executable_variant(df_env *env, const df_executable *execut
   df_lowered_step *lowered = &executable->steps[step];
   df_known_variant *newest = lowered->variants;
   for (df_known_variant *known = newest; known; known = known->older)
-    if (!memcmp(&known->variant, &choice->variant, sizeof choice->variant)) return known;
-  df_known_variant *added = new_variant(env, executable, lowered->family, choice);
+    if (known->variant.length == choice->variant.length &&
+        !memcmp(known->variant.bytes, choice->variant.bytes, choice->variant.length))
+      return known;
+  df_known_variant *added = new_variant(env, executable, choice);
   if (!added) return NULL;
   do added->older = newest;
   while (!atomic_compare_exchange_weak(&lowered->variants, &newest, added));

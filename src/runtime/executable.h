@@ -14,7 +14,7 @@ typedef struct df_known_variant {
   _Atomic(df_module *) module; /* NULL until it is first run */
   struct df_known_variant *older;
   int launch_count;
-  df_launch launches[]; /* for their names */
+  _Alignas(8) df_launch launches[]; /* for their names */
 } df_known_variant;
 
 /* An operand or result of a step that has a row in the table of libraries. */
@@ -26,6 +26,7 @@ typedef struct df_access {
 typedef struct df_lowered_step {
   df_family *family;                    /* of a fused group */
   _Atomic(df_known_variant *) variants; /* a list that only grows, at its head */
+  unsigned place;                       /* as a df_target has it; only tests and benchmarks set it */
   const df_library *library;            /* of any other step */
   const df_access *accesses;            /* its operands, then its results */
   int size;                             /* the slot of the symbol that it reads, if any */
@@ -86,6 +87,7 @@ static inline size_t df_constant_bytes(const df_buffer *buffer) {
 static inline df_target df_step_target(const df_executable *executable, int step) {
   df_target target = executable->device->target;
   if (step < executable->plan->setup_count) target.cluster_blocks = 1;
+  target.place = executable->steps[step].place;
   return target;
 }
 
@@ -117,8 +119,8 @@ typedef struct df_workspace {
 } df_workspace;
 
 /* For the steps before `horizon`. */
-df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, int horizon, const int64_t *symbols,
-                             const int64_t *slots, df_workspace *workspace);
+df_status df_storage_lay_out(df_chooser *chooser, const df_executable *executable, int horizon, const int64_t *slots,
+                             df_workspace *workspace);
 
 /* siblings.c: links each run of products that have one left operand and constant right operands of one layout. */
 void df_products_find_siblings(df_executable *executable);

@@ -10,7 +10,7 @@ static df_module *find_module(df_call *call, const df_task *task) {
   _Atomic(df_module *) *kept = known ? &known->module : &call->executable->library_module;
   if (*kept) return *kept;
   df_text source = {.env = call->env};
-  df_task_source(&source, call->executable, task);
+  df_task_source(&source, task);
   df_module *module = known ? df_module_find(call->env, device, &source, known->launch_count, known->launches)
                             : df_module_find(call->env, device, &source, DF_LIBRARY_KERNEL_COUNT, df_library_kernels);
   df_text_free(&source);

@@ -26,13 +26,14 @@ static int64_t buffer_bytes(df_env *env, const df_home *home, const int64_t *slo
   return aligned_bytes(env, slots[home->length], (int64_t)df_dtype_size(home->form.dtype));
 }
 
-static int64_t scratch_bytes(df_arena *arena, const df_executable *executable, int index, const int64_t *symbols,
-                             const int64_t *slots) {
+static int64_t scratch_bytes(df_chooser *chooser, const df_executable *executable, int index, const int64_t *slots) {
+  df_arena *arena = chooser->arena;
   const df_lowered_step *step = &executable->steps[index];
   df_target target = df_step_target(executable, index);
   size_t bytes = 0;
   if (step->family) {
-    df_family_scratch(arena->env, step->family, &target, symbols, &bytes);
+    const df_choice *choice = df_choose(chooser, step->family, &target, NULL);
+    bytes = choice ? choice->scratch_bytes : 0;
   } else if (step->library->scratch_bytes && step->siblings) {
     df_job job = df_step_job(arena, executable, index, slots);
     if (!df_failed(arena->env)) bytes = (size_t)step->library->scratch_bytes(&job);
@@ -112,7 +113,8 @@ static void measure_setup_scratch(df_executable *executable) {
     limited(arena.env, false, 0);
   for (int s = 0; s < executable->plan->setup_count && !df_failed(arena.env); s++)
     executable->setup_scratch_bytes =
-        df_max64(executable->setup_scratch_bytes, scratch_bytes(&arena, executable, s, no_symbols, slots));
+        df_max64(executable->setup_scratch_bytes,
+                 scratch_bytes(&(df_chooser){.arena = &arena, .symbols = no_symbols}, executable, s, slots));
   df_arena_free(&arena);
 }
 
@@ -195,8 +197,9 @@ static int64_t block_bytes(df_env *env, const df_home *leader, const int64_t *sl
   return aligned_bytes(env, buffer_bytes(env, leader, slots), leader->members);
 }
 
-df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, int horizon, const int64_t *symbols,
-                             const int64_t *slots, df_workspace *workspace) {
+df_status df_storage_lay_out(df_chooser *chooser, const df_executable *executable, int horizon, const int64_t *slots,
+                             df_workspace *workspace) {
+  df_arena *arena = chooser->arena;
   df_env *env = arena->env;
   const df_plan *plan = executable->plan;
   const df_home *homes = executable->homes;
@@ -208,7 +211,7 @@ df_status df_storage_lay_out(df_arena *arena, const df_executable *executable, i
   for (int s = plan->setup_count; s < horizon && h.holes && !df_failed(env); s++) {
     for (int b = executable->steps[s].first_starting; b >= 0; b = homes[b].next_starting)
       offsets[b] = take(&h, block_bytes(env, &homes[b], slots));
-    int64_t scratch = workspace->scratch_bytes[s] = scratch_bytes(arena, executable, s, symbols, slots);
+    int64_t scratch = workspace->scratch_bytes[s] = scratch_bytes(chooser, executable, s, slots);
     workspace->scratch[s] = take(&h, scratch);
     give_back(&h, workspace->scratch[s], scratch);
     for (int b = executable->steps[s].first_ending; b >= 0; b = homes[b].next_ending)

@@ -9,7 +9,7 @@
 typedef struct lister {
   df_env *env;
   const df_executable *executable;
-  const df_sizes *sizes;
+  df_sizes *sizes;
   df_task_list *list;
   const uintptr_t *addresses; /* by buffer, modulo DF_VECTOR_BYTES */
 } lister;
@@ -33,10 +33,11 @@ static df_operand scratch_address(const lister *l, int step) {
   return address_in(DF_REGION_WORKSPACE, 0, l->sizes->workspace.scratch[step]);
 }
 
-static df_operand kernel_operand(const lister *l, df_operand scratch, const df_argument *argument) {
+static df_operand kernel_operand(const lister *l, int step, df_operand scratch, const df_argument *argument) {
   switch (argument->kind) {
   case DF_ARGUMENT_NUMBER: break;
-  case DF_ARGUMENT_BUFFER: return buffer_address(l, (int)argument->number);
+  case DF_ARGUMENT_TENSOR:
+    return buffer_address(l, df_family_buffer(l->executable->steps[step].family, (int)argument->number));
   case DF_ARGUMENT_SCRATCH: return address_in(scratch.region, 0, scratch.offset + argument->number);
   case DF_ARGUMENT_FAULT: return address_in(DF_REGION_FAULT, 0, 0);
   case DF_ARGUMENT_SCALAR: return (df_operand){DF_REGION_SCALAR, (int)argument->number, argument->bytes, 0};
@@ -50,37 +51,37 @@ static int largest_cluster(const df_choice *choice) {
   return (int)blocks;
 }
 
-/* Chooses a step's variant, and returns where its scratch memory is. The workspace has room for that of the first
- * choice. */
-static df_operand choose(const lister *l, int step, df_choice *choice) {
+/* Chooses a step's variant, and says where its scratch memory is. The workspace has room for that of the first choice.
+ */
+static const df_choice *choose(const lister *l, int step, df_operand *scratch) {
   const df_family *family = l->executable->steps[step].family;
   df_target target = df_step_target(l->executable, step);
-  if (df_family_choose(l->env, family, &target, l->sizes->symbols, l->addresses, choice) ||
-      largest_cluster(choice) <= l->list->cluster_limit)
-    return scratch_address(l, step);
+  const df_choice *choice = df_choose(&l->sizes->chooser, family, &target, l->addresses);
+  *scratch = scratch_address(l, step);
+  if (!choice || largest_cluster(choice) <= l->list->cluster_limit) return choice;
   target.cluster_blocks = l->list->cluster_limit;
-  size_t bytes = 0;
-  df_family_choose(l->env, family, &target, l->sizes->symbols, l->addresses, choice);
-  df_family_scratch(l->env, family, &target, l->sizes->symbols, &bytes);
-  if (bytes <= (size_t)l->sizes->workspace.scratch_bytes[step]) return scratch_address(l, step);
-  if (bytes > l->list->spare_bytes) l->list->spare_bytes = bytes;
-  return address_in(DF_REGION_SPARE, 0, 0);
+  choice = df_choose(&l->sizes->chooser, family, &target, l->addresses);
+  if (!choice || choice->scratch_bytes <= (size_t)l->sizes->workspace.scratch_bytes[step]) return choice;
+  if (choice->scratch_bytes > l->list->spare_bytes) l->list->spare_bytes = choice->scratch_bytes;
+  *scratch = address_in(DF_REGION_SPARE, 0, 0);
+  return choice;
 }
 
 static void add_kernels(const lister *l, int step) {
-  df_choice choice;
-  df_operand scratch = choose(l, step, &choice);
-  if (df_failed(l->env) || !choice.launch_count) return;
-  l->list->largest_cluster = (int)df_max64(l->list->largest_cluster, largest_cluster(&choice));
+  df_operand scratch;
+  const df_choice *choice = choose(l, step, &scratch);
+  if (!choice || !choice->launch_count) return;
+  l->list->largest_cluster = (int)df_max64(l->list->largest_cluster, largest_cluster(choice));
   df_task task = task_for(l, DF_COMMAND_KERNEL, step);
-  df_operand *operands = DF_NEW(&l->list->arena, df_operand, choice.argument_count);
-  if (!operands || !(task.variant = df_executable_variant(l->env, l->executable, step, &choice))) return;
-  for (int i = 0; i < choice.argument_count; i++) operands[i] = kernel_operand(l, scratch, &choice.arguments[i]);
-  task.command.operands = operands;
-  task.command.operand_count = choice.argument_count;
+  if (!(task.variant = df_executable_variant(l->env, l->executable, step, choice))) return;
   task.command.variant = task.variant->description;
-  for (; task.launch < choice.launch_count; task.launch++) {
-    const df_launch *launch = &choice.launches[task.launch];
+  for (; task.launch < choice->launch_count; task.launch++) {
+    const df_launch *launch = &choice->launches[task.launch];
+    df_operand *operands = DF_NEW(&l->list->arena, df_operand, launch->argument_count);
+    for (int i = 0; operands && i < launch->argument_count; i++)
+      operands[i] = kernel_operand(l, step, scratch, &choice->arguments[launch->first_argument + i]);
+    task.command.operands = operands;
+    task.command.operand_count = launch->argument_count;
     task.command.kernel = task.variant->launches[task.launch].kernel;
     task.command.blocks = launch->blocks;
     task.command.threads = launch->threads;
@@ -180,9 +181,9 @@ df_task_list *df_call_setup_tasks(df_call *call) {
   return call->setup.alignments ? &call->setup : fill(call, &call->setup, 1, 0, call->executable->plan->setup_count);
 }
 
-void df_task_source(df_text *text, const df_executable *executable, const df_task *task) {
+void df_task_source(df_text *text, const df_task *task) {
   if (task->variant)
-    df_family_emit(text, executable->steps[task->command.step].family, &task->variant->variant);
+    df_variant_emit(text, task->variant->variant);
   else
     df_library_source(text);
 }

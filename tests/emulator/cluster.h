@@ -62,4 +62,8 @@ extern emulated_machine machine;
 void thread_wait(thread_state state);
 _Noreturn void thread_fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* counters.c: notes what the running thread does; and adds that up, once its cluster has ended. */
+void count_access(emulated_space space, const void *address, int bytes);
+void count_cluster(void);
+
 #pragma GCC visibility pop

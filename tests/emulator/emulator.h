@@ -51,3 +51,12 @@ typedef struct emulator_traffic {
 } emulator_traffic;
 
 emulator_traffic emulator_traffic_at(const void *address);
+
+/* What the warps of all kernels do between these two calls. A warp's load or store counts each 32-byte sector that it
+ * touches. Of shared memory only the staged accesses count, each with the turns that it takes past the fewest. */
+typedef struct emulator_counters {
+  int64_t loaded_sectors, stored_sectors, shared_accesses, bank_conflicts;
+} emulator_counters;
+
+void emulator_start_counting(void);
+emulator_counters emulator_stop_counting(void);

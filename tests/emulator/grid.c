@@ -192,6 +192,7 @@ static void run_cluster(void) {
     for (unsigned i = 0; i < count; i++) has_run |= run_block(&cluster.blocks[nth(blocks, i)]);
   }
   for (unsigned i = 0; i < count; i++) end_block(&cluster.blocks[i]);
+  count_cluster();
 }
 
 static char *allocate_shared(size_t bytes) {

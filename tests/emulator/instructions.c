@@ -56,6 +56,8 @@ static void *shared_of(gpu_block *block, void *address, int bytes) {
   return block == cluster.block ? at : block->static_shared + (at - kernel->shared_start);
 }
 
+static void *check_shared(void *address, int bytes) { return shared_of(cluster.block, address, bytes); }
+
 /* The destination is garbage from the start of a copy until it is awaited. */
 static void copy_async(int bytes, void *to, const void *from) {
   gpu_thread *thread = cluster.thread;
@@ -151,6 +153,8 @@ static unsigned narrow_f16(float low, float high) {
 }
 
 emulated_machine machine = {
+    .count = count_access,
+    .check_shared = check_shared,
     .load = load,
     .store = store,
     .copy_async = copy_async,

@@ -6,10 +6,15 @@ typedef struct emulated_index {
   unsigned x, y, z;
 } emulated_index;
 
+typedef enum emulated_space { EMULATED_LOAD, EMULATED_STORE, EMULATED_SHARED } emulated_space;
+
 /* The running thread's view of the GPU. Each function is the one of that name in src/kernels/cuda/device/ptx.cuh. */
 typedef struct emulated_machine {
   emulated_index thread, block, block_size, grid_size;
   char *dynamic_shared;
+  int is_counting;
+  void (*count)(emulated_space space, const void *address, int bytes); /* NULL for an access that is off */
+  void *(*check_shared)(void *address, int bytes);
   void (*load)(int bytes, const void *from, unsigned *to);
   void (*store)(int bytes, void *to, const unsigned *from);
   void (*copy_async)(int bytes, void *to, const void *from);

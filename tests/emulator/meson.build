@@ -5,7 +5,7 @@ stand_in = {
   'c_args': source_root_argument,
   'override_options': ['b_sanitize=none', 'b_coverage=false', 'optimization=2'],
 }
-emulated_cuda = shared_library('cuda', 'calls.c', 'compiler.c', 'devices.c', 'fiber.c', 'grid.c', 'instructions.c',
+emulated_cuda = shared_library('cuda', 'calls.c', 'compiler.c', 'counters.c', 'devices.c', 'fiber.c', 'grid.c', 'instructions.c',
                                'memory.c', 'modules.c', 'reals.c', 'streams.c', soversion: '1',
                                dependencies: [dependency('threads'), dependency('dl')], kwargs: stand_in)
 emulator_libraries = [

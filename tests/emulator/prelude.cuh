@@ -46,20 +46,37 @@ DEV u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 
 // ---- ptx.cuh
 
-template <int BYTES> DEV void load_if(u32 on, const void *from, u32 *to) {
+#define NOTE(space, on, address, bytes)                                                                                \
+  (emulator->is_counting ? emulator->count(space, on ? address : 0, bytes) : void())
+
+template <int BYTES, bool = false> DEV void load_if(u32 on, const void *from, u32 *to) {
+  NOTE(EMULATED_LOAD, on, from, BYTES);
   static_assert(BYTES == 1 || BYTES == 2 || BYTES == 4 || BYTES == 8 || BYTES == 16);
   if (on) emulator->load(BYTES, from, to);
 }
 
-template <int BYTES> DEV void store_if(u32 on, void *to, const u32 *from) {
+template <int BYTES, bool = false> DEV void store_if(u32 on, void *to, const u32 *from) {
+  NOTE(EMULATED_STORE, on, to, BYTES);
   static_assert(BYTES == 1 || BYTES == 2 || BYTES == 4 || BYTES == 8 || BYTES == 16);
   if (on) emulator->store(BYTES, to, from);
 }
 
 template <int BYTES> DEV void copy_async(void *to, const void *from) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
+  NOTE(EMULATED_LOAD, true, from, BYTES);
   emulator->copy_async(BYTES, to, from);
 }
+
+template <class T> DEV T load_shared_if(bool on, const T *from) {
+  NOTE(EMULATED_SHARED, on, from, sizeof(T));
+  return on ? *(const T *)emulator->check_shared((void *)from, sizeof(T)) : 0;
+}
+
+template <class T> DEV void store_shared_if(bool on, T *to, T value) {
+  NOTE(EMULATED_SHARED, on, to, sizeof(T));
+  if (on) *(T *)emulator->check_shared(to, sizeof(T)) = value;
+}
+#undef NOTE
 
 DEV char *dynamic_shared() { return emulator->dynamic_shared; }
 DEV void await_copies() { emulator->await_copies(); }

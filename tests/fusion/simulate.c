@@ -15,7 +15,7 @@ typedef struct tensor {
   int64_t shape[DF_MAX_RANK], count;
   uint64_t *expected;
   int step;          /* the last that computed it, plus 1 */
-  uint64_t *by_row;  /* a reduction's results there */
+  uint64_t *by_row;  /* a reduction's results there; or a scan's, by place in the loop */
   int64_t row, flat; /* the element that was last computed, */
   uint64_t element;  /* and its hash */
 } tensor;
@@ -33,7 +33,7 @@ typedef struct simulation {
   tensor *tensors;
   memory *buffers;
   int step; /* -1 while the graph is evaluated */
-  int64_t row;
+  int64_t row, place_in_loop;
   const char *fault;
   df_dim dims[REMEMBERED_DIMS];
   int64_t numbers[REMEMBERED_DIMS];
@@ -162,6 +162,8 @@ static uint64_t element_of(simulation *run, df_value value, int64_t flat) {
   if (state->step != run->step + 1) return load(run, value, run->plan->places[value->id], flat);
   if (value->kind == DF_NODE_REDUCE)
     return require(run, state->by_row, "a result is used before its row has it") ? state->by_row[run->row] : 0;
+  if (value->kind == DF_NODE_SCAN)
+    return require(run, state->by_row, "a sum is used before its scan") ? state->by_row[run->place_in_loop] : 0;
   if (!require(run, df_is_trivial(value), "a group computes what is not trivial")) return 0;
   if (state->row != run->row || state->flat != flat) state->element = compute(run, value, flat);
   state->row = run->row;
@@ -271,15 +273,19 @@ static void run_root(simulation *run, const df_root *root, int64_t rows) {
       !require(run, root->kind != DF_ROOT_CLOSE || columns == run->tensors[value->id].count, "a closing view is askew"))
     return;
   uint64_t *sums = DF_NEW(&run->arena, uint64_t, root->kind == DF_ROOT_CLOSE ? columns : rows);
+  uint64_t *running = DF_NEW(&run->arena, uint64_t, root->kind == DF_ROOT_SCAN ? count : 0);
   for (int64_t flat = 0; flat < count && !run->fault; flat++) {
     int64_t column = column_of(run, root, flat);
+    run->place_in_loop = run->row * columns + column;
     if (!require(run, run->row >= 0 && run->row < rows, "an element is in no row")) return;
     uint64_t element = element_of(run, walked, flat);
     if (root->kind != DF_ROOT_STORE)
       element = sums[root->kind == DF_ROOT_CLOSE ? column : run->row] += term(value, element, column);
-    if (root->kind == DF_ROOT_STORE || root->kind == DF_ROOT_SCAN) store(run, value, &root->place, flat, element);
+    if (root->kind == DF_ROOT_STORE) store(run, value, &root->place, flat, element);
+    if (root->kind == DF_ROOT_SCAN) running[run->row * columns + column] = element;
   }
   if (root->kind == DF_ROOT_REDUCE) run->tensors[value->id].by_row = sums;
+  if (root->kind == DF_ROOT_SCAN) run->tensors[value->id].by_row = running;
   for (int64_t flat = 0; root->kind == DF_ROOT_CLOSE && flat < columns; flat++)
     store(run, value, &root->place, flat, sums[flat]);
 }
@@ -287,7 +293,7 @@ static void run_root(simulation *run, const df_root *root, int64_t rows) {
 static void run_group(simulation *run, const df_step *step) {
   int accesses = step->load_count, reductions = 0;
   for (int i = 0; i < step->root_count; i++) {
-    accesses += step->roots[i].kind != DF_ROOT_REDUCE;
+    accesses += df_root_stores(&step->roots[i]);
     reductions += step->roots[i].kind == DF_ROOT_REDUCE || step->roots[i].kind == DF_ROOT_CLOSE;
   }
   require(run,
@@ -303,9 +309,9 @@ static void run_group(simulation *run, const df_step *step) {
   }
   for (int i = 0; i < step->node_count; i++)
     for (const df_root *root = step->roots; root < step->roots + step->root_count; root++)
-      if (root->kind == DF_ROOT_REDUCE && root->value == step->nodes[i]) run_root(run, root, rows);
+      if (!df_root_stores(root) && root->value == step->nodes[i]) run_root(run, root, rows);
   for (const df_root *root = step->roots; root < step->roots + step->root_count; root++)
-    if (root->kind != DF_ROOT_REDUCE) run_root(run, root, rows);
+    if (df_root_stores(root)) run_root(run, root, rows);
 }
 
 /* Whether the first `rank` axes step as one, ending in the stride `unit` unless that is -1. */

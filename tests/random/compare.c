@@ -5,6 +5,7 @@
 #include "base/context.h"
 #include "reference/array.h"
 #include "reference/evaluate.h"
+#include "runtime/executable.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -281,6 +282,12 @@ static df_graph *load(df_context *context, const program *code, const trial *fir
   return graph;
 }
 
+/* Most steps take a candidate from anywhere in their ranking, since small sizes would seldom choose some. */
+static void draw_candidates(df_executable *executable, uint64_t state) {
+  for (int step = executable->plan->setup_count; executable->steps && step < executable->plan->step_count; step++)
+    executable->steps[step].place = one_in(&state, 4) ? 0 : (unsigned)draw(&state);
+}
+
 int run_trials(const program *code, const trial *trials, int count, df_device *device, tally *totals,
                char why[DF_MESSAGE_BYTES]) {
   df_context *context = df_context_new(NULL);
@@ -295,6 +302,7 @@ int run_trials(const program *code, const trial *trials, int count, df_device *d
   df_executable *executable = df_executable_new(
       plan, device,
       &(df_executable_options){.size = sizeof(df_executable_options), .run_opaque = copy_on_device, .user = &run});
+  if (executable) draw_candidates(executable, trials->seed);
   run.call = df_call_new(context, executable);
   df_text variants = {.env = &spare};
   int index = 0;

@@ -99,9 +99,9 @@ static void choose_strides(generator *maker, int rank, const df_dim *shape, stat
   df_scope *scope = maker->graph->scope;
   df_dim strides[DF_MAX_RANK], next = number(maker, 1 + one_in(maker->state, 8));
   int order[DF_MAX_RANK];
-  if (rank == 0 || !one_in(maker->state, 5)) return;
+  if (rank == 0 || below(maker->state, 5) >= 2) return;
   for (int i = 0; i < rank; i++) order[i] = i;
-  if (one_in(maker->state, 2)) shuffle(maker->state, rank, order);
+  if (!one_in(maker->state, 3)) shuffle(maker->state, rank, order);
   for (int i = rank - 1; i >= 0; i--) {
     strides[order[i]] = next;
     next = df_dim_mul(scope, next,

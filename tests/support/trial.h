@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cli/tensors/tensors.h"
+#include "emulator/emulator.h"
 
 enum { TRIAL_MOST_TENSORS = 16 };
 
@@ -19,8 +20,10 @@ typedef struct trial {
   double tolerance;  /* relative; 0 means that of --check */
   int integer_limit; /* integers are from 0 to below it; 0 means 100 */
   uint64_t seed;
-  df_status status;                                         /* that both runs are to end with, such as DF_ERROR_INDEX */
-  void (*edit)(cli_tensors inputs);                         /* may change the random inputs */
+  const char *wanted;               /* takes the best candidate whose variant says this, in place of the best of all */
+  bool counts;                      /* fills in `counters` */
+  df_status status;                 /* that both runs are to end with, such as DF_ERROR_INDEX */
+  void (*edit)(cli_tensors inputs); /* may change the random inputs */
   void (*inspect)(cli_tensors inputs, cli_tensors outputs); /* sees what the GPU gave */
 } trial;
 
@@ -30,6 +33,7 @@ typedef struct trial_result {
   /* By the graph's first inputs and outputs: the elements that kernels moved, and the accesses that it took. */
   int64_t loaded[TRIAL_MOST_TENSORS], loads[TRIAL_MOST_TENSORS];
   int64_t stored[TRIAL_MOST_TENSORS], stores[TRIAL_MOST_TENSORS];
+  emulator_counters counters;
 } trial_result;
 
 trial_result trial_run(const trial *setting);

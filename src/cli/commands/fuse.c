@@ -8,7 +8,7 @@
 #include <jansson.h>
 #include <string.h>
 
-enum { MOST_KERNELS_SHOWN = 16 };
+enum { MOST_KERNELS_SHOWN = 16, MOST_CANDIDATES_SHOWN = 8 };
 
 /* Binds a call at the sizes, on a GPU that is only described. It keeps the rest alive. */
 static df_call *bind_offline(cli_call *cli, df_graph *graph, df_plan *plan, const int64_t *sizes) {
@@ -79,8 +79,14 @@ static void print_sizes(df_graph *graph, const int64_t *sizes) {
   puts(":");
 }
 
+static void print_ranking(cli_call *cli, df_call *call, int step) {
+  char *ranking = df_call_explain(call, step, MOST_CANDIDATES_SHOWN), *rest = ranking;
+  for (const char *line; (line = strsep(&rest, "\n")) && *line;) printf("        %s\n", line);
+  df_string_free(cli->context, ranking);
+}
+
 /* Each variant once, at the first step that uses it. */
-static void print_kernels(const df_plan *plan, df_call *call, int count) {
+static void print_kernels(cli_call *cli, const df_plan *plan, df_call *call, int count) {
   const char *shown[MOST_KERNELS_SHOWN];
   int shown_count = 0, setup_count = 0;
   while (setup_count < df_plan_step_count(plan) && df_plan_step(plan, setup_count)->setup) setup_count++;
@@ -95,6 +101,8 @@ static void print_kernels(const df_plan *plan, df_call *call, int count) {
     }
     shown[shown_count++] = command->variant;
     printf("%4d  %s\n", command->step - setup_count, command->variant);
+    if (cli_flag(cli, "explain") && df_plan_step(plan, command->step)->kind <= DF_STEP_SCAN)
+      print_ranking(cli, call, command->step);
   }
 }
 
@@ -122,7 +130,7 @@ static void report_plan(cli_call *cli, df_graph *graph, df_plan *plan) {
     printf("\nno kernels to show: %s\n", excuse);
   } else if (report && shows_kernels) {
     print_sizes(graph, sizes);
-    print_kernels(plan, call, command_count);
+    print_kernels(cli, plan, call, command_count);
   }
   df_string_free(cli->context, report);
   df_call_free(call);
@@ -153,8 +161,9 @@ const cli_command cli_fuse = {
                    "stores), its ops, and after -> the values that it stores. A product, a library op or\n"
                    "an opaque op is a step of its own; --explain says why others stay apart.\n"
                    "\n"
-                   "With --dims it also shows the kernel variants for those sizes. A symbol that\n"
-                   "--dims leaves out gets a small size.\n",
+                   "With --dims it also shows the kernel variants for those sizes, and with --explain\n"
+                   "how the candidates for each rank. A symbol that --dims leaves out gets a small\n"
+                   "size.\n",
     .operand = "GRAPH",
     .takes_graph = true,
     .options = (const cli_option[]){{"explain", NULL, "give each verdict, and what would turn a refusal", 0, false},

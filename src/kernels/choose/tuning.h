@@ -1,79 +1,126 @@
-/* Every threshold in the choice of a variant, with what lies behind it. Times are from an H100; those of whole
- * workloads are in docs/performance.md. The device's own limits come from df_target. */
+/* The numbers behind the choice of a variant. The device's own limits come from df_target. */
 #pragma once
 
-enum {
-  /* ---- Blocks */
-  DF_BLOCK_THREADS = 256,  /* maps, and teams up to this size */
-  DF_SMALLEST_BLOCK = 128, /* smaller teams share a block */
-  DF_WIDE_BLOCK = 512,     /* for few rows, and for two or three blocks in shared memory: 54 us against 57 */
-  DF_WIDEST_BLOCK = 1024,  /* for one: 273 us against 289. It leaves 64 registers, so the group must be light. */
-  DF_LIGHT_WORDS = 8,
-  DF_LIGHT_INSTRUCTIONS = 80,
-  DF_FILLING_THREADS = 256,     /* with fewer for each multiprocessor, rows are spread over more threads */
-  DF_LEAST_TEAM_BYTES = 64,     /* side by side in one store; a softmax with 16 took 164 us against 90 */
-  DF_STATE_BYTES_IN_PACK = 128, /* the reductions' states that a thread may hold for a pack of rows */
+/* ---- The model. Rates are for one multiprocessor. */
 
-  /* ---- Slots. A thread needs about 64 bytes in flight to hide the latency of memory in a team, and 16 in a map. */
+static const double DF_CYCLES_PER_MICROSECOND = 1800;
+static const double DF_LAUNCH_MICROSECONDS = 1.5;
+
+static const double DF_MEMORY_BYTES_PER_CYCLE = 12.7;
+static const double DF_LOAD_COST = 0.97;
+static const double DF_STORE_COST = 1.0;
+static const double DF_SPLIT_BURST_LOAD = 0.3;
+static const double DF_SPLIT_LINE_LOAD = 0.05;
+static const double DF_SPLIT_BURST_STORE = 0.4;
+static const double DF_SPLIT_LINE_STORE = 0.1;
+static const double DF_WARM_SHARE = 0.35;
+static const double DF_REUSED_SHARE = 0.3;
+
+static const double DF_CACHE_BYTES_PER_CYCLE = 26;
+static const double DF_PORT_BYTES_PER_CYCLE = 48;
+static const double DF_PARTIAL_STORE_BYTES = 48;
+static const double DF_L1_BYTES = 100000;
+static const double DF_PARTIALS_COST = 2;
+
+static const double DF_TURN_CYCLES = 1.0;
+static const double DF_SPILL_TURNS = 3;
+
+static const double DF_INSTRUCTIONS_PER_CYCLE = 110;
+static const double DF_THREAD_WORK = 30;
+static const double DF_SLOT_WORK = 2;
+static const double DF_MASK_WORK = 0.7;
+static const double DF_ELEMENT_WORK = 1;
+static const double DF_ROW_WORK = 1;
+static const double DF_MERGE_WORK = 1;
+static const double DF_COLLECT_WORK = 6;
+static const double DF_FOLD_WORK = 12;
+static const double DF_ACCESS_WORK = 3;
+static const double DF_QUOTIENT_WORK = 3.5;
+static const double DF_GUARD_WORK = 2;
+static const double DF_SCATTERED_WORK = 4;
+static const double DF_RUN_WORK = 2;
+static const double DF_WINDOW_WORK = 28;
+static const double DF_RAGGED_LOAD_WORK = 5;
+static const double DF_RAGGED_STORE_WORK = 8;
+static const double DF_STAGED_WORK = 2;
+static const double DF_COPY_WORK = 16;
+static const double DF_SIDE_WORK = 4;
+static const double DF_EDGE_WORK = 2;
+static const double DF_BOX_WORK = 25;
+
+static const double DF_BLOCK_CYCLES = 500;
+static const double DF_MEMORY_CYCLES = 900;
+static const double DF_CACHED_WAIT = 0.04;
+static const double DF_COLLECT_WAIT = 0.5;
+static const double DF_DEPENDENT_CYCLES = 2.5;
+static const double DF_BLOCK_BYTES_PER_CYCLE = 60;
+static const double DF_SHUFFLE_CYCLES = 30;
+static const double DF_BARRIER_CYCLES = 100;
+static const double DF_STAGING_CYCLES = 250;
+static const double DF_CLUSTER_CYCLES = 900;
+static const double DF_PEER_CYCLES = 40;
+static const double DF_CLUSTERED_SHARE = 0.875;
+static const double DF_TAIL_SHARE = 0.6;
+static const double DF_RAMP_SHARE = 0.2;
+
+static const double DF_BASE_REGISTERS = 18;
+static const double DF_PACK_REGISTERS = 1;
+static const double DF_HELD_REGISTERS = 1;
+static const double DF_HANDED_REGISTERS = 0.7;
+static const double DF_STATE_REGISTERS = 1;
+static const double DF_ROW_REGISTERS = 0.8;
+static const double DF_LOOSE_REGISTERS = 1;
+static const double DF_SPARED_REGISTERS = 8;
+
+/* ---- The ranking */
+
+static const double DF_LATER_FACTOR = 1.01;
+static const double DF_LATER_MICROSECONDS = 0.4;
+
+enum {
+  DF_RESERVED_SHARED_BYTES = 1024,
+  DF_BLOCK_THREADS = 256,
+  DF_SMALLEST_BLOCK = 128,
+  DF_WIDE_BLOCK = 512,
+  DF_WIDEST_BLOCK = 1024,
+  DF_STATE_BYTES_IN_PACK = 128,
+
   DF_MAP_WORDS = 4,
   DF_TEAM_WORDS = 16,
-  DF_DOWN_WORDS = 32,      /* down the columns, where each lane's state is reduced: 242 us against 258 */
-  DF_MOST_SLOTS = 8,       /* more only compiles longer */
-  DF_USUAL_SLOTS = 4,      /* for a group with more words in a slot too, up to the next limit */
-  DF_MOST_HELD_WORDS = 48, /* past this, occupancy falls faster than loads in flight rise */
+  DF_MOST_SLOTS = 8,
+  DF_USUAL_SLOTS = 4,
+  DF_MOST_HELD_WORDS = 48,
 
-  /* ---- Instructions for each element, past which a value is kept between passes and not computed again */
-  DF_RECOMPUTED_INSTRUCTIONS = 20,
-  DF_COSTLY_INSTRUCTIONS = 12, /* what a function such as tanh counts for */
-  DF_MOST_KEPT_VALUES = 2,
-  DF_REPEATED_INSTRUCTIONS = 10, /* in all, for values in registers: 92 us against 112; at 6, 81 against 77 */
+  DF_REPEATED_WORK = 10,
   DF_HANDED_ON_WORDS = 40,
 
-  /* ---- Odd lengths */
-  DF_TILE_ROW_BYTES = 320,       /* 65 halves take 102 us as a tile and 158 peeled; 197 take 109 and 97 */
-  DF_MASKED_TILE_ROW_BYTES = 80, /* beside a mask, which a tile loads in each pass: 131 halves take 69 us and 50 */
-  DF_TILE_THREAD_BYTES = 160,    /* with half that, 117 us against 102; with twice, 110 */
-  DF_LEAST_HALVED_LANES = 4,     /* past this, five slots beat four for twice the lanes: 92 us against 114 */
-  DF_LEAST_WINDOW_WIDTH = 8,     /* four loads of a word beat a window; eight of a half lose, 131 us against 95 */
-  DF_LEAST_WINDOWED = 1024,      /* elements in the tensor, whose ends are loaded lane by lane as well */
+  DF_LEAST_WINDOW_WIDTH = 8,
+  DF_LEAST_WINDOWED = 1024,
 
-  /* ---- Shared memory and clusters */
-  DF_STAGED_BYTES = 44 * 1024,     /* a block's share of a row; five such blocks hide each other's barriers */
-  DF_WIDE_BLOCK_BYTES = 55 * 1024, /* past this, fewer than four fit */
-  DF_OVERFLOW_SLOTS = 2,           /* so that two wide blocks fit in the registers */
-  DF_CHUNK_ALIGNMENT = 8,          /* in packs: staging aligned to 16 bytes, not 128, took 195 us against 176 */
-  DF_SHARING_BLOCKS = 2,           /* on a multiprocessor, even if some of a row is then reloaded: 109 us against 129 */
-  DF_SHARING_PERCENT = 150,        /* the longest such row, in percent of what is staged */
-  DF_OVERFLOW_PERCENT = 250,       /* the same for one block; a longer row is cut between kernels */
-  DF_NARROW_TILE_BYTES = 128,      /* columns are narrowed to no less than a cache line across */
-  DF_WIDE_TILE_BYTES = 800 * 1024, /* and only to this in all where they straddle lines: 155 us, against 170 with twice
-                                      that and 193 with half */
+  DF_LEAST_SHARED_BYTES = 8 * 1024,
+  DF_OVERFLOW_SLOTS = 2,
+  DF_CHUNK_ALIGNMENT = 8,
+  DF_OVERFLOW_PERCENT = 250,
 
-  /* ---- Reloading, in rounds of a thread's slots */
-  DF_DOWN_ROUNDS = 8,        /* for each thread, before a column is shared between more of them */
-  DF_STREAMING_BLOCKS = 4,   /* for each multiprocessor: 90 us, against 100 with 2 and 91 with 8 */
-  DF_LEAST_SPLIT_ROUNDS = 8, /* in a row, below which one block is as quick as two kernels */
-  DF_LEAST_SCAN_ROUNDS = 2,  /* the same for a scan, whose rounds wait for each other: 3.6 us against 9.7 */
-  DF_LEAST_PIECES = 4,       /* of a row that is just so long */
-  DF_COLLECTED_PIECES = 8,   /* for each thread of the second kernel, past which a whole block takes one pack */
-  DF_LONGEST_SUM = 4096,     /* packs that one thread adds; bounds the rounding error */
+  DF_STREAMING_THREADS = 1024,
+  DF_STREAMING_WAVES = 3,
+  DF_STREAMING_TEAMS = 3,
+  DF_STREAMING_ROUNDS = 8,
+  DF_NARROWEST_TILE = 32,
+  DF_WIDEST_TILE = 512,
+  DF_TILE_ELEMENTS = 4096,
+  DF_LONGEST_SUM = 1024,
 
-  /* ---- Sweeps */
-  DF_SWEEP_WORDS = 160,      /* this row, the next and the columns' states; 144 take 202 of the 255 registers */
-  DF_SWEEP_SPARE_WORDS = 64, /* the other registers */
+  DF_SWEEP_WORDS = 160,
+  DF_SWEEP_SPARE_WORDS = 64,
   DF_SWEEP_SLOTS = 5,
-  DF_SWEEP_BYTES = 32 * 1024, /* in flight on a multiprocessor: 145 us, against 169 with half */
+  DF_SWEEP_BYTES = 32 * 1024,
   DF_SWEEP_CLUSTER_BLOCKS = 8,
 
-  /* ---- The turned map */
-  DF_TURNED_ACROSS = 16, /* a warp then takes whole sectors both ways; 8 took 156 us against 143 */
-  DF_LEAST_TURNED = 8,   /* columns */
-
-  /* ---- Costs of a pack, roughly in issued instructions and cycles of the L1 cache */
   DF_COST_PACK = 8,
   DF_COST_RAGGED = 4,
   DF_COST_ACCESS = 4,
   DF_COST_QUOTIENT = 3,
-  DF_COST_SECTOR = 24,       /* a lane that has a 32-byte sector to itself */
-  DF_COST_PARTIAL_STORE = 8, /* a factor over loads: parts of sectors go all the way to the L2 cache */
+  DF_COST_SECTOR = 24,
+  DF_COST_PARTIAL_STORE = 8,
 };

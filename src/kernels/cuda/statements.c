@@ -4,34 +4,11 @@
 #include <math.h>
 #include <string.h>
 
-static const df_instruction *at(const df_writer *w, df_code code) { return df_code_at(w->program, code); }
-
-void df_writer_begin(df_writer *w, int program) {
-  w->index = program;
-  w->program = &w->family->programs[program];
-  w->form = &w->key->forms[program];
-  memset(&w->scope, 0, sizeof w->scope);
-  w->uniform[0] = true;
-  for (int i = 1; i < w->program->code.count; i++) {
-    const df_instruction *it = at(w, i);
-    bool is_pure = it->kind >= DF_CODE_TERM && it->kind <= DF_CODE_REPORT;
-    w->uniform[i] =
-        !(it->varies & (w->form->down ? DF_BY_ROW : DF_BY_COLUMN)) || df_class_of(w->key, it) == DF_ACCESS_SPLAT ||
-        (is_pure && w->uniform[it->operands[0]] && w->uniform[it->operands[1]] && w->uniform[it->operands[2]]);
-  }
-}
-
 /* ---- Names */
-
-const char *df_element_type(df_dtype dtype) {
-  return dtype == DF_F32 ? "float" : dtype == DF_F64 ? "double" : dtype ? df_dtype_name(dtype) : "Index";
-}
 
 static const char *computed_type(df_dtype dtype) { return df_element_type(df_dtype_is_half(dtype) ? DF_F32 : dtype); }
 
-const char *df_tensor_role(const df_tensor_use *tensor) {
-  return tensor->buffer < 0 ? "saved" : tensor->written ? "out" : "in";
-}
+static bool is_uniform(const df_source_writer *w, df_code code) { return !code || df_written(w, code)->uniform; }
 
 static void put_literal(df_text *text, df_dtype dtype, df_number number) {
   const char *type = computed_type(dtype);
@@ -54,40 +31,65 @@ static void put_literal(df_text *text, df_dtype dtype, df_number number) {
 
 /* Whether an instruction is written where it is used, with no statement. */
 static bool is_inline(const df_instruction *it) {
-  return it->kind <= DF_CODE_COLUMN || it->kind == DF_CODE_LITERAL || it->kind == DF_CODE_SCALAR ||
-         it->kind == DF_CODE_REDUCE;
+  switch (it->kind) {
+  case DF_CODE_NONE:
+  case DF_CODE_SIZE:
+  case DF_CODE_ROW:
+  case DF_CODE_COLUMN:
+  case DF_CODE_ROW_TILE:
+  case DF_CODE_COLUMN_TILE:
+  case DF_CODE_LITERAL:
+  case DF_CODE_SCALAR:
+  case DF_CODE_REDUCE: return true;
+  default: return false;
+  }
 }
 
-static void put_name(const df_writer *w, df_code code, bool in_lane) {
-  const df_instruction *it = at(w, code);
-  in_lane = in_lane && !w->uniform[code];
-  const char *lane = in_lane ? "j" : "0";
+static void put_parameter(const df_source_writer *w, int slot) {
+  const df_parameter *parameter = &w->kernel->parameters.items[slot];
+  df_text_printf(w->text, "%s%d", parameter->name, parameter->suffix);
+}
+
+static void put_tensor(const df_source_writer *w, const df_instruction *access) {
+  for (int slot = 0; slot < w->kernel->parameters.count; slot++) {
+    const df_parameter *parameter = &w->kernel->parameters.items[slot];
+    bool is_pointer = parameter->role == DF_FOR_READING || parameter->role == DF_FOR_WRITING;
+    if (is_pointer && parameter->suffix == access->number.integer) put_parameter(w, slot);
+  }
+}
+
+static void put_name(const df_source_writer *w, df_code code, bool per_element) {
+  const df_instruction *it = df_written(w, code);
+  per_element = per_element && !is_uniform(w, code);
+  const char *element = per_element ? "j" : "0";
   switch (it->kind) {
   case DF_CODE_NONE: df_text_put(w->text, "true"); break;
   case DF_CODE_SIZE:
     if (it->slot >= 0)
-      df_text_printf(w->text, "n%d", it->slot);
+      put_parameter(w, it->slot);
     else
       put_literal(w->text, DF_NO_DTYPE, it->number);
     break;
-  case DF_CODE_ROW: df_text_put(w->text, in_lane ? "(at.row + j)" : "at.row"); break;
-  case DF_CODE_COLUMN: df_text_put(w->text, in_lane ? "(at.column + j)" : "at.column"); break;
+  case DF_CODE_ROW: df_text_put(w->text, per_element ? "(at.row + j)" : "at.row"); break;
+  case DF_CODE_COLUMN: df_text_put(w->text, per_element ? "(at.column + j)" : "at.column"); break;
+  case DF_CODE_ROW_TILE: df_text_put(w->text, "at.row_tile"); break;
+  case DF_CODE_COLUMN_TILE: df_text_put(w->text, "at.column_tile"); break;
   case DF_CODE_LITERAL: put_literal(w->text, it->dtype, it->number); break;
   case DF_CODE_SCALAR:
     df_text_printf(w->text, df_dtype_is_half(it->dtype) ? "bits_of(scalar%d)[0]" : "scalar%d", (int)it->number.integer);
     break;
   case DF_CODE_REDUCE:
-    df_text_printf(w->text, "stage%d[%s].r%d.result()", df_pass_of(it), lane, (int)it->number.integer);
+    df_text_printf(w->text, "pass%d[%s].r%d.result()", df_pass_of(it), element, (int)it->number.integer);
     break;
   default:
     if (w->scope.has[code] & DF_HAS_ALL)
-      df_text_printf(w->text, "x%d[%s]", code, lane);
+      df_text_printf(w->text, "x%d[%s]", code, element);
     else
-      df_text_printf(w->text, "%s%d%s", it->dtype ? "v" : "at", code, in_lane ? "j" : "");
+      df_text_printf(w->text, "%s%d%s", it->dtype ? "v" : "index", code, per_element ? "j" : "");
   }
 }
 
-static void put_format(const df_writer *w, const char *format, va_list arguments) {
+static void put_format(const df_source_writer *w, const char *format, va_list arguments) {
   for (; *format; format++) {
     size_t plain = strcspn(format, "%");
     df_text_append(w->text, format, plain);
@@ -98,26 +100,28 @@ static void put_format(const df_writer *w, const char *format, va_list arguments
       continue;
     }
     int number = va_arg(arguments, int);
+    const df_instruction *it = *format == 'd' ? NULL : df_written(w, number);
     if (*format == 'd') df_text_printf(w->text, "%d", number);
-    if (*format == 'F' || *format == 'L') put_name(w, number, *format == 'L');
-    if (*format == 'T') df_text_put(w->text, computed_type(at(w, number)->dtype));
-    if (*format == 'E') df_text_put(w->text, df_element_type(at(w, number)->dtype));
+    if (*format == 'F' || *format == 'J') put_name(w, number, *format == 'J');
+    if (*format == 'T') df_text_put(w->text, computed_type(it->dtype));
+    if (*format == 'E') df_text_put(w->text, df_element_type(it->dtype));
+    if (*format == 'M') put_tensor(w, it);
     if (*format == 'P')
-      df_text_printf(w->text, "%s<%s, %d>", df_class_of(w->key, at(w, number)) == DF_ACCESS_WINDOW ? "Window" : "Pack",
-                     df_element_type(at(w, number)->dtype), w->uniform[number] ? 1 : w->form->width);
+      df_text_printf(w->text, "%s<%s, %d>", it->access == DF_ACCESS_WINDOW ? "Window" : "Pack",
+                     df_element_type(it->dtype), it->uniform ? 1 : w->tiling->width);
   }
 }
 
-static void put(const df_writer *w, const char *format, ...) {
+static void put(const df_source_writer *w, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   put_format(w, format, arguments);
   va_end(arguments);
 }
 
-static void indent(const df_writer *w) { df_text_printf(w->text, "%*s", 2 * w->depth, ""); }
+static void indent(const df_source_writer *w) { df_text_printf(w->text, "%*s", 2 * w->indent, ""); }
 
-void df_line(df_writer *w, const char *format, ...) {
+void df_line(df_source_writer *w, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   if (*format) indent(w);
@@ -126,258 +130,318 @@ void df_line(df_writer *w, const char *format, ...) {
   va_end(arguments);
 }
 
-void df_close(df_writer *w, const df_scope_state *outer, const char *ending) {
-  w->depth--;
+void df_close(df_source_writer *w, const df_in_scope *outer, const char *ending) {
+  w->indent--;
   w->scope = *outer;
   df_line(w, "}%s", ending);
 }
 
+/* `where`, and the guard if there is one. */
+static void put_condition(const df_source_writer *w, const char *where, df_code guard, bool per_element) {
+  df_text_put(w->text, where);
+  if (guard) put(w, per_element ? " && %J" : " && %F", guard);
+}
+
 /* ---- Scalar instructions */
 
-/* The CUDA text of an instruction, with $0, $1 and $2 for its operands, and $T for its element type. */
-static const char *pattern_of(const df_writer *w, const df_instruction *it, bool in_lane, bool uniform) {
-  const df_instruction *first = at(w, it->operands[0]), *last = at(w, it->operands[2]);
+/* The CUDA text of an instruction, with $0, $1 and $2 for its operands, $T for its element type, and $D for its second
+ * operand as a divisor. */
+static const char *pattern_of(const df_source_writer *w, const df_instruction *it, bool per_element) {
+  const df_instruction *last = df_written(w, it->operands[2]);
   switch (it->kind) {
   case DF_CODE_TERM:
     if (last->slot < 0 && last->number.integer == 1) return it->operands[0] ? "$0 + $1" : "$1";
     return it->operands[0] ? "$0 + $1 * $2" : "$1 * $2";
-  case DF_CODE_QUOTIENT:
-    if (at(w, it->operands[1])->slot < 0) return first->nonnegative ? "$0 / $1" : "floor_divide($0, $1)";
-    return first->nonnegative ? "$0 / Divisor{$1_multiplier, $1_shift}"
-                              : "floor_divide($0, Divisor{$1_multiplier, $1_shift})";
+  case DF_CODE_QUOTIENT: return it->nonnegative ? "$0 / $D" : "floor_divide($0, $D)";
   case DF_CODE_TO_INDEX: return "Index($0)";
   case DF_CODE_NEGATIVE: return "Signed($0) < 0";
   case DF_CODE_FROM_INDEX: return "Signed($0)";
+  case DF_CODE_ABOUT: return "$0.about($1)";
   case DF_CODE_REPORT:
-    return in_lane   ? "report(fault, at.owns(j) && $1, $0)"
-           : uniform ? "report(fault, at.live && $1, $0)"
-                     : "report(fault, at.owns(0) && $1, $0)";
+    if (per_element) return "report(fault, at.owns(j) && $1, $0)";
+    return it->uniform ? "report(fault, at.live && $1, $0)" : "report(fault, at.owns(0) && $1, $0)";
   default: break;
   }
   if (it->op == DF_OP_COUNT) return it->text;
   if (it->op == DF_OP_CAST) return "convert<$T>($0)";
-  bool on_reals = df_dtype_is_real(at(w, it->operands[df_ops[it->op].arity - 1])->dtype);
+  bool on_reals = df_dtype_is_real(df_written(w, it->operands[df_ops[it->op].arity - 1])->dtype);
   return on_reals ? df_ops[it->op].cuda_real : df_ops[it->op].cuda_integer;
 }
 
-static void write_statement(df_writer *w, df_code code, bool in_lane) {
-  const df_instruction *it = at(w, code);
-  indent(w);
-  put(w, in_lane ? "const %T %L = " : "const %T %F = ", code, code);
-  for (const char *c = pattern_of(w, it, in_lane, w->uniform[code]); *c; c++) {
-    if (*c != '$')
-      df_text_append(w->text, c, 1);
-    else if (*++c == 'T')
-      put(w, "%E", code);
-    else
-      put_name(w, it->operands[*c - '0'], in_lane);
-  }
-  put(w, ";\n");
-  w->scope.has[code] |= in_lane ? DF_HAS_LANE : DF_HAS_FIRST;
+static void put_divisor(const df_source_writer *w, df_code size) {
+  int slot = df_written(w, size)->slot;
+  if (slot < 0)
+    put_name(w, size, false);
+  else
+    put(w, "Divisor{%F, shift%d}", size, w->kernel->parameters.items[slot].suffix);
 }
 
-/* Brings an instruction's value at lane 0, or at lane j, into scope. Inside a loop over the lanes, `prepare` must have
- * run ahead of it. */
-static void need(df_writer *w, df_code code, bool in_lane) {
-  const df_instruction *it = at(w, code);
-  in_lane = in_lane && !w->uniform[code];
-  if (is_inline(it) || w->scope.has[code] & (DF_HAS_ALL | (in_lane ? DF_HAS_LANE : DF_HAS_FIRST))) return;
+static void write_statement(df_source_writer *w, df_code code, bool per_element) {
+  const df_instruction *it = df_written(w, code);
+  indent(w);
+  put(w, per_element ? "const %T %J = " : "const %T %F = ", code, code);
+  for (const char *c = pattern_of(w, it, per_element); *c; c++) {
+    if (*c != '$') {
+      df_text_append(w->text, c, 1);
+      continue;
+    }
+    c++;
+    if (*c == 'T')
+      put(w, "%E", code);
+    else if (*c == 'D')
+      put_divisor(w, it->operands[1]);
+    else
+      put_name(w, it->operands[*c - '0'], per_element);
+  }
+  put(w, ";\n");
+  w->scope.has[code] |= per_element ? DF_HAS_ELEMENT : DF_HAS_FIRST;
+}
+
+/* Brings an instruction's value for the first element, or for element j, into scope. Inside a loop over the elements,
+ * `prepare` must have run ahead of it. */
+static void need(df_source_writer *w, df_code code, bool per_element) {
+  const df_instruction *it = df_written(w, code);
+  per_element = per_element && !is_uniform(w, code);
+  if (is_inline(it) || w->scope.has[code] & (DF_HAS_ALL | (per_element ? DF_HAS_ELEMENT : DF_HAS_FIRST))) return;
   if (it->kind == DF_CODE_LOAD) {
     df_write_load(w, code);
     return;
   }
-  for (int k = 0; k < DF_COUNT(it->operands); k++) need(w, it->operands[k], in_lane);
-  write_statement(w, code, in_lane);
+  for (int k = 0; k < DF_COUNT(it->operands); k++) need(w, it->operands[k], per_element);
+  write_statement(w, code, per_element);
 }
 
-static void prepare_operands(df_writer *w, df_code code, bool *seen);
+void df_write_first(df_source_writer *w, df_code code) { need(w, code, false); }
 
-/* Writes all that an instruction needs from outside the loop over the lanes. */
-static void prepare(df_writer *w, df_code code, bool *seen) {
-  if (seen[code] || is_inline(at(w, code)) || w->scope.has[code] & DF_HAS_ALL) return;
-  seen[code] = true;
-  if (w->uniform[code] || at(w, code)->kind == DF_CODE_LOAD)
+static void prepare_operands(df_source_writer *w, df_code code, df_code_set *seen);
+
+/* Writes all that an instruction needs from outside the loop over the elements. */
+static void prepare(df_source_writer *w, df_code code, df_code_set *seen) {
+  const df_instruction *it = df_written(w, code);
+  if (seen->has[code] || is_inline(it) || w->scope.has[code] & DF_HAS_ALL) return;
+  seen->has[code] = true;
+  if (it->uniform || it->kind == DF_CODE_LOAD)
     need(w, code, false);
   else
     prepare_operands(w, code, seen);
 }
 
-static void prepare_operands(df_writer *w, df_code code, bool *seen) {
-  for (int k = 0; k < DF_COUNT(at(w, code)->operands); k++) prepare(w, at(w, code)->operands[k], seen);
+static void prepare_operands(df_source_writer *w, df_code code, df_code_set *seen) {
+  const df_instruction *it = df_written(w, code);
+  for (int k = 0; k < DF_COUNT(it->operands); k++) prepare(w, it->operands[k], seen);
+}
+
+void df_write_narrowing(df_source_writer *w, df_code guard) {
+  if (is_uniform(w, guard)) {
+    need(w, guard, false);
+    df_line(w, "at.live = at.live && %F;", guard);
+    return;
+  }
+  prepare(w, guard, &(df_code_set){0});
+  df_line(w, "u32 inside%d = 0;", guard);
+  df_in_scope outer = df_open(w, "FOR(j, %d) {", w->tiling->width);
+  need(w, guard, true);
+  df_line(w, "inside%d |= u32(%J) << j;", guard, guard);
+  df_close(w, &outer, "");
+  df_line(w, "at.narrow(inside%d);", guard);
 }
 
 /* ---- Loads and stores */
 
-static void need_place(df_writer *w, const df_instruction *access, bool in_lane) {
-  need(w, access->operands[0], in_lane);
-  need(w, access->operands[1], in_lane);
+static void need_place(df_source_writer *w, const df_instruction *access, bool per_element) {
+  need(w, access->operands[0], per_element);
+  need(w, access->operands[1], per_element);
 }
 
-static const char *role_of(const df_writer *w, const df_instruction *access) {
-  return df_tensor_role(&w->family->tensors.items[access->number.integer]);
-}
+static const char *last_use(const df_instruction *access) { return access->last_use ? "</* LAST_USE */ true>" : ""; }
 
 /* The arguments of a vector's load, after `at`. */
-static void end_vector_load(const df_writer *w, const df_instruction *load) {
-  int tensor = (int)load->number.integer;
-  put(w, "%s%d, %F, %F", role_of(w, load), tensor, load->operands[0], load->operands[1]);
-  put(w, w->form->ragged || df_class_of(w->key, load) == DF_ACCESS_WINDOW ? ", length%d);\n" : ");\n", tensor);
-}
-
-static void write_lanes_load(df_writer *w, df_code code) {
-  const df_instruction *load = at(w, code);
-  bool seen[DF_MOST_INSTRUCTIONS] = {0};
-  prepare_operands(w, code, seen);
-  df_line(w, "Loose<%E, %d> x%d;", code, w->form->width, code);
-  df_scope_state outer = df_open(w, "FOR(j, %d) {", w->form->width);
-  need_place(w, load, true);
-  df_line(w, "x%d.lane[j] = load_one(%s%d, %L, at.owns(j) && %L);", code, role_of(w, load), (int)load->number.integer,
-          load->operands[0], load->operands[1]);
-  df_close(w, &outer, "");
-}
-
-void df_write_load(df_writer *w, df_code code) {
-  const df_instruction *load = at(w, code);
-  df_access_class class = df_class_of(w->key, load);
-  int tensor = (int)load->number.integer;
-  if (w->scope.has[code] & DF_HAS_ALL) return;
-
-  if (class != DF_ACCESS_LANES && class != DF_ACCESS_TILE) need_place(w, load, false);
-  if (class == DF_ACCESS_TILE) {
-    df_line(w, "const auto x%d = tile%d.read(team, at);", code, code);
-  } else if (class == DF_ACCESS_LANES) {
-    write_lanes_load(w, code);
-  } else if (class == DF_ACCESS_SPLAT) {
-    df_line(w, "const auto x%d = load_one(%s%d, %F, at.live && %F);", code, role_of(w, load), tensor, load->operands[0],
-            load->operands[1]);
-  } else if (class == DF_ACCESS_PAIRS) {
-    int flags = w->key->classes[load->access];
-    df_line(w, "const auto x%d = load_pairs<%d, %d, %d>(at, %s%d, %F, length%d);", code,
-            flags & DF_ACCESS_TWICE ? 2 : 1, flags & DF_ACCESS_SKIPPING ? 2 : 1, flags & DF_ACCESS_ODD ? 1 : 0,
-            role_of(w, load), tensor, load->operands[0], tensor);
-  } else if (class == DF_ACCESS_RUN) {
-    df_line(w, "const auto x%d = load_run(at, %s%d, %F, %F);", code, role_of(w, load), tensor, load->operands[0],
-            load->operands[1]);
-  } else {
-    indent(w);
-    put(w, "const auto x%d = load_%s(at, ", code, class == DF_ACCESS_WINDOW ? "window" : "vector");
-    end_vector_load(w, load);
-  }
-  w->scope.has[code] |= DF_HAS_ALL;
-}
-
-void df_write_staging(df_writer *w, df_code code) {
-  if (df_class_of(w->key, at(w, code)) != DF_ACCESS_VECTOR) {
-    df_write_load(w, code);
-    df_line(w, "staged%d.write(slot, x%d);", code, code);
-    return;
-  }
-  need_place(w, at(w, code), false);
-  indent(w);
-  put(w, "staged%d.copy(slot, at, ", code);
-  end_vector_load(w, at(w, code));
-}
-
-void df_write_tile(df_writer *w, df_code code) {
-  const df_instruction *access = at(w, code);
-  df_scope_state outer = df_open(w, "const Tile<%E> tile%d(shared, team, [&](decltype(at) at) {", code, code);
-  memset(&w->scope, 0, sizeof w->scope); /* what is in scope is for this thread's row, not the block's first */
-  need(w, access->operands[0], false);
-  df_line(w, "return %s%d + Signed(%F);", role_of(w, access), (int)access->number.integer, access->operands[0]);
-  df_close(w, &outer, "(team.corner()));");
-  if (access->kind == DF_CODE_LOAD) df_line(w, "tile%d.fill();", code);
-}
-
-/* ---- Targets. Each has a part ahead of the loop over the lanes, one inside it, and one after it. */
-
-static bool is_one_store(const df_writer *w, const df_instruction *it) {
-  return it->kind == DF_CODE_STORE && df_class_of(w->key, it) == DF_ACCESS_SPLAT;
-}
-
-static bool is_packed_store(const df_writer *w, const df_instruction *it) {
-  return it->kind == DF_CODE_STORE && !is_one_store(w, it) && df_class_of(w->key, it) != DF_ACCESS_LANES;
-}
-
-/* Returns whether the target has a part inside the loop. */
-static bool write_ahead(df_writer *w, df_code code, bool *seen) {
-  const df_instruction *it = at(w, code);
-  if (is_one_store(w, it)) {
-    need_place(w, it, false);
-    need(w, it->operands[2], false);
-    df_line(w, "store_one(%s%d, %F, at.live && %F, %F);", role_of(w, it), (int)it->number.integer, it->operands[0],
-            it->operands[1], it->operands[2]);
-    return false;
-  }
-  if (it->kind < DF_CODE_REDUCE && (w->uniform[code] || it->kind == DF_CODE_LOAD)) {
-    need(w, code, false);
-    return false;
-  }
-  if (is_packed_store(w, it))
-    prepare(w, it->operands[2], seen);
-  else
-    prepare_operands(w, code, seen);
-  if (it->kind < DF_CODE_REDUCE || it->kind == DF_CODE_SCAN || is_packed_store(w, it))
-    df_line(w, "%T x%d[%d];", code, code, w->form->width);
-  return true;
-}
-
-/* Lanes that hang over the end of the rows have states of their own, which are never stored. */
-static void write_accumulation(df_writer *w, const df_instruction *it) {
-  const char *lane = w->form->down ? "j" : "0";
-  bool masked = w->form->ragged && !w->form->down;
-  indent(w);
-  if (masked || it->operands[1])
-    put(w, !it->operands[1] ? "if (at.owns(j)) " : masked ? "if (at.owns(j) && %L) " : "if (%L) ", it->operands[1]);
-  if (it->kind == DF_CODE_CLOSE)
-    put(w, "closed[slot][j]");
-  else if (w->form->holding == DF_HOLD_RELOAD)
-    put(w, "part[%s]", lane);
-  else
-    put(w, "stage%d[%s]", df_pass_of(it), lane);
-  put(w, it->operands[2] ? ".r%d.add(%L, %L" : ".r%d.add(%L", (int)it->number.integer, it->operands[0],
-      it->operands[2]);
-  if (it->op == DF_ARGMAX || it->op == DF_ARGMIN) put(w, w->form->down ? ", at.column" : ", at.column + j");
+static void end_vector_load(const df_source_writer *w, df_code code) {
+  const df_instruction *load = df_written(w, code);
+  put(w, "%M, %F, %F", code, load->operands[0], load->operands[1]);
+  if (w->tiling->ragged || load->access == DF_ACCESS_WINDOW) put(w, ", length%d", (int)load->number.integer);
   put(w, ");\n");
 }
 
-static void write_inside(df_writer *w, df_code code) {
-  const df_instruction *it = at(w, code);
-  const df_code *operands = it->operands;
-  if (it->kind < DF_CODE_REDUCE || is_packed_store(w, it)) {
-    df_code value = it->kind == DF_CODE_STORE ? operands[2] : code;
-    need(w, value, true);
-    df_line(w, "x%d[j] = %L;", code, value);
+/* One element, where `code` is a load that is scattered or staged, or whose elements are all one. */
+static void put_element_load(const df_source_writer *w, df_code code, bool per_element) {
+  const df_instruction *load = df_written(w, code);
+  if (load->access == DF_ACCESS_STAGED)
+    put(w, "box%d.read(", code);
+  else
+    put(w, "load_one(%M, ", code);
+  put(w, per_element ? "%J, " : "%F, ", load->operands[0]);
+  put_condition(w, per_element ? "at.owns(j)" : "at.live", load->operands[1], per_element);
+  put(w, ");\n");
+}
+
+static void write_load_by_element(df_source_writer *w, df_code code) {
+  prepare_operands(w, code, &(df_code_set){0});
+  df_line(w, "Loose<%E, %d> x%d;", code, w->tiling->width, code);
+  df_in_scope outer = df_open(w, "FOR(j, %d) {", w->tiling->width);
+  need_place(w, df_written(w, code), true);
+  indent(w);
+  put(w, "x%d.element[j] = ", code);
+  put_element_load(w, code, true);
+  df_close(w, &outer, "");
+}
+
+static void write_load_at_once(df_source_writer *w, df_code code) {
+  const df_instruction *load = df_written(w, code);
+  need_place(w, load, false);
+  indent(w);
+  put(w, "const auto x%d = ", code);
+  switch (load->access) {
+  case DF_ACCESS_PAIRS:
+    put(w, "load_pairs</* REPEATS */ %d, /* STRIDE */ %d, /* PHASE */ %d>(at, %M, %F, length%d);\n",
+        load->pairs & DF_PAIRS_TWICE ? 2 : 1, load->pairs & DF_PAIRS_SKIPPING ? 2 : 1,
+        load->pairs & DF_PAIRS_ODD ? 1 : 0, code, load->operands[0], (int)load->number.integer);
+    break;
+  case DF_ACCESS_RUN: put(w, "load_run(at, %M, %F, %F);\n", code, load->operands[0], load->operands[1]); break;
+  case DF_ACCESS_WINDOW:
+    put(w, "load_window(at, ");
+    end_vector_load(w, code);
+    break;
+  case DF_ACCESS_VECTOR:
+    put(w, "load_vector%s(at, ", last_use(load));
+    end_vector_load(w, code);
+    break;
+  default: put_element_load(w, code, false);
+  }
+}
+
+void df_write_load(df_source_writer *w, df_code code) {
+  const df_instruction *load = df_written(w, code);
+  if (w->scope.has[code] & DF_HAS_ALL) return;
+  if (!load->uniform && (load->access == DF_ACCESS_SCATTERED || load->access == DF_ACCESS_STAGED))
+    write_load_by_element(w, code);
+  else
+    write_load_at_once(w, code);
+  w->scope.has[code] |= DF_HAS_ALL;
+}
+
+void df_write_load_to_cells(df_source_writer *w, df_code code) {
+  if (df_written(w, code)->access != DF_ACCESS_VECTOR) {
+    df_write_load(w, code);
+    df_line(w, "cells%d.write(slot, x%d);", code, code);
     return;
   }
-  for (int k = 0; k < DF_COUNT(it->operands); k++) need(w, operands[k], true);
-  if (it->kind == DF_CODE_SCAN)
-    df_line(w, "x%d[j] = at.owns(j) ? %L : 0;", code, operands[0]);
-  else if (it->kind != DF_CODE_STORE)
-    write_accumulation(w, it);
+  need_place(w, df_written(w, code), false);
+  indent(w);
+  put(w, "cells%d.copy(slot, at, ", code);
+  end_vector_load(w, code);
+}
+
+static void write_element_store(df_source_writer *w, df_code code, bool per_element) {
+  const df_instruction *store = df_written(w, code);
+  for (int k = 0; k < DF_COUNT(store->operands); k++) need(w, store->operands[k], per_element);
+  indent(w);
+  if (store->access == DF_ACCESS_STAGED)
+    put(w, "box%d.write(", code);
   else
-    df_line(w, "store_one(%s%d, %L, at.owns(j) && %L, %L);", role_of(w, it), (int)it->number.integer, operands[0],
-            operands[1], operands[2]);
+    put(w, "store_one(%M, ", code);
+  put(w, per_element ? "%J, " : "%F, ", store->operands[0]);
+  put_condition(w, per_element ? "at.owns(j)" : "at.live", store->operands[1], per_element);
+  put(w, per_element ? ", %J);\n" : ", %F);\n", store->operands[2]);
 }
 
-static void write_after(df_writer *w, df_code code) {
-  const df_instruction *it = at(w, code);
-  if (it->kind < DF_CODE_REDUCE || it->kind == DF_CODE_SCAN) w->scope.has[code] |= DF_HAS_ALL;
-  if (df_class_of(w->key, it) == DF_ACCESS_TILE) df_line(w, "tile%d.write(team, at, x%d);", code, code);
-  if (!is_packed_store(w, it) || df_class_of(w->key, it) == DF_ACCESS_TILE) return;
+/* ---- Targets. Each has a part ahead of the loop over the elements, one inside it, and one after it. */
+
+static bool is_value(const df_instruction *it) { return !df_is_effect(it) && it->kind != DF_CODE_REDUCE; }
+
+/* Of a row's result, where a pack has one row. */
+static bool is_one_store(const df_source_writer *w, const df_instruction *it) {
+  return it->kind == DF_CODE_STORE && !w->tiling->outer && !(it->varies & DF_BY_COLUMN);
+}
+
+static bool is_packed_store(const df_instruction *it) {
+  return it->kind == DF_CODE_STORE && (it->access == DF_ACCESS_VECTOR || it->access == DF_ACCESS_RUN);
+}
+
+/* Returns whether the target has a part inside the loop. */
+static bool write_ahead(df_source_writer *w, df_code code, df_code_set *seen) {
+  const df_instruction *it = df_written(w, code);
+  if (is_one_store(w, it)) {
+    write_element_store(w, code, false);
+    return false;
+  }
+  if (is_value(it) && (it->uniform || it->kind == DF_CODE_LOAD)) {
+    need(w, code, false);
+    return false;
+  }
+  if (is_packed_store(it))
+    prepare(w, it->operands[2], seen);
+  else
+    prepare_operands(w, code, seen);
+  if (it->kind == DF_CODE_SCAN)
+    df_line(w, "auto &x%d = running[slot];", code);
+  else if (is_value(it) || is_packed_store(it))
+    df_line(w, "%T x%d[%d];", code, code, w->tiling->width);
+  return true;
+}
+
+/* A row that hangs over the end of the loop has a state of its own, which is never stored. Any other element that does
+ * not exist has to be left out. */
+static void write_accumulation(df_source_writer *w, const df_instruction *it) {
+  const df_tiling *t = w->tiling;
+  bool closes = it->kind == DF_CODE_CLOSE, has_own_state = closes != t->outer;
+  indent(w);
+  if (t->ragged && (closes || !t->outer || t->masked)) {
+    put(w, "if (");
+    put_condition(w, "at.owns(j)", it->operands[1], true);
+    put(w, ") ");
+  } else if (it->operands[1]) {
+    put(w, "if (%J) ", it->operands[1]);
+  }
+  if (closes)
+    put(w, "closed[slot]");
+  else
+    put(w, t->in_parts ? "part" : "pass%d", df_pass_of(it));
+  put(w, "[%s].r%d.%s(%J", has_own_state ? "j" : "0", (int)it->number.integer, it->in_order ? "add_later" : "add",
+      it->operands[0]);
+  if (it->operands[2]) put(w, ", %J", it->operands[2]);
+  put(w, ");\n");
+}
+
+static void write_inside(df_source_writer *w, df_code code) {
+  const df_instruction *it = df_written(w, code);
+  if (it->kind == DF_CODE_SCAN) {
+    need(w, it->operands[0], true);
+    df_line(w, "x%d[j] = at.owns(j) ? %J : 0;", code, it->operands[0]);
+  } else if (is_value(it) || is_packed_store(it)) {
+    df_code value = it->kind == DF_CODE_STORE ? it->operands[2] : code;
+    need(w, value, true);
+    df_line(w, "x%d[j] = %J;", code, value);
+  } else if (it->kind == DF_CODE_STORE) {
+    write_element_store(w, code, true);
+  } else {
+    for (int k = 0; k < DF_COUNT(it->operands); k++) need(w, it->operands[k], true);
+    write_accumulation(w, it);
+  }
+}
+
+static void write_after(df_source_writer *w, df_code code) {
+  const df_instruction *it = df_written(w, code);
+  if (is_value(it)) w->scope.has[code] |= DF_HAS_ALL;
+  if (!is_packed_store(it)) return;
   need_place(w, it, false);
-  df_line(w, "store_%s(at, %s%d, %F, %F, x%d);", df_class_of(w->key, it) == DF_ACCESS_RUN ? "run" : "vector",
-          role_of(w, it), (int)it->number.integer, it->operands[0], it->operands[1], code);
+  bool is_run = it->access == DF_ACCESS_RUN;
+  df_line(w, "store_%s%s(at, %M, %F, %F, x%d);", is_run ? "run" : "vector", is_run ? "" : last_use(it), code,
+          it->operands[0], it->operands[1], code);
 }
 
-void df_write_targets(df_writer *w, const bool *targets) {
-  bool seen[DF_MOST_INSTRUCTIONS] = {0}, looped[DF_MOST_INSTRUCTIONS] = {0}, any = false;
-  int count = w->program->code.count;
-  for (df_code code = 1; code < count; code++) any |= looped[code] = targets[code] && write_ahead(w, code, seen);
+void df_write_targets(df_source_writer *w, const df_code_set *targets) {
+  df_code_set seen = {0}, looped = {0};
+  bool any = false;
+  DF_EACH_CODE(w, code) {
+    looped.has[code] = targets->has[code] && write_ahead(w, code, &seen);
+    any |= looped.has[code];
+  }
   if (!any) return;
-  df_scope_state outer = df_open(w, "FOR(j, %d) {", w->form->width);
-  for (df_code code = 1; code < count; code++)
-    if (looped[code]) write_inside(w, code);
+  df_in_scope outer = df_open(w, "FOR(j, %d) {", w->tiling->width);
+  DF_EACH_CODE(w, code)
+    if (looped.has[code]) write_inside(w, code);
   df_close(w, &outer, "");
-  for (df_code code = 1; code < count; code++)
-    if (looped[code]) write_after(w, code);
+  DF_EACH_CODE(w, code)
+    if (looped.has[code]) write_after(w, code);
 }

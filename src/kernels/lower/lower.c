@@ -12,13 +12,13 @@ typedef struct position {
 
 typedef struct loop {
   df_lowering lowering;
-  df_dim row, column, columns;             /* in the group's terms, also where a closing program has exchanged them */
-  int first_saved;                         /* the tensor that holds the first reduction's results, in a closed group */
-  df_dim turned_shape[2], turned_index[2]; /* the program's own loop, where it walks a map's one row as a matrix */
+  df_lowered *lowered;
+  df_dim row, column, columns; /* in the group's terms, also where a closing program has exchanged them */
+  int first_saved;             /* the tensor that holds the first reduction's results, in a closed group */
 } loop;
 
 static df_value viewed(const df_root *root) {
-  return root->kind == DF_ROOT_REDUCE || root->kind == DF_ROOT_CLOSE ? root->value->operands[0] : root->value;
+  return root->kind == DF_ROOT_STORE ? root->value : root->value->operands[0];
 }
 
 static df_dim root_columns(df_scope *scope, const df_root *root) {
@@ -37,7 +37,7 @@ static bool is_surely_empty(const df_root *root) {
 /* A store with one element in each row needs no pass over the columns. */
 static bool needs_columns(df_scope *scope, const df_step *step, const df_root *root) {
   if (root->kind == DF_ROOT_CLOSE) return false;
-  return root->kind != DF_ROOT_STORE || step->kind == DF_STEP_MAP ||
+  return root->kind != DF_ROOT_STORE || step->kind != DF_STEP_REDUCE ||
          root_columns(scope, root) != df_dim_constant(scope, 1);
 }
 
@@ -78,10 +78,7 @@ static void split_digits(loop *in, const df_root *root, bool kept, df_dim *index
   df_scope *scope = in->lowering.scope;
   digits order = digits_of(root, kept);
   df_dim values[DF_MOST_LOOP_AXES];
-  if (!kept && in->turned_shape[0] && root_columns(scope, root) == in->columns)
-    df_index_reshape(&in->lowering.indexer, 2, in->turned_shape, in->turned_index, order.count, order.spans, values);
-  else
-    df_index_split(scope, kept ? in->row : in->column, order.count, order.spans, values);
+  df_index_split(scope, kept ? in->row : in->column, order.count, order.spans, values);
   for (int i = 0; i < order.count; i++) index[order.axes[i]] = values[i];
 }
 
@@ -120,7 +117,7 @@ static position locate(loop *in, const df_root *root, bool by_column) {
 
 static void add_store(df_lowering *lowering, int tensor, df_code offset, df_code guard, df_code value, bool by_column) {
   if (df_failed(lowering->program->arena->env)) return;
-  df_tensor_use *to = &lowering->family->tensors.items[tensor];
+  df_tensor_use *to = &lowering->tensors->items[tensor];
   to->written = true;
   df_program_add(lowering->program, (df_instruction){.kind = DF_CODE_STORE,
                                                      .dtype = to->dtype,
@@ -129,22 +126,12 @@ static void add_store(df_lowering *lowering, int tensor, df_code offset, df_code
                                                      .varies = by_column ? DF_BY_COLUMN : DF_BY_ROW});
 }
 
-/* Where a row is cut into pieces, each starts from the totals of those before it. */
-static df_code running_sum(df_program *program, df_code value, df_dtype dtype) {
-  df_instruction total = {.kind = DF_CODE_REDUCE, .op = DF_SUM, .dtype = dtype, .operands = {value}};
-  df_instruction scan = {.kind = DF_CODE_SCAN, .dtype = dtype, .varies = DF_BY_ROW | DF_BY_COLUMN};
-  scan.operands[0] = value;
-  scan.operands[1] = df_program_add(program, total);
-  return df_program_add(program, scan);
-}
-
 static void store(loop *in, const df_root *root) {
   df_lowering *lowering = &in->lowering;
   if (is_surely_empty(root)) return;
-  bool by_column = needs_columns(lowering->scope, lowering->step, root), scans = root->kind == DF_ROOT_SCAN;
+  bool by_column = needs_columns(lowering->scope, lowering->step, root);
   position at = locate(in, root, by_column);
-  df_code value = df_lower_value(lowering, scans ? root->value->operands[0] : root->value, at.index, at.guard);
-  if (scans) value = running_sum(lowering->program, value, root->value->dtype);
+  df_code value = df_lower_value(lowering, root->value, at.index, at.guard);
   int tensor = df_lower_tensor(lowering, root->place.buffer);
   add_store(lowering, tensor, df_lower_offset(lowering, &root->place, root->value->rank, at.index), at.guard, value,
             by_column);
@@ -164,6 +151,7 @@ static df_code accumulate(loop *in, const df_root *root, df_instruction_kind kin
     position at = locate(in, root, true);
     instruction.operands[0] = df_lower_value(lowering, viewed(root), at.index, at.guard);
     instruction.operands[1] = at.guard;
+    if (df_finds_position(&instruction)) instruction.operands[2] = df_index_code(&lowering->indexer, in->column);
   }
   return df_program_add(lowering->program, instruction);
 }
@@ -177,6 +165,15 @@ static df_code reduce(loop *in, const df_root *root, df_dim count) {
   df_code divisor =
       df_program_convert(program, df_program_add(program, size), root->value->dtype == DF_F64 ? DF_F64 : DF_F32);
   return df_program_compute(program, DF_OP_DIV, root->value->dtype, total, divisor, 0);
+}
+
+static df_code scan(loop *in, const df_root *root) {
+  df_lowering *lowering = &in->lowering;
+  if (is_surely_empty(root)) return df_program_literal(lowering->program, root->value->dtype, (df_number){0});
+  position at = locate(in, root, true);
+  df_instruction sums = {.kind = DF_CODE_SCAN, .dtype = root->value->dtype, .varies = DF_BY_ROW | DF_BY_COLUMN};
+  sums.operands[0] = df_lower_value(lowering, viewed(root), at.index, at.guard);
+  return df_program_add(lowering->program, sums);
 }
 
 /* ---- Programs */
@@ -200,7 +197,7 @@ static void begin(loop *in, df_program *program, df_dim rows, df_dim columns) {
 static void store_all(loop *in) {
   const df_step *step = in->lowering.step;
   for (int i = 0; i < step->root_count; i++)
-    if (step->roots[i].kind == DF_ROOT_STORE || step->roots[i].kind == DF_ROOT_SCAN) store(in, &step->roots[i]);
+    if (step->roots[i].kind == DF_ROOT_STORE) store(in, &step->roots[i]);
 }
 
 /* In the graph's order, so that each finds the results that it uses. */
@@ -209,8 +206,9 @@ static void reduce_all(loop *in) {
   const df_step *step = lowering->step;
   for (int node = 0; node < step->node_count; node++) {
     for (const df_root *root = step->roots; root < step->roots + step->root_count; root++) {
-      if (root->kind != DF_ROOT_REDUCE || root->value != step->nodes[node]) continue;
-      df_code result = reduce(in, root, root_columns(lowering->scope, root));
+      if ((root->kind != DF_ROOT_REDUCE && root->kind != DF_ROOT_SCAN) || root->value != step->nodes[node]) continue;
+      df_code result =
+          root->kind == DF_ROOT_SCAN ? scan(in, root) : reduce(in, root, root_columns(lowering->scope, root));
       lowering->reductions[lowering->reduction_count] = root->value;
       lowering->results[lowering->reduction_count++] = result;
     }
@@ -221,11 +219,11 @@ static void reduce_all(loop *in) {
 static void prepare_closing(loop *in) {
   df_lowering *lowering = &in->lowering;
   const df_step *step = lowering->step;
-  in->first_saved = lowering->family->tensors.count;
+  in->first_saved = lowering->tensors->count;
   for (int i = 0; i < lowering->reduction_count; i++) {
     df_dtype dtype = lowering->reductions[i]->dtype;
     df_tensor_use saved = {.buffer = -1, .dtype = df_dtype_is_half(dtype) ? DF_F32 : dtype, .length = step->rows};
-    if (!DF_PUSH(lowering->program->arena, &lowering->family->tensors, saved)) return;
+    if (!DF_PUSH(lowering->program->arena, lowering->tensors, saved)) return;
     add_store(lowering, in->first_saved + i, df_index_code(&lowering->indexer, in->row), 0, lowering->results[i],
               false);
   }
@@ -245,7 +243,7 @@ static void lower_closing(loop *in, df_program *program, df_dim count) {
   in->columns = count;
   for (int i = 0; i < lowering->reduction_count && !df_failed(program->arena->env); i++) {
     df_instruction saved = {.kind = DF_CODE_LOAD, .number.integer = in->first_saved + i};
-    saved.dtype = lowering->family->tensors.items[in->first_saved + i].dtype;
+    saved.dtype = lowering->tensors->items[in->first_saved + i].dtype;
     saved.operands[0] = df_index_code(&lowering->indexer, in->row);
     lowering->results[i] = df_program_add(program, saved);
   }
@@ -263,99 +261,35 @@ static void lower_closing(loop *in, df_program *program, df_dim count) {
 }
 
 static void lower_closings(loop *in) {
-  df_family *family = in->lowering.family;
+  df_lowered *lowered = in->lowered;
   const df_step *step = in->lowering.step;
-  df_dim columns = in->columns, counts[DF_MOST_PROGRAMS] = {0};
+  df_dim columns = in->columns, counts[DF_GROUP_MOST_REDUCTIONS] = {0};
   for (const df_root *root = step->roots; root < step->roots + step->root_count; root++) {
     if (root->kind != DF_ROOT_CLOSE) continue;
-    if (family->program_count == 1) prepare_closing(in);
+    if (!lowered->closing_count) prepare_closing(in);
     df_dim count = root_columns(in->lowering.scope, root);
-    int program = 1;
-    while (program < family->program_count && counts[program] != count) program++;
-    if (program < family->program_count) continue;
-    if (count == columns) family->swept = program;
-    counts[family->program_count++] = count;
-    lower_closing(in, &family->programs[program], count);
+    int closing = 0;
+    while (closing < lowered->closing_count && counts[closing] != count) closing++;
+    if (closing < lowered->closing_count) continue;
+    if (count == columns) lowered->swept = closing;
+    counts[lowered->closing_count++] = count;
+    lower_closing(in, &lowered->closings[closing], count);
   }
 }
 
-/* ---- The turned map */
-
-/* The size that multiplies the row or the column in an offset, or NULL where it is not a term of its own. */
-static df_dim stride_of(const loop *in, df_code offset, df_instruction_kind variable) {
-  const df_program *program = in->lowering.program;
-  const df_instruction *sum = df_code_at(program, offset);
-  for (; sum->kind == DF_CODE_TERM; sum = df_code_at(program, sum->operands[0]))
-    if (df_code_at(program, sum->operands[1])->kind == variable) return df_code_at(program, sum->operands[2])->dim;
-  return sum->kind == variable ? df_dim_constant(in->lowering.scope, 1) : NULL;
-}
-
-/* Of the loads that do not simply run along the columns: 0 if there is none, 2 if one runs down them, else 1. A map
- * that gathers has none, since its indices would have to be loaded both ways. */
-static int crossing_loads(const loop *in) {
-  const df_program *program = in->lowering.program;
-  df_dim one = df_dim_constant(in->lowering.scope, 1);
-  int found = 0;
-  for (int i = 1; i < program->code.count; i++) {
-    const df_instruction *load = &program->code.items[i];
-    if (load->kind == DF_CODE_TO_INDEX) return 0;
-    df_dim along = load->kind == DF_CODE_LOAD ? stride_of(in, load->operands[0], DF_CODE_COLUMN) : NULL;
-    if (along && along != one && found < 2) found = stride_of(in, load->operands[0], DF_CODE_ROW) == one ? 2 : 1;
-  }
-  return found;
-}
-
-/* The map as a matrix whose rows end with digit `last` of a root. Any cut of the flat index is right; only its speed
- * differs. */
-static int lower_turned(loop *in, df_dim count, const df_root *root, int last) {
-  df_scope *scope = in->lowering.scope;
-  digits order = digits_of(root, false);
-  df_dim rows = df_dim_product(scope, last + 1, order.spans);
-  df_dim columns = df_dim_product(scope, order.count - last - 1, order.spans + last + 1);
-  if (df_dim_mul(scope, rows, columns) != count) rows = df_dim_ceildiv(scope, count, columns);
-  begin(in, &in->lowering.family->programs[1], rows, columns);
-  in->lowering.computed = (df_table){0}; /* it runs in place of the first program */
-  in->turned_shape[0] = rows, in->turned_shape[1] = columns;
-  in->turned_index[0] = in->row, in->turned_index[1] = in->column;
-  in->column = df_index_join(scope, 2, in->turned_shape, in->turned_index);
-  in->columns = df_dim_mul(scope, rows, columns);
-  store_all(in);
-  return crossing_loads(in);
-}
-
-/* Looks for the axis along which a strided operand is contiguous. Where strides are symbols, it is taken to be the last
- * but one of the first result. */
-static void try_turning(loop *in) {
-  enum { MOST_TRIES = 12 };
-  const df_step *step = in->lowering.step;
-  const df_root *first = NULL;
-  df_dim count = in->columns;
-  int tries = 0;
-  in->lowering.family->program_count = 2;
-  for (const df_root *root = step->roots; root < step->roots + step->root_count; root++) {
-    if (root->rank < 2 || is_surely_empty(root)) continue;
-    if (!first) first = root;
-    for (int last = root->rank - 2; last >= 0 && tries++ < MOST_TRIES; last--)
-      if (lower_turned(in, count, root, last) == 2) return;
-  }
-  if (!first || !lower_turned(in, count, first, first->rank - 2)) in->lowering.family->program_count = 1;
-}
-
-void df_lower_step(df_family *family, const df_plan *plan, const df_step *step, df_scope *scope, df_arena *arena) {
+void df_lower_step(df_lowered *lowered, const df_plan *plan, const df_step *step, df_scope *scope, df_arena *arena) {
   int reductions = 0;
-  for (int i = 0; i < step->root_count; i++)
-    reductions += step->roots[i].kind == DF_ROOT_REDUCE || step->roots[i].kind == DF_ROOT_CLOSE;
+  for (int i = 0; i < step->root_count; i++) reductions += step->roots[i].kind != DF_ROOT_STORE;
   if (reductions > DF_GROUP_MOST_REDUCTIONS) {
     df_fail(arena->env, DF_ERROR_LIMIT, "a group has more than %d reductions", DF_GROUP_MOST_REDUCTIONS);
     return;
   }
-  family->programs[0].arena = arena;
-  family->program_count = 1;
-  loop in = {.lowering = {.family = family, .plan = plan, .step = step, .scope = scope, .program = family->programs}};
-  begin(&in, family->programs, step->kind == DF_STEP_MAP ? df_dim_constant(scope, 1) : step->rows,
-        loop_columns(scope, step));
+  *lowered = (df_lowered){.main.arena = arena, .swept = -1};
+  loop in = {.lowered = lowered};
+  in.lowering = (df_lowering){&lowered->tensors, plan, step, scope, .program = &lowered->main};
+  df_dim rows = step->kind == DF_STEP_MAP ? df_dim_constant(scope, 1) : step->rows;
+  begin(&in, &lowered->main, rows, loop_columns(scope, step));
   reduce_all(&in);
   store_all(&in);
   lower_closings(&in);
-  if (step->kind == DF_STEP_MAP && crossing_loads(&in)) try_turning(&in);
 }

@@ -2,34 +2,48 @@
 #include "kernels/lower/program.h"
 
 static void derive(const df_program *program, df_instruction *instruction) {
-  instruction->stage = 0;
+  instruction->depth = 0;
   for (int i = 0; i < DF_COUNT(instruction->operands); i++) {
     const df_instruction *operand = df_code_at(program, instruction->operands[i]);
     instruction->varies |= operand->varies;
-    if (operand->stage > instruction->stage) instruction->stage = operand->stage;
+    if (operand->depth > instruction->depth) instruction->depth = operand->depth;
   }
   if (instruction->kind == DF_CODE_REDUCE) {
     instruction->varies = DF_BY_ROW;
-    instruction->stage++;
+    instruction->depth++;
   }
+}
+
+df_code df_program_append(df_program *program, df_instruction instruction) {
+  if (df_failed(program->arena->env)) return 0;
+  if (!program->code.count && !DF_PUSH(program->arena, &program->code, (df_instruction){0})) return 0;
+  derive(program, &instruction);
+  return DF_PUSH(program->arena, &program->code, instruction) ? program->code.count - 1 : 0;
 }
 
 df_code df_program_add(df_program *program, df_instruction instruction) {
   if (df_failed(program->arena->env)) return 0;
-  if (!program->code.count && !DF_PUSH(program->arena, &program->code, (df_instruction){0})) return 0;
   derive(program, &instruction);
-  const size_t identity = offsetof(df_instruction, nonnegative); /* no padding lies before it */
+  const size_t identity = offsetof(df_instruction, nonnegative);
   const df_code *known = df_table_find(&program->interned, &instruction, identity);
   if (known) return *known;
-  df_code code = program->code.count;
-  const df_code *kept = df_arena_copy(program->arena, &code, 1, sizeof code);
-  if (!kept || !DF_PUSH(program->arena, &program->code, instruction)) return 0;
-  return df_table_set(&program->interned, program->arena, &instruction, identity, kept) ? code : 0;
+  df_code code = df_program_append(program, instruction);
+  const df_code *kept = code ? df_arena_copy(program->arena, &code, 1, sizeof code) : NULL;
+  return kept && df_table_set(&program->interned, program->arena, &instruction, identity, kept) ? code : 0;
+}
+
+df_instruction df_instruction_copy(const df_instruction *instruction, const df_code *copies) {
+  df_instruction copy = *instruction;
+  for (int k = 0; k < DF_COUNT(copy.operands); k++) copy.operands[k] = copies[instruction->operands[k]];
+  bool varies_by_itself = df_is_effect(&copy) || copy.kind == DF_CODE_SCAN || !instruction->operands[0];
+  if (!varies_by_itself || copy.kind == DF_CODE_TERM) copy.varies = 0;
+  copy.passes = 0;
+  return copy;
 }
 
 int df_pass_of(const df_instruction *instruction) {
-  if (instruction->kind == DF_CODE_REDUCE) return instruction->stage - 1;
-  return df_is_effect(instruction) && instruction->varies & DF_BY_COLUMN ? instruction->stage : -1;
+  if (instruction->kind == DF_CODE_REDUCE) return instruction->depth - 1;
+  return df_is_effect(instruction) && instruction->varies & DF_BY_COLUMN ? instruction->depth : -1;
 }
 
 df_code df_program_literal(df_program *program, df_dtype dtype, df_number number) {

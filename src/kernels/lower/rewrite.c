@@ -137,17 +137,38 @@ static df_code logistic(const rewriter *r, const df_instruction *old, const df_c
   return old->op == DF_OP_SIGMOID && needed == HALF ? fast_sigmoid(r->new, operands[0], 1) : 0;
 }
 
-/* 1 + tanh(u) is 2 sigmoid(2 u), which also has no cancellation for negative u. */
-static df_code shifted_tanh(const rewriter *r, const df_instruction *old, const df_code *operands, accuracy needed) {
+/* The u of a sum 1 + function(u), or 0. */
+static df_code one_plus(const rewriter *r, const df_instruction *old, const df_code *operands, df_op function) {
   for (int side = 0; side < 2 && old->op == DF_OP_ADD; side++) {
     double one;
-    if (!is_literal(r->new, operands[side], &one) || one != 1 || !is_op(r->new, operands[!side], DF_OP_TANH)) continue;
-    df_code u = df_code_at(r->new, operands[!side])->operands[0];
-    if (needed == HALF) return scaled(r->new, fast_sigmoid(r->new, u, 2), 2);
-    df_code half = apply(r->new, DF_OP_SIGMOID, apply(r->new, DF_OP_ADD, u, u), 0);
-    return apply(r->new, DF_OP_MUL, half, real(r->new, 2));
+    if (is_literal(r->new, operands[side], &one) && one == 1 && is_op(r->new, operands[!side], function))
+      return df_code_at(r->new, operands[!side])->operands[0];
   }
   return 0;
+}
+
+/* 1 + tanh(u) is 2 sigmoid(2 u), which also has no cancellation for negative u. */
+static df_code shifted_tanh(const rewriter *r, const df_instruction *old, const df_code *operands, accuracy needed) {
+  df_code u = one_plus(r, old, operands, DF_OP_TANH);
+  if (!u) return 0;
+  if (needed == HALF) return scaled(r->new, fast_sigmoid(r->new, u, 2), 2);
+  df_code half = apply(r->new, DF_OP_SIGMOID, apply(r->new, DF_OP_ADD, u, u), 0);
+  return apply(r->new, DF_OP_MUL, half, real(r->new, 2));
+}
+
+/* 1 + erf(u) is erfc(-u), and erfc(a) is a power of two whose exponent is nearly a polynomial in a from 0 up. This one
+ * is a minimax fit, within 4e-6 of the result for a below 2.5 and 4e-5 below 3.5, where that is under 1e-6. */
+static df_code shifted_erf(const rewriter *r, const df_instruction *old, const df_code *operands, accuracy needed) {
+  static const double coefficients[] = {-1.76248624e-05, 0.00045373333, -0.00507572311, 0.033587236,
+                                        -0.152084119,    -0.917245686,  -1.62803836};
+  df_program *program = r->new;
+  df_code u = needed == HALF ? one_plus(r, old, operands, DF_OP_ERF) : 0;
+  if (!u) return 0;
+  df_code a = apply(program, DF_OP_ABS, u, 0), sum = real(program, coefficients[0]);
+  for (int i = 1; i < DF_COUNT(coefficients); i++)
+    sum = call(program, "fma($0, $1, $2)", sum, a, real(program, coefficients[i]));
+  df_code tail = call(program, "exp2_approx($0)", apply(program, DF_OP_MUL, sum, a), 0, 0);
+  return call(program, "$0 > 0 ? 2 - $1 : $1", u, tail, 0);
 }
 
 /* A division becomes a product with the reciprocal, where that is computed once for the row or may be rough. */
@@ -190,7 +211,8 @@ static df_code contraction(const rewriter *r, const df_instruction *old, const d
   return 0;
 }
 
-static rule *const rules[] = {summed_exponential, exponential, logistic, shifted_tanh, division, contraction};
+static rule *const rules[] = {summed_exponential, exponential, logistic,   shifted_tanh,
+                              shifted_erf,        division,    contraction};
 
 /* An iota that is compared with a value of the row, as for a one-hot target, is compared as an index. */
 static void narrow_comparison(df_program *program, df_instruction *test) {

@@ -28,12 +28,12 @@ static df_code index_as_value(df_lowering *lowering, df_dim index) {
 /* ---- Memory */
 
 int df_lower_tensor(df_lowering *lowering, int buffer) {
-  df_family *family = lowering->family;
-  for (int i = 0; i < family->tensors.count; i++)
-    if (family->tensors.items[i].buffer == buffer) return i;
+  df_tensor_uses *tensors = lowering->tensors;
+  for (int i = 0; i < tensors->count; i++)
+    if (tensors->items[i].buffer == buffer) return i;
   const df_buffer *from = &lowering->plan->buffers[buffer];
   df_tensor_use tensor = {.buffer = buffer, .dtype = from->value->dtype, .length = from->length};
-  return DF_PUSH(lowering->program->arena, &family->tensors, tensor) ? family->tensors.count - 1 : 0;
+  return DF_PUSH(lowering->program->arena, tensors, tensor) ? tensors->count - 1 : 0;
 }
 
 df_code df_lower_offset(df_lowering *lowering, const df_place *place, int rank, const df_dim *index) {
@@ -210,7 +210,8 @@ static df_code gather(df_lowering *lowering, df_value node, df_dim *index, df_co
   return df_program_add(program, report);
 }
 
-/* The planner has seen to it that any use of a reduction is for the row being computed. */
+/* The planner has seen to it that any use of a reduction is for the row being computed, and any of a scan for the
+ * element. */
 static df_code row_result(const df_lowering *lowering, df_value node) {
   for (int i = 0; i < lowering->reduction_count; i++)
     if (lowering->reductions[i] == node) return lowering->results[i];
@@ -230,7 +231,8 @@ static df_code compute(df_lowering *lowering, df_value node, df_dim *index, df_c
   case DF_NODE_PAD: return pad(lowering, node, index, guard);
   case DF_NODE_CONCAT: return concat(lowering, node, index, guard);
   case DF_NODE_GATHER: return gather(lowering, node, index, guard);
-  case DF_NODE_REDUCE: return row_result(lowering, node);
+  case DF_NODE_REDUCE:
+  case DF_NODE_SCAN: return row_result(lowering, node);
   default: return load(lowering, node, index, guard);
   }
 }

@@ -1,11 +1,11 @@
 /* Lowering values: one function from a value and an index to scalar code, memoised on both. */
 #pragma once
 
-#include "kernels/group.h"
 #include "kernels/lower/index.h"
+#include "kernels/lower/lower.h"
 
 typedef struct df_lowering {
-  df_family *family;
+  df_tensor_uses *tensors;
   const df_plan *plan;
   const df_step *step;
   df_scope *scope;
@@ -13,7 +13,7 @@ typedef struct df_lowering {
   df_indexer indexer;
   df_table memo;
   df_table computed; /* by node: the first instruction for it, in this program or in one that runs before it */
-  df_code results[DF_GROUP_MOST_REDUCTIONS]; /* of the group's reductions, for this row, in the order of their roots */
+  df_code results[DF_GROUP_MOST_REDUCTIONS]; /* of the group's reductions for this row, or its scan for this element */
   df_value reductions[DF_GROUP_MOST_REDUCTIONS];
   int reduction_count;
 } df_lowering;
@@ -21,7 +21,7 @@ typedef struct df_lowering {
 /* Where `guard` is false the index may be out of range: nothing is loaded there, and the result is anything. */
 df_code df_lower_value(df_lowering *lowering, df_value value, const df_dim *index, df_code guard);
 
-/* The family's number for a buffer of the plan. */
+/* The group's number for a buffer of the plan. */
 int df_lower_tensor(df_lowering *lowering, int buffer);
 df_code df_lower_offset(df_lowering *lowering, const df_place *place, int rank, const df_dim *index);
 

@@ -23,6 +23,13 @@ template <class By> DEV Index floor_divide(Index n, By by) {
   return (n ^ sign) / by ^ sign;
 }
 
+// A number from 1 to 46,340, which another of that size is divided by in one product.
+struct __align__(8) Count {
+  u32 value, inverse;
+};
+
+DEV u32 operator/(u32 n, Count by) { return __umulhi(2 * n, by.inverse); }
+
 // ---- Elements
 
 struct f16 {
@@ -50,19 +57,19 @@ template <class T, int V> struct Pack {
   u32 word[WORDS] = {};
 
   // Element j, at the low end of a pack of its own, perhaps with other bits above it.
-  DEV Pack<T, 1> lane(int j) const {
+  DEV Pack<T, 1> element(int j) const {
     Pack<T, 1> one;
     FOR(k, one.WORDS) one.word[k] = word[j * BITS / 32 + k] >> j * BITS % 32;
     return one;
   }
 
-  // Fills a lane that is still 0, from a pack with no other bits.
+  // Fills an element that is still 0, from a pack with no other bits.
   DEV void fill(int j, Pack<T, 1> one) {
     FOR(k, one.WORDS) word[j * BITS / 32 + k] |= one.word[k] << j * BITS % 32;
   }
 
   DEV Wide<T> operator[](int j) const {
-    Pack<T, 1> one = lane(j);
+    Pack<T, 1> one = element(j);
     if constexpr (SAME<T, bf16>)
       return __uint_as_float(j % 2 ? word[j / 2] & 0xffff0000 : word[j / 2] << 16);
     else if constexpr (SAME<T, f16>)
@@ -122,12 +129,12 @@ template <class T> DEV T element_of(Pack<T, 1> one) {
 
 // V elements that were loaded one by one, and are packed only if they are to be held.
 template <class T, int V> struct Loose {
-  Pack<T, 1> lane[V];
+  Pack<T, 1> element[V];
 
-  DEV Wide<T> operator[](int j) const { return lane[j][0]; }
+  DEV Wide<T> operator[](int j) const { return element[j][0]; }
   DEV operator Pack<T, V>() const {
     Pack<T, V> packed;
-    FOR(j, V) packed.fill(j, lane[j]);
+    FOR(j, V) packed.fill(j, element[j]);
     return packed;
   }
 };
@@ -150,11 +157,18 @@ template <class T, int V> struct Window {
 // ---- Where a pack lies in the loop
 
 // V neighbouring columns of a row, or rows of a column. A RAGGED pack may hang over either end of the loop.
-template <int V, bool RAGGED> struct Lanes {
+template <int V, bool RAGGED> struct Place {
   static constexpr u32 ALL = (1 << V) - 1;
-  Index row, column; // of lane 0
-  bool live;         // some lane is inside the loop
-  u32 mask;          // which lanes are, if any is
+  Index row, column;                   // of element 0
+  bool live;                           // some element is inside the loop
+  u32 mask;                            // which elements are, if any is
+  Index row_tile = 0, column_tile = 0; // where the row and the column count within a tile
+
+  // Leaves out the elements whose bit is 0.
+  DEV void narrow(u32 inside) {
+    mask &= inside;
+    live = live && mask;
+  }
 
   DEV bool owns(int j) const { return live && (!RAGGED || mask >> j & 1); }
   DEV bool is_whole() const { return !RAGGED || mask == ALL; }
@@ -170,23 +184,24 @@ template <int V, bool RAGGED> struct Cut {
 
   DEV Cut(Index length, u32 before) : head(RAGGED ? before % V : 0) {
     packs = (head + length + V - 1) / V;
-    first_mask = Lanes<V, RAGGED>::ALL << head & Lanes<V, RAGGED>::ALL;
-    last_mask = Lanes<V, RAGGED>::ALL >> u32(packs * V - head - length);
+    first_mask = Place<V, RAGGED>::ALL << head & Place<V, RAGGED>::ALL;
+    last_mask = Place<V, RAGGED>::ALL >> u32(packs * V - head - length);
   }
   DEV Index start(Index pack) const { return pack * V - head; }
   DEV u32 mask(Index pack) const {
-    return (pack == 0 ? first_mask : ~0u) & (pack == packs - 1 ? last_mask : Lanes<V, RAGGED>::ALL);
+    return (pack == 0 ? first_mask : ~0u) & (pack == packs - 1 ? last_mask : Place<V, RAGGED>::ALL);
   }
 };
 
-// ---- Loads and stores. `offset` is that of lane 0, and nothing is touched unless `on`.
+// ---- Loads and stores. `offset` is that of element 0, and nothing is touched unless `on`.
 
-template <int V, class T> DEV void load_aligned(Pack<T, V> &to, const T *from, u32 on) {
-  FOR(k, to.STEPS) load_if<Pack<T, V>::STEP>(on, (const char *)from + 16 * k, to.word + 4 * k);
+// With LAST_USE, the cache drops these bytes before any others.
+template <bool LAST_USE = false, int V, class T> DEV void load_aligned(Pack<T, V> &to, const T *from, u32 on) {
+  FOR(k, to.STEPS) load_if<Pack<T, V>::STEP, LAST_USE>(on, (const char *)from + 16 * k, to.word + 4 * k);
 }
 
-template <int V, class T> DEV void store_aligned(T *to, const Pack<T, V> &from, u32 on) {
-  FOR(k, from.STEPS) store_if<Pack<T, V>::STEP>(on, (char *)to + 16 * k, from.word + 4 * k);
+template <bool LAST_USE = false, int V, class T> DEV void store_aligned(T *to, const Pack<T, V> &from, u32 on) {
+  FOR(k, from.STEPS) store_if<Pack<T, V>::STEP, LAST_USE>(on, (char *)to + 16 * k, from.word + 4 * k);
 }
 
 template <class T> DEV Pack<T, 1> load_one(const T *tensor, Index offset, bool on) {
@@ -197,30 +212,30 @@ template <class T> DEV Pack<T, 1> load_one(const T *tensor, Index offset, bool o
 
 // Neighbouring elements, at any alignment.
 template <int V, bool RAGGED, class T>
-DEV Loose<T, V> load_run(Lanes<V, RAGGED> at, const T *tensor, Index offset, bool on) {
+DEV Loose<T, V> load_run(Place<V, RAGGED> at, const T *tensor, Index offset, bool on) {
   Loose<T, V> run;
-  FOR(j, V) load_aligned(run.lane[j], tensor + Signed(offset) + j, at.enables(j, on));
+  FOR(j, V) load_aligned(run.element[j], tensor + Signed(offset) + j, at.enables(j, on));
   return run;
 }
 
 // A ragged pack is loaded whole, with its neighbours' elements, unless it crosses an end of the tensor.
-template <int V, bool RAGGED> DEV bool is_inside(Lanes<V, RAGGED>, Index offset, Index length) {
+template <int V, bool RAGGED> DEV bool is_inside(Place<V, RAGGED>, Index offset, Index length) {
   return !RAGGED || (Signed(offset) >= 0 && offset + V <= length);
 }
 
 // Neighbouring elements, aligned as a pack. The rare case comes last, or the usual load would wait for those before it.
-template <int V, bool RAGGED, class T>
-DEV Pack<T, V> load_vector(Lanes<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) {
+template <bool LAST_USE = false, int V, bool RAGGED, class T>
+DEV Pack<T, V> load_vector(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) {
   Pack<T, V> vector;
   bool inside = is_inside(at, offset, length);
-  load_aligned(vector, tensor + Signed(offset), on && at.live && inside);
+  load_aligned<LAST_USE>(vector, tensor + Signed(offset), on && at.live && inside);
   if (on && at.live && !inside) vector = load_run(at, tensor, offset, true);
   return vector;
 }
 
 // A run of 16 bytes in two loads, except at the ends of the tensor.
 template <int V, bool RAGGED, class T>
-DEV Window<T, V> load_window(Lanes<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length) {
+DEV Window<T, V> load_window(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length) {
   Window<T, V> window;
   u32 shift = u64(tensor + Signed(offset)) % 16;
   Index start = offset - shift / sizeof(T);
@@ -234,9 +249,9 @@ DEV Window<T, V> load_window(Lanes<V, RAGGED> at, const T *tensor, Index offset,
   return window;
 }
 
-// Lane j is element j / REPEATS * STRIDE + PHASE of some whole vectors. One that is outside the tensor is not loaded.
+// Element j is number j / REPEATS * STRIDE + PHASE of some whole vectors. One that is outside the tensor is not loaded.
 template <int REPEATS, int STRIDE, int PHASE, int V, bool RAGGED, class T>
-DEV Loose<T, V> load_pairs(Lanes<V, RAGGED> at, const T *tensor, Index offset, Index length) {
+DEV Loose<T, V> load_pairs(Place<V, RAGGED> at, const T *tensor, Index offset, Index length) {
   Pack<T, V / REPEATS * STRIDE> span;
   FOR(k, span.STEPS) {
     Index start = offset - PHASE + k * 16 / sizeof(T);
@@ -244,8 +259,8 @@ DEV Loose<T, V> load_pairs(Lanes<V, RAGGED> at, const T *tensor, Index offset, I
   }
   Loose<T, V> picked;
   FOR(j, V) {
-    picked.lane[j] = span.lane(j / REPEATS * STRIDE + PHASE);
-    if constexpr (sizeof(T) < 4) picked.lane[j].word[0] &= (1 << span.BITS) - 1;
+    picked.element[j] = span.element(j / REPEATS * STRIDE + PHASE);
+    if constexpr (sizeof(T) < 4) picked.element[j].word[0] &= (1 << span.BITS) - 1;
   }
   return picked;
 }
@@ -255,20 +270,20 @@ template <class T> DEV void store_one(T *tensor, Index offset, bool on, Wide<T> 
 }
 
 template <int V, bool RAGGED, class T>
-DEV void store_lanes(Lanes<V, RAGGED> at, T *to, const Pack<T, V> &from, bool on) {
-  FOR(j, V) store_aligned(to + j, from.lane(j), at.enables(j, on));
+DEV void store_elements(Place<V, RAGGED> at, T *to, const Pack<T, V> &from, bool on) {
+  FOR(j, V) store_aligned(to + j, from.element(j), at.enables(j, on));
 }
 
 template <int V, bool RAGGED, class T>
-DEV void store_run(Lanes<V, RAGGED> at, T *tensor, Index offset, bool on, const Wide<T> *values) {
-  store_lanes(at, tensor + Signed(offset), pack<T, V>(values), on);
+DEV void store_run(Place<V, RAGGED> at, T *tensor, Index offset, bool on, const Wide<T> *values) {
+  store_elements(at, tensor + Signed(offset), pack<T, V>(values), on);
 }
 
-template <int V, bool RAGGED, class T>
-DEV void store_vector(Lanes<V, RAGGED> at, T *tensor, Index offset, bool on, const Wide<T> *values) {
+template <bool LAST_USE = false, int V, bool RAGGED, class T>
+DEV void store_vector(Place<V, RAGGED> at, T *tensor, Index offset, bool on, const Wide<T> *values) {
   Pack<T, V> vector = pack<T, V>(values);
-  store_aligned(tensor + Signed(offset), vector, on && at.live && at.is_whole());
-  if (!at.is_whole()) store_lanes(at, tensor + Signed(offset), vector, on);
+  store_aligned<LAST_USE>(tensor + Signed(offset), vector, on && at.live && at.is_whole());
+  if (!at.is_whole()) store_elements(at, tensor + Signed(offset), vector, on);
 }
 
 // Passes a gathered value on, and raises the flag if its index was out of range. With no flag, that stops the kernel.

@@ -16,10 +16,14 @@ typedef unsigned long long u64;
 // ---- Global memory. BYTES is 1, 2, 4, 8 or 16, and the address is a multiple of it; fewer than 4 lie in the low bits
 // of one word. Accesses are predicated, so that no branch separates them. A load that is off leaves `to` as it was.
 
-// For memory that the kernel does not write.
-template <int BYTES> DEV void load_if(u32 on, const void *from, u32 *to) {
+// For memory that the kernel does not write. LAST_USE asks the caches to drop a whole vector before other data.
+template <int BYTES, bool LAST_USE = false> DEV void load_if(u32 on, const void *from, u32 *to) {
 #define DF_LOAD(rest) "{ .reg .pred p; setp.ne.u32 p, " rest "; }"
-  if constexpr (BYTES == 16)
+  if constexpr (BYTES == 16 && LAST_USE)
+    asm volatile(DF_LOAD("%4, 0; @p ld.global.cs.nc.v4.u32 {%0, %1, %2, %3}, [%5]")
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
+                 : "r"(on), "l"(from));
+  else if constexpr (BYTES == 16)
     asm volatile(DF_LOAD("%4, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%5]")
                  : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
                  : "r"(on), "l"(from));
@@ -35,9 +39,12 @@ template <int BYTES> DEV void load_if(u32 on, const void *from, u32 *to) {
     asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u8 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
 }
 
-template <int BYTES> DEV void store_if(u32 on, void *to, const u32 *from) {
+template <int BYTES, bool LAST_USE = false> DEV void store_if(u32 on, void *to, const u32 *from) {
 #define DF_STORE(rest) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." rest "; }"
-  if constexpr (BYTES == 16)
+  if constexpr (BYTES == 16 && LAST_USE)
+    asm volatile(DF_STORE("cs.v4.u32 [%1], {%2, %3, %4, %5}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]),
+                 "r"(from[2]), "r"(from[3]));
+  else if constexpr (BYTES == 16)
     asm volatile(DF_STORE("v4.u32 [%1], {%2, %3, %4, %5}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]),
                  "r"(from[3]));
   else if constexpr (BYTES == 8)
@@ -59,6 +66,13 @@ DEV void trap() { asm volatile("trap;"); }
 DEV char *dynamic_shared() {
   extern __shared__ __align__(128) char df_dynamic[];
   return df_dynamic;
+}
+
+// For the accesses whose banks depend on the sizes. T is an unsigned integer.
+template <class T> DEV T load_shared_if(bool on, const T *from) { return on ? *from : 0; }
+
+template <class T> DEV void store_shared_if(bool on, T *to, T value) {
+  if (on) *to = value;
 }
 
 DEV u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }

@@ -40,6 +40,12 @@ template <class T, bool LARGEST> struct Extreme {
   DEV void add(T x, Index at) {
     if (beats(x, value) || (!beats(value, x) && at < position)) value = x, position = at;
   }
+  // For a position after all so far. A first element that only equals the identity is left to `result`.
+  DEV void add_later(T x, Index at) {
+    bool wins = !(LARGEST ? x <= value : x >= value) && value == value;
+    value = wins ? x : value;
+    position = wins ? at : position;
+  }
   DEV void merge(const Extreme &other) { add(other.value, other.position); }
   DEV i64 result() const { return position == NOWHERE ? 0 : position; }
 };
@@ -47,13 +53,59 @@ template <class T, bool LARGEST> struct Extreme {
 template <class T> using ArgMax = Extreme<T, true>;
 template <class T> using ArgMin = Extreme<T, false>;
 
-// A state for each lane of a pack.
-template <class State, int N> struct Each {
-  State lane[N];
+// For the sum of (x - centre)^2, by Welford's and Chan's updates: the squares are kept about the mean so far.
+template <class T> struct Moments {
+  float count = 0, mean = 0, squares = 0;
 
-  DEV State &operator[](int j) { return lane[j]; }
+  DEV void add(float x) {
+    count += 1;
+    float gap = x - mean;
+    mean = fma(gap, reciprocal_approx(count), mean);
+    squares = fma(gap, x - mean, squares);
+  }
+  DEV void merge(const Moments &other) {
+    bool leads = count > other.count || (count == other.count && mean > other.mean);
+    Moments major = leads ? *this : other, minor = leads ? other : *this;
+    count = major.count + minor.count;
+    float gap = minor.mean - major.mean, shift = times(gap, times(minor.count, reciprocal_approx(larger(count, 1.f))));
+    mean = major.mean + shift;
+    squares = fma(times(shift, major.count), gap, major.squares + minor.squares);
+  }
+  DEV const Moments &result() const { return *this; }
+
+  // The centre is a mean. If that is finite then so is every x, and only an overflow can have spoilt the sum.
+  DEV float about(float centre) const {
+    float gap = mean - centre, total = fma(times(count, gap), gap, squares);
+    return !(total >= 0) && fabs(centre) < infinity<float>() ? infinity<float>() : total;
+  }
+};
+
+// For the sum of exp(x - centre): the terms are kept about the largest x so far, whose own term is exactly 1.
+template <class T> struct Exponentials {
+  float largest = -0x1.fffffep127f, sum = 0; // finite, so that an x of -inf adds 0
+
+  static DEV float power(float x) { return exp2_approx(times(x, 1.44269504f)); }
+  DEV void add(float x) {
+    float gap = x - largest, lesser = power(-fabs(gap));
+    sum = gap > 0 ? fma(sum, lesser, 1.f) : sum + lesser;
+    largest = larger(largest, x);
+  }
+  DEV void merge(const Exponentials &other) {
+    float both = larger(largest, other.largest);
+    sum = times(sum, power(largest - both)) + times(other.sum, power(other.largest - both));
+    largest = both;
+  }
+  DEV const Exponentials &result() const { return *this; }
+  DEV float about(float centre) const { return times(sum, power(largest - centre)); }
+};
+
+// A state for each element of a pack.
+template <class State, int N> struct Each {
+  State element[N];
+
+  DEV State &operator[](int j) { return element[j]; }
   DEV void merge(const Each &other) {
-    FOR(j, N) lane[j].merge(other.lane[j]);
+    FOR(j, N) element[j].merge(other.element[j]);
   }
 };
 
@@ -82,24 +134,15 @@ template <class State> struct Words {
   }
 };
 
+// The state of the thread of this warp whose number differs in these bits.
+template <class State> DEV State from_partner(const State &state, int bits) {
+  Words<State> words = Words<State>::of(state);
+  FOR(k, words.COUNT) words.word[k] = shuffle_xor(words.word[k], bits);
+  return words.state();
+}
+
 // Merges over the threads of a warp whose numbers differ in the bits from FROM to below TO.
 template <int FROM, int TO, class State> DEV void butterfly(State &state) {
 #pragma unroll
-  for (int step = FROM; step < TO; step *= 2) {
-    Words<State> words = Words<State>::of(state);
-    FOR(k, words.COUNT) words.word[k] = shuffle_xor(words.word[k], step);
-    state.merge(words.state());
-  }
+  for (int step = FROM; step < TO; step *= 2) state.merge(from_partner(state, step));
 }
-
-// Partial results in global memory: for each stage in turn, `pieces` runs of `pitch` states, one for each row.
-struct Partials {
-  char *stage;
-  Index pitch;
-  u32 pieces;
-
-  template <class State> DEV State *at(u32 piece, Index row) const {
-    return (State *)stage + (u64(piece) * pitch + row);
-  }
-  template <class State> DEV void next_stage() { stage = (char *)at<State>(pieces, 0); }
-};

@@ -4,31 +4,48 @@
 // it works on this one. Each block ends by publishing one piece of partial results. The result depends on the grid,
 // never on timing.
 
-// Whether the block has a row left. A team that has none still joins the barriers.
-template <class Team> DEV bool goes_on(const Team &team) { return team.item - team.in_block() < team.loop.rows; }
+// From one team's row to that of the next team in its block. Peeled rows are a multiple of the width apart, as the
+// count of tiles is one, so that all the rows of a block are peeled alike.
+template <class S> DEV Index team_step(const Loop &loop) { return S::RAGGED && !S::OUTER ? loop.tiles : 1; }
 
-template <class Team> DEV Team next_row(Team team) {
-  team.item += gridDim.x / team.loop.pieces * Team::TEAMS;
-  team.round++;
+template <class S> DEV Team<S> first_row(const Loop &loop) {
+  if constexpr (S::RAGGED && !S::OUTER)
+    return {loop, blockIdx.x / loop.pieces + Team<S>::in_block() * loop.tiles};
+  else
+    return loop;
+}
+
+// Whether the block has a row left. A team that has none still joins the barriers.
+template <class S> DEV bool goes_on(const Team<S> &team) {
+  return team.item - team.item_in_block() * team_step<S>(team.loop) < (S::OUTER ? team.cut.packs : team.loop.rows);
+}
+
+template <class S> DEV Team<S> next_row(Team<S> team) {
+  team.item += team.loop.tiles * Team<S>::BLOCK_ITEMS;
+  team.turn++;
   return team;
 }
 
-// Merges one slot's states over the block's teams, and publishes them.
-template <class Team, class State, int V>
-DEV void close_columns(const Team &team, int slot, Each<State, V> state, const Partials &partials) {
-  if constexpr (Team::TEAMS > 1) {
-    __shared__ Words<Each<State, V>> parts[Team::TEAMS / 2 * Team::THREADS];
+// Merges one slot's states over the block's rows, and publishes them.
+template <class S, class State, int N> DEV void close_columns(Team<S> team, int slot, Each<State, N> state) {
+  constexpr int THREADS = Team<S>::THREADS, TEAMS = Team<S>::TEAMS;
+  butterfly<1, S::ACROSS>(state);
+  if constexpr (TEAMS > 1) {
+    __shared__ Words<Each<State, N>> parts[TEAMS / 2 * THREADS];
 #pragma unroll 1
-    for (u32 half = Team::TEAMS / 2 * Team::THREADS; half >= Team::THREADS; half /= 2) {
+    for (u32 half = TEAMS / 2 * THREADS; half >= THREADS; half /= 2) {
       __syncthreads();
-      if (threadIdx.x >= half && threadIdx.x < 2 * half) parts[threadIdx.x - half] = Words<Each<State, V>>::of(state);
+      if (threadIdx.x >= half && threadIdx.x < 2 * half) parts[threadIdx.x - half] = Words<Each<State, N>>::of(state);
       __syncthreads();
       if (threadIdx.x < half) state.merge(parts[threadIdx.x].state());
     }
   }
-  Team first = team;
-  first.item = 0;
-  auto at = first.lanes(slot);
-  Words<Each<State, V>>::of(state).store(partials.at<State>(blockIdx.x / team.loop.pieces, at.column),
-                                         at.live && team.in_block() == 0);
+  team.item = 0;
+  const auto at = team.place(0, slot);
+  const bool publishes = at.live && team.item_in_block() == 0;
+  State *to = team.loop.template partial<State>(blockIdx.x / team.loop.pieces, at.column);
+  if constexpr (S::RAGGED && !S::OUTER)
+    FOR(j, N) Words<State>::of(state[j]).store(to + j, publishes && at.owns(j));
+  else
+    Words<Each<State, N>>::of(state).store(to, publishes);
 }

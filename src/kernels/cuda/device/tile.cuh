@@ -1,48 +1,121 @@
-// Short rows of an odd length, which would be mostly edges if they were peeled. The rows of a block lie side by side in
-// a dense tensor, so they move between it and shared memory as one span of vectors. A team then works down its rows.
+// The tile schedule: each block takes a box of the nest. An access that its packs do not suit is staged: its part of
+// the box moves between memory and shared memory as whole vectors, in its own order, and the threads pick elements
+// there.
 
-template <class T> struct Tile {
+template <class S> struct Tile : Threads<S> {
+  using typename Threads<S>::At;
+  using Threads<S>::lane;
+  static constexpr int PACK_ROWS = S::OUTER ? S::WIDTH : 1, PACK_COLUMNS = S::OUTER ? 1 : S::WIDTH;
+  Loop loop;
+  u32 piece;
+  Index tile;
+
+  DEV Tile(const Loop &loop) : loop(loop), piece(blockIdx.x % loop.pieces), tile(blockIdx.x / loop.pieces) {
+    if (S::LAST_USE) tile = gridDim.x / loop.pieces - 1 - tile;
+  }
+
+  // Where a team repeats, each turn is for the next rows.
+  DEV u32 row() const {
+    return (Tile::item_in_block() + (S::REPEATS ? this->turn * Tile::BLOCK_ITEMS : 0)) * PACK_ROWS;
+  }
+  DEV Index partial_row() const { return tile * loop.rows + row(); }
+
+  // Each round is a tile of the columns.
+  DEV Index rounds() const { return smaller(loop.chunk, loop.column_tiles - piece * loop.chunk); }
+  DEV At corner(Index round) const { return {0, 0, true, At::ALL, tile, piece * loop.chunk + round}; }
+
+  DEV At place(Index round, u32 slot) const {
+    At at = whole();
+    at.column = (S::BLOCKED ? lane() * S::SLOTS + slot : slot * S::LANES + lane()) * PACK_COLUMNS;
+    at.column_tile = corner(round).column_tile;
+    at.live = at.live && (slot < S::SURE_SLOTS || at.column < loop.columns);
+    return at;
+  }
+
+  DEV At whole() const { return {row(), 0, row() < loop.rows, At::ALL, tile}; }
+  DEV At leader() const {
+    At at = whole();
+    at.live = at.live && lane() == 0 && piece == 0;
+    return at;
+  }
+};
+
+template <int BYTES> struct Unsigned { typedef u8 Type; };
+template <> struct Unsigned<2> { typedef u16 Type; };
+template <> struct Unsigned<4> { typedef u32 Type; };
+template <> struct Unsigned<8> { typedef u64 Type; };
+
+// An axis along which a box repeats its run. `left` steps of it lie inside the nest.
+struct Side {
+  Count extent;
+  Index left, stride;
+  u32 pitch;
+};
+
+// One tile of a staged access. Each run lies in shared memory at the same alignment as in the tensor, so that whole
+// vectors can move whatever that is. Along the side SKEWED, each pack starts a vector further on, in other banks.
+template <class T, class S, int SIDES, int SKEWED> struct Box {
+  typedef typename Unsigned<sizeof(T)>::Type Bits;
   static constexpr u32 V = 16 / sizeof(T);
-  T *global, *shared; // of the span's first element, equally aligned
-  u32 count, head, columns;
+  T *tensor;
+  Bits *shared;
+  Index corner; // the offset of the first element
+  u32 head;     // and its place in a vector
+  u32 run, total;
+  Count vectors; // in a run
+  Side sides[SIDES ? SIDES : 1];
 
-  // `first` is the element in the block's first row and column.
-  template <class Team> DEV Tile(Shared &memory, const Team &team, const T *first)
-      : global((T *)first), columns(team.loop.columns) {
-    count = u32(smaller(Index(Team::BLOCK_ITEMS), team.loop.rows - team.corner().row)) * columns;
-    head = u64(first) % 16 / sizeof(T);
-    shared = (T *)memory.take((Team::BLOCK_ITEMS * columns + V) * sizeof(T)) + head;
+  DEV Box(const T *tensor, Index corner, char *memory)
+      : tensor((T *)tensor), shared((Bits *)memory), corner(corner), head((u64(tensor) / sizeof(T) + corner) % V) {}
+
+  DEV Pack<T, 1> read(u32 offset, bool on) const {
+    u64 bits = load_shared_if(on, shared + head + offset);
+    Pack<T, 1> one;
+    FOR(k, one.WORDS) one.word[k] = u32(bits >> 32 * k);
+    return one;
   }
 
-  template <class Team> DEV T &element(const Team &team, Lanes<1, false> at) const {
-    return shared[team.item_in_block() * columns + u32(at.column)];
+  static DEV Bits as_bits(Pack<T, 1> one) { return Bits(u64(one.word[one.WORDS - 1]) << 32 | one.word[0]); }
+
+  DEV void write(u32 offset, bool on, Wide<T> value) const {
+    store_shared_if(on, shared + head + offset, as_bits(pack<T, 1>(&value)));
   }
 
-  template <class Team> DEV Pack<T, 1> read(const Team &team, Lanes<1, false> at) const {
-    return bits_of(element(team, at));
+  // Calls move(offset in the tensor, the same place in shared memory, position in its run) for this thread's vectors.
+  template <class Move> DEV void each_vector(Move move) const {
+#pragma unroll 2
+    for (u32 i = threadIdx.x; i < total; i += S::BLOCK) {
+      u32 rest = SIDES ? i / vectors : 0, vector = i - rest * vectors.value, in_shared = head;
+      Index offset = corner;
+      bool inside = true;
+      FOR(side, SIDES) {
+        u32 outer = side + 1 < SIDES ? rest / sides[side].extent : 0, step = rest - outer * sides[side].extent.value;
+        inside = inside && step < sides[side].left;
+        offset += step * sides[side].stride;
+        in_shared += step * sides[side].pitch + (side == SKEWED ? step / S::WIDTH * V : 0);
+        rest = outer;
+      }
+      i32 position = vector * V - in_shared % V;
+      if (inside && position < i32(run)) move(offset + position, shared + (in_shared + position), position);
+    }
   }
-  template <class Team> DEV void write(const Team &team, Lanes<1, false> at, const Wide<T> *value) const {
-    element(team, at) = element_of(pack<T, 1>(value));
-  }
 
-  // The elements before the first whole vector, and the end of the last.
-  DEV u32 before() const { return smaller((V - head) % V, count); }
-  DEV u32 vectors_end() const { return count - (count - before()) % V; }
-
-  // The element outside the vectors that this thread moves, or `count` or more.
-  DEV u32 odd_element() const { return threadIdx.x < before() ? threadIdx.x : vectors_end() + threadIdx.x - before(); }
-
-  DEV void fill() const {
-    for (u32 at = before() + threadIdx.x * V; at < vectors_end(); at += blockDim.x * V)
-      copy_async<16>(shared + at, global + at);
-    if (u32 at = odd_element(); at < count) shared[at] = element_of(load_one(global, at, true));
+  // The first and last vectors of a run bring their neighbours along, unless they cross an end of the tensor.
+  DEV void fill(Index length) const {
+    each_vector([&](Index offset, Bits *to, i32) {
+      if (Signed(offset) >= 0 && offset + V <= length) return copy_async<16>(to, tensor + offset);
+#pragma unroll 1
+      for (u32 j = 0; j < V; j++) to[j] = as_bits(load_one(tensor, offset + j, offset + j < length));
+    });
   }
 
   DEV void flush() const {
-    for (u32 at = before() + threadIdx.x * V; at < vectors_end(); at += blockDim.x * V) {
-      Words<Pack<T, V>> vector = *(const Words<Pack<T, V>> *)(shared + at);
-      vector.store(global + at, true);
-    }
-    if (u32 at = odd_element(); at < count) store_aligned(global + at, bits_of(shared[at]), true);
+    each_vector([&](Index offset, const Bits *from, i32 position) {
+      Pack<T, V> vector = ((const Words<Pack<T, V>> *)from)->state();
+      bool is_whole = position >= 0 && position + V <= run;
+      store_aligned<S::LAST_USE>(tensor + Signed(offset), vector, is_whole);
+      if (is_whole) return;
+      FOR(j, V) store_aligned(tensor + Signed(offset) + j, vector.element(j), u32(position + j) < run);
+    });
   }
 };

@@ -1,0 +1,77 @@
+/* Reductions that are better done in two steps.
+ *
+ * A norm's loop has rows and columns. A reduction of the same elements over all of its columns and some of its rows, or
+ * the other way round, fits neither, and would read them all again. Its first step, over just the columns or just the
+ * rows, does fit; and its second reads little. That is how a weight's gradient joins a backward pass, whatever axis the
+ * weight lies along. */
+#include "graph/node.h"
+
+typedef struct relative {
+  int parent;     /* towards the root of its kin: the values that elementwise ops tie to each other */
+  bool is_spread; /* a broadcast repeats it, perhaps after elementwise ops and reshapes */
+  df_value norm;  /* of a root: the first reduction of its kin whose result is spread */
+} relative;
+
+static relative *kin_of(relative *all, df_value value) {
+  int id = value->id;
+  while (all[id].parent != id) id = all[id].parent = all[all[id].parent].parent;
+  return &all[id];
+}
+
+static void find_kin(const df_graph *graph, const bool *needed, relative *all) {
+  for (int id = 0; id < graph->nodes.count; id++) {
+    df_value node = graph->nodes.items[id];
+    all[id].parent = id;
+    for (int i = 0; needed[id] && node->kind == DF_NODE_ELEMENTWISE && i < node->operand_count; i++) {
+      df_value operand = node->operands[i];
+      if (operand->kind != DF_NODE_BROADCAST && operand->rank == node->rank)
+        kin_of(all, operand)->parent = kin_of(all, node)->parent;
+    }
+  }
+}
+
+static void find_norms(const df_graph *graph, const bool *needed, relative *all) {
+  for (int id = graph->nodes.count - 1; id >= 0; id--) {
+    df_value node = graph->nodes.items[id];
+    if (!needed[id]) continue;
+    bool passes_on = node->kind == DF_NODE_ELEMENTWISE || node->kind == DF_NODE_RESHAPE;
+    for (int i = 0; i < node->operand_count; i++)
+      all[node->operands[i]->id].is_spread |= node->kind == DF_NODE_BROADCAST || (passes_on && all[id].is_spread);
+    if (node->kind == DF_NODE_REDUCE && all[id].is_spread) kin_of(all, node->operands[0])->norm = node;
+  }
+}
+
+static uint32_t first_axes_of(df_value reduction, df_value norm) {
+  df_value operand = reduction->operands[0];
+  uint32_t long_axes = 0;
+  for (int axis = 0; axis < operand->rank; axis++) long_axes |= (uint32_t)!df_dim_is(operand->shape[axis], 1) << axis;
+  uint32_t own = reduction->as.reduce.axes & long_axes;
+  uint32_t columns = norm->as.reduce.axes & long_axes, rows = long_axes & ~columns;
+  if (!rows || !columns || own == columns || own == rows) return 0;
+  if ((own & columns) == columns) return columns;
+  return (own & rows) == rows ? rows : 0;
+}
+
+uint32_t *df_graph_first_axes(df_arena *arena, const df_graph *graph, const bool *needed) {
+  uint32_t *first_axes = DF_NEW(arena, uint32_t, graph->nodes.count);
+  relative *all = DF_NEW(arena, relative, graph->nodes.count);
+  if (!first_axes || !all) return NULL;
+  find_kin(graph, needed, all);
+  find_norms(graph, needed, all);
+  for (int id = 0; id < graph->nodes.count; id++) {
+    df_value node = graph->nodes.items[id];
+    if (!needed[id] || node->kind != DF_NODE_REDUCE || all[id].is_spread) continue;
+    df_value norm = kin_of(all, node->operands[0])->norm;
+    if (norm && node->as.reduce.kind != DF_ARGMAX && node->as.reduce.kind != DF_ARGMIN)
+      first_axes[id] = first_axes_of(node, norm);
+  }
+  return first_axes;
+}
+
+df_value df_reduce_in_two_steps(df_graph *graph, df_reduction kind, df_value x, uint32_t axes, uint32_t first_axes) {
+  uint32_t rest = 0;
+  for (int axis = 0, left = 0; x && axis < x->rank; axis++)
+    if (!(first_axes >> axis & 1)) rest |= (axes >> axis & 1) << left++;
+  df_value part = df_reduce_over(graph, kind, df_widen(graph, x), first_axes, false);
+  return x ? df_convert(graph, df_reduce_over(graph, kind, part, rest, false), x->dtype) : NULL;
+}

@@ -1,0 +1,108 @@
+/* A candidate: one way to run a program at one call's sizes, as a kernel and perhaps a second that finishes its work.
+ *
+ * The threads of a block form teams. A team is `lanes` threads along the columns by `across` threads along the rows,
+ * and each thread takes `slots` packs in a round. The blocks of a grid take tiles of rows, and pieces of their columns.
+ */
+#pragma once
+
+#include "kernels/choose/packing.h"
+
+/* Where a team keeps its inputs from one pass to the next. */
+typedef enum df_holding {
+  DF_HOLD_REGISTERS,   /* one round is the whole piece */
+  DF_HOLD_SHARED,      /* each thread has cells of shared memory */
+  DF_HOLD_OVERFLOWING, /* as far as those go, reloading the rest */
+  DF_HOLD_NOTHING,     /* each pass loads them, round by round */
+} df_holding;
+
+/* How the pieces of a row meet. */
+typedef enum df_split {
+  DF_SPLIT_NONE,
+  DF_SPLIT_CLUSTER,
+  DF_SPLIT_KERNELS, /* they publish partial results, for a second kernel to collect */
+  DF_SPLIT_APART,   /* they need not meet */
+} df_split;
+
+/* What a kernel is compiled for. It has no padding, since variants compare its bytes. */
+typedef struct df_tiling {
+  uint16_t block, lanes, across; /* the last two are 0 where they are arguments */
+  uint8_t width, slots;
+  uint8_t sure_slots; /* the first so many have a pack in every thread whose row exists */
+  uint8_t resident;   /* blocks that must fit on a multiprocessor, or 0 to leave that to the compiler */
+  uint8_t holding, split, reuse;
+  bool outer, ragged, masked; /* as in a df_packing */
+  bool blocked;               /* a thread's slots are neighbours; otherwise they are a team apart */
+  bool interleaved;           /* the pieces take turns round by round; otherwise each has one stretch */
+  bool repeats;               /* a team takes several of its tile's rows in turn */
+  bool in_parts;              /* each round is summed apart, which keeps long sums accurate */
+  bool last_use;              /* it follows a kernel that read the same, and spares what that left in the cache */
+  bool collects;              /* it starts from another kernel's partial results */
+} df_tiling;
+
+_Static_assert(sizeof(df_tiling) == 22, "a tiling has no padding");
+
+/* How one tile of a staged access lies in shared memory: as runs that are contiguous in the tensor, each as aligned as
+ * it is there. Its sides are the other axes along which it moves. */
+enum { DF_MOST_STAGED = 6, DF_MOST_SIDES = 4 };
+
+typedef struct df_staging {
+  int access;       /* of the nest */
+  int run_axis;     /* the outermost in a run */
+  int64_t run_step; /* elements in one step of that axis */
+  int64_t vectors;  /* in a run, at most */
+  int side_count, sides[DF_MOST_SIDES];
+  int skewed_side;  /* along which the packs lie, so that each starts a vector further on; or -1 */
+  df_affine offset; /* in shared memory */
+  int64_t runs, bytes;
+  int conflicts; /* the turns that a warp's access takes */
+} df_staging;
+
+/* Cycles that a kernel would take if only one thing bounded it, and what the model makes of them together. */
+typedef struct df_estimate {
+  float memory, cache, pipe, issue, latency;
+  float microseconds;
+  int registers, resident;
+} df_estimate;
+
+typedef struct df_candidate {
+  const struct df_schedule *schedule;
+  const df_nest *nest;
+  const df_order *order;
+  df_packing packing;
+  df_tiling tiling;
+
+  int64_t lanes, across;
+  int64_t packs;                /* to walk in a row, or in a tile's part of it */
+  int64_t tiles, pieces;        /* the grid is their product */
+  int64_t chunk;                /* packs, or column tiles, from the start of one piece to that of the next */
+  int64_t rounds, shared_slots; /* of each thread, in one pass */
+  int64_t repeats;              /* rows that a team takes in turn */
+  int64_t tile_extents[DF_MOST_AXES];
+  int staged_count;
+  const df_staging *stagings;
+
+  int held_words;                     /* in one slot */
+  int64_t shared_bytes, static_bytes; /* dynamic, and static */
+  int64_t block_rows;                 /* that a block has results for */
+  int64_t partial_rows, partial_pieces, partial_bytes;
+  double merge_work, merge_latency; /* of one word of a state, in each pass: instructions, and cycles */
+
+  df_estimate estimate;
+  double microseconds; /* with the next kernel's, and any margin */
+  const struct df_candidate *next;
+} df_candidate;
+
+/* The states that a thread has: one for each row in its pack. */
+static inline int df_states_in_pack(const df_tiling *tiling) { return tiling->outer ? tiling->width : 1; }
+
+/* Whether an access is made anew for each of a thread's slots, and not once for its row. */
+static inline bool df_moves_with_slots(const df_candidate *c, const df_nest_access *access) {
+  const df_digits *of = c->order->of;
+  if (!df_is_in_pass(access)) return false;
+  if (!df_is_load(access) || c->nest->columns <= 1) return true;
+  return access->axes & (df_axes_in(&of[DF_COLUMN]) | df_axes_in(&of[DF_COLUMN_TILE]));
+}
+
+static inline bool df_moves_with_rows(const df_candidate *c, const df_nest_access *access) {
+  return access->axes & (df_axes_in(&c->order->of[DF_ROW]) | df_axes_in(&c->order->of[DF_ROW_TILE]));
+}

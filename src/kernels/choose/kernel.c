@@ -1,0 +1,409 @@
+/* Making a candidate's kernel. kernel.h says what that is. */
+#include "kernels/choose/kernel.h"
+
+#include "base/checked.h"
+
+#include <string.h>
+
+static const char INDEX[] = "Index", SMALL[] = "u32", COUNT[] = "Count";
+
+const char *df_element_type(df_dtype dtype) {
+  if (dtype == DF_F32 || dtype == DF_F64) return dtype == DF_F32 ? "float" : "double";
+  return dtype ? df_dtype_name(dtype) : INDEX;
+}
+
+/* ---- Parameters */
+
+static int add_parameter(df_binding *b, df_parameter parameter, df_argument argument) {
+  (void)DF_PUSH(b->arena, &b->kernel.parameters, parameter);
+  (void)DF_PUSH(b->arena, &b->arguments, argument);
+  return b->kernel.parameters.count - 1;
+}
+
+/* For one that several instructions may ask for. */
+static void add_parameter_once(df_binding *b, df_parameter parameter, df_argument argument) {
+  for (int i = 0; i < b->kernel.parameters.count; i++) {
+    df_parameter *known = &b->kernel.parameters.items[i];
+    if (known->suffix != parameter.suffix || strcmp(known->name, parameter.name) != 0) continue;
+    if (parameter.role == DF_FOR_WRITING) known->role = DF_FOR_WRITING;
+    return;
+  }
+  add_parameter(b, parameter, argument);
+}
+
+/* A Count is its value in the low half, and in the high one 2^31 over that, rounded up. */
+static df_argument number_argument(const df_binding *b, const char *type, int64_t value) {
+  if (type == COUNT)
+    return (df_argument){DF_ARGUMENT_NUMBER, 8,
+                         (int64_t)((uint64_t)df_ceil_div(INT64_C(1) << 31, value) << 32) | value};
+  return (df_argument){DF_ARGUMENT_NUMBER, type == SMALL ? 4 : b->kernel.head.index_bits / 8, value};
+}
+
+static void bind_field(df_binding *b, const char *type, const char *name, int64_t value) {
+  add_parameter(b, (df_parameter){type, name, -1, DF_FOR_LOOP}, number_argument(b, type, value));
+}
+
+void df_bind_index(df_binding *b, const char *name, int64_t value) { bind_field(b, INDEX, name, value); }
+void df_bind_small(df_binding *b, const char *name, int64_t value) { bind_field(b, SMALL, name, value); }
+void df_bind_count(df_binding *b, const char *name, int64_t value) { bind_field(b, COUNT, name, value); }
+
+void df_bind_partials(df_binding *b, int64_t offset) {
+  add_parameter(b, (df_parameter){"char *", "partials", -1, DF_FOR_LOOP},
+                (df_argument){DF_ARGUMENT_SCRATCH, 8, offset});
+  df_bind_index(b, "partial_rows", b->candidate->partial_rows);
+  df_bind_small(b, "partial_pieces", b->candidate->partial_pieces);
+}
+
+static void bind_tensor(df_binding *b, const df_instruction *access, bool needs_length) {
+  const df_call_numbers *call = b->candidate->nest->call;
+  int number = (int)access->number.integer;
+  const df_tensor_use *tensor = &call->family->tensors.items[number];
+  df_parameter_role role = access->kind == DF_CODE_STORE ? DF_FOR_WRITING : DF_FOR_READING;
+  add_parameter_once(b, (df_parameter){df_element_type(tensor->dtype), df_tensor_role(tensor), number, role},
+                     tensor->buffer < 0 ? (df_argument){DF_ARGUMENT_SCRATCH, 8, b->saved_at[number]}
+                                        : (df_argument){DF_ARGUMENT_TENSOR, 8, number});
+  if (needs_length)
+    add_parameter_once(b, (df_parameter){INDEX, "length", number, DF_FOR_INDEX},
+                       number_argument(b, INDEX, df_length_of(call, number)));
+}
+
+/* ---- Indices */
+
+static df_code append(df_binding *b, df_instruction instruction) {
+  return df_program_append(&b->kernel.program, instruction);
+}
+
+static bool is_uniform(const df_binding *b, df_code code) {
+  return !code || df_code_at(&b->kernel.program, code)->uniform;
+}
+
+static df_code literal(df_binding *b, int64_t value) {
+  return append(b, (df_instruction){.kind = DF_CODE_SIZE, .number.integer = value, .slot = -1, .uniform = true});
+}
+
+static df_code typed_number(df_binding *b, const char *type, const char *name, int64_t value) {
+  df_parameter parameter = {type, name, b->kernel.parameters.count, DF_FOR_INDEX};
+  int slot = add_parameter(b, parameter, number_argument(b, type, value));
+  return append(b, (df_instruction){.kind = DF_CODE_SIZE, .slot = slot, .uniform = true});
+}
+
+static df_code number(df_binding *b, const char *name, int64_t value) { return typed_number(b, INDEX, name, value); }
+
+/* Two parameters. For d from 1 up: shift = ceil(log2 d), and multiplier = floor(2^bits * (2^shift - d) / d) + 1. */
+static df_code divisor(df_binding *b, int64_t value) {
+  __extension__ typedef unsigned __int128 u128;
+  uint64_t d = (uint64_t)df_max64(value, 1);
+  int shift = d == 1 ? 0 : 64 - __builtin_clzll(d - 1);
+  uint64_t multiplier = (uint64_t)(((u128)((1ULL << shift) - d) << b->kernel.head.index_bits) / d + 1);
+  df_code code = number(b, "multiplier", (int64_t)multiplier);
+  df_parameter second = {SMALL, "shift", b->kernel.parameters.count - 1, DF_FOR_INDEX};
+  add_parameter(b, second, number_argument(b, SMALL, shift));
+  return code;
+}
+
+/* A variable's quotient by the product of its first so many digits. */
+static df_code variable_over(df_binding *b, df_variable variable, int digits) {
+  static const df_instruction_kind kinds[] = {[DF_ROW] = DF_CODE_ROW,
+                                              [DF_COLUMN] = DF_CODE_COLUMN,
+                                              [DF_ROW_TILE] = DF_CODE_ROW_TILE,
+                                              [DF_COLUMN_TILE] = DF_CODE_COLUMN_TILE};
+  const df_candidate *c = b->candidate;
+  df_code *known = &b->variables[variable][digits];
+  if (*known) return *known;
+  df_instruction it = {.kind = kinds[variable], .nonnegative = true};
+  it.varies = variable == DF_ROW || variable == DF_ROW_TILE ? DF_BY_ROW : DF_BY_COLUMN;
+  it.uniform = df_quotient_is_uniform(&c->packing, c->order, variable, digits);
+  if (digits) {
+    int64_t product = 1;
+    for (int i = 0; i < digits; i++) product *= c->order->of[variable].at[i].extent;
+    it.kind = DF_CODE_QUOTIENT;
+    it.operands[0] = variable_over(b, variable, 0);
+    it.operands[1] = product == 2 ? literal(b, 2) : divisor(b, product);
+  }
+  return *known = append(b, it);
+}
+
+static df_code add_term(df_binding *b, df_code sum, df_code index, df_code size, bool uniform) {
+  return append(b, (df_instruction){.kind = DF_CODE_TERM, .operands = {sum, index, size}, .uniform = uniform});
+}
+
+static df_code add_terms(df_binding *b, df_code sum, const df_affine *index, df_variable variable) {
+  const df_digits *digits = &b->candidate->order->of[variable];
+  for (int digit = digits->count - 1; digit >= 0; digit--) {
+    int64_t coefficient = df_coefficient(index, digits, digit);
+    if (!coefficient) continue;
+    df_code part = variable_over(b, variable, digit);
+    df_code size = coefficient == 1 ? literal(b, 1) : number(b, "stride", coefficient);
+    sum = add_term(b, sum, part, size, is_uniform(b, sum) && is_uniform(b, part));
+  }
+  return sum;
+}
+
+/* Where the loop has no more than one row, or column, an index goes on varying by it. So the kernel for one row is that
+ * for many, and a load stays inside a loop that may be empty. */
+static df_code keep_varying(df_binding *b, df_code sum, df_variable variable, unsigned varies) {
+  const df_nest *nest = b->candidate->nest;
+  unsigned direction = variable == DF_ROW ? DF_BY_ROW : DF_BY_COLUMN;
+  bool is_lost = varies & direction & ~df_code_at(&b->kernel.program, sum)->varies;
+  if (!is_lost || (variable == DF_ROW ? nest->rows : nest->columns) > 1) return sum;
+  df_code part = variable_over(b, variable, 0);
+  return add_term(b, sum, part, number(b, "stride", 0), is_uniform(b, sum));
+}
+
+/* What varies least comes first, so that its sum is computed outside the loops. */
+static df_code affine(df_binding *b, const df_affine *index, unsigned varies) {
+  df_code sum = index->constant ? number(b, "start", index->constant) : 0;
+  sum = add_terms(b, add_terms(b, sum, index, DF_ROW_TILE), index, DF_ROW);
+  sum = keep_varying(b, sum, DF_ROW, varies);
+  sum = add_terms(b, add_terms(b, sum, index, DF_COLUMN_TILE), index, DF_COLUMN);
+  sum = keep_varying(b, sum, DF_COLUMN, varies);
+  return sum ? sum : literal(b, 0);
+}
+
+static df_code is_negative(df_binding *b, const df_affine *index) {
+  df_instruction test = {.kind = DF_CODE_NEGATIVE, .dtype = DF_BOOL, .operands = {affine(b, index, 0)}};
+  test.uniform = df_affine_is_uniform(&b->candidate->packing, b->candidate->order, index, true);
+  return append(b, test);
+}
+
+static df_code logical(df_binding *b, df_op op, df_code first, df_code second) {
+  if (op == DF_OP_AND && (!first || !second)) return first ? first : second;
+  df_instruction it = {.kind = DF_CODE_COMPUTE, .op = op, .dtype = DF_BOOL, .operands = {first, second}};
+  it.uniform = is_uniform(b, first) && is_uniform(b, second);
+  return append(b, it);
+}
+
+static void bind_overhangs(df_binding *b) {
+  const df_candidate *c = b->candidate;
+  df_kernel_head *head = &b->kernel.head;
+  for (int axis = 0; axis < c->nest->rank; axis++) {
+    if (!(c->order->overhanging >> axis & 1)) continue;
+    df_affine past_end = df_past_end(c->nest, axis);
+    df_code inside = is_negative(b, &past_end);
+    bool by_column = df_code_at(&b->kernel.program, inside)->varies & DF_BY_COLUMN;
+    df_code *guard = by_column ? &head->column_inside : &head->row_inside;
+    *guard = logical(b, DF_OP_AND, *guard, inside);
+  }
+}
+
+/* ---- Staged accesses */
+
+/* At a tile's corner: whether the guard may be `truth` anywhere in the tile. 0 where that cannot be ruled out. */
+static df_code may_be(df_binding *b, df_code guard, bool truth) {
+  const df_nest *nest = b->candidate->nest;
+  const df_instruction *it = df_code_at(nest->program, guard);
+  if (it->kind == DF_CODE_COMPUTE && it->op == DF_OP_NOT) return may_be(b, it->operands[0], !truth);
+  if (it->kind == DF_CODE_COMPUTE && it->op == DF_OP_AND && truth) {
+    df_code first = may_be(b, it->operands[0], true);
+    return logical(b, DF_OP_AND, first, may_be(b, it->operands[1], true));
+  }
+  if (it->kind != DF_CODE_NEGATIVE || !nest->values[it->operands[0]].is_affine) return 0;
+  df_affine extreme = nest->values[it->operands[0]].index;
+  for (int axis = 0; axis < nest->rank; axis++)
+    if ((extreme.strides[axis] < 0) == truth)
+      extreme.constant += extreme.strides[axis] * (b->candidate->tile_extents[axis] - 1);
+  df_code negative = is_negative(b, &extreme);
+  return truth ? negative : logical(b, DF_OP_NOT, negative, 0);
+}
+
+static df_code steps_left(df_binding *b, int axis) {
+  df_affine left = {.constant = b->candidate->nest->axes[axis].extent};
+  left.strides[axis] = -1;
+  return b->candidate->order->overhanging >> axis & 1 ? affine(b, &left, 0) : 0;
+}
+
+static df_code shared_offset(df_binding *b, const df_staging *staging, const df_nest_access *access) {
+  const df_tiling *t = &b->candidate->tiling;
+  df_code offset = add_terms(b, add_terms(b, 0, &staging->offset, DF_ROW), &staging->offset, DF_COLUMN);
+  if (staging->skewed_side < 0) return offset;
+  df_instruction pack = {.kind = DF_CODE_QUOTIENT, .nonnegative = true, .uniform = true};
+  pack.operands[0] = variable_over(b, t->outer ? DF_ROW : DF_COLUMN, 0);
+  pack.operands[1] = literal(b, t->width);
+  df_code packs = append(b, pack);
+  return add_term(b, offset, packs, literal(b, DF_VECTOR_SIZE / access->element_bytes), is_uniform(b, offset));
+}
+
+static void bind_box(df_binding *b, const df_staging *staging, df_code code) {
+  const df_candidate *c = b->candidate;
+  const df_nest_access *access = &c->nest->accesses[staging->access];
+  df_box box = {.access = code, .side_count = staging->side_count, .skewed_side = staging->skewed_side};
+  box.corner = affine(b, &access->offset->index, 0);
+  box.needed = may_be(b, access->instruction->operands[1], true);
+  box.bytes = typed_number(b, SMALL, "box_bytes", staging->bytes);
+  box.run_step = typed_number(b, SMALL, "run_step", staging->run_step);
+  box.run_extent = number(b, "run_extent", c->tile_extents[staging->run_axis]);
+  box.run_left = steps_left(b, staging->run_axis);
+  box.vectors = typed_number(b, COUNT, "vectors", staging->vectors);
+  box.total = typed_number(b, SMALL, "total", staging->vectors * staging->runs);
+  for (int i = 0; i < staging->side_count; i++) {
+    int axis = staging->sides[i];
+    box.sides[i].extent = typed_number(b, COUNT, "extent", c->tile_extents[axis]);
+    box.sides[i].left = steps_left(b, axis);
+    box.sides[i].stride = number(b, "stride", df_stride_of(access, axis));
+    box.sides[i].pitch = typed_number(b, SMALL, "pitch", staging->offset.strides[axis]);
+  }
+  (void)DF_PUSH(b->arena, &b->kernel.boxes, box);
+}
+
+/* ---- The program */
+
+static df_code copy(df_binding *b, df_code code);
+
+static df_instruction with_operands(df_binding *b, const df_instruction *it, int first_operand) {
+  for (int k = first_operand; k < DF_COUNT(it->operands); k++) copy(b, it->operands[k]);
+  df_instruction result = df_instruction_copy(it, b->copies);
+  result.uniform = b->candidate->packing.uniform[df_code_of(b->candidate->nest->program, it)];
+  result.nonnegative = it->nonnegative;
+  return result;
+}
+
+static df_code copy_access(df_binding *b, const df_instruction *it) {
+  const df_candidate *c = b->candidate;
+  int index = 0;
+  while (c->nest->accesses[index].instruction != it) index++;
+  df_access_choice choice = c->packing.accesses[index];
+  const df_staging *staging = c->stagings;
+  while (choice.class == DF_ACCESS_STAGED && staging->access != index) staging++;
+
+  df_instruction access = with_operands(b, it, choice.class == DF_ACCESS_STAGED ? 2 : 0);
+  if (choice.class == DF_ACCESS_STAGED) {
+    access.operands[0] = shared_offset(b, staging, &c->nest->accesses[index]);
+    access.operands[1] = 0;
+    access.varies = df_is_in_pass(&c->nest->accesses[index]) ? DF_BY_ROW | DF_BY_COLUMN : DF_BY_ROW;
+  }
+  access.access = choice.class;
+  access.pairs = choice.pairs;
+  access.held = choice.held;
+  access.last_use = c->tiling.last_use && c->nest->accesses[index].is_streamed;
+  bool may_overrun = choice.class == DF_ACCESS_WINDOW || choice.class == DF_ACCESS_PAIRS ||
+                     choice.class == DF_ACCESS_STAGED || (choice.class == DF_ACCESS_VECTOR && c->tiling.ragged);
+  bind_tensor(b, it, it->kind == DF_CODE_LOAD && may_overrun);
+  df_code code = append(b, access);
+  if (choice.class == DF_ACCESS_STAGED) bind_box(b, staging, code);
+  return code;
+}
+
+/* Whether each thread meets its elements at rising positions. */
+static bool meets_in_order(const df_candidate *c) {
+  int reduced_axes = 0;
+  for (int axis = 0; axis < c->nest->rank; axis++) reduced_axes += !c->nest->axes[axis].kept;
+  bool walks_forwards = c->nest->program->pass_count == 1 || c->tiling.holding == DF_HOLD_REGISTERS ||
+                        c->tiling.holding == DF_HOLD_SHARED;
+  return reduced_axes <= 1 && walks_forwards;
+}
+
+/* A kernel that collects a reduction needs only the type of what was reduced. */
+static df_code copy_reduction(df_binding *b, const df_instruction *it) {
+  const df_candidate *c = b->candidate;
+  df_instruction reduction = with_operands(b, it, c->tiling.collects ? DF_COUNT(it->operands) : 0);
+  reduction.in_order = df_finds_position(it) && meets_in_order(c);
+  if (c->tiling.collects) {
+    df_instruction typed = {.kind = DF_CODE_LITERAL, .dtype = df_code_at(c->nest->program, it->operands[0])->dtype};
+    typed.uniform = true;
+    memset(reduction.operands, 0, sizeof reduction.operands);
+    reduction.operands[0] = append(b, typed);
+  }
+  return append(b, reduction);
+}
+
+static df_code copy_anew(df_binding *b, const df_instruction *it) {
+  const df_nest *nest = b->candidate->nest;
+  df_code code = df_code_of(nest->program, it);
+  if (it->kind == DF_CODE_SIZE)
+    return it->slot < 0 ? literal(b, it->number.integer)
+                        : number(b, "size", df_size_of(nest->call, nest->program, code));
+  if (nest->values[code].is_affine) return affine(b, &nest->values[code].index, it->varies);
+  if (df_is_access(it)) return copy_access(b, it);
+  if (it->kind == DF_CODE_REDUCE) return copy_reduction(b, it);
+  if (it->kind == DF_CODE_QUOTIENT && df_code_at(nest->program, it->operands[1])->slot >= 0) {
+    copy(b, it->operands[0]);
+    df_instruction quotient = with_operands(b, it, DF_COUNT(it->operands));
+    quotient.operands[1] = divisor(b, df_size_of(nest->call, nest->program, it->operands[1]));
+    quotient.nonnegative = df_code_at(nest->program, it->operands[0])->nonnegative;
+    return append(b, quotient);
+  }
+  if (it->kind == DF_CODE_SCALAR)
+    add_parameter(b, (df_parameter){df_element_type(it->dtype), "scalar", (int)it->number.integer, DF_FOR_INDEX},
+                  (df_argument){DF_ARGUMENT_SCALAR, (int)df_dtype_size(it->dtype), it->number.integer});
+  if (it->kind == DF_CODE_REPORT)
+    add_parameter_once(b, (df_parameter){SMALL, "fault", -1, DF_FOR_WRITING}, (df_argument){DF_ARGUMENT_FAULT, 8, 0});
+  return append(b, with_operands(b, it, 0));
+}
+
+/* The depth of this recursion is within the limit on a group's instructions. */
+static df_code copy(df_binding *b, df_code code) {
+  if (!code || b->copies[code] || df_failed(b->arena->env)) return b->copies[code];
+  return b->copies[code] = copy_anew(b, df_code_at(b->candidate->nest->program, code));
+}
+
+/* Where a scan is cut into pieces, the first kernel finds each one's total. */
+static void bind_total_of_scan(df_binding *b) {
+  const df_instruction *scan = df_code_at(b->candidate->nest->program, b->candidate->nest->program->scan);
+  df_instruction total = {.kind = DF_CODE_REDUCE, .op = DF_SUM, .dtype = scan->dtype};
+  total.operands[0] = copy(b, scan->operands[0]);
+  append(b, total);
+}
+
+/* A first kernel does the pass, and a second what follows from its results. Both list the reductions in one order. */
+static bool is_run_here(const df_candidate *c, const df_instruction *it) {
+  const df_program *program = c->nest->program;
+  if (!df_is_effect(it) && it->kind != DF_CODE_REDUCE) return false;
+  if (program->scan) return !c->next;
+  if (it->kind == DF_CODE_REDUCE) return true;
+  bool is_in_pass = it->varies & DF_BY_COLUMN;
+  return c->tiling.collects ? !is_in_pass : is_in_pass || c->tiling.split != DF_SPLIT_KERNELS;
+}
+
+void df_bind_program(df_binding *b, int index_bits) {
+  const df_candidate *c = b->candidate;
+  const df_program *program = c->nest->program;
+  df_kernel *kernel = &b->kernel;
+  kernel->head = (df_kernel_head){.schedule = c->schedule, .tiling = c->tiling, .index_bits = (uint16_t)index_bits};
+  kernel->head.state_bytes = program->largest_state_bytes;
+  kernel->program.arena = b->arena;
+  if (!(b->copies = DF_NEW(b->arena, df_code, program->code.count))) return;
+  DF_EACH_INSTRUCTION(program, it)
+    if (is_run_here(c, it)) copy(b, df_code_of(program, it));
+  if (program->scan && c->next) bind_total_of_scan(b);
+  bind_overhangs(b);
+  for (int i = 1; i < kernel->program.code.count; i++) {
+    df_instruction *it = &kernel->program.code.items[i];
+    if (it->varies & DF_BY_COLUMN) continue;
+    it->held = it->kept = it->handed_on = false; /* in this order it is known once for the row */
+  }
+  df_program_find_passes(&kernel->program);
+}
+
+/* ---- As bytes: the head, the instructions, the parameters, the boxes, and zeros up to a multiple of 8 */
+
+static size_t padding_after(const df_kernel_head *head) { return (size_t)head->box_count * sizeof(df_box) % 8; }
+
+static void save_items(df_text *bytes, const void *items, int count, size_t size) {
+  if (count) df_text_append(bytes, items, (size_t)count * size);
+}
+
+void df_kernel_save(df_text *bytes, const df_kernel *kernel) {
+  static const char zeros[8];
+  df_kernel_head head = kernel->head;
+  head.instruction_count = kernel->program.code.count;
+  head.parameter_count = kernel->parameters.count;
+  head.box_count = kernel->boxes.count;
+  save_items(bytes, &head, 1, sizeof head);
+  save_items(bytes, kernel->program.code.items, head.instruction_count, sizeof(df_instruction));
+  save_items(bytes, kernel->parameters.items, head.parameter_count, sizeof(df_parameter));
+  save_items(bytes, kernel->boxes.items, head.box_count, sizeof(df_box));
+  df_text_append(bytes, zeros, padding_after(&head));
+}
+
+const char *df_kernel_load(const char *bytes, df_kernel *kernel) {
+  *kernel = (df_kernel){.head = *(const df_kernel_head *)bytes};
+  df_program *program = &kernel->program;
+  program->code.count = kernel->head.instruction_count;
+  kernel->parameters.count = kernel->head.parameter_count;
+  kernel->boxes.count = kernel->head.box_count;
+  program->code.items = (df_instruction *)(bytes + sizeof kernel->head);
+  kernel->parameters.items = (df_parameter *)(program->code.items + program->code.count);
+  kernel->boxes.items = (df_box *)(kernel->parameters.items + kernel->parameters.count);
+  df_program_count_passes(program);
+  return (const char *)(kernel->boxes.items + kernel->boxes.count) + padding_after(&kernel->head);
+}

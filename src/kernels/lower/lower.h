@@ -1,0 +1,44 @@
+/* From a fused group to programs. */
+#pragma once
+
+#include "fusion/plan.h"
+#include "kernels/lower/program.h"
+
+/* Memory that the programs load or store. */
+typedef struct df_tensor_use {
+  int buffer; /* of the plan, or -1 for a value of each row that one program saves in scratch memory for another */
+  df_dtype dtype;
+  bool written;
+  df_dim length;   /* only while the group is being lowered */
+  int length_slot; /* among the formulas */
+} df_tensor_use;
+
+typedef DF_LIST(df_tensor_use) df_tensor_uses;
+
+static inline const char *df_tensor_role(const df_tensor_use *tensor) {
+  if (tensor->buffer < 0) return "saved";
+  return tensor->written ? "out" : "in";
+}
+
+/* A closed group has a program beside its main one for each count of closing results. There rows and columns change
+ * places, and the results of the main program are loaded from scratch memory. */
+typedef struct df_lowered {
+  df_tensor_uses tensors;
+  df_program main;
+  int closing_count;
+  df_program closings[DF_GROUP_MOST_REDUCTIONS];
+  int swept; /* the closing program whose reductions the main one has too, as DF_CODE_CLOSE; or -1 */
+} df_lowered;
+
+/* ---- lower.c. `arena` and `scope` must last until the programs' dims have been compiled. */
+
+void df_lower_step(df_lowered *lowered, const df_plan *plan, const df_step *step, df_scope *scope, df_arena *arena);
+
+/* ---- split.c. The copies are in `arena`. */
+
+/* A copy without the closing reductions, or with them and perhaps without saving anything. */
+df_program df_program_unclosed(const df_program *program, df_arena *arena);
+df_program df_program_closed(const df_program *program, const df_tensor_uses *tensors, bool saves, df_arena *arena);
+
+/* Gives each pass a program of its own. What one finds out about a row, it saves in new tensors for the others. */
+void df_program_split(const df_program *program, df_tensor_uses *tensors, df_arena *arena, df_program *passes);

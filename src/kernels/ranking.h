@@ -1,0 +1,31 @@
+/* Ranking the ways to run a group at one call: each route, with a candidate for each of its programs. */
+#pragma once
+
+#include "kernels/schedules/schedule.h"
+
+typedef struct df_way {
+  const df_route *route;
+  int count; /* leaves out a program that has nothing to do */
+  const df_candidate *candidates[2 * DF_GROUP_MOST_REDUCTIONS + 1];
+  double microseconds;
+  int64_t scratch_bytes;
+} df_way;
+
+/* Why a schedule has no candidate for a program. */
+typedef struct df_refusal {
+  const df_route *route;
+  int program; /* within the route */
+  const char *schedule, *reason;
+} df_refusal;
+
+typedef struct df_ranking {
+  DF_LIST(df_way) ways; /* from the quickest; empty where nothing fits the device */
+  DF_LIST(df_refusal) refusals;
+} df_ranking;
+
+/* Finds the quickest way alone, or with `is_whole` also each that differs from a route's best in one candidate. */
+df_ranking df_rank(const df_call_numbers *call, int64_t most_scratch_bytes, bool is_whole);
+
+/* Scratch memory has each saved tensor that a route uses, and then the partial results of one candidate at a time. Sets
+ * the places of the former, and returns that of the latter. */
+int64_t df_lay_out_saved(const df_call_numbers *call, const df_route *route, int64_t *saved_at);

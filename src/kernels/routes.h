@@ -1,0 +1,32 @@
+/* A family from the inside: the programs that a group was lowered to, and the ways to do its work with them. */
+#pragma once
+
+#include "kernels/family.h"
+#include "kernels/lower/lower.h"
+#include "shape/formulas.h"
+
+enum { DF_MOST_ROUTES = 4, DF_MOST_TENSORS = 128 };
+
+/* Programs that do the group's work when they run in turn. */
+typedef struct df_route {
+  const char *name;
+  int count;
+  int programs[2 * DF_GROUP_MOST_REDUCTIONS + 1];
+  bool needs_columns; /* it is wrong for a loop that has none */
+} df_route;
+
+typedef struct df_family_program {
+  df_program program;
+  int collector; /* for one with closing reductions: the program that stores their results; otherwise -1 */
+} df_family_program;
+
+struct df_family {
+  df_env env; /* a copy, for its allocator */
+  df_arena arena;
+  DF_LIST(df_family_program) programs;
+  int route_count;
+  df_route routes[DF_MOST_ROUTES];
+  df_tensor_uses tensors;
+  df_formulas formulas;
+  uint64_t fingerprint[2]; /* equal for families that make the same choice from the same numbers */
+};

@@ -1,0 +1,251 @@
+/* A row that several passes need is held in registers, in shared memory, across a cluster, or not at all. These are the
+ * candidates for each, for any schedule whose threads walk a flat column. */
+#include "kernels/schedules/schedule.h"
+
+#include "base/checked.h"
+#include "kernels/choose/model.h"
+#include "kernels/choose/tuning.h"
+
+#include <math.h>
+
+/* ---- What is loaded ahead */
+
+/* A single pass loads everything ahead. Between passes, a tensor that the cache holds is kept only in registers, and
+ * only if several passes use it. */
+static bool is_worth_holding(const df_candidate *c, int index, df_holding holding) {
+  const df_nest_access *load = &c->nest->accesses[index];
+  unsigned passes = load->instruction->passes;
+  if (!df_is_load(load) || !df_moves_with_slots(c, load) || load->instruction->depth > 0 || !passes) return false;
+  if (holding == DF_HOLD_NOTHING || (load->is_streamed && c->packing.accesses[index].class != DF_ACCESS_SPLAT))
+    return true;
+  return holding == DF_HOLD_REGISTERS && passes & (passes - 1);
+}
+
+/* A run is cut from two vectors where it is not packed for holding, and the tensor's ends are a small part of it. */
+static bool suits_window(const df_candidate *c, int index, df_access_choice choice) {
+  const df_nest_access *load = &c->nest->accesses[index];
+  df_holding holding = c->tiling.holding;
+  bool is_held_packed = holding != DF_HOLD_NOTHING && (choice.held || holding == DF_HOLD_REGISTERS);
+  return df_is_load(load) && choice.class == DF_ACCESS_RUN && df_pack_words(c, index) == 4 && !is_held_packed &&
+         c->tiling.width >= DF_LEAST_WINDOW_WIDTH &&
+         df_length_of(c->nest->call, load->instruction->number.integer) >= DF_LEAST_WINDOWED;
+}
+
+static int count_kept(const df_program *program) {
+  int count = 0;
+  DF_EACH_INSTRUCTION(program, it) count += it->kept;
+  return count;
+}
+
+static bool hold(df_candidate *c, df_holding holding, bool takes_all) {
+  const df_nest *nest = c->nest;
+  df_access_choice *choices =
+      df_arena_copy(nest->call->arena, c->packing.accesses, (size_t)nest->access_count, sizeof *choices);
+  if (!choices) return false;
+  c->tiling.holding = holding;
+  c->held_words = 0;
+  for (int i = 0; i < nest->access_count; i++) {
+    bool is_staged = choices[i].class == DF_ACCESS_STAGED;
+    bool fits = is_staged || c->held_words + df_pack_words(c, i) <= DF_MOST_HELD_WORDS;
+    choices[i].held = fits && is_worth_holding(c, i, takes_all ? DF_HOLD_NOTHING : holding);
+    if (suits_window(c, i, choices[i])) choices[i].class = DF_ACCESS_WINDOW;
+    if (choices[i].held) c->held_words += df_pack_words(c, i);
+  }
+  c->packing.accesses = choices;
+  if (holding != DF_HOLD_NOTHING && !takes_all) {
+    c->tiling.reuse = DF_REUSE_KEPT;
+    c->held_words += count_kept(nest->program) * c->tiling.width;
+  }
+  c->held_words = (int)df_max64(c->held_words, 1);
+  return true;
+}
+
+bool df_hold(df_candidate *c, df_holding holding) { return hold(c, holding, false); }
+bool df_hold_all(df_candidate *c) { return hold(c, DF_HOLD_REGISTERS, true); }
+
+static int slots_for(int words) {
+  int64_t wanted = df_clamp(DF_TEAM_WORDS / words, DF_USUAL_SLOTS, DF_MOST_SLOTS);
+  return (int)df_power_of_two_below(df_min64(wanted, DF_MOST_HELD_WORDS / words));
+}
+
+void df_cut_for_cluster(df_candidate *c, int64_t pieces) {
+  c->pieces = pieces;
+  c->chunk = df_ceil_div(c->packs, pieces);
+  c->tiling.split = pieces > 1 ? DF_SPLIT_CLUSTER : DF_SPLIT_NONE;
+  if (pieces == 1) return;
+  if (!c->tiling.outer) c->chunk = df_round_up(c->chunk, DF_CHUNK_ALIGNMENT);
+  int64_t part = df_round_up(c->block_rows * c->nest->program->largest_state_bytes, DF_VECTOR_SIZE);
+  c->shared_bytes += df_round_up(DF_VECTOR_SIZE + 2 * pieces * part, DF_LINE_BYTES);
+  int64_t sharers = df_min64(c->lanes, df_max64(1, DF_WARP / c->across));
+  c->merge_work += 2 * (double)df_ceil_div(pieces, sharers) + 2 * log2((double)sharers);
+}
+
+/* ---- In registers */
+
+df_reuse df_reuse_in_registers(const df_candidate *c) {
+  const double *work = c->nest->program->element_work;
+  bool is_bound_by_work = c->tiling.ragged || c->staged_count;
+  bool pays = work[DF_REUSE_KEPT] - work[DF_REUSE_HANDED_ON] >= (is_bound_by_work ? 1 : DF_REPEATED_WORK);
+  return pays && c->tiling.slots * c->tiling.width <= DF_HANDED_ON_WORDS ? DF_REUSE_HANDED_ON : DF_REUSE_KEPT;
+}
+
+/* Few counts, so that few sizes need a kernel of their own. A peeled row is often just past a power of two. */
+static int64_t slots_to_hold(const df_candidate *c) {
+  int64_t slots = df_max64(1, df_ceil_div(c->packs, c->lanes));
+  return slots == DF_USUAL_SLOTS + 1 && c->tiling.ragged ? slots : df_power_of_two_above(slots);
+}
+
+static void offer_registers(df_offers *offers, const df_candidate *base, df_arranger *arrange) {
+  df_candidate held = *base;
+  if (!df_hold(&held, DF_HOLD_REGISTERS)) return;
+  int64_t lanes = 0;
+  for (int64_t threads = 1; threads <= DF_WIDE_BLOCK && lanes < base->packs; threads *= 2) {
+    df_candidate c = held;
+    arrange(&c, threads);
+    if (c.lanes <= lanes) continue;
+    lanes = c.lanes;
+    int64_t slots = slots_to_hold(&c);
+    if (slots > DF_MOST_SLOTS || (slots > 1 && slots * c.held_words > DF_MOST_HELD_WORDS)) continue;
+    if (slots == 1) df_hold_all(&c); /* then only latency counts */
+    c.tiling.slots = (uint8_t)slots;
+    c.tiling.reuse = df_reuse_in_registers(&c);
+    df_offer(offers, c);
+  }
+}
+
+/* ---- In shared memory */
+
+/* Holds as much of each piece as `most_bytes` in a block allow. Returns whether that is all of it. */
+static bool offer_cells(df_offers *offers, df_candidate c, int64_t pieces, int64_t most_bytes) {
+  df_cut_for_cluster(&c, pieces);
+  int64_t slot_bytes = (int64_t)c.tiling.block * c.held_words * 4, wanted = df_ceil_div(c.chunk, c.lanes);
+  int64_t room = (most_bytes - c.static_bytes - c.shared_bytes - DF_LINE_BYTES) / slot_bytes;
+  c.tiling.slots = (uint8_t)slots_for(c.held_words);
+  c.shared_slots = wanted;
+  if (room < wanted) {
+    c.tiling.holding = DF_HOLD_OVERFLOWING;
+    c.tiling.slots = (uint8_t)df_min64(c.tiling.slots, DF_OVERFLOW_SLOTS);
+    c.shared_slots = room / c.tiling.slots * c.tiling.slots;
+  }
+  c.rounds = df_ceil_div(wanted, c.tiling.slots);
+  c.shared_bytes += c.shared_slots * slot_bytes;
+  bool is_pointless = pieces == 1 && room >= wanted && df_is_held_online(c.nest->program);
+  if (!is_pointless && c.shared_slots > 0 && wanted * 100 <= c.shared_slots * DF_OVERFLOW_PERCENT) df_offer(offers, c);
+  return room >= wanted;
+}
+
+static void offer_shared(df_offers *offers, const df_candidate *base, df_arranger *arrange) {
+  const df_target *target = offers->nest->call->target;
+  df_candidate held = *base;
+  if (!df_hold(&held, DF_HOLD_SHARED)) return;
+  int64_t half =
+      df_min64(target->multiprocessor_shared_bytes / 2 - DF_RESERVED_SHARED_BYTES, target->block_shared_bytes);
+  int64_t narrowest = df_min64(DF_BLOCK_THREADS, target->block_threads);
+  for (int64_t threads = narrowest; threads <= df_min64(DF_WIDEST_BLOCK, target->block_threads); threads *= 2) {
+    df_candidate c = held;
+    arrange(&c, threads);
+    if (!c.lanes) continue;
+    double row_bytes = (double)c.packs * (double)c.across * c.held_words * 4;
+    for (int64_t pieces = 1; pieces <= target->cluster_blocks; pieces *= 2) {
+      double bytes = row_bytes / (double)pieces, slots = (double)c.packs / (double)(pieces * c.lanes);
+      bool is_last = 2 * pieces > target->cluster_blocks;
+      bool fills_device = (double)c.tiles * (double)pieces > target->multiprocessors;
+      /* Blocks are wide only where few of them fit, and have few slots only where the device has room to spare. */
+      if (slots < (fills_device ? DF_USUAL_SLOTS : 1) || (!is_last && bytes > (double)half)) continue;
+      if (threads > narrowest && bytes * DF_WIDEST_BLOCK < (double)(half * threads) * 0.75) continue;
+      bool fits_twice = threads < DF_WIDEST_BLOCK && offer_cells(offers, c, pieces, half);
+      if (!fits_twice && is_last) offer_cells(offers, c, pieces, target->block_shared_bytes);
+    }
+  }
+}
+
+/* ---- Not at all */
+
+static bool has_inexact_state(const df_program *program) {
+  DF_EACH_INSTRUCTION(program, it)
+    if (it->kind == DF_CODE_REDUCE && df_dtype_is_real(it->dtype) && it->op != DF_MAX && it->op != DF_MIN) return true;
+  return false;
+}
+
+/* Pieces take turns round by round, which keeps all blocks near one place in memory. A scan's must be stretches. */
+static void offer_pieces(df_offers *offers, df_candidate c, int64_t pieces) {
+  const df_program *program = c.nest->program;
+  int64_t all_rounds = c.rounds;
+  c.rounds = df_ceil_div(all_rounds, df_clamp(pieces, 1, all_rounds));
+  c.pieces = df_ceil_div(all_rounds, c.rounds);
+  c.tiling.interleaved = !program->scan;
+  c.tiling.split = program->is_map ? DF_SPLIT_APART : DF_SPLIT_KERNELS;
+  c.chunk = c.lanes * c.tiling.slots * (c.tiling.interleaved ? 1 : c.rounds);
+  if (c.pieces > 1 || c.tiling.split == DF_SPLIT_APART) df_offer(offers, c);
+}
+
+/* With few rows each is cut into pieces: enough to fill the device once, or to do so often enough that the last wave
+ * matters little. */
+static void offer_rounds(df_offers *offers, df_candidate c) {
+  const df_program *program = c.nest->program;
+  c.chunk = c.packs;
+  c.rounds = df_ceil_div(c.packs, c.lanes * c.tiling.slots);
+  if (program->is_map) {
+    offer_pieces(offers, c, c.rounds);
+    if (c.rounds > DF_USUAL_SLOTS) offer_pieces(offers, c, c.rounds / DF_USUAL_SLOTS);
+    return;
+  }
+  df_offer(offers, c);
+  bool can_meet = program->pass_count == 1 && (program->reducing_passes || program->scan);
+  if (!can_meet || c.rounds < 2 || c.tiling.block < df_min64(DF_BLOCK_THREADS, c.nest->call->target->block_threads))
+    return;
+  int64_t resident = df_min64(df_estimate_resident(&c), DF_STREAMING_THREADS / c.tiling.block);
+  int64_t capacity = c.nest->call->target->multiprocessors * resident;
+  int64_t least = program->scan ? 1 : df_ceil_div(c.rounds, DF_LONGEST_SUM), once = df_max64(capacity / c.tiles, least);
+  c.tiling.resident = (uint8_t)resident;
+  offer_pieces(offers, c, once);
+  if (once < c.rounds && c.tiles * DF_STREAMING_WAVES * DF_STREAMING_WAVES > capacity &&
+      c.tiles < DF_STREAMING_WAVES * capacity)
+    offer_pieces(offers, c, df_max64(DF_STREAMING_WAVES * capacity / c.tiles, least + 1));
+}
+
+static void offer_reloading(df_offers *offers, const df_candidate *base, df_arranger *arrange) {
+  const df_program *program = offers->nest->program;
+  const df_target *target = offers->nest->call->target;
+  df_candidate held = *base;
+  if (!df_hold(&held, DF_HOLD_NOTHING)) return;
+  held.tiling.slots = (uint8_t)slots_for(held.held_words);
+  /* Each row of an outer pack would need a second large state, and its sum is shorter by the width anyway. */
+  held.tiling.in_parts = has_inexact_state(program) && !(program->has_one_pass_state && held.tiling.outer);
+
+  /* From the widest team down, to those that take a few rounds, or until one fits the device. */
+  int64_t widest = df_min64(DF_BLOCK_THREADS, target->block_threads), lanes = 0;
+  int before = offers->count, wanted = base->nest->program->pass_count > 1 ? 1 : DF_STREAMING_TEAMS;
+  for (int64_t threads = widest, tried = 0; threads && (tried < wanted || offers->count == before); threads /= 2) {
+    df_candidate c = held;
+    arrange(&c, threads);
+    if (!c.lanes || c.lanes == lanes || (c.lanes >= 2 * c.packs && c.lanes > 1 && threads > DF_SMALLEST_BLOCK))
+      continue;
+    lanes = c.lanes;
+    bool is_idle = c.lanes > 1 && c.lanes * c.tiling.slots >= 2 * c.packs && c.tiles > target->multiprocessors;
+    if (is_idle && c.tiling.lanes) continue;
+    if (c.lanes >= 2 * c.packs && c.lanes > 1 && c.tiling.lanes) continue;
+    offer_rounds(offers, c);
+    tried += c.packs > c.lanes * c.tiling.slots / 2;
+    if (c.packs > c.lanes * c.tiling.slots * DF_STREAMING_ROUNDS && c.tiles < target->multiprocessors) tried = wanted;
+  }
+}
+
+void df_offer_holdings(df_offers *offers, const df_candidate *base, df_arranger *arrange) {
+  if (base->nest->program->pass_count > 1) {
+    if (!df_is_held_online(base->nest->program)) offer_registers(offers, base, arrange);
+    offer_shared(offers, base, arrange);
+  }
+  offer_reloading(offers, base, arrange);
+}
+
+void df_bind_holding(df_binding *b) {
+  const df_candidate *c = b->candidate;
+  df_holding holding = c->tiling.holding;
+  if (c->tiling.split != DF_SPLIT_NONE) {
+    df_bind_small(b, "pieces", c->pieces);
+    df_bind_index(b, "chunk", c->chunk);
+  }
+  if (holding == DF_HOLD_NOTHING || holding == DF_HOLD_OVERFLOWING) df_bind_index(b, "rounds", c->rounds);
+  if (holding == DF_HOLD_SHARED || holding == DF_HOLD_OVERFLOWING) df_bind_small(b, "shared_slots", c->shared_slots);
+}
