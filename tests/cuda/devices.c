@@ -38,7 +38,9 @@ TEST_EACH(an_offline_gpu_has_the_limits_of_a_real_one, 2) {
   df_context *context = df_context_new(NULL);
   df_device *real = df_device_new(context, emulator_ordinal(_i ? "sm75" : "h100"), NULL);
   df_device *offline = df_device_new_offline(context, df_device_describe(real)->architecture, 0);
-  ck_assert_mem_eq(&real->target, &offline->target, sizeof real->target);
+  df_target limits = real->target;
+  limits.cache_bytes = (_i ? 4 : 50) << 20; /* the emulator's caches are small */
+  ck_assert_mem_eq(&limits, &offline->target, sizeof limits);
   df_device_free(real);
   df_device_free(offline);
   df_context_free(context);

@@ -12,6 +12,7 @@ static const emulated_gpu models[] = {
   {"small",    90, 4,   256,     8192,         16384,     32768,     4,       16383,     1 << 16},
   {"sm75",     75, 40,  1024,    65536,        65536,     65536,     1,       INT32_MAX, 1 << 18},
   {"small75",  75, 2,   128,     4096,         8192,      16384,     1,       4095,      1 << 16},
+  {"few",      90, 4,   1024,    232448,       233472,    65536,     4,       INT32_MAX, 1 << 16},
 };
 /* clang-format on */
 
@@ -25,7 +26,7 @@ static _Thread_local int depth;
 
 static void find_gpus(void) {
   const char *names = getenv("EMULATED_GPUS");
-  if (!names) names = "h100,small,sm75,small75";
+  if (!names) names = "h100,small,sm75,small75,few";
   for (gpu_count = 0; *names && gpu_count < MOST_GPUS; names += *names == ',') {
     size_t length = strcspn(names, ",");
     int i = 0;

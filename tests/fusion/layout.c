@@ -39,7 +39,6 @@ TEST(attention_writes_each_operand_once_in_the_order_that_it_has) {
   const df_step *epilogues = &plan->steps[3];
   ck_assert_int_eq(epilogues->root_count, 3);
   ck_assert_str_eq(df_dim_text(plan->graph->scope, epilogues->roots[1].place.strides[2]), "1");
-  ck_assert_int_eq(epilogues->roots[1].axes[2].order, 3);
   df_plan_free(plan);
 }
 

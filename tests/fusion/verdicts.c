@@ -98,10 +98,9 @@ TEST(a_closing_result_is_no_rows_own_though_the_sizes_match) {
                  "relative judge", "sum that closes the group", NULL);
 }
 
-TEST(strided_stores_are_declined) {
-  expect_refused("input x: f32[N, N]; y = x - sum(x, axes=[1]); output y", "cost", "every store would be strided",
-                 NULL);
-  expect_refused("input x: f32[B, K]; input y: f32[M, B]; z = y - sum(x, axes=[1]); output z", "cost", "strided", NULL);
+TEST(a_store_across_the_rows_fuses) {
+  expect_fused("input x: f32[N, N]; y = x - sum(x, axes=[1]); output y", NULL, "by rule A");
+  expect_fused("input x: f32[B, K]; input y: f32[K, B]; z = y - sum(x, axes=[1]); output z", NULL, "by rule A");
 }
 
 TEST(one_row_does_not_do_the_work_of_all) {
@@ -147,7 +146,12 @@ TEST(siblings_share_a_loop_or_an_input) {
                "reduce reduce");
 }
 
-TEST(a_scan_takes_in_its_producers_and_ends_there) {
+TEST(a_scan_takes_in_its_producers_and_the_stores_that_follow) {
   expect_steps("input x: f32[B, H]; y = cumsum(exp(x) * 2, axis=1); output y", NULL, "scan");
-  expect_steps("input x: f32[B, H]; y = -cumsum(softmax(x), axis=1); output y", NULL, "reduce scan map");
+  expect_steps("input x: f32[B, H]; y = -cumsum(softmax(x), axis=1); output y", NULL, "reduce scan");
+}
+
+TEST(only_stores_in_place_follow_a_scan) {
+  expect_steps("input x: f32[B, H]; y = max(cumsum(x, axis=1), axes=[1]); output y", NULL, "scan reduce");
+  expect_steps("input x: f32[B, H]; y = exp(cumsum(x, axis=1)[:, ::-1]); output y", NULL, "scan map");
 }

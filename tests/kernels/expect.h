@@ -1,4 +1,5 @@
-/* Runs .df text on an emulated GPU, holds it against the reference evaluator, and checks what kind of variant ran. */
+/* Trials of one kind of variant. Which candidate is first changes with the cost model, so a test of a schedule asks for
+ * its own by FORCE. EXPECT is for what any good first choice has, such as vectors for dense tensors. */
 #pragma once
 
 #include "support/test.h"
@@ -7,9 +8,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#define EXPECT(variant, ...) expect_variant(TRIAL(__VA_ARGS__), variant)
+#define EXPECT(words, ...) expect_variant(TRIAL(__VA_ARGS__), words)
+#define FORCE(words, ...) EXPECT(words, __VA_ARGS__, .wanted = (words))
 
-static inline trial_result expect_variant(trial_result result, const char *variant) {
-  ck_assert_msg(strstr(result.variants, variant), "expected '%s' in: %s", variant, result.variants);
+static inline trial_result expect_variant(trial_result result, const char *words) {
+  ck_assert_msg(trial_says(result.variants, words), "expected '%s' in: %s", words, result.variants);
   return result;
 }

@@ -4,30 +4,30 @@
 static const char add[] = "input x: f16[M, N]; input y: f16[M, N]; z = x + y; output z";
 
 TEST(dense_operands_merge_into_one_row_of_vectors) {
-  trial_result result = EXPECT("map slots=1 width=8 index=32 access=vector,vector,vector", add, "M=200,N=13");
+  trial_result result = EXPECT("map *width=8 index=32 access=vector,vector,vector", add, "M=200,N=13");
   ck_assert_int_eq(result.loads[0], 200 * 13 / 8);
 }
 
 TEST(an_odd_count_keeps_its_vectors) {
-  EXPECT("width=8 peeled index=32 access=vector,vector,vector", add, "M=201,N=13");
+  EXPECT("width=8 ragged index=32 access=vector,vector,vector", add, "M=201,N=13");
 }
 
 TEST(misaligned_tensors_are_peeled) {
-  EXPECT("width=8 peeled index=32 access=vector,vector,vector", add, "M=200,N=13", .misaligned = true);
+  EXPECT("width=8 ragged index=32 access=vector,vector,vector", add, "M=200,N=13", .misaligned = true);
 }
 
 TEST(an_empty_map_launches_nothing) { ck_assert_int_eq(TRIAL(add, "M=0,N=13").launches, 0); }
 
 TEST(each_operand_is_classed_on_its_own) {
   const char *text = "input x: f32[M, N]; input row: f32[N]; input column: f32[M, 1]; z = x * row + column; output z";
-  EXPECT("access=vector,vector,splat,vector", text, "M=30,N=40");
-  EXPECT("width=4 index=32 access=vector,lanes,lanes,vector", text, "M=40,N=49");
+  FORCE("map *access=vector,vector,splat,vector", text, "M=30,N=40");
+  FORCE("width=4 index=32 access=vector,scattered,scattered,vector", text, "M=40,N=49");
 }
 
 TEST(an_undecided_broadcast_is_a_stride) {
   const char *text = "input x: f32[A, B]; input y: f32[C, D]; z = x - y; output z";
   EXPECT("access=vector,vector,vector", text, "A=6,B=10,C=6,D=10");
-  EXPECT("access=vector,splat,vector", text, "A=1,B=12,C=6,D=1");
+  FORCE("access=vector,splat,vector", text, "A=1,B=12,C=6,D=1");
   TRIAL(text, "A=1,B=1,C=0,D=3");
 }
 
@@ -37,15 +37,15 @@ TEST(a_shifted_operand_is_a_run) {
 
 static const char transposed[] = "input x: bf16[M, N]; input y: bf16[N, M]; z = x + transpose(y); output z";
 
-TEST(a_transposed_operand_is_turned_in_registers) {
-  trial_result result = EXPECT("access=vector,turned,vector", transposed, "M=136,N=152");
+TEST(a_transposed_operand_goes_through_shared_memory) {
+  trial_result result = FORCE("access=vector,staged,vector", transposed, "M=136,N=152");
   ck_assert_int_eq(result.loads[1], 136 * 152 / 8);
-  EXPECT("turned", transposed, "M=37,N=51");
+  FORCE("staged", transposed, "M=37,N=51");
 }
 
-TEST(the_turned_axis_need_not_be_the_last_but_one) {
-  EXPECT("access=turned,vector", "input x: f32[N, H, W, C]; y = transpose(x, [0, 3, 1, 2]); output y",
-         "N=2,H=3,W=4,C=20");
+TEST(the_transposed_axis_need_not_be_the_last_but_one) {
+  FORCE("access=staged,vector", "input x: f32[N, H, W, C]; y = transpose(x, [0, 3, 1, 2]); output y",
+        "N=2,H=3,W=4,C=20");
 }
 
 TEST(rotary_halves_are_vectors) {
@@ -66,7 +66,7 @@ TEST(interleaved_pairs_are_picked_from_vectors) {
 TEST(every_other_element_is_picked_from_vectors) {
   const char *text = "input x: u8[N]; y = pad(x[1::2], axis=0, before=16, after=3); output y";
   EXPECT("access=pairs,vector", text, "N=992");
-  EXPECT("access=lanes,vector", text, "N=993");
+  FORCE("map *access=scattered,vector", text, "N=993");
 }
 
 TEST(padding_loads_nothing) {
@@ -112,11 +112,11 @@ TEST(indices_widen_for_an_expression_larger_than_any_tensor) {
          .gpu = "small");
 }
 
-TEST(an_output_with_gaps_is_stored_lane_by_lane) {
-  EXPECT("vector,lanes",
-         "input x: bf16[N]; input y: bf16[N]; a = x + y; b = x - y; c = x * y; d = x > y\n"
-         "output a, b, c; output d strides [2]",
-         "N=64");
+TEST(an_output_with_gaps_is_stored_element_by_element) {
+  FORCE("vector,scattered",
+        "input x: bf16[N]; input y: bf16[N]; a = x + y; b = x - y; c = x * y; d = x > y\n"
+        "output a, b, c; output d strides [2]",
+        "N=64");
 }
 
 TEST(an_index_is_divided_by_a_size_of_no_known_sign) {

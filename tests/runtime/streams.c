@@ -17,6 +17,27 @@ static const char kernels_alone[] = "input x: f32[B, N]; input s: scalar f32\n"
 
 static const char row_sums[] = "input x: f32[B, N]; y = x - sum(x, axes=[1], keep=true); output y";
 
+static int largest_chosen_cluster(const rig *r) {
+  uint32_t largest = 0;
+  for (int i = df_call_choose(r->call, 0, NULL) - 1; i >= 0; i--)
+    if (df_call_command(r->call, i)->cluster_blocks > largest) largest = df_call_command(r->call, i)->cluster_blocks;
+  return (int)largest;
+}
+
+/* Has the last step take its best candidate with clusters of four blocks. */
+static void take_clusters(const rig *r, const char *dims) {
+  enum { MOST_PLACES = 200 };
+  unsigned *place = &r->executable->steps[df_plan_step_count(r->plan) - 1].place;
+  for (;; ++*place) {
+    rig trying = rig_share(r);
+    rig_bind_symbols(&trying, dims);
+    int blocks = largest_chosen_cluster(&trying);
+    rig_close(&trying);
+    if (blocks == 4) return;
+    ck_assert_uint_lt(*place, MOST_PLACES);
+  }
+}
+
 static df_cu_stream begin_capture(const rig *r) {
   df_cu_stream stream = NULL;
   ck_assert(df_device_enter(NULL, r->device));
@@ -95,7 +116,8 @@ TEST_EACH(a_call_that_recurs_is_replayed_and_captured_only_if_allowed, DF_COUNT(
 }
 
 TEST(a_replayed_kernel_keeps_its_clusters) {
-  rig r = rig_open(kernels_alone, emulator_ordinal("small"), NULL);
+  rig r = rig_open(kernels_alone, emulator_ordinal("few"), NULL);
+  take_clusters(&r, "B=1,N=6000");
   tensors t;
   tensors_make(&r, "B=1,N=6000", 0, &t);
   double digests[3];
@@ -168,18 +190,12 @@ TEST(a_first_run_leaves_a_capture_of_another_stream_whole) {
   rig_close(&r);
 }
 
-static int largest_chosen_cluster(const rig *r) {
-  uint32_t largest = 0;
-  for (int i = df_call_choose(r->call, 0, NULL) - 1; i >= 0; i--)
-    if (df_call_command(r->call, i)->cluster_blocks > largest) largest = df_call_command(r->call, i)->cluster_blocks;
-  return (int)largest;
-}
-
 /* On a stream of the green context, and on the default stream while that context is current. */
 TEST_EACH(a_green_context_gets_clusters_that_it_allows, 4) {
-  int ordinal = emulator_ordinal("small");
+  int ordinal = emulator_ordinal("few");
   rig gpu = rig_open(row_sums, ordinal, NULL), cpu = rig_open(row_sums, DF_CPU, NULL);
   const char *dims = "B=1,N=6000";
+  take_clusters(&gpu, dims);
   double expected = rig_digest(&cpu, dims, NULL);
   ck_assert(digests_agree(rig_digest(&gpu, dims, NULL), expected) && largest_chosen_cluster(&gpu) == 4);
   df_cu_stream stream = NULL;
@@ -198,7 +214,8 @@ TEST_EACH(a_green_context_gets_clusters_that_it_allows, 4) {
 TEST(nvrtc_12_0_gets_no_kernel_with_clusters) {
   setenv("EMULATED_NVRTC", "12.0", 1);
   setenv("DIMFUSE_CACHE", "", 1);
-  rig gpu = rig_open(row_sums, emulator_ordinal("small"), NULL), cpu = rig_open(row_sums, DF_CPU, NULL);
+  rig gpu = rig_open(row_sums, emulator_ordinal("few"), NULL), cpu = rig_open(row_sums, DF_CPU, NULL);
+  take_clusters(&gpu, "B=1,N=6000");
   ck_assert(digests_agree(rig_digest(&gpu, "B=1,N=6000", NULL), rig_digest(&cpu, "B=1,N=6000", NULL)));
   ck_assert(emulator_calls("cuLaunchKernelEx") == 0 && emulator_calls("nvrtcCompileProgram") == 1);
   ck_assert_int_gt(largest_chosen_cluster(&gpu), 1);

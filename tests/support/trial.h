@@ -1,8 +1,8 @@
 /* Runs .df text on an emulated GPU and on the reference evaluator, as `dimfuse run --check` does, and fails the test
  * where they differ. Each tensor's memory is checked to the byte.
  *
- *   trial_result result = TRIAL("input x: f32[B, H]; y = softmax(x); output y", "B=3,H=700", .gpu = "small");
- *   ck_assert(strstr(result.variants, "registers") && result.loaded[0] == 3 * 700); */
+ *   trial_result result = TRIAL("input x: f32[B, H]; y = softmax(x); output y", "B=3,H=700", .wanted = "shared");
+ *   ck_assert_int_eq(result.loaded[0], 3 * 700); */
 #pragma once
 
 #include "cli/tensors/tensors.h"
@@ -20,7 +20,7 @@ typedef struct trial {
   double tolerance;  /* relative; 0 means that of --check */
   int integer_limit; /* integers are from 0 to below it; 0 means 100 */
   uint64_t seed;
-  const char *wanted;               /* takes the best candidate whose variant says this, in place of the best of all */
+  const char *wanted;               /* each step takes its best candidate that says this, and some step must have one */
   bool counts;                      /* fills in `counters` */
   df_status status;                 /* that both runs are to end with, such as DF_ERROR_INDEX */
   void (*edit)(cli_tensors inputs); /* may change the random inputs */
@@ -37,5 +37,8 @@ typedef struct trial_result {
 } trial_result;
 
 trial_result trial_run(const trial *setting);
+
+/* Whether the words occur in the variants. A * among them stands for any text. */
+bool trial_says(const char *variants, const char *words);
 
 #define TRIAL(graph_text, ...) trial_run(&(trial){.text = (graph_text), .dims = __VA_ARGS__})
