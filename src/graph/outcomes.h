@@ -18,6 +18,8 @@ typedef struct df_rereading {
   const df_reply *answers;
   bool asks;           /* at a question without an answer it stops, and that value is the graph's one output */
   const char *host_op; /* one more kind of op to leave to the host, with its transposed form; or NULL */
+  int assumption_count;
+  const char *const *assumptions; /* that the host has made since the first reading */
 } df_rereading;
 
 typedef struct df_outcomes {
@@ -26,4 +28,5 @@ typedef struct df_outcomes {
    * changes nothing of `graph` or of its context, so any thread may call it. */
   df_graph *(*read_again)(const df_graph *graph, df_context *context, const df_rereading *how);
   int input_count, output_count; /* as it was read; a graph that has gained more is not the model's any longer */
+  int constraint_count;          /* later ones are the host's */
 } df_outcomes;

@@ -110,6 +110,7 @@ df_executable *df_executable_new(df_plan *plan, df_device *device, const df_exec
   df_env *env = executable->arena.env;
   if (df_check_host_ops(env, device, plan->graph)) return unless_failed(executable);
   bool is_of_model = df_plan_can_be_read_again(plan);
+  if (is_of_model) executable->inheritance = df_inheritance_of(&executable->arena, plan);
   if (df_check_cudnn(env, executable) == DF_ERROR_DEVICE && is_of_model && executable->options.run_opaque) {
     df_env_clear(env); /* a host that has a callback is given the convolutions */
     df_executable *other = df_executable_again(env, executable, &(df_rereading){.host_op = "Conv"});
@@ -123,7 +124,7 @@ df_executable *df_executable_new(df_plan *plan, df_device *device, const df_exec
     df_env why = *env;
     df_env_clear(env);
     executable->refusal = df_arena_string(&executable->arena, why.message, strlen(why.message));
-    executable->signature = (df_signature){0};
+    executable->signature = (df_signature){.symbol_count = df_scope_symbol_count(plan->scope)};
   }
   return unless_failed(executable);
 }

@@ -63,6 +63,7 @@ struct df_executable {
    * `refusal` says why it cannot be bound. */
   bool branches;
   const char *refusal;
+  df_inheritance inheritance;
   df_outcome_list *outcomes;
 
   /* The CPU needs none of the rest. */

@@ -13,11 +13,41 @@ bool df_plan_can_be_read_again(const df_plan *plan) {
          outcomes->output_count == plan->graph->outputs.count;
 }
 
+static void list_assumptions(df_arena *arena, const df_plan *plan, df_inheritance *made) {
+  const df_graph *read = plan->graph->original;
+  if (df_scope_constraint_count(read->scope) == read->outcomes.constraint_count) return;
+  df_table models_own = {0};
+  for (int i = 0; i < read->outcomes.constraint_count; i++) {
+    df_condition condition = df_scope_constraint(read->scope, i);
+    df_table_set(&models_own, arena, &condition, sizeof condition, condition);
+  }
+  for (int i = 0; i < df_scope_constraint_count(plan->scope); i++) {
+    df_condition condition = df_scope_constraint(plan->graph->scope, i);
+    if (!df_table_find(&models_own, &condition, sizeof condition))
+      (void)DF_PUSH(arena, &made->assumptions, df_condition_text(read->scope, condition));
+  }
+}
+
+df_inheritance df_inheritance_of(df_arena *arena, const df_plan *plan) {
+  const df_graph *read = plan->graph->original;
+  df_inheritance made = {0};
+  df_table seen = {0};
+  for (int i = 0; i < read->inputs.count; i++) {
+    df_value input = read->inputs.items[i]->value;
+    for (int axis = 0; axis < input->rank; axis++) df_symbols_of_dim(arena, &seen, &made.symbols, input->shape[axis]);
+  }
+  list_assumptions(arena, plan, &made);
+  return made;
+}
+
 df_executable *df_executable_again(df_env *env, const df_executable *first, const df_rereading *how) {
   const df_graph *read = first->plan->graph->original;
   df_context *context = df_context_new(&first->allocator);
   if (!context) df_fail(env, DF_ERROR_MEMORY, "out of memory");
-  df_graph *graph = context ? read->outcomes.read_again(read, context, how) : NULL;
+  df_rereading whole = *how;
+  whole.assumption_count = first->inheritance.assumptions.count;
+  whole.assumptions = first->inheritance.assumptions.items;
+  df_graph *graph = context ? read->outcomes.read_again(read, context, &whole) : NULL;
   df_plan *plan = df_plan_new(graph, NULL);
   df_executable *executable = df_executable_of_plan(plan, first->device, &first->options);
   if (executable) executable->lender = df_plan_retain(first->plan);
@@ -56,6 +86,18 @@ static df_outcome *find(df_outcome_list *list, const df_rereading *key) {
   return NULL;
 }
 
+static const df_executable *executable_of(const df_outcome *outcome) {
+  return outcome->call ? outcome->call->executable : outcome->executable;
+}
+
+/* Each has its own copy of the weights. */
+static bool is_full(const df_outcome_list *list, const df_executable *added) {
+  uint64_t bytes = (uint64_t)added->constant_bytes, most = added->device->info.memory_bytes / 2;
+  for (int i = 0; i < list->count && bytes <= most; i++)
+    bytes += (uint64_t)executable_of(&list->items[i])->constant_bytes;
+  return list->count == DF_RECENT_OUTCOMES || bytes > most;
+}
+
 /* Takes the outcome's executable and call, even on failure. `env` has the list's allocator. */
 static df_outcome *add(df_env *env, df_outcome_list **list, const df_rereading *key, df_outcome outcome) {
   if (!*list && !df_failed(env)) *list = df_allocate(env, 1, sizeof **list);
@@ -66,7 +108,7 @@ static df_outcome *add(df_env *env, df_outcome_list **list, const df_rereading *
     return NULL;
   }
   if (key->answer_count) memcpy(outcome.answers, key->answers, (size_t)key->answer_count * sizeof(df_reply));
-  if ((*list)->count == DF_RECENT_OUTCOMES) drop(env, &(*list)->items[--(*list)->count]);
+  while ((*list)->count && is_full(*list, executable_of(&outcome))) drop(env, &(*list)->items[--(*list)->count]);
   return put_first(*list, (*list)->count++, outcome);
 }
 
@@ -86,6 +128,14 @@ static df_call *call_for(df_call *call, const df_rereading *key) {
   pthread_mutex_unlock(&first->lock);
   outcome = add(call->env, &call->outcomes, key, (df_outcome){.call = made});
   return outcome && !df_failed(call->env) ? made : NULL;
+}
+
+static void hand_on_symbols(const df_call *call, df_call *next) {
+  const df_symbol_list *symbols = &call->executable->inheritance.symbols;
+  for (int i = 0; i < symbols->count; i++) {
+    int there = df_scope_find_symbol(next->executable->plan->scope, symbols->items[i]->name);
+    if (there >= 0) next->binder.given[there] = call->binder.given[symbols->items[i]->symbol];
+  }
 }
 
 /* ---- Questions */
@@ -152,6 +202,7 @@ df_status df_call_execute_outcome(df_call *call, int count, const df_tensor *inp
   while (!df_failed(call->env)) {
     df_call *next = call_for(call, &(df_rereading){answers.count, answers.items, .asks = true});
     uint64_t question = next ? next->executable->plan->graph->original->outcomes.question : 0;
+    if (next) hand_on_symbols(call, next);
     if (next && !question) df_call_execute_plan(next, count, inputs, allocate, user, stream);
     if (!question || !DF_PUSH(&arena, &answers, (df_reply){.question = question})) break;
     find_answer(&(asking){.allocate = allocate, .user = user}, next, count, inputs, stream,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/outcomes.h"
+#include "runtime/signature.h"
 
 #include <dimfuse/runtime.h>
 
@@ -20,6 +21,15 @@ typedef struct df_outcome_list {
   int count;
   df_outcome items[DF_RECENT_OUTCOMES];
 } df_outcome_list;
+
+/* What an executable's outcomes take over from it. */
+typedef struct df_inheritance {
+  df_symbol_list symbols; /* of the inputs, to which the host may give values */
+  DF_LIST(const char *) assumptions;
+} df_inheritance;
+
+/* For a plan whose graph can be read again. It uses the plan's context. */
+df_inheritance df_inheritance_of(df_arena *arena, const df_plan *plan);
 
 /* Whether the plan's graph can be read again. */
 bool df_plan_can_be_read_again(const df_plan *plan);

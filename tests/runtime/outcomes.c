@@ -50,6 +50,35 @@ TEST_EACH(each_outcome_is_planned_once_and_sizes_answer_with_no_wait, 2) {
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
 
+TEST(an_outcome_is_held_to_what_the_host_has_given_and_assumed) {
+  rig r = {.context = df_context_new(NULL)};
+  r.graph = df_graph_load(r.context, branching, NULL);
+  df_graph_assume(r.graph, df_condition_parse(df_graph_scope(r.graph), "A <= 5"));
+  rig_complete(&r, DF_CPU, NULL);
+  execute_at(&r, 6);
+  ASSERT_FAILED(&r, DF_ERROR_SHAPE, "A <= 5");
+  df_call_set_symbol(r.call, "A", 3);
+  ck_assert(digests_agree(execute_at(&r, 3), expected_at(3)));
+  execute_at(&r, 2);
+  ASSERT_FAILED(&r, DF_ERROR_SHAPE, "where A is 3");
+  df_call_set_symbol(r.call, "A", -1);
+  ck_assert(digests_agree(execute_at(&r, 2), expected_at(2)));
+  rig_close(&r);
+}
+
+TEST(outcomes_whose_weights_crowd_the_device_are_let_go) {
+  rig r = open_model(df_context_new(NULL), branching, NULL, emulator_ordinal("small75"), NULL);
+  execute_at(&r, 2);
+  df_executable *first = r.executable->outcomes->items[0].executable;
+  first->constant_bytes = (int64_t)r.device->info.memory_bytes / 2 + 1;
+  ck_assert(digests_agree(execute_at(&r, 3), expected_at(3)));
+  ck_assert_int_eq(r.executable->outcomes->count, 1);
+  ck_assert_int_eq(r.call->outcomes->count, 3); /* the two questions were asked more lately */
+  ck_assert(digests_agree(execute_at(&r, 2), expected_at(2)));
+  rig_close(&r);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
 typedef struct worker {
   rig r;
   double digests[4];

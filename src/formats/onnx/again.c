@@ -10,7 +10,7 @@ const df_named_value *df_graph_default(const df_graph *graph, int index) {
 /* Also carries over what was assumed since the graph was read. */
 static df_graph *read_again(df_graph *graph, onnx_reading wanted) {
   df_graph *again = df_failed(graph->env) ? NULL : df_onnx_read(graph->context, wanted);
-  for (int i = wanted.constraint_count; again && i < df_scope_constraint_count(graph->scope); i++) {
+  for (int i = graph->outcomes.constraint_count; again && i < df_scope_constraint_count(graph->scope); i++) {
     const char *text = df_condition_text(graph->scope, df_scope_constraint(graph->scope, i));
     df_assume(again->scope, df_condition_parse(again->scope, text));
   }

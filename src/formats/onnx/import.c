@@ -20,6 +20,9 @@ static void import_main_graph(onnx_importer *importer, const df_load_options *op
   df_onnx_declare_inputs(importer, body);
   df_check_pins(graph, options);
   df_assume_where_known(graph, options);
+  const df_rereading *how = &importer->reading->rereading;
+  df_assume_where_known(graph,
+                        &(df_load_options){.assumption_count = how->assumption_count, .assumptions = how->assumptions});
   df_onnx_import_body(&frame, body);
   if (importer->asked) {
     df_env_clear(importer->env);
@@ -33,7 +36,7 @@ static void import_main_graph(onnx_importer *importer, const df_load_options *op
     df_named_value named = importer->branch_names.items[i];
     if (!df_graph_find(graph, named.name)) df_graph_name(graph, named.name, named.value);
   }
-  df_assume_all(graph, options);
+  if (!how->asks) df_assume_all(graph, options); /* an outcome has the same symbols only in its inputs */
 }
 
 /* ---- What a graph keeps of its reading */
@@ -89,9 +92,8 @@ static df_graph *attempt(df_context *context, const onnx_reading *wanted, unsign
     import_main_graph(&importer, &reading->options);
     graph->loading = false;
     graph->origin = NULL;
-    reading->constraint_count = df_scope_constraint_count(graph->scope);
-    graph->outcomes =
-        (df_outcomes){graph->outcomes.question, df_onnx_read_again, graph->inputs.count, graph->outputs.count};
+    graph->outcomes = (df_outcomes){graph->outcomes.question, df_onnx_read_again, graph->inputs.count,
+                                    graph->outputs.count, df_scope_constraint_count(graph->scope)};
     df_arena_free(&importer.arena);
   }
   *used = reading ? reading->trusted : 0;

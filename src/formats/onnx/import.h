@@ -34,7 +34,6 @@ typedef struct onnx_reading {
 
   /* What came of it. */
   unsigned trusted;                 /* the part of `trust` that was called for */
-  int constraint_count;             /* later ones are the host's */
   DF_LIST(df_named_value) defaults; /* the inputs that their initializers stand for */
 } onnx_reading;
 
