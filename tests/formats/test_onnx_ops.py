@@ -72,7 +72,10 @@ COMPOSED = [
     Case(IMAGE, "y = LRN<size=2, alpha=0.5, beta=0.5, bias=2.>(x)", 25, [{"A": 4, "B": 2, "C": 3}], by_reference=True),
     Case("int8[A,2,B,C] i", "y, y1 = MaxPool<kernel_shape=[2, 2], pads=[1, 1, 1, 1]>(i);"
                             "y2 = Resize(i, , [1., 2., 3., 1.])"),
-    Case(IMAGE, "y = Upsample(x, [1., 1., 2., 3.])", 11, by_reference=True),
+    Case(IMAGE, 'y = Upsample<scales=[1., 1., 2., 1.5]>(x);'
+                'y1 = Upsample<scales=[1., 1., 2., 3.], mode="linear">(x)', 7),
+    Case(IMAGE, each('Upsample Upsample<mode="linear">', "(x, [1., 1., 2., 2.5])"), 9),
+    Case(IMAGE, each('Resize Resize<mode="linear">', "(x, [1., 1., 0.6, 1.5])"), 10, LARGE),
     Case(IMAGE + ", float[A,2,3] t", "s = Shape(x); y = AffineGrid(t, s); y1 = AffineGrid<align_corners=1>(t, s);"
                                      "y2 = GridSample(x, y)", 22, LARGE),
     Case(X, each("Softmax LogSoftmax", "(x)"), 11),
