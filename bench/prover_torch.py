@@ -52,8 +52,14 @@ def images() -> dict[str, Any]:
 MODELS: dict[str, Callable[[], tuple[Any, dict[str, Any]]]] = {
     "bert": lambda: (hf.BertModel(hf.BertConfig(vocab_size=100, **SMALL)), tokens()),
     "llama": lambda: (hf.LlamaModel(hf.LlamaConfig(vocab_size=100, num_key_value_heads=2, **SMALL)), tokens()),
-    "resnet": lambda: (hf.ResNetModel(hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])), images()),
-    "swin": lambda: (hf.SwinModel(hf.SwinConfig(embed_dim=8, depths=[1], num_heads=[2], window_size=4)), images()),
+    "resnet": lambda: (
+        hf.ResNetModel(hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])),
+        images(),
+    ),
+    "convnext": lambda: (
+        hf.ConvNextModel(hf.ConvNextConfig(num_stages=2, hidden_sizes=[8, 16], depths=[1, 1])),
+        images(),
+    ),
     "wav2vec2": lambda: (
         hf.Wav2Vec2Model(hf.Wav2Vec2Config(conv_dim=[8] * 7, **SMALL)),
         {"input_values": torch.randn(2, 4000)},
@@ -138,7 +144,10 @@ def is_wrong(question: Question, answer: dimfuse.Answer) -> bool:
     if question.pytorch not in ("unknown", answer.truth):
         return True
     if answer.truth == "sometimes":
-        at = [{symbol: witness[name] for name, symbol in symbols.items() if name in witness} for witness in (answer.true_at, answer.false_at)]
+        at = [
+            {symbol: witness[name] for name, symbol in symbols.items() if name in witness}
+            for witness in (answer.true_at, answer.false_at)
+        ]
         return holds(claim, at[0]) is False or holds(claim, at[1]) is True
     draw = random.Random(0)
     for sample in range(SAMPLES):
@@ -169,7 +178,9 @@ def main() -> int:
             trace(name)
         print(f"{name}: {sum(each.model == name for each in questions.values())} questions", flush=True)
     if arguments.write:
-        arguments.write.write_text("".join(f"{each.pytorch}\t{each.model}\t{text}\n" for text, each in questions.items()))
+        arguments.write.write_text(
+            "".join(f"{each.pytorch}\t{each.model}\t{text}\n" for text, each in questions.items())
+        )
 
     answers = {text: ask(text) for text in questions}
     wrong = [text for text, each in questions.items() if is_wrong(each, answers[text][0])]

@@ -36,7 +36,7 @@ DF_API struct df_analysis *df_graph_analysis(const df_graph *graph);
 DF_API df_scope *df_graph_scope(const df_graph *graph);
 
 /* As df_assume in the graph's scope. But once the graph has an output, a symbol that no shape or op has named is taken
- * to be misspelt: the call fails with DF_ERROR_ARGUMENT, and assumes nothing. */
+ * to be misspelt: the call fails with DF_ERROR_ARGUMENT, and assumes nothing. `M >= 0` alone names M on purpose. */
 DF_API df_status df_graph_assume(df_graph *graph, df_condition condition);
 
 /* Says which of the host's nodes the next values come from. Plans and messages speak of them by `name`, which may be

@@ -19,7 +19,7 @@ from . import _declarations as c
 from ._errors import ArgumentError
 from ._portable import Facts, Portable, related
 
-_LARGEST_BOUND = 2**62  # PyTorch has used numbers near 2**63 for no bound at all
+_HUGE = 2**62  # a bound past this makes proofs overflow, so it is left out unless the question has such a number
 
 OPERATIONS: dict[int, Callable[[Any, Any], Any]] = {
     c.DF_PART_ADD: operator.add,
@@ -70,19 +70,19 @@ def _text(expression: Any) -> str:
     return _Printer().doprint(expression)
 
 
-def _limits(symbol: Any, environment: Any) -> tuple[int | None, int | None]:
+def _limits(symbol: Any, environment: Any, largest: int) -> tuple[int | None, int | None]:
     """From the symbol's assumptions, and from its range in a ShapeEnv."""
     lows = [1] if symbol.is_positive else [0] if symbol.is_nonnegative else []
     highs = [-1] if symbol.is_negative else [0] if symbol.is_nonpositive else []
     known = environment.var_to_range.get(symbol) if environment else None
     if known is not None:
-        lows += [int(known.lower)] if abs(known.lower) < _LARGEST_BOUND else []
-        highs += [int(known.upper)] if abs(known.upper) < _LARGEST_BOUND else []
+        lows += [int(known.lower)] if abs(known.lower) < largest else []
+        highs += [int(known.upper)] if abs(known.upper) < largest else []
     return max(lows, default=None), min(highs, default=None)
 
 
-def _symbol_facts(symbol: Any, environment: Any) -> Facts:
-    name, (low, high) = _name(symbol), _limits(symbol, environment)
+def _symbol_facts(symbol: Any, environment: Any, largest: int) -> Facts:
+    name, (low, high) = _name(symbol), _limits(symbol, environment, largest)
     conditions = (
         (low, f"{name} >= {low}"),
         (high is not None, f"{name} <= {high}"),
@@ -132,7 +132,8 @@ def portable(value: Any, is_readable: Callable[[str], bool]) -> Portable:
         and not _hides_division(fact)
         and is_readable(_text(fact))
     ]
+    largest = 2**63 if any(abs(number) >= _HUGE for number in expression.atoms(sympy.Integer)) else _HUGE
     facts = Facts(partial=len(usable) < len(bearing))
     for symbol in sorted(expression.free_symbols.union(*(fact.free_symbols for fact in usable)), key=_name):
-        facts |= _symbol_facts(symbol, environment)
+        facts |= _symbol_facts(symbol, environment, largest)
     return Portable(_text(expression), tuple(map(_name, own)), facts | Facts(tuple(map(_text, usable))))

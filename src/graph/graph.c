@@ -329,6 +329,8 @@ df_graph *df_graph_clone(df_graph *graph) {
     (void)DF_PUSH(&clone->arena, &clone->inputs, clone_name(clone, graph->inputs.items[i]));
   for (int i = 0; i < graph->outputs.count; i++)
     (void)DF_PUSH(&clone->arena, &clone->outputs, clone_name(clone, graph->outputs.items[i]));
+  for (int i = 0; i < graph->pinned.count; i++) (void)DF_PUSH(&clone->arena, &clone->pinned, graph->pinned.items[i]);
+  clone->outcomes = graph->outcomes;
   clone->origin = graph->origin;
   clone->source_count = graph->source_count;
   if (!df_failed(clone->env)) return clone;

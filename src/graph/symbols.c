@@ -58,7 +58,10 @@ bool df_graph_check_constraints(df_graph *graph) {
 
 df_status df_graph_assume(df_graph *graph, df_condition condition) {
   if (!graph) return DF_ERROR_ARGUMENT;
-  if (graph->outputs.count && condition && !df_graph_check_symbols(graph, condition)) return graph->env->status;
+  if (condition && df_symbol_declared_by(condition))
+    df_scope_use_symbols(graph->scope);
+  else if (graph->outputs.count && condition && !df_graph_check_symbols(graph, condition))
+    return graph->env->status;
   return df_assume(graph->scope, condition);
 }
 
@@ -84,6 +87,7 @@ static void add_graph(df_atoms *atoms, const df_graph *graph) {
     if (!node->operand_count || node->shape != node->operands[0]->shape) add_dims(atoms, node->rank, node->shape);
     if (node->kind == DF_NODE_DIM) df_atoms_add(atoms, node->as.dim);
     if (node->kind == DF_NODE_SLICE) df_atoms_add(atoms, node->as.slice.start);
+    if (node->kind == DF_NODE_LIBRARY) df_atoms_add(atoms, node->as.library->symbol);
     if (node->kind == DF_NODE_PAD) df_atoms_add(atoms, node->as.pad.before);
   }
 }

@@ -99,10 +99,11 @@ static bool has_cancelled(df_dim sum, const df_term *term, df_dim one_case) {
   return false;
 }
 
-/* `S - max(S - 512, 0)` as `min(S, 512)`. Where nothing cancels, the sum is better kept: its terms may cancel later. */
-static df_dim as_one_choice(df_scope *scope, df_dim sum, const df_term *term) {
+/* `S - max(S - 512, 0)` as `min(S, 512)`. Where nothing cancels, the sum is better kept for as long as its terms may
+ * cancel later. */
+static df_dim as_one_choice(df_scope *scope, df_dim sum, const df_term *term, bool is_final) {
   df_dim a = with_value(scope, sum, term, term->atoms[0]->a), b = with_value(scope, sum, term, term->atoms[0]->b);
-  if (!a || !b || (!has_cancelled(sum, term, a) && !has_cancelled(sum, term, b))) return NULL;
+  if (!a || !b || (!is_final && !has_cancelled(sum, term, a) && !has_cancelled(sum, term, b))) return NULL;
   return df_make_atom(scope, kind_of_sum(term), df_rewrite(scope, a), df_rewrite(scope, b));
 }
 
@@ -120,14 +121,15 @@ static df_dim in_terms_of(df_scope *scope, df_dim sum, const df_term *term, cons
                                               : df_poly_sub(arena, atom->b, moved));
 }
 
-df_dim df_shorten_choices(df_scope *scope, df_dim dim) {
+df_dim df_shorten_choices(df_scope *scope, df_dim dim, bool is_final) {
   if (!dim || dim->term_count < 2 || dim->term_count > MOST_TERMS_OPENED) return dim;
   DF_EACH_TERM(term, dim) {
     if (!is_choice_term(term)) continue;
     DF_EACH_TERM(other, dim) {
       if (!is_choice_term(other)) continue;
-      df_dim equal = other == term ? as_one_choice(scope, dim, term) : in_terms_of(scope, dim, term, other->atoms[0]);
-      if (equal && equal->size < dim->size) return df_shorten_choices(scope, equal);
+      df_dim equal =
+          other == term ? as_one_choice(scope, dim, term, is_final) : in_terms_of(scope, dim, term, other->atoms[0]);
+      if (equal && equal->size < dim->size) return df_shorten_choices(scope, equal, is_final);
     }
   }
   return dim;

@@ -74,6 +74,14 @@ df_poly df_without_positive_factors(df_scope *scope, df_poly poly) {
   return poly;
 }
 
+/* For sides whose difference overflows, as in `S - 1 <= 9223372036854775807`, which is how PyTorch ends a slice. */
+static df_condition by_ranges(df_scope *scope, df_dim a, df_comparison comparison, df_dim b) {
+  df_range left = df_poly_range(scope, a), right = df_poly_range(scope, b);
+  int order = left.high < right.low ? -1 : right.high < left.low;
+  return order ? df_make_constant(scope, df_numbers_compare(order, comparison, 0))
+               : df_make_sign(scope, NULL, comparison);
+}
+
 static df_condition normal_comparison(df_scope *scope, df_condition condition) {
   df_arena *arena = &scope->scratch;
   df_comparison comparison = condition->comparison;
@@ -85,7 +93,7 @@ static df_condition normal_comparison(df_scope *scope, df_condition condition) {
   poly = df_poly_affine(arena, 1, poly, comparison == DF_LT || comparison == DF_GT ? -1 : 0);
   if (comparison != DF_EQ && comparison != DF_NE) comparison = DF_GE;
   poly = df_without_positive_factors(scope, poly);
-  if (!poly) return df_make_sign(scope, NULL, comparison);
+  if (!poly) return by_ranges(scope, a, condition->comparison, b);
 
   if (df_has_sign(scope, poly, comparison)) return df_make_constant(scope, true);
   if (df_has_sign(scope, poly, comparison == DF_GE ? DF_LT : comparison == DF_EQ ? DF_NE : DF_EQ))

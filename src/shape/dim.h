@@ -103,6 +103,7 @@ void df_scope_attribute(df_scope *scope, int first, const char *node);
 /* A symbol is stray, and so likely misspelt, where only the text of conditions has named it, or where it is newer than
  * every shape. Whatever states a shape calls df_scope_use_symbols. To assume `symbol >= 0` names it on purpose. */
 bool df_symbol_is_stray(const df_scope *scope, const df_atom *symbol);
+const df_atom *df_symbol_declared_by(df_condition condition); /* or NULL */
 bool df_symbol_is_only_assumed(const df_scope *scope, int number);
 void df_scope_use_symbols(df_scope *scope);
 

@@ -46,6 +46,13 @@ static df_dim try_part(const guessing *guess, df_dim best, int64_t factor, df_di
   return is_better ? candidate : best;
 }
 
+/* NULL for an atom that is no quotient. */
+static df_dim remainder_of(const guessing *guess, const df_atom *atom) {
+  if (atom->kind != DF_ATOM_FLOORDIV) return NULL;
+  df_poly remainder = df_poly_sub(guess->arena, atom->a, df_poly_mul(guess->arena, atom->b, atom->dim));
+  return remainder ? df_intern(guess->scope, remainder) : NULL;
+}
+
 static df_dim try_parts(const guessing *guess, df_dim dim) {
   df_atoms atoms = {.arena = guess->arena};
   df_atoms_add(&atoms, dim);
@@ -53,7 +60,7 @@ static df_dim try_parts(const guessing *guess, df_dim dim) {
   df_dim best = try_part(guess, dim, 1, df_intern_number(guess->scope, 0));
   for (int i = 0; i < atoms.list.count; i++) {
     const df_atom *atom = atoms.list.items[i];
-    const df_dim parts[] = {atom->dim, atom->a, atom->b};
+    const df_dim parts[] = {atom->dim, atom->a, atom->b, remainder_of(guess, atom)};
     for (int k = 0; k < DF_COUNT(parts); k++) {
       best = try_part(guess, best, gcd, parts[k]);
       best = try_part(guess, best, -gcd, parts[k]);
@@ -103,7 +110,7 @@ static df_dim cancel_coefficients(const guessing *guess, df_dim dim) {
 }
 
 df_dim df_guess_shorter(df_scope *scope, df_dim dim) {
-  dim = df_shorten_choices(scope, dim);
+  dim = df_shorten_choices(scope, dim, true);
   if (!dim || dim->depth < 2) return dim;
   df_arena arena = {.env = scope->env};
   guessing guess = {scope, &arena, find_sample(scope, &arena, dim)};

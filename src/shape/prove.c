@@ -168,8 +168,7 @@ df_status df_assume(df_scope *scope, df_condition condition) {
     if (!df_require_of_calls(scope, condition)) refuse_contradiction(scope, condition);
     return df_scope_status(scope);
   }
-  const df_atom *named = condition->a && condition->comparison == DF_GE ? df_poly_atom(condition->a) : NULL;
-  if (named && df_poly_is(condition->b, 0)) df_declare_symbol(scope, named);
+  if (df_symbol_declared_by(condition)) df_declare_symbol(scope, df_symbol_declared_by(condition));
   const df_memo *memo = df_memo_for(scope, DF_MEMO_ASSUMED, condition, NULL);
   if (!memo || memo->holds) return df_scope_status(scope);
   df_condition normal = df_normal_form(scope, condition);

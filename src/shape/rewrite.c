@@ -114,10 +114,12 @@ static df_dim simplify_atom(df_scope *scope, const df_atom *atom, void *user) {
   return dim;
 }
 
+static df_dim shorten_choices(df_scope *scope, df_dim dim) { return df_shorten_choices(scope, dim, false); }
+
 static df_dim simplify(df_scope *scope, df_dim dim) {
   return dim && (dim->depth < 2 || dim->size > DF_MOST_ROUTINE_SIZE)
              ? dim
-             : rebuild(scope, dim, &(tier_rules){DF_MEMO_SIMPLIFY, simplify_atom, proves_exact, df_shorten_choices});
+             : rebuild(scope, dim, &(tier_rules){DF_MEMO_SIMPLIFY, simplify_atom, proves_exact, shorten_choices});
 }
 
 df_dim df_dim_simplify_quickly(df_scope *scope, df_dim dim) {

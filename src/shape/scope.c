@@ -295,6 +295,12 @@ void df_scope_use_symbols(df_scope *scope) {
   if (!scope->frozen) scope->symbols_in_use = df_scope_symbol_count(scope);
 }
 
+const df_atom *df_symbol_declared_by(df_condition condition) {
+  bool is_sign = condition->a && condition->comparison == DF_GE && df_poly_is(condition->b, 0);
+  const df_atom *atom = is_sign ? df_poly_atom(condition->a) : NULL;
+  return atom && atom->kind == DF_ATOM_SYMBOL ? atom : NULL;
+}
+
 bool df_symbol_is_only_assumed(const df_scope *scope, int number) {
   return df_knowledge_of(scope, df_symbol_numbered(scope, number))->only_in_conditions;
 }

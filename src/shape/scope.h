@@ -172,8 +172,9 @@ df_scope *df_scope_fork(df_scope *origin);
 df_dim df_make_floordiv(df_scope *scope, df_dim a, df_dim b);
 df_dim df_make_choice(df_scope *scope, df_atom_kind kind, df_dim a, df_dim b);
 
-/* A shorter form of a sum that has a min or a max among its terms, or the same one. */
-df_dim df_shorten_choices(df_scope *scope, df_dim dim);
+/* A shorter form of a sum that has a min or a max among its terms, or the same one. `is_final` says that no
+ * more arithmetic will be done on it. */
+df_dim df_shorten_choices(df_scope *scope, df_dim dim, bool is_final);
 
 /* Whether the facts say, with no search, that a floor division leaves no remainder. */
 bool df_is_exact(df_scope *scope, const df_atom *quotient);

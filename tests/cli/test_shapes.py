@@ -42,7 +42,7 @@ def test_sizes_that_break_a_constraint_get_the_node_and_the_nearest(command, how
         ("concat([$[-511:], new[:1]], 0)", None),
         ("concat([$[-512:], new], 0)", "S + min(P + 39*S, 512)"),
         ("concat([$, new], 0)[max(dim($, 0) + S - 512, 0):]", "min(P + 40*S, 512)"),
-        ("pad($, 0, 0, max(512 - dim($, 0), 0), 0)[1:]", "max(P - 39, 512) - 1"),
+        ("pad($, 0, 0, max(512 - dim($, 0), 0), 0)[1:]", "max(P - 40, 511)"),
         ("$[1::2]", None),
     ],
 )

@@ -33,6 +33,8 @@ TEST_EACH(a_finished_graph_refuses_a_misspelt_symbol_and_is_unharmed, DF_COUNT(m
   df_plan *plan = df_plan_new(graph, NULL);
   ck_assert(plan && !df_scope_constraint_count(scope));
   df_plan_free(plan);
+  df_graph_assume(graph, df_condition_parse(scope, "hiden >= 0"));
+  ck_assert_int_eq(df_graph_assume(graph, df_condition_parse(scope, misspelt[_i])), DF_OK);
   df_graph_free(graph);
   df_context_free(context);
 }

@@ -39,6 +39,9 @@ def promises(command):
         documents = {
             "manifest": Path(folder, "emitted/manifest.json").read_bytes(),
             "fuse": dimfuse("fuse", ROOT / "data/needs_assumption.df", "--json", "--explain"),
+            "prove": dimfuse("prove", "S // 2 <= S", "--json"),
+            "simplify": dimfuse("simplify", "S + S", "--json"),
+            "bounds": dimfuse("bounds", "S % 8", "--json"),
             "bench": dimfuse("bench", ROOT / "data/softmax.df", "--json", "--device=cpu"),
         }
     return sorted(line for name, text in documents.items() for line in keys(name, json.loads(text)))

@@ -23,6 +23,26 @@ TEST(the_known_claims_are_decided) {
   fixture_free(f);
 }
 
+/* Each row is PyTorch's answer, a model and a question that its ShapeEnv was asked: see bench/prover_torch.py. */
+TEST(what_pytorch_decides_is_decided_alike) {
+  fixture f = fixture_new(NULL);
+  FILE *file = fopen(SOURCE_ROOT "/bench/prover_torch.tsv", "r");
+  ck_assert_ptr_nonnull(file);
+  int theirs = 0, ours = 0;
+  for (char truth[16], claim[8192]; fscanf(file, "%15s %*s %8191[^\n]", truth, claim) == 2;) {
+    df_answer *answer = df_prove_claim(f.scope, claim, NULL, NULL);
+    ck_assert_msg(answer, "%.200s: %s", claim, df_context_message(f.context));
+    bool is_decided = strcmp(truth, "unknown") != 0;
+    ck_assert_msg(!is_decided || !answer->truth || !strcmp(answer->text, truth), "%.200s: %.80s", claim, answer->text);
+    theirs += is_decided;
+    ours += is_decided && answer->truth;
+    df_answer_free(answer);
+  }
+  ck_assert(theirs > 300 && 100 * ours >= 99 * theirs);
+  fclose(file);
+  fixture_free(f);
+}
+
 TEST(witnesses_cover_what_simplifying_hides) {
   fixture f = fixture_new(NULL);
   df_answer *answer = df_prove_claim(f.scope, "(X * K) // K == 0", NULL, NULL);

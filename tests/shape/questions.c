@@ -38,6 +38,7 @@ static const char *const claims[][2] = {
     {"not (s0 == 1) and (1 if s0 > 1 else 0) == 1 given s0 >= 2", "always"},
     {"1.25e2 == 125 and 2.50000000000000*s0 >= 2*s0", "always"},
     {"IsNonOverlappingAndDenseIndicator(s0, 1) == 1", "column 1: there is no function 'IsNonOverlappingAndDenseIndic"},
+    {"s0 // 5 - 1 <= 9223372036854775807 given s0 <= 2147483647", "always"},
     /* JAX */
     {"2*floordiv(b, 2) + mod(b, 2) == b and b^2 >= b and non_negative(b - 3) >= 0", "always"},
     /* From a page */
@@ -63,6 +64,8 @@ static const char *const simplest[][2] = {
     {"min(min(P + S, 512) + S, 512)", "min(P + 2*S, 512)"},
     {"S - max(S - 512, 0)", "min(S, 512)"},
     {"max(S - 512, 0) + min(S, 512)", "S"},
+    {"min(S + 1, T + 1) - 1", "min(S, T)"},
+    {"(S + 1) // 2 - S // 2", "S % 2"},
     {"min(A, B) + max(A, B)", "A + B"},
     {"T + 2*(S // 2) + 2*((S + 1) // 2)", "T + 2*S"},
     {"(max(N - 1, 0) + 2) // 3", "(N + 1) // 3"},
