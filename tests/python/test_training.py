@@ -16,6 +16,7 @@ PYTORCH_KEEPS = {"a matrix product", "fused attention", "a convolution", "an all
 
 def compiled(model, cpu="reference"):
     torch.compiler.reset()
+    dimfuse.torch.backend.reset()
     counters.clear()
     return torch.compile(model, backend="dimfuse", dynamic=True, options={"cpu": cpu})
 
