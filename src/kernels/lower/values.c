@@ -264,6 +264,7 @@ static df_code lower_anew(df_lowering *lowering, df_value value, df_dim *index, 
 
 df_code df_lower_value(df_lowering *lowering, df_value value, const df_dim *index, df_code guard) {
   if (df_failed(df_scope_env(lowering->scope))) return 0;
+  if (!value->rank) guard = 0; /* it has no index to be wrong, and the planner counts it once for all its uses */
   struct use {
     int value;
     df_code guard;
