@@ -17,6 +17,7 @@ static void describe_tiling(df_text *text, const df_kernel_head *head, bool has_
   if (t->across > 1) df_text_printf(text, " across=%d", t->across);
   df_text_printf(text, " slots=%d width=%d", t->slots, t->width);
   if (t->ragged) df_text_put(text, " ragged");
+  if (t->repeats && head->schedule == &df_tile_schedule) df_text_put(text, " repeats");
 }
 
 static void describe_kernel(df_text *text, const df_kernel *kernel) {

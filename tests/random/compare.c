@@ -5,7 +5,6 @@
 #include "base/context.h"
 #include "reference/array.h"
 #include "reference/evaluate.h"
-#include "runtime/executable.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -98,14 +97,22 @@ static void count_word(tally *totals, const char *word) {
   atomic_flag_clear(&totals->busy);
 }
 
-/* Counts the words of a description, but for the numbers that only tune a kernel. */
+/* Counts the words of a description, each with its schedule, but for the numbers that only tune a kernel. */
 static void count_variant(tally *totals, const char *variant) {
   char copy[512], word[40], *rest = copy;
+  const char *schedule = NULL;
   snprintf(copy, sizeof copy, "%s", variant);
   for (char *part; (part = strsep(&rest, " "));) {
-    const char *key = strsep(&part, "=");
+    const char *key = strsep(&part, "=,");
     bool tuning = part && *part >= '0' && *part <= '9' && strcmp(key, "index") != 0;
-    if (!part && strcmp(key, "then") != 0) count_word(totals, key);
+    if (strcmp(key, "then") == 0) {
+      schedule = NULL;
+    } else if (!schedule) {
+      count_word(totals, schedule = key);
+    } else if (!part) {
+      snprintf(word, sizeof word, "%.15s:%.20s", schedule, key);
+      count_word(totals, word);
+    }
     for (const char *value; !tuning && (value = strsep(&part, ",")) && *value;) {
       snprintf(word, sizeof word, "%.15s=%.20s", key, value);
       count_word(totals, word);
@@ -126,8 +133,7 @@ static df_status copy_on_device(void *user, const df_opaque_call *call) {
 /* Whether a bad index was reported. */
 static bool run_on_device(session *run, df_text *variants) {
   const df_tensor *outputs = run->tensors + run->input_count;
-  for (int i = 0; i < SYMBOL_COUNT; i++)
-    df_call_set_symbol(run->call, (char[]){SYMBOLS[i], '\0'}, run->setting->sizes[i]);
+  set_sizes(run->call, run->setting->sizes);
   if (df_call_bind(run->call, run->input_count, run->tensors) != DF_OK) return false;
   for (int i = 0, count = df_call_choose(run->call, run->output_count, outputs); i < count; i++) {
     const df_command *command = df_call_command(run->call, i);
@@ -282,10 +288,10 @@ static df_graph *load(df_context *context, const program *code, const trial *fir
   return graph;
 }
 
-/* Most steps take a candidate from anywhere in their ranking, since small sizes would seldom choose some. */
-static void draw_candidates(df_executable *executable, uint64_t state) {
-  for (int step = executable->plan->setup_count; executable->steps && step < executable->plan->step_count; step++)
-    executable->steps[step].place = one_in(&state, 4) ? 0 : (unsigned)draw(&state);
+static bool sizes_recur(const trial *trials, int index) {
+  for (int i = 0; i < index; i++)
+    if (memcmp(trials[i].sizes, trials[index].sizes, sizeof trials->sizes) == 0) return true;
+  return false;
 }
 
 int run_trials(const program *code, const trial *trials, int count, df_device *device, tally *totals,
@@ -302,13 +308,17 @@ int run_trials(const program *code, const trial *trials, int count, df_device *d
   df_executable *executable = df_executable_new(
       plan, device,
       &(df_executable_options){.size = sizeof(df_executable_options), .run_opaque = copy_on_device, .user = &run});
-  if (executable) draw_candidates(executable, trials->seed);
   run.call = df_call_new(context, executable);
   df_text variants = {.env = &spare};
   int index = 0;
   for (; run.call && index < count; index++) {
     run.setting = &trials[index];
     df_text_free(&variants);
+    if (!draw_candidates(context, executable, run.setting) && !df_failed(run.env)) continue;
+    if (sizes_recur(trials, index)) { /* the call remembers the candidates that they had */
+      df_call_free(run.call);
+      run.call = df_call_new(context, executable);
+    }
     run_trial(&run, &variants);
     if (df_failed(run.env)) break;
   }

@@ -8,15 +8,22 @@
 
 enum { HIGHEST_RANK = 5 };
 
+typedef enum style {
+  ANYTHING,
+  CROOKED, /* a reduction, then layout ops over few distinct sizes: the planner's hardest case */
+  PLAIN,   /* a norm, a scan or the like on tensors of any layout: what most schedules are for */
+  STYLE_COUNT
+} style;
+
 typedef struct generator {
   uint64_t *state;
   program *code;
   df_context *context;
   df_graph *graph; /* of the statements before this move */
   df_dtype real;   /* the type that this graph favours */
-  bool crooked;    /* a reduction, then layout ops over few distinct sizes: the planner's hardest case */
-  int x;           /* the statement that the move works on, */
-  df_value value;  /* and its value */
+  style style;
+  int x;          /* the statement that the move works on, */
+  df_value value; /* and its value */
 } generator;
 
 /* ---- Text, which lasts until the move ends */
@@ -63,7 +70,8 @@ static df_dim any_size(generator *maker) {
   static const char *const sizes[] = {"A", "A", "A", "A", "B", "B", "B",  "B",  "B",     "C",     "C",     "C",
                                       "D", "1", "2", "3", "4", "8", "33", "64", "A * B", "2 * B", "4 * C", "A + 1"};
   static const char *const few[] = {"A", "A", "A", "A", "B", "B", "2", "2 * A", "A * B"};
-  return df_dim_parse(maker->graph->scope, maker->crooked ? ONE_OF(maker->state, few) : ONE_OF(maker->state, sizes));
+  const char *size = maker->style == CROOKED ? ONE_OF(maker->state, few) : ONE_OF(maker->state, sizes);
+  return df_dim_parse(maker->graph->scope, size);
 }
 
 static df_dtype any_type(generator *maker) {
@@ -99,7 +107,7 @@ static void choose_strides(generator *maker, int rank, const df_dim *shape, stat
   df_scope *scope = maker->graph->scope;
   df_dim strides[DF_MAX_RANK], next = number(maker, 1 + one_in(maker->state, 8));
   int order[DF_MAX_RANK];
-  if (rank == 0 || below(maker->state, 5) >= 2) return;
+  if (rank == 0 || below(maker->state, 5) >= (maker->style == PLAIN ? 3 : 2)) return;
   for (int i = 0; i < rank; i++) order[i] = i;
   if (!one_in(maker->state, 3)) shuffle(maker->state, rank, order);
   for (int i = rank - 1; i >= 0; i--) {
@@ -107,7 +115,7 @@ static void choose_strides(generator *maker, int rank, const df_dim *shape, stat
     next = df_dim_mul(scope, next,
                       df_dim_add(scope, shape[order[i]], df_dim_parse(scope, ONE_OF(maker->state, paddings))));
   }
-  if (line->kind == INPUT && one_in(maker->state, 3)) {
+  if (line->kind == INPUT && one_in(maker->state, maker->style == PLAIN ? 12 : 3)) {
     df_dim stride = df_dim_parse(scope, one_in(maker->state, 4) ? "0" : "P");
     strides[below(maker->state, rank)] = stride;
   }
@@ -124,9 +132,12 @@ static int add_input(generator *maker, df_dtype dtype, int rank, const df_dim *s
 static int add_fresh_input(generator *maker) {
   static const int ranks[] = {1, 2, 2, 2, 2, 3, 3, 3, 4};
   df_dim shape[DF_MAX_RANK];
-  int rank = ONE_OF(maker->state, ranks);
-  if (maker->crooked && rank < 3) rank += one_in(maker->state, rank);
-  for (int i = 0; i < rank; i++) shape[i] = any_size(maker);
+  int rank = ONE_OF(maker->state, ranks), symbols[SYMBOL_COUNT - 1];
+  if (maker->style != ANYTHING && rank < 3) rank += one_in(maker->state, rank);
+  shuffle(maker->state, DF_COUNT(symbols), symbols);
+  for (int i = 0; i < rank; i++)
+    shape[i] = maker->style == PLAIN ? df_dim_symbol(maker->graph->scope, (char[]){SYMBOLS[symbols[i]], '\0'})
+                                     : any_size(maker);
   return add_input(maker, any_type(maker), rank, shape);
 }
 
@@ -491,27 +502,29 @@ static void fresh(generator *maker) { add_fresh_input(maker); }
 /* clang-format off */
 static const struct {
   void (*make)(generator *maker);
-  int weights[2]; /* in any graph, and in a crooked one */
+  int weights[STYLE_COUNT];
   int least_rank;
 } moves[] = {
-    {any_elementwise, {12, 0}, 0}, {arithmetic, {12, 1}, 0}, {look_back, {14, 24}, 0}, {choose, {3, 0}, 0},
-    {cast, {4, 0}, 0},             {reduce, {12, 10}, 1},    {normalize, {10, 10}, 1}, {composite, {4, 0}, 1},
-    {regroup, {7, 10}, 1},         {reshape_back, {6, 8}, 1}, {transpose, {8, 12}, 2}, {broadcast, {3, 4}, 0},
-    {slice, {7, 7}, 1},            {shift, {4, 6}, 1},       {pad, {3, 2}, 1},         {concat, {4, 2}, 1},
-    {gather, {4, 2}, 1},           {scan, {2, 0}, 1},        {matmul, {2, 0}, 1},      {opaque, {1, 0}, 0},
-    {fresh, {1, 0}, 0},            {stretch, {6, 9}, 1},     {window, {4, 4}, 1},       {convolution, {4, 1}, 3},
-    {scatter, {2, 1}, 1},          {sort, {1, 1}, 1},
+    {any_elementwise, {12, 0, 1}, 0},  {arithmetic, {12, 1, 10}, 0},      {look_back, {14, 24, 3}, 0},
+    {choose, {3, 0, 2}, 0},            {cast, {4, 0, 3}, 0},              {reduce, {12, 10, 10}, 1},
+    {normalize, {10, 10, 12}, 1},      {composite, {4, 0, 16}, 1},        {regroup, {7, 10, 2}, 1},
+    {reshape_back, {6, 8, 1}, 1},      {transpose, {8, 12, 8}, 2},        {broadcast, {3, 4, 0}, 0},
+    {slice, {7, 7, 2}, 1},             {shift, {4, 6, 1}, 1},             {pad, {3, 2, 1}, 1},
+    {concat, {4, 2, 2}, 1},            {gather, {4, 2, 1}, 1},            {scan, {2, 0, 10}, 1},
+    {matmul, {2, 0, 0}, 1},            {opaque, {1, 0, 0}, 0},            {fresh, {1, 0, 0}, 0},
+    {stretch, {6, 9, 0}, 1},           {window, {4, 4, 1}, 1},            {convolution, {4, 1, 0}, 3},
+    {scatter, {2, 1, 0}, 1},           {sort, {1, 1, 0}, 1},
 };
 /* clang-format on */
 
 static void make_move(generator *maker) {
   int total = 0;
-  for (int i = 0; i < DF_COUNT(moves); i++) total += moves[i].weights[maker->crooked];
+  for (int i = 0; i < DF_COUNT(moves); i++) total += moves[i].weights[maker->style];
   int count = maker->code->count, chosen = 0;
   maker->x = one_in(maker->state, 5) ? below(maker->state, count) : count - 1;
   maker->value = program_value(maker->graph, maker->x);
-  for (int left = below(maker->state, total); (left -= moves[chosen].weights[maker->crooked]) >= 0;) chosen++;
-  if (maker->crooked && count == 1)
+  for (int left = below(maker->state, total); (left -= moves[chosen].weights[maker->style]) >= 0;) chosen++;
+  if (maker->style == CROOKED && count == 1)
     (one_in(maker->state, 2) ? reduce : normalize)(maker);
   else if (maker->value->rank >= moves[chosen].least_rank)
     moves[chosen].make(maker);
@@ -546,12 +559,12 @@ void generate(program *code, uint64_t seed) {
   static const df_dtype reals[] = {DF_F32, DF_F32, DF_F32, DF_F32, DF_F16, DF_BF16, DF_F64};
   uint64_t state = draw(&seed);
   generator maker = {.state = &state, .code = code, .context = df_context_new(NULL), .real = ONE_OF(&state, reals)};
-  maker.crooked = one_in(&state, 2);
+  maker.style = one_in(&state, 2) ? PLAIN : one_in(&state, 2) ? CROOKED : ANYTHING;
   code->count = 0;
   code->fixed = seed % 5 == 0;
   code->reprinted = one_in(&state, 4);
   maker.graph = program_parse(maker.context, code);
-  int wanted = 3 + below(&state, one_in(&state, 8) ? 14 : 6);
+  int wanted = maker.style == PLAIN ? 2 + below(&state, 3) : 3 + below(&state, one_in(&state, 8) ? 14 : 6);
   for (int attempt = 0; wanted && attempt < MOST_ATTEMPTS && code->count + STATEMENTS_PER_MOVE <= MOST_STATEMENTS;
        attempt++) {
     int before = code->count;

@@ -16,10 +16,13 @@ enum { MOST_GPUS = 8, SECONDS_PER_GRAPH = 300 };
 static const char usage[] =
     "usage: random_graphs [--seed FIRST] [--count GRAPHS] [--seconds LIMIT] [--jobs PROCESSES]\n"
     "                     [--elements MOST] [--gpus COUNT] [--one-size] [--no-shrink] [--print]\n"
-    "Graphs take turns on the first COUNT GPUs. With 0, plans run on the CPU.\n";
+    "                     [--wanted PATTERN]\n"
+    "Graphs take turns on the first COUNT GPUs. With 0, plans run on the CPU.\n"
+    "--wanted runs only the sizes with a candidate that matches, such as '*tile*cluster*'.\n";
 
 static struct {
   long long seed, count, seconds, jobs, elements, gpus, one_size, no_shrink, print;
+  const char *wanted;
 } options = {.count = 100, .seconds = 1 << 30, .jobs = 1, .elements = 1 << 16, .gpus = 1};
 
 /* What a child is working on, which outlives it. */
@@ -77,8 +80,11 @@ static void prepare_job(void) {
   for (int i = 0; graph && i < TRIALS_PER_GRAPH; i++)
     current->trial_count +=
         choose_trial(graph, (uint64_t)current->seed, i, options.elements, &current->trials[current->trial_count]);
+  for (int i = 0; i < current->trial_count; i++) current->trials[i].wanted = options.wanted;
   if ((current->code.fixed || options.one_size) && current->trial_count) {
-    current->trials[0] = current->trials[current->trials[0].seed % (uint64_t)current->trial_count];
+    uint64_t state = current->trials[0].seed; /* the largest reaches most schedules */
+    current->trials[0] =
+        current->trials[one_in(&state, 2) ? current->trial_count - 1 : below(&state, current->trial_count)];
     current->trial_count = 1;
   }
   df_graph_free(graph);
@@ -135,16 +141,25 @@ static int supervise(void) {
 }
 
 static bool read_options(int count, char **arguments) {
-  static const struct option known[] = {{"seed", required_argument, NULL, 0},     {"count", required_argument, NULL, 0},
-                                        {"seconds", required_argument, NULL, 0},  {"jobs", required_argument, NULL, 0},
-                                        {"elements", required_argument, NULL, 0}, {"gpus", required_argument, NULL, 0},
-                                        {"one-size", no_argument, NULL, 0},       {"no-shrink", no_argument, NULL, 0},
-                                        {"print", no_argument, NULL, 0},          {0}};
+  static const struct option known[] = {{"seed", required_argument, NULL, 0},
+                                        {"count", required_argument, NULL, 0},
+                                        {"seconds", required_argument, NULL, 0},
+                                        {"jobs", required_argument, NULL, 0},
+                                        {"elements", required_argument, NULL, 0},
+                                        {"gpus", required_argument, NULL, 0},
+                                        {"one-size", no_argument, NULL, 0},
+                                        {"no-shrink", no_argument, NULL, 0},
+                                        {"print", no_argument, NULL, 0},
+                                        {"wanted", required_argument, NULL, 'w'},
+                                        {0}};
   long long *fields[] = {&options.seed, &options.count,    &options.seconds,   &options.jobs, &options.elements,
                          &options.gpus, &options.one_size, &options.no_shrink, &options.print};
   for (int found, index; (found = getopt_long(count, arguments, "", known, &index)) != -1;) {
-    if (found) return false;
-    *fields[index] = optarg ? strtoll(optarg, NULL, 10) : 1;
+    if (found == '?') return false;
+    if (found == 'w')
+      options.wanted = optarg;
+    else
+      *fields[index] = optarg ? strtoll(optarg, NULL, 10) : 1;
   }
   return optind == count && options.gpus >= 0 && options.gpus <= MOST_GPUS && options.seed >= 0;
 }

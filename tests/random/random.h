@@ -47,6 +47,8 @@ typedef struct trial {
   bool whole;      /* reals are small integers, so sums are exact and ties are common */
   bool specials;   /* some reals are NaN or infinite */
   bool misaligned; /* some tensors start off a 16-byte boundary */
+  const char
+      *wanted; /* unless NULL, it runs only if a candidate's line matches this pattern, and takes one that does */
 } trial;
 
 /* ---- program.c */
@@ -77,6 +79,14 @@ bool choose_trial(df_graph *graph, uint64_t seed, int number, int64_t most_eleme
 /* By node id: an f64 value that says how far from the reference a correct kernel may be at each element, which is
  * infinite where anything goes; or NULL where it must be exact. The values are added to the graph. For free(). */
 df_value *add_bounds(df_graph *graph);
+
+/* ---- candidates.c */
+
+void set_sizes(df_call *call, const int64_t *sizes);
+
+/* Sets which candidate each step takes, for calls that have not yet been bound at the trial's sizes. False if
+ * none is the wanted one. */
+bool draw_candidates(df_context *context, df_executable *executable, const trial *setting);
 
 /* ---- compare.c */
 
