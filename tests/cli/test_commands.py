@@ -176,6 +176,17 @@ def test_emit_removes_its_own_old_kernels_and_nothing_else(command):
     assert set(os.listdir("out")) == {"manifest.json", "step_0.cu", "step_7.cu", "notes.txt"}
 
 
+def test_explain_with_dims_ranks_the_candidates_under_each_variant(command):
+    plain = command("fuse", graph(SOFTMAX), "--dims", "B=4096,H=512")
+    variant = plain.splitlines()[-1].split(maxsplit=1)[1]
+    assert "candidates" not in plain
+    ranking = command("fuse", graph(SOFTMAX), "--dims", "B=4096,H=512", "--explain").split(variant, 1)[1].splitlines()
+    assert ranking[1].strip().startswith("nest [4096 kept, 512 reduced], ")
+    assert f" us  {variant} (" in ranking[2]
+    assert sum(" us  " in line for line in ranking) == 8
+    assert any("map declines: " in line for line in ranking)
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc to compile an emitted file")
 def test_nvcc_compiles_an_emitted_file_alone(command):
     command("fuse", graph(SOFTMAX), "--dims", "B=8,H=512", "--emit", "new/folder")

@@ -11,6 +11,8 @@ enum { MOST_UNITS = 4 };
 static double logistic(double x) { return 1 / (1 + exp(-x)); }
 static double shifted_tanh(double x) { return 2 * logistic(2 * x); }
 static double silu(double x) { return x * logistic(x); }
+static double shifted_erf(double x) { return erfc(-x); }
+static double gelu(double x) { return x * erfc(-x / sqrt(2)) / 2; }
 static double third(double x) { return x / 3; }
 static double inverse(double x) { return 3 / x; }
 
@@ -70,6 +72,33 @@ TEST_EACH(functions_are_within_a_few_units, 21) {
   format = &formats[_i % 3];
   snprintf(text, sizeof text, "input x: %s[N]; y = %s; output y", format->name, function->formula);
   TRIAL(text, "N=65536", .edit = spread, .inspect = compare);
+}
+
+/* In a half type it is a polynomial, which has no cancellation for negative arguments. Below this range, where the
+ * result is under 1e-6, only its absolute error is small. */
+TEST_EACH(one_plus_erf_is_within_a_few_units_of_a_half_type, 4) {
+  static const struct function shifted[] = {{"1 + erf(x)", shifted_erf, -3.5, FLT_MAX},
+                                            {"gelu(x)", gelu, -4.9, FLT_MAX}};
+  char text[200];
+  function = &shifted[_i / 2];
+  format = &formats[_i % 2];
+  snprintf(text, sizeof text, "input x: %s[N]; y = %s; output y", format->name, function->formula);
+  TRIAL(text, "N=65536", .edit = spread, .inspect = compare);
+}
+
+static void every_half(cli_tensors inputs) {
+  for (int64_t i = 0; i < inputs.items->count; i++) ((uint16_t *)inputs.items->data)[i] = (uint16_t)i;
+}
+
+static void expect_a_small_tail(cli_tensors inputs, cli_tensors outputs) {
+  for (int64_t i = 0; i < inputs.items->count; i++) {
+    double x = cli_real_at(inputs.items, i), got = cli_real_at(outputs.items, i);
+    if (x < -3.5 && !(fabs(got - shifted_erf(x)) < 1e-8)) ck_abort_msg("1 + erf(%g) is %g", x, got);
+  }
+}
+
+TEST(one_plus_erf_keeps_its_limits_and_nan) {
+  TRIAL("input x: bf16[N]; y = 1 + erf(x); output y", "N=65536", .edit = every_half, .inspect = expect_a_small_tail);
 }
 
 static void spread_divisors(cli_tensors inputs) {

@@ -4,6 +4,7 @@
 
 #include "support/test.h"
 #include "support/trial.h"
+#include "support/wanted.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -12,6 +13,6 @@
 #define FORCE(words, ...) EXPECT(words, __VA_ARGS__, .wanted = (words))
 
 static inline trial_result expect_variant(trial_result result, const char *words) {
-  ck_assert_msg(trial_says(result.variants, words), "expected '%s' in: %s", words, result.variants);
+  ck_assert_msg(variants_say(result.variants, words), "expected '%s' in: %s", words, result.variants);
   return result;
 }

@@ -1,1 +1,7 @@
-check_programs += {'kernels': files('accuracy.c', 'maps.c', 'sweeps.c', 'teams.c')}
+check_programs += {'kernels': files('accuracy.c', 'folds.c', 'layouts.c', 'maps.c', 'one_pass.c', 'ranking.c', 'scans.c',
+                                    'sweeps.c', 'teams.c', 'tiles.c')}
+
+each_schedule = executable('each_schedule', 'each_schedule.c', '../support/wanted.c', include_directories: support_headers,
+                           objects: dimfuse_command.extract_objects(cli_shared_sources),
+                           dependencies: [dimfuse_dep, cli_dependencies])
+test('each_schedule', each_schedule)

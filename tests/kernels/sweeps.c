@@ -1,4 +1,5 @@
-/* Closed groups and scans. */
+/* Closed groups: the sweep schedule, and reductions in two steps. */
+#include "base/dtype.h"
 #include "kernels/expect.h"
 
 static const char backward[] = "input dy: bf16[M, N]; input x: bf16[M, N]; input rstd: f32[M, 1]; input w: bf16[N]\n"
@@ -31,20 +32,40 @@ TEST(a_loss_closes_with_its_mean) {
   TRIAL(text, "M=50,N=33");
 }
 
-TEST(a_scan_along_rows_carries_its_total) {
-  const char *text = "input x: f32[M, N]; y = cumsum(x * x, axis=1); output y";
-  FORCE("scan inner rounds", text, "M=3,N=9001");
-  FORCE("scan inner *lanes=2 ", text, "M=600,N=20", .gpu = "small");
+TEST(a_sweep_keeps_its_vectors_at_an_odd_width) {
+  trial_result result = FORCE("sweep inner *width=8 ragged *access=*vector", backward, "M=133,N=1001", .gpu = "few");
+  ck_assert_int_le(result.loads[0], 133 * (1001 / 8 + 2) + 16);
+  FORCE("sweep inner *ragged", backward, "M=3,N=77", .misaligned = true);
 }
 
-TEST(a_scan_runs_down_many_columns) {
-  FORCE("scan outer rounds", "input x: i64[M, N]; y = cumsum(x, axis=0); output y", "M=11,N=70");
+TEST(a_sweep_runs_across_rows_that_are_neighbours_in_memory) {
+  const char *text = "input x: f32[M, N]; y = x - mean(x, axes=[0], keep=true); s = sum(y * y, axes=[1]); output y, s";
+  ck_assert_int_eq(FORCE("sweep outer", text, "M=21,N=3000", .gpu = "few").loaded[0], 21 * 3000);
+  FORCE("sweep outer", text, "M=7,N=301", .gpu = "few", .misaligned = true);
 }
 
-TEST(small_integers_wrap_in_a_scan) { TRIAL("input x: i8[N]; y = cumsum(x, axis=0, reverse=true); output y", "N=700"); }
+/* The weight lies along one of the two reduced axes, so its gradient sums the rows and then the other. */
+TEST(a_gradient_over_the_rows_and_some_columns_joins_the_sweep) {
+  const char *text = "input x: f32[N, C, P]; u = x - mean(x, axes=[1, 2], keep=true)\n"
+                     "dw = sum(u * x, axes=[0, 2]); output u, dw";
+  ck_assert_int_eq(FORCE("sweep", text, "N=50,C=6,P=20", .gpu = "few").loaded[0], 50 * 6 * 20);
+  TRIAL(text, "N=0,C=6,P=20");
+}
 
-TEST(few_long_rows_are_scanned_in_pieces) {
-  const char *text = "input x: i32[M, N]; y = cumsum(x, axis=1); z = cumsum(x, axis=0); output y, z";
-  FORCE("scan inner rounds pieces", text, "M=2,N=50001", .misaligned = true);
-  FORCE("scan outer rounds pieces", text, "M=901,N=37");
+TEST(a_reduction_over_the_columns_and_some_rows_reads_nothing_again) {
+  const char *text =
+      "input x: f16[N, C, P]; u = x - max(x, axes=[2], keep=true)\n"
+      "s = sum(u, axes=[0, 2]); m = min(u, axes=[1, 2]); k = any(u < -3, axes=[0, 2]); output u, s, m, k";
+  ck_assert_int_eq(FORCE("team inner registers", text, "N=5,C=6,P=200").loaded[0], 5 * 6 * 200);
+  TRIAL(text, "N=3,C=2,P=0");
+}
+
+static void alternate_large(cli_tensors inputs) {
+  for (int64_t i = 0; i < inputs.items->count; i++)
+    df_number_store(DF_F16, inputs.items->data + 2 * i, (df_number){.real = i / 200 % 2 ? 1000 : -1000});
+}
+
+TEST(the_first_step_of_a_sum_of_halves_does_not_overflow) {
+  TRIAL("input x: f16[N, C, P]; u = x - mean(x, axes=[2], keep=true); s = sum(u + x, axes=[1, 2]); output u, s",
+        "N=3,C=4,P=200", .edit = alternate_large);
 }

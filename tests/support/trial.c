@@ -1,15 +1,15 @@
 #include "support/trial.h"
 
+#include "base/context.h"
 #include "base/dtype.h"
 #include "cli/runner.h"
 #include "emulator/emulator.h"
-#include "runtime/call.h"
+#include "support/wanted.h"
 
 #include <dimfuse/code.h>
 #include <dimfuse/formats.h>
 
 #include <check.h>
-#include <fnmatch.h>
 #include <getopt.h>
 #include <math.h>
 #include <string.h>
@@ -23,62 +23,13 @@ static void require(const trial *setting, const cli_runner *runner, bool holds, 
                 setting->misaligned ? ", misaligned" : "", setting->dims, setting->text);
 }
 
-/* ---- Taking a candidate by its words */
-
-bool trial_says(const char *variants, const char *words) {
-  char pattern[256];
-  snprintf(pattern, sizeof pattern, "*%s*", words);
-  return fnmatch(pattern, variants, 0) == 0;
+static void take_candidates(const trial *setting, cli_runner *runner) {
+  df_text seen = {.env = &runner->cli->context->env};
+  df_text_printf(&seen, "no candidate says '%s' among:\n", setting->wanted);
+  bool found = take_wanted(runner, setting->wanted, &seen);
+  require(setting, runner, found, df_text_string(&seen));
+  df_text_free(&seen);
 }
-
-static const uintptr_t *buffer_addresses(const trial *setting, df_arena *arena, const df_plan *plan) {
-  uintptr_t *addresses = DF_NEW(arena, uintptr_t, plan->buffer_count);
-  for (int i = 0; setting->misaligned && i < plan->buffer_count; i++)
-    if (plan->buffers[i].kind == DF_BUFFER_INPUT || plan->buffers[i].kind == DF_BUFFER_OUTPUT)
-      addresses[i] = df_dtype_size(plan->buffers[i].value->dtype);
-  return addresses;
-}
-
-/* Appends the variants of those that it passes over. */
-static bool take_wanted_in_step(const trial *setting, df_call *call, int step, df_text *passed) {
-  df_executable *executable = call->executable;
-  const df_family *family = executable->steps[step].family;
-  df_chooser *chooser = &call->bound->chooser;
-  const uintptr_t *addresses = buffer_addresses(setting, chooser->arena, executable->plan);
-  df_target target = df_step_target(executable, step);
-  df_text ranking = {.env = call->env};
-  unsigned count = (unsigned)df_explain_choice(&ranking, family, &target, chooser->symbols, 0);
-  df_text_free(&ranking);
-  /* Misaligned tensors have a ranking of their own, which may be longer. */
-  for (; target.place < (setting->misaligned ? 2 * count : count); target.place++) {
-    const df_choice *choice = df_choose(chooser, family, &target, addresses);
-    ck_assert_msg(choice, "%s", df_context_message(call->context));
-    size_t start = passed->length;
-    df_variant_describe(passed, choice->variant);
-    df_text_put(passed, "\n");
-    if (!trial_says(passed->bytes + start, setting->wanted)) continue;
-    executable->steps[step].place = target.place;
-    return true;
-  }
-  return false;
-}
-
-/* It leaves the runner a new call, since this one has laid out its workspace for the first candidates. */
-static void take_wanted(const trial *setting, cli_runner *runner) {
-  df_call *call = runner->call;
-  require(setting, runner, !df_call_bind_symbols(call), "");
-  df_text passed = {.env = call->env};
-  df_text_printf(&passed, "no candidate says '%s' among:\n", setting->wanted);
-  bool found = false;
-  for (int step = 0; step < call->bound->horizon; step++)
-    if (runner->executable->steps[step].family) found |= take_wanted_in_step(setting, call, step, &passed);
-  require(setting, runner, found, passed.bytes);
-  df_text_free(&passed);
-  runner->call = df_call_new(call->context, runner->executable);
-  df_call_free(call);
-}
-
-/* ---- Running */
 
 static void add_specials(cli_tensor *tensor, uint64_t state) {
   static const double specials[] = {NAN, INFINITY, -INFINITY, 0.0, -0.0, 2, 2, -2};
@@ -169,7 +120,7 @@ trial_result trial_run(const trial *setting) {
   require(setting, &gpu, ordinal >= 0, "there is no such GPU");
   require(setting, &gpu, cli_runner_open(&gpu, df_device_new(cli.context, ordinal, NULL), NULL), "");
   require(setting, &cpu, cli_runner_open(&cpu, df_device_new(cli.context, DF_CPU, NULL), NULL), "");
-  if (setting->wanted) take_wanted(setting, &gpu);
+  if (setting->wanted) take_candidates(setting, &gpu);
 
   trial_result result = {0};
   cli_tensors inputs = make_inputs(setting, &gpu), got = run_on(setting, &gpu, inputs, &result);

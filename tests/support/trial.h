@@ -38,7 +38,4 @@ typedef struct trial_result {
 
 trial_result trial_run(const trial *setting);
 
-/* Whether the words occur in the variants. A * among them stands for any text. */
-bool trial_says(const char *variants, const char *words);
-
 #define TRIAL(graph_text, ...) trial_run(&(trial){.text = (graph_text), .dims = __VA_ARGS__})

@@ -1,0 +1,115 @@
+/* Runs a case of each schedule on GPU 0, and holds it against the reference evaluator. It links neither Check nor the
+ * emulator, so that sanitize.sh can run it on a real GPU.
+ *
+ *   each_schedule PART PARTS    runs every PARTSth case, from number PART
+ *   each_schedule               runs nothing, but sees that an H100 has each case's candidate */
+#include "support/wanted.h"
+
+#include <dimfuse/code.h>
+#include <dimfuse/formats.h>
+
+#include <getopt.h>
+#include <stdlib.h>
+
+static const char joined[] = "input x: f16[M, N]; input b: f16[N]; y = concat([x + b, -x[:, 1:]], axis=1); output y";
+static const char rotary[] = "input x: f16[M, 2 * N]; input c: f32[N]; y = rotary(x, c, c, interleaved=true); output y";
+static const char transposed[] = "input x: f16[M, N]; input y: f16[N, M]; z = x + transpose(y); output z";
+static const char norm[] = "input x: bf16[M, N]; input w: bf16[N]; y = layer_norm(x, w); output y";
+static const char middle[] = "input x: f32[B, M, N]; y = softmax(x, axes=[1]); output y";
+static const char across[] = "input x: f32[M, N]; y = transpose(softmax(x)); output y";
+static const char down[] = "input x: bf16[M, N]; y = sum(x, axes=[0]); output y";
+static const char planes[] = "input x: f16[B, M, N]; y = layer_norm(x, axes=[0, 2]); output y";
+static const char dot[] = "input x: f32[M, N]; input y: f32[N, M]; z = sum(x * transpose(y), axes=[1]); output z";
+static const char closed[] =
+    "input x: f32[M, N]; y = x - mean(x, axes=[1], keep=true); s = sum(y * y, axes=[0]); output y, s";
+static const char closed_down[] =
+    "input x: f32[M, N]; y = x - mean(x, axes=[0], keep=true); s = sum(y * y, axes=[1]); output y, s";
+static const char scan[] = "input x: f32[M, N]; y = cumsum(x, axis=1) * x; output y";
+static const char scan_down[] = "input x: f32[M, N]; y = cumsum(x, axis=0); output y";
+static const char scan_across[] = "input x: f32[M, N]; y = transpose(cumsum(x, axis=1)); output y";
+
+/* The sizes are small and ragged. */
+static const struct schedule_case {
+  const char *words, *text, *dims;
+} cases[] = {
+    {"map", joined, "M=37,N=51"},
+    {"map *pairs", rotary, "M=37,N=24"},
+    {"team inner registers *ragged", norm, "M=9,N=1001"},
+    {"team inner registers *slots=5", norm, "M=50,N=257"},
+    {"team inner shared block", norm, "M=3,N=9001"},
+    {"team inner shared cluster", norm, "M=3,N=50021"},
+    {"team online inner shared cluster", norm, "M=3,N=50021"},
+    {"team *overflowing", norm, "M=1,N=1900003"},
+    {"team inner rounds", norm, "M=3,N=9001"},
+    {"team online inner rounds pieces", norm, "M=2,N=50021"},
+    {"team outer registers", middle, "B=3,M=21,N=44"},
+    {"team outer shared cluster", middle, "B=2,M=601,N=36"},
+    {"team outer rounds pieces *window", down, "M=3001,N=67"},
+    {"team scan inner rounds block", scan, "M=3,N=4001"},
+    {"team scan inner rounds pieces", scan, "M=3,N=20001"},
+    {"team scan outer rounds block", scan_down, "M=111,N=71"},
+    {"team scan outer rounds pieces", scan_down, "M=901,N=71"},
+    {"fold outer registers", planes, "B=11,M=40,N=49"},
+    {"fold outer shared cluster", planes, "B=301,M=8,N=49"},
+    {"fold outer rounds pieces", down, "M=9001,N=5"},
+    {"tile *access=vector,staged", transposed, "M=136,N=152"},
+    {"tile *access=staged,staged", transposed, "M=137,N=151"},
+    {"tile inner registers", norm, "M=170,N=65"},
+    {"tile *repeats", norm, "M=3001,N=3"},
+    {"tile *cluster", across, "M=37,N=2001"},
+    {"tile *rounds block", dot, "M=67,N=301"},
+    {"tile *rounds pieces", dot, "M=67,N=301"},
+    {"tile scan *registers", scan, "M=301,N=21"},
+    {"tile scan *rounds block", scan_across, "M=67,N=301"},
+    {"tile scan *pieces", scan_across, "M=67,N=301"},
+    {"sweep inner registers block", closed, "M=601,N=520"},
+    {"sweep inner *ragged", closed, "M=133,N=1001"},
+    {"sweep inner registers cluster", closed, "M=70,N=8200"},
+    {"sweep outer", closed_down, "M=21,N=3001"},
+};
+
+static bool agrees_with_reference(cli_runner *runner) {
+  cli_buffers buffers;
+  cli_tensors inputs = cli_run_random_inputs(runner, 0, INT64_MAX, &buffers);
+  if (cli_failed(runner->cli)) return false;
+  cli_tensors got = cli_download(runner, &buffers), wanted = cli_evaluate(runner, inputs);
+  for (int i = 0; i < got.count && !cli_failed(runner->cli); i++) {
+    cli_tolerance tolerance = cli_tolerance_for(runner->graph, df_plan_step_count(runner->plan), got.items[i].dtype);
+    cli_comparison comparison = cli_compare(runner->cli, &got.items[i], &wanted.items[i], tolerance);
+    if (comparison.wrong_count) cli_fail(runner->cli, "%s %s", got.items[i].name, comparison.text);
+  }
+  return !cli_failed(runner->cli);
+}
+
+static bool passes(const struct schedule_case *it, df_context *context, bool runs) {
+  cli_call cli = {.command = &(cli_command){.takes_graph = true}, .context = context};
+  optind = 1;
+  cli_parse(&cli, 3, (char *[]){"each_schedule", "--dims", (char *)it->dims, NULL});
+  cli_runner runner = {.cli = &cli, .graph = df_graph_parse(context, it->text, NULL)};
+  runner.sizes = cli_given_sizes(&cli, runner.graph);
+  runner.plan = df_plan_new(runner.graph, NULL);
+  df_env env;
+  df_env_init(&env, NULL);
+  df_text seen = {.env = &env};
+  bool is_open =
+      cli_runner_open(&runner, runs ? df_device_new(context, 0, NULL) : df_device_new_offline(context, 90, 0), NULL);
+  if (is_open && !take_wanted(&runner, it->words, &seen)) cli_fail(&cli, "it is none of:\n%s", df_text_string(&seen));
+  bool passed = !cli_failed(&cli) && (!runs || agrees_with_reference(&runner));
+  printf("%s: %s, at %s\n", passed ? "passed" : "FAILED", it->words, it->dims);
+  fflush(stdout);
+  df_text_free(&seen);
+  cli_runner_close(&runner);
+  df_plan_free(runner.plan);
+  df_graph_free(runner.graph);
+  cli_finish(&cli, CLI_YES);
+  return passed;
+}
+
+int main(int count, char **arguments) {
+  bool runs = count == 3;
+  long first = runs ? strtol(arguments[1], NULL, 10) : 0, step = runs ? strtol(arguments[2], NULL, 10) : 1;
+  if ((count != 1 && !runs) || first < 0 || step < 1) return fputs("usage: each_schedule [PART PARTS]\n", stderr), 2;
+  int failures = 0;
+  for (long i = first; i < CLI_COUNT(cases); i += step) failures += !passes(&cases[i], df_context_new(NULL), runs);
+  return failures != 0;
+}
