@@ -102,7 +102,7 @@ static df_requirement plain_form(const inquest *in, const df_constraint *broken)
   for (int i = 0; i < count; i++) {
     df_condition condition = requirements[i]->condition;
     if (condition->newest != broken->condition->newest || !is_broken(in, condition, in->sizes)) continue;
-    return (df_requirement){condition, df_period_of(broken->condition) ? broken->node : requirements[i]->node};
+    return (df_requirement){condition, df_is_periodic(broken->condition) ? broken->node : requirements[i]->node};
   }
   return (df_requirement){broken->condition, broken->node};
 }

@@ -130,6 +130,7 @@ static void learn_period(df_scope *scope, int symbol) {
   int64_t divisor = residues.modulus;
   for (int i = 1; i < residues.modulus; i++)
     if (residues.allowed[i]) divisor = df_gcd(divisor, i);
+  for (int i = 0; i < residues.exception_count; i++) divisor = df_gcd(divisor, residues.exceptions[i]);
   if (divisor > 1) df_learn_divisor(scope, df_symbol_numbered(scope, symbol)->dim, divisor);
 }
 
@@ -146,7 +147,7 @@ static void add_constraint(df_scope *scope, df_condition condition) {
     if (is_new && !df_failed(scope->env))
       (void)DF_PUSH(&scope->arena, &scope->constraints, (df_constraint){.condition = condition});
     if (!scope->frozen && !df_learn(scope, normal)) refuse_contradiction(scope, condition);
-    if (is_new && !df_failed(scope->env) && df_period_of(condition)) learn_period(scope, condition->newest);
+    if (is_new && !df_failed(scope->env) && df_is_periodic(condition)) learn_period(scope, condition->newest);
   }
   memo->holds = !df_failed(scope->env);
 }

@@ -107,6 +107,12 @@ static df_condition as_remainder(df_scope *scope, df_dim symbol, const df_residu
     df_condition one = df_make_comparison(scope, remainder, lists_others ? DF_NE : DF_EQ, df_intern_number(scope, x));
     cases = cases ? df_make_join(scope, DF_CONDITION_OR, cases, one) : one;
   }
+  df_range range = df_poly_range(scope, symbol);
+  for (int i = 0; i < residues->exception_count; i++) {
+    int x = residues->exceptions[i];
+    if (x < range.low || x > range.high) continue;
+    cases = df_make_join(scope, DF_CONDITION_OR, cases, df_make_comparison(scope, symbol, DF_EQ, df_intern_number(scope, x)));
+  }
   return cases;
 }
 
@@ -139,7 +145,7 @@ const df_requirement *const *df_scope_requirements(df_scope *scope, int *count) 
     scope->requirements.count = scope->requirements.capacity = 0; /* an earlier list stays as it was */
     for (int i = 0; i < df_scope_constraint_count(scope) && !df_failed(scope->env); i++) {
       const df_constraint *constraint = df_constraint_numbered(scope, i);
-      if (!df_period_of(constraint->condition) ||
+      if (!df_is_periodic(constraint->condition) ||
           !add_remainder(&list, constraint->condition->newest, constraint->node))
         add_plain(&list, constraint->condition, constraint->node);
     }

@@ -232,14 +232,16 @@ void df_learn_divisor(df_scope *scope, df_dim n, int64_t d);
 
 enum { DF_LONGEST_PERIOD = 4096 };
 
-/* The values of a symbol that meet the constraints which repeat in it: those where `allowed[value % modulus]`. */
+/* The values of a symbol that meet the constraints which repeat in it: those where `allowed[value % modulus]`, and
+ * a few small exceptions. */
 typedef struct df_residues {
   int modulus, count; /* the shortest period, and how many are allowed */
   bool allowed[DF_LONGEST_PERIOD];
+  int exception_count, exceptions[4];
 } df_residues;
 
-/* The period of a comparison that has one symbol and repeats in it, such as `2*(H // 4) == H // 2`; else 0. */
-int df_period_of(df_condition condition);
+/* Whether a condition has one symbol and repeats in it, as `2*(H // 4) == H // 2 or H == 1` does. */
+bool df_is_periodic(df_condition condition);
 
-/* False where they have no common period that is short enough. */
+/* False where they have no common period that is short enough, or too many exceptions. */
 bool df_find_residues(const df_scope *scope, int symbol, df_residues *residues);

@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import random
 import subprocess
 import sys
 
@@ -115,3 +116,27 @@ def test_a_clone_takes_an_assumption_alone():
     first, clone = graph.plan(), graph.clone()
     clone.assume(first.verdicts[-1].assumption)
     assert (len(clone.plan().steps), len(graph.plan().steps), graph.constraints) == (1, 2, [])
+
+
+def test_constraints_of_quotients_are_listed_with_the_same_meaning():
+    draw, rewritten = random.Random(0), 0
+
+    def condition():
+        small, factor = draw.choice([1, 2, 3, 4]), draw.choice([2, 2, 3])
+        size, coarse = f"(H + {draw.randrange(4)}) // {small}", f"(H + {draw.randrange(8)}) // {small * factor}"
+        other = draw.choice(["", "", f" or {size} == 1", f" or H < {draw.randrange(4)}", " and H != 6"])
+        return f"({size} {draw.choice(['==', '==', '<=', '!='])} {factor}*({coarse}){other})"
+
+    for _ in range(300):
+        given = [condition() for _ in range(draw.randint(1, 3))]
+        meets = compile(" and ".join(given), "given", "eval")
+        allowed = [size for size in range(160) if eval(meets, {"H": size})]
+        if not allowed:
+            continue
+        graph = dimfuse.parse(f"input x: f32[H]; assume {', '.join(given)}; output y = x[1::2]")
+        listed = compile(" and ".join(f"({each})" for each in [True, *graph.constraints]), "listed", "eval")
+        assert [size for size in range(160) if eval(listed, {"H": size})] == allowed, given
+        half = graph.outputs["y"].shape[0].simplify()
+        assert all(half.evaluate(H=size) == size // 2 for size in allowed[:4]), given
+        rewritten += "//" not in str(graph.constraints)
+    assert rewritten > 50
