@@ -295,6 +295,8 @@ class Dim(_Expression):
         return self.max(-self)
 
     def __pow__(self, exponent: int) -> Dim:
+        if not isinstance(exponent, int):
+            return NotImplemented
         return self._scope.read(Dim, Portable(f"({self}) ** {integer(exponent)}", facts=self._facts))
 
     @property

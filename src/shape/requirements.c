@@ -111,7 +111,8 @@ static df_condition as_remainder(df_scope *scope, df_dim symbol, const df_residu
   for (int i = 0; i < residues->exception_count; i++) {
     int x = residues->exceptions[i];
     if (x < range.low || x > range.high) continue;
-    cases = df_make_join(scope, DF_CONDITION_OR, cases, df_make_comparison(scope, symbol, DF_EQ, df_intern_number(scope, x)));
+    cases = df_make_join(scope, DF_CONDITION_OR, cases,
+                         df_make_comparison(scope, symbol, DF_EQ, df_intern_number(scope, x)));
   }
   return cases;
 }

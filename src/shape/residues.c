@@ -56,7 +56,9 @@ typedef struct rhythm {
   int64_t period, start;
 } rhythm;
 
-static rhythm together(rhythm a, rhythm b) { return (rhythm){common_period(a.period, b.period), df_max64(a.start, b.start)}; }
+static rhythm together(rhythm a, rhythm b) {
+  return (rhythm){common_period(a.period, b.period), df_max64(a.start, b.start)};
+}
 
 static rhythm rhythm_of(df_condition condition, int symbol) {
   static const rhythm none = {0};

@@ -40,6 +40,12 @@ def test_a_mistake_is_named(mistake, cause):
         mistake(dimfuse.dims("S")[0])
 
 
+def test_an_operator_leaves_a_value_to_the_value():
+    graph = dimfuse.Graph()
+    x = graph.input("x", "f32", ["S"])
+    assert (x.shape[0] ** x).dtype == (x.shape[0] // x).dtype == "f32"
+
+
 def test_simplify_and_bounds():
     (S,), (u,) = dimfuse.dims("S"), dimfuse.dims("u", signed=True)
     assert str((S // 8 * 8).simplify(S % 8 == 0)) == "S"
