@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _declarations as c
 from ._arrays import Exchange, scalar_bytes
-from ._errors import ArgumentError, fail
+from ._errors import ArgumentError, ShapeError, fail
 from ._library import Context, Frozen, decode, encode, integer, library, options, own
 from ._native import Runner
 from ._opaque import Host, RunOpaque
@@ -134,10 +134,14 @@ class Executable(Frozen):
             exchange.note_change(output)
         supply = _Supply(exchange, self._empty or exchange.leader.empty, outputs or [None] * self._output_count)
         with self._host.serving(exchange) if self._host else contextlib.nullcontext():
-            if self._reads_data and not only_prepare:
-                self._runner.execute(exchange.stream, passed, supply.one, lambda: exchange.must_wait)
-            else:
-                self._runner.call(exchange.stream, passed, supply.all, only_prepare)
+            if only_prepare or not self._reads_data:
+                try:
+                    self._runner.call(exchange.stream, passed, supply.all, only_prepare)
+                    return tuple(supply.outputs)
+                except ShapeError:  # an ONNX model may take these sizes all the same; else the same error comes again
+                    if only_prepare or supply.was_asked:
+                        raise
+            self._runner.execute(exchange.stream, passed, supply.one, lambda: exchange.must_wait)
         return tuple(supply.outputs)
 
 
@@ -147,6 +151,7 @@ class _Supply:
     def __init__(self, exchange: Exchange, empty: Empty, outputs: list[Any]) -> None:
         self._exchange, self._empty, self.outputs = exchange, empty, outputs
         self._capsules: list[Any] = []
+        self.was_asked = False
 
     def one(self, index: int, shape: tuple[int, ...], dtype: str) -> Any:
         if index != c.DF_TEMPORARY and self.outputs[index] is None:
@@ -156,6 +161,7 @@ class _Supply:
         return self._capsules[-1]
 
     def all(self, layouts: Sequence[tuple[tuple[int, ...], str]], workspace_bytes: int) -> tuple[Any, Any, bool]:
+        self.was_asked = True
         outputs = tuple(self.one(index, *layout) for index, layout in enumerate(layouts))
         workspace = self.one(c.DF_TEMPORARY, (workspace_bytes,), "u8") if workspace_bytes else None
         return outputs, workspace, self._exchange.must_wait

@@ -128,11 +128,15 @@ bool cli_upload(cli_runner *runner, cli_tensors inputs, cli_buffers *buffers) {
   int output_count = df_graph_output_count(runner->graph), count = inputs.count + output_count;
   df_tensor *tensors = cli_allocate(cli, (size_t)count, sizeof *tensors);
   cli_span *spans = cli_allocate(cli, (size_t)count, sizeof *spans);
-  *buffers = (cli_buffers){inputs.count, output_count, tensors, spans, NULL, 0};
+  *buffers =
+      (cli_buffers){inputs.count, output_count, tensors, spans, NULL, 0, df_executable_reads_data(runner->executable)};
   for (int i = 0; i < inputs.count && !cli_failed(cli); i++)
     upload_input(runner, i, &inputs.items[i], &tensors[i], &spans[i]);
-  if (df_executable_reads_data(runner->executable)) return !cli_failed(cli);
-  if (cli_failed(cli) || df_call_bind(runner->call, inputs.count, tensors) != DF_OK) return false;
+  if (!buffers->is_unbound && !cli_failed(cli) && df_call_bind(runner->call, inputs.count, tensors) == DF_ERROR_SHAPE) {
+    df_context_clear(cli->context); /* the model may take them all the same, and else the run fails likewise */
+    buffers->is_unbound = true;
+  }
+  if (buffers->is_unbound || cli_failed(cli)) return !cli_failed(cli);
   for (int i = inputs.count; i < count; i++)
     place_output(runner, df_call_output(runner->call, i - inputs.count), &tensors[i], &spans[i]);
   buffers->workspace_bytes = df_call_workspace_bytes(runner->call);
@@ -154,7 +158,7 @@ static void *allocate_tensor(void *user, int output, const df_tensor *tensor) {
 }
 
 df_status cli_launch(cli_runner *runner, cli_buffers *buffers, void *stream) {
-  if (df_executable_reads_data(runner->executable))
+  if (buffers->is_unbound)
     return df_call_execute(runner->call, buffers->input_count, buffers->tensors, allocate_tensor,
                            &(launch){runner, buffers}, stream);
   df_status status = df_call_bind(runner->call, buffers->input_count, buffers->tensors);

@@ -34,6 +34,7 @@ typedef struct cli_buffers {
   cli_span *spans;
   void *workspace;
   size_t workspace_bytes;
+  bool is_unbound; /* the run itself finds the sizes, and asks for the outputs and the workspace */
 } cli_buffers;
 
 /* ---- runner.c */

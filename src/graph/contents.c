@@ -348,6 +348,13 @@ static bool take_step(inquiry *reader, element at) {
          !df_failed(reader->graph->env);
 }
 
+/* Whether it takes the least or the most with a number that no size comes near, as a Clip with one bound does. */
+static bool is_idle_bound(df_value node) {
+  df_number bound;
+  if (node->operand_count != 2 || !df_uniform_number(node->operands[1], &bound)) return false;
+  return (node->as.op == DF_OP_MIN && bound.real >= 0x1p64) || (node->as.op == DF_OP_MAX && bound.real <= -0x1p64);
+}
+
 static fraction fraction_at(inquiry *reader, element at) {
   df_value node = at.value;
   if (!node || !take_step(reader, at)) return (fraction){0};
@@ -357,6 +364,7 @@ static fraction fraction_at(inquiry *reader, element at) {
   if (node->kind != DF_NODE_ELEMENTWISE || node->operand_count > 2 || df_dtype_is_half(node->dtype))
     return (fraction){0};
   fraction a = fraction_at(reader, operand_of(node, 0, at.index));
+  if (is_idle_bound(node)) return a;
   fraction b = a.top && node->operand_count == 2 ? fraction_at(reader, operand_of(node, 1, at.index)) : a;
   if (!b.top) return (fraction){0};
   return checked(reader, node, node->as.op == DF_OP_CAST ? a : combine_fractions(reader, node->as.op, a, b));

@@ -13,6 +13,12 @@ typedef struct df_reply {
   uint8_t elements[DF_MOST_ANSWER_BYTES]; /* of the value that was asked for */
 } df_reply;
 
+/* A reader presumes what nearly always holds, such as that a computed size in a reshape is not 0. These replies, which
+ * answer no question, are for sizes that break that. With the first, a dim's name is only a name. The second, plus an
+ * input's index, has the input's sizes as int64_t, so that nothing is left to presume. */
+#define DF_REPLY_PLAIN_NAMES (UINT64_C(1) << 63)
+#define DF_REPLY_SIZES (DF_REPLY_PLAIN_NAMES + 1)
+
 typedef struct df_rereading {
   int answer_count;
   const df_reply *answers;
@@ -29,4 +35,5 @@ typedef struct df_outcomes {
   df_graph *(*read_again)(const df_graph *graph, df_context *context, const df_rereading *how);
   int input_count, output_count; /* as it was read; a graph that has gained more is not the model's any longer */
   int constraint_count;          /* later ones are the host's */
+  bool trusts_names;             /* a dim's name was taken for a formula */
 } df_outcomes;

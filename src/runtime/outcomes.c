@@ -193,21 +193,103 @@ static void find_answer(asking *self, df_call *call, int count, const df_tensor 
     df_call_report_fault(call, "is out of range");
 }
 
-df_status df_call_execute_outcome(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
-                                  void *user, void *stream) {
+/* ---- Following the answers */
+
+typedef struct request {
+  int count;
+  const df_tensor *inputs;
+  df_allocator_of_tensors *allocate;
+  void *user, *stream;
+  bool has_outputs; /* the host is asked for each only once, so after that there is no other attempt */
+} request;
+
+static void *allocate_noting(void *user, int output, const df_tensor *tensor) {
+  request *self = user;
+  self->has_outputs |= output != DF_TEMPORARY;
+  return self->allocate(self->user, output, tensor);
+}
+
+/* How much of what the reader presumed is given up. */
+typedef enum retreat { AS_READ, PLAIN_NAMES, REAL_SIZES } retreat;
+
+static void follow(df_call *call, request *work, retreat how) {
   df_arena arena = {.env = call->env};
   DF_LIST(df_reply) answers = {0};
+  if (how >= PLAIN_NAMES) (void)DF_PUSH(&arena, &answers, (df_reply){.question = DF_REPLY_PLAIN_NAMES});
+  for (int i = 0; how == REAL_SIZES && i < work->count; i++) {
+    df_reply sizes = {.question = DF_REPLY_SIZES + (uint64_t)i};
+    const df_tensor *input = &work->inputs[i];
+    if (input->rank) memcpy(sizes.elements, input->shape, (size_t)input->rank * sizeof(int64_t));
+    (void)DF_PUSH(&arena, &answers, sizes);
+  }
   for (int i = 0; call->outcomes && i < call->outcomes->count; i++)
     df_call_report_earlier_fault(call->outcomes->items[i].call);
   while (!df_failed(call->env)) {
     df_call *next = call_for(call, &(df_rereading){answers.count, answers.items, .asks = true});
     uint64_t question = next ? next->executable->plan->graph->original->outcomes.question : 0;
     if (next) hand_on_symbols(call, next);
-    if (next && !question) df_call_execute_plan(next, count, inputs, allocate, user, stream);
+    if (next && !question) df_call_execute_plan(next, work->count, work->inputs, allocate_noting, work, work->stream);
     if (!question || !DF_PUSH(&arena, &answers, (df_reply){.question = question})) break;
-    find_answer(&(asking){.allocate = allocate, .user = user}, next, count, inputs, stream,
-                &answers.items[answers.count - 1]);
+    find_answer(&(asking){.allocate = work->allocate, .user = work->user}, next, work->count, work->inputs,
+                work->stream, &answers.items[answers.count - 1]);
   }
   df_arena_free(&arena);
-  return call->env->status;
+}
+
+/* ---- Sizes that break what the reader presumed */
+
+/* Whether an input has exactly that symbol for a size, and this value there. */
+static bool is_size_of_input(const df_graph *graph, const request *work, df_dim symbol, int64_t value) {
+  for (int i = 0; i < work->count; i++)
+    for (int axis = 0; axis < work->inputs[i].rank; axis++)
+      if (graph->inputs.items[i]->value->shape[axis] == symbol) return work->inputs[i].shape[axis] == value;
+  return false;
+}
+
+/* Whether the reading may be at fault: the inputs are of the right kinds, and agree with what the host gave. */
+static bool may_retreat(const df_call *call, const request *work) {
+  const df_executable *executable = call->executable;
+  const df_graph *graph = executable->plan->graph->original;
+  if (call->env->status != DF_ERROR_SHAPE || work->has_outputs || executable->lender ||
+      !df_plan_can_be_read_again(executable->plan))
+    return false;
+  bool agrees = work->count == graph->inputs.count;
+  for (int i = 0; agrees && i < work->count; i++) {
+    const df_tensor *given = &work->inputs[i];
+    df_value declared = graph->inputs.items[i]->value;
+    agrees = given->dtype == declared->dtype && given->rank == declared->rank && (given->shape || !given->rank);
+  }
+  for (int i = 0; agrees && i < executable->inheritance.symbols.count; i++) {
+    const df_atom *symbol = executable->inheritance.symbols.items[i];
+    int64_t value = call->binder.given[symbol->symbol];
+    agrees = value == DF_NO_VALUE || is_size_of_input(graph, work, symbol->dim, value);
+  }
+  return agrees;
+}
+
+/* Of the failures, the one to keep is the last that speaks of symbols. */
+static df_status retreat_until_it_runs(df_call *call, request *work) {
+  df_env *env = call->env;
+  bool trusts_names = call->executable->plan->graph->original->outcomes.trusts_names;
+  for (retreat how = trusts_names ? PLAIN_NAMES : REAL_SIZES; how <= REAL_SIZES && may_retreat(call, work); how++) {
+    df_env before = *env;
+    df_env_clear(env);
+    follow(call, work, how);
+    bool is_about_sizes = env->status == DF_ERROR_SHAPE || env->status == DF_ERROR_ARGUMENT;
+    if (is_about_sizes && !work->has_outputs && (how == REAL_SIZES || env->status != DF_ERROR_SHAPE)) *env = before;
+  }
+  return env->status;
+}
+
+df_status df_call_execute_outcome(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
+                                  void *user, void *stream) {
+  if (df_failed(call->env)) return call->env->status;
+  request work = {count, inputs, allocate, user, stream, false};
+  follow(call, &work, AS_READ);
+  return retreat_until_it_runs(call, &work);
+}
+
+df_status df_call_execute_unbound(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
+                                  void *user, void *stream) {
+  return retreat_until_it_runs(call, &(request){count, inputs, allocate, user, stream, false});
 }

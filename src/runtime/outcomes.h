@@ -40,5 +40,10 @@ df_executable *df_executable_again(struct df_env *env, const df_executable *firs
 df_status df_call_execute_outcome(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
                                   void *user, void *stream);
 
+/* For a call that has just failed to bind these inputs: runs them all the same, if the model takes their sizes and only
+ * this reading of it does not. Otherwise the failure stands. */
+df_status df_call_execute_unbound(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
+                                  void *user, void *stream);
+
 /* `list` may be NULL, and is freed. */
 void df_outcome_list_free(const struct df_env *env, df_outcome_list *list);

@@ -191,9 +191,10 @@ static void run_segments(df_execution *run) {
 df_status df_call_execute_plan(df_call *call, int count, const df_tensor *inputs, df_allocator_of_tensors *allocate,
                                void *user, void *stream) {
   df_device *device = call->executable->device;
-  if (df_call_bind_inputs(call, count, inputs, true) || df_device_require_online(call->env, device) ||
-      df_call_report_earlier_fault(call))
-    return call->env->status;
+  if (df_failed(call->env)) return call->env->status;
+  if (df_call_bind_inputs(call, count, inputs, true))
+    return df_call_execute_unbound(call, count, inputs, allocate, user, stream);
+  if (df_device_require_online(call->env, device) || df_call_report_earlier_fault(call)) return call->env->status;
   df_execution run = {.call = call, .allocate = allocate, .user = user, .stream = stream, .arena.env = call->env};
   if (df_device_is_cpu(device))
     df_call_evaluate(call, &run);

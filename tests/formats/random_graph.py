@@ -31,7 +31,7 @@ STEEP = words(
 )
 JUMPING = words(
     "Floor Ceil Round Sign Mod Cast CastLike Equal Less LessOrEqual Greater GreaterOrEqual ArgMax ArgMin "
-    "ThresholdedRelu"
+    "ThresholdedRelu QuantizeLinear"
 )
 
 OPTIONS = onnxruntime.SessionOptions()
@@ -86,6 +86,7 @@ class Graph(random.Random):
         self.values: dict[str, Value] = {}
         self.inputs: list[onnx.ValueInfoProto] = []
         self.constants: list[TensorProto] = []
+        self.captures: dict[str, set[str]] = {}  # what the subgraphs of the node with that result take
         self.nodes: list[onnx.NodeProto] = []
         self.pool = [self.input(self.choices(DIMS, k=self.randint(1, 4)), self.choice(TYPES)) for _ in range(2)]
 
@@ -117,9 +118,9 @@ class Graph(random.Random):
             helper.make_graph(*parts), opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
         )
 
-    def evaluate(self, node: onnx.NodeProto) -> list[list[np.ndarray]]:
+    def evaluate(self, node: onnx.NodeProto, captured: list[Value]) -> list[list[np.ndarray]]:
         """The results at each set of sizes. The evaluator goes first, as bad operands can crash ONNX Runtime."""
-        operands = {name: self.values[name] for name in node.input if name}
+        operands = {name: self.values[name] for name in node.input if name} | {v.name: v for v in captured}
         feeds = [{name: value.arrays[i] for name, value in operands.items()} for i in range(len(self.cases))]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output]
         model = self.model([node], "node", [value.info() for value in operands.values()], outputs)
@@ -140,10 +141,10 @@ class Graph(random.Random):
                 raise Undefined
         return results
 
-    def several(self, count: int, op: str, *operands: Any, **attributes: Any) -> list[Value]:
+    def several(self, count: int, op: str, *operands: Any, captured=(), **attributes: Any) -> list[Value]:
         """An operand is a value, None, or the content of an int64 constant."""
         values = [each if isinstance(each, Value | None) else self.constant(each) for each in operands]
-        exact = op in ("Shape", "Size") or all(each.exact for each in values if each)
+        exact = op in ("Shape", "Size") or all(each.exact for each in [*values, *captured] if each)
         if op in STEEP + JUMPING and not exact:
             raise Undefined
         if (
@@ -152,7 +153,7 @@ class Graph(random.Random):
             raise Undefined
         names = [f"v{len(self.values) + i}" for i in range(count)]
         node = helper.make_node(op, [each.name if each else "" for each in values], names, **attributes)
-        results = list(zip(*self.evaluate(node), strict=False))
+        results = list(zip(*self.evaluate(node, captured), strict=False))
         if any(len({each.ndim for each in arrays}) > 1 for arrays in results):
             raise Undefined
         if results[0][0].dtype.kind == "f":
@@ -162,6 +163,7 @@ class Graph(random.Random):
         ):
             raise Undefined
         self.nodes.append(node)
+        self.captures[node.output[0]] = {each.name for each in captured}
         return [self.add(list(arrays), exact) for arrays in results]
 
     def op(self, op: str, *operands: Any, **attributes: Any) -> Value:

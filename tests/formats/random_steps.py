@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
+import onnx
+from onnx import TensorProto, helper, numpy_helper
 from random_graph import FAR, SMOOTH, STEEP, TYPES, Graph, Undefined, Value, words
 
 
@@ -270,6 +271,49 @@ def made(g: Graph, x: Value) -> list[Value]:
     ]
 
 
+def contracted(g: Graph, x: Value) -> list[Value]:
+    if not all(each.size for each in x.arrays):  # ONNX Runtime would divide by 0
+        raise Undefined
+    x = g.real(x)
+    labels = "abcde"[: x.rank]
+    order = g.sample(range(x.rank), x.rank)
+    other = g.op("Transpose", x, perm=order or None)
+    kept = "".join(g.sample(labels, g.randint(0, x.rank)))
+    return [g.op("Einsum", x, other, equation=f"{labels},{''.join(labels[i] for i in order)}->{kept}")]
+
+
+def quantized(g: Graph, x: Value) -> list[Value]:
+    dtype = g.choice(["uint8", "int8"])
+    scale, zero = g.constant(g.choice([0.25, 0.5, 2]), "float32"), g.constant(g.draw([], dtype), dtype)
+    codes = g.op("QuantizeLinear", g.cast(x, "float32"), scale, zero)
+    if codes.rank and g.random() < 0.4:
+        return [g.op("MatMulInteger", codes, g.filled(g.sizes([g.dim(codes, -1), 3]), dtype), zero, zero)]
+    return [g.op("DequantizeLinear", codes, scale, zero)]
+
+
+def subgraph(x: Value, inputs: list[onnx.ValueInfoProto], nodes: list[onnx.NodeProto], more=()) -> onnx.GraphProto:
+    result = helper.make_tensor_value_info(nodes[-1].output[0], helper.np_dtype_to_tensor_dtype(x.dtype), None)
+    return helper.make_graph(nodes, "body", inputs, [*more, result])
+
+
+def controlled(g: Graph, x: Value) -> list[Value]:
+    """An If on sizes, or a short Loop. Their bodies take x from around them."""
+    name, axis = f"inner{len(g.values)}", g.axis(x)
+    if g.random() < 0.5:
+        longer = subgraph(x, [], [helper.make_node("Concat", [x.name] * 2, [name], axis=axis)])
+        same = subgraph(x, [], [helper.make_node("Identity", [x.name], [name])])
+        return [g.op("If", g.op("Less", g.size(x), g.size(x)), then_branch=longer, else_branch=same, captured=[x])]
+    count, going, still = (
+        helper.make_tensor_value_info(f"{name}{role}", kind, [])
+        for role, kind in (("i", TensorProto.INT64), ("c", TensorProto.BOOL), ("d", TensorProto.BOOL))
+    )
+    carried = Value(f"{name}v", x.arrays).info()
+    nodes = [helper.make_node("Identity", [going.name], [still.name])]
+    nodes += [helper.make_node("Concat", [carried.name, x.name], [name], axis=axis)]
+    body = subgraph(x, [count, going, carried], nodes, [still])
+    return [g.op("Loop", g.randint(1, 3), g.constant(True, "bool"), x, body=body, captured=[x])]
+
+
 STEPS: list[Callable[[Graph, Value], list[Value]]] = [
     *[elementwise] * 5,
     *[selection, reduction, along_axis, sliced, gathered, reshaped, viewed, viewed] * 2,
@@ -278,6 +322,9 @@ STEPS: list[Callable[[Graph, Value], list[Value]]] = [
     joined,
     joined,
     split,
+    contracted,
+    quantized,
+    controlled,
     product,
     made,
     made,

@@ -73,6 +73,45 @@ def test_a_formula_that_the_ops_contradict_is_only_a_name(tmp_path):
     assert shapes(path)["values"]["y"]["shape"] == ["seq + past"]
 
 
+PRESUMING = {
+    "an odd size": ('float["2*n"] x', "y = Neg(x)", [[5]], [5]),
+    "a short mask": ('float[a] x, float[b] w, float["a + b"] m', "c = Concat<axis=0>(x, w); y = Mul(c, m)", [[2],
+         [3], [1]], [5]),
+    "a 0 that copies": ("float[A,B] x, float[N] w", "s = Shape(w); t = Concat<axis=0>(s, [-1]); y = Reshape(x, t)",
+         [[2, 6], [0]], [2, 6]),
+    "a -1": ("float[A,B] x, float[N] w", "s = Shape(w); n = Sub(s, [3]); y = Reshape(x, n)", [[2, 6], [2]], [12]),
+    "an empty tensor": ("float[A,B] x", "s = Shape<end=1>(x); t = Concat<axis=0>(s, [7]);"
+         "y = Reshape<allowzero=1>(x, t)", [[0, 3]], [0, 7]),
+    "a branch too": ('float["2*n"] x', "s = Shape(x); c = Less(s, [4]); y = If<then_branch = a () => (x) {}, "
+         "else_branch = b () => (r) { r = Tile(x, [2]) }>(c)", [[5]], [10]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("kind", PRESUMING)
+def test_sizes_that_the_model_takes_are_never_refused(tmp_path, kind, device):
+    inputs, body, given, wanted = PRESUMING[kind]
+    proto = model(inputs, body)
+    feeds = {each.name: np.ones(shape, np.float32) for each, shape in zip(proto.graph.input, given, strict=True)}
+    assert np.array_equal(abs(outputs_of(saved(tmp_path, proto), feeds, device)["y"]), np.ones(wanted))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "options", "cause"),
+    [
+        ('float["2*n"] x, float[n] w', ["--assume", "n >= 3"], "n >= 3"),
+        ('float["2*n"] x, float[1] w', ["--assume", "n >= 1"], "must be 2*n"),
+        ('float["2*n"] x, float[1] w', ["--dims", "n=2"], "must be 2*n"),
+        ("float[n] x, float[k] w", ["--dims", "n=4"], "where n is 4"),
+        ("float[n] x, float[n] w", [], "must be n"),
+    ],
+)
+def test_what_the_user_or_the_file_insists_on_still_holds(tmp_path, inputs, options, cause):
+    np.savez(tmp_path / "in.npz", x=np.ones(5, np.float32), w=np.ones(1, np.float32))
+    path = saved(tmp_path, model(inputs, "y = Add(x, w)"))
+    assert cause in dimfuse("run", path, "--inputs", tmp_path / "in.npz", "--device", "cpu", *options, status=2)
+
+
 def test_a_tensor_takes_the_place_of_an_inputs_default(tmp_path):
     proto = model("float[N] x, float[K] by", "y = Div(x, by)")
     proto.graph.initializer.append(numpy_helper.from_array(np.float32([2]), "by"))
@@ -121,6 +160,11 @@ def test_joined_inputs_have_one_batch(infer):
 def test_sizes_pass_through_reals(infer):
     body = "s = Shape(x); f = Cast<to=1>(s); q = Div(f, 7.); c = Ceil(q); n = Cast<to=7>(c); y = ConstantOfShape(n)"
     assert infer(model(X, body))["y"] == ["(B + 6) // 7", "(S + 6) // 7"]
+
+
+def test_a_size_passes_through_a_clip_with_one_bound(infer):
+    body = "s = Shape(x); f = Cast<to=1>(s); c = Clip(f, 2.); n = Cast<to=7>(c); y = ConstantOfShape(n)"
+    assert infer(model(X, body))["y"] == ["max(B, 2)", "max(S, 2)"]
 
 
 def test_an_assumption_names_a_symbol_of_the_graph(refusal):

@@ -44,6 +44,9 @@ COMPOSED = [
     Case("int32[A,B] i, float[4,5] w, float[9,5] p, float[5] g",
          "j = Abs(i); k = Sign(j); y, y1, y2 = ms.EmbedLayerNormalization<epsilon=0.1>(j, k, w, p, w, g, g, k);"
          "y3, y4 = ms.EmbedLayerNormalization<epsilon=0.1>(j, , w, p, , g, g, , k)"),
+    Case("int32[A,B] i, uint8[4,5] w, uint8[9,5] p, uint8[5] g, uint8 u, uint8 v",
+         "j = Abs(i); k = Sign(j);"
+         "y, y1 = ms.QEmbedLayerNormalization(j, k, w, p, w, g, g, k, 0.01, 0.02, 0.03, 0.04, 0.05, u, v, u, u, v)"),
     Case(PICTURES, "y = ms.GroupNorm<groups=2, activation=1>(x, g, b);"
                    "y1, y2 = ms.SkipGroupNorm<groups=2, activation=0>(x, g, b, s, b)", 21,
          same_as="t = Transpose<perm=[0, 3, 1, 2]>(x); n = GroupNormalization<num_groups=2>(t, g, b);"
@@ -112,7 +115,6 @@ SHAPES = [
     (TOKENS + ", float[A,B,3] s", "y, y1 = ms.CausalConvWithState(x, x, , s)", ["A B 8", "A B 3"]),
     (TOKENS, "y, y1 = ms.LinearAttention<q_num_heads=2, kv_num_heads=2>(x, x, x)", ["A B 8", "A 2 4 4"]),
     (TOKENS + ", int8[2,8,12] w", "y, y1 = ms.DynamicQuantizeLSTM<hidden_size=3>(x, w, w)", ["A 2 B 3", "2 B 3"]),
-    ("int32[A,B] i, uint8[9,5] w", "y, y1 = ms.QEmbedLayerNormalization(i, i, w)", ["A B 5", "A"]),
     (CACHES + ", float[8,18] w", "y, y1 = ms.DecoderMaskedSelfAttention(x, w, , , p); y2 = ms.PackedAttention(w, w)",
      ["A B 6", "A 2 C 4", "8 6"]),
     (CACHES, "y, y1 = ms.DecoderMaskedMultiHeadAttention<num_heads=2>(x, x, x, , , p, p);"

@@ -48,6 +48,7 @@ COMPOSED = [
     Case(CODES, each("ms.QLinearAdd ms.QLinearMul", "(p, 0.0131, u, q, 0.0173, v, 0.0297, u)") +
          "; y3 = ms.QLinearConcat<axis=1>(0.0297, u, p, 0.0131, u, p, 0.0173, v); c = Less(p, q);"
          "y4 = ms.QLinearWhere(c, p, 0.0131, u, q, 0.0173, v, 0.0297, u)"),
+    Case(CODES, "y = ms.QLinearAdd(p, 0.007843138, u, q, 0.003921569, v, 0.007843138, v)"),
     Case(CODES, each("ms.QLinearSigmoid ms.QLinearLeakyRelu<alpha=0.3> ms.QLinearGlobalAveragePool "
                      "ms.QLinearAveragePool<kernel_shape=[3]> ms.QLinearGlobalAveragePool<channels_last=1>",
                      "(p, 0.0131, u, 0.0173, v)"), sizes=LARGE),
@@ -74,7 +75,7 @@ def test_a_quantised_op_gives_the_right_numbers(case, tmp_path):
     expect_right_numbers(case, tmp_path)
 
 
-@pytest.mark.parametrize("index", [0, 3, 4, 13], ids=lambda index: name_of(COMPOSED[index]))
+@pytest.mark.parametrize("index", [0, 3, 4, 14], ids=lambda index: name_of(COMPOSED[index]))
 def test_so_do_its_kernels(index, tmp_path):
     expect_right_numbers(COMPOSED[index], tmp_path, "cuda")
 

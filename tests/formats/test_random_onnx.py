@@ -19,7 +19,7 @@ def model_of(graph, outputs):
     needed, nodes = {value.name for value in outputs}, []
     for node in reversed(graph.nodes):
         if needed & set(node.output):
-            needed |= {*node.input, *node.output}
+            needed |= {*node.input, *node.output, *graph.captures[node.output[0]]}
             nodes.insert(0, node)
     inputs, constants = ([each for each in given if each.name in needed] for given in (graph.inputs, graph.constants))
     return graph.model(nodes, "random", inputs, [value.info() for value in outputs], constants)
@@ -31,6 +31,8 @@ def expect_true_shapes(graph, report, case):
         if not all(evaluate(constraint, sizes) for constraint in report["constraints"]):
             return  # the model is read again for such sizes
         for name, value in report["values"].items():
+            if name not in graph.values:  # it is within a branch
+                continue
             inferred = tuple(evaluate(dim, sizes) for dim in value["shape"])
             assert inferred == graph.values[name].arrays[case].shape, f"{name} at {sizes}"
     except NameError:  # a symbol that stands for a dim's whole name

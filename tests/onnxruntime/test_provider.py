@@ -211,7 +211,7 @@ def test_sizes_that_break_what_the_importer_assumed_get_plans_of_their_own(place
         rest=[-1],
     )
     copying = [{"x": reals(1, 4 * n), "shaper": reals(0)} for n in [1, 2, 3, 4, 5, 5, 1]]  # a 0 copies the size
-    assert placed(source, {"x": reals(1, 8), "shaper": reals(2)}, *copying, replanned=6) == (1, [])
+    assert placed(source, {"x": reals(1, 8), "shaper": reals(2)}, *copying) == (1, [])  # the library does it
 
 
 # ---- Failures

@@ -323,3 +323,14 @@ def test_an_annotation_proves_nothing_but_a_later_assumption_does():
     )
     graph.assume("N >= 3")
     assert graph.prove("N >= 2") and not graph.prove("dim(y, 0) == N")
+
+
+def test_a_call_takes_sizes_that_break_only_a_dims_name():
+    parser = pytest.importorskip("onnx.parser")
+    model = parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        g (float["2*n"] x, float[k] w) => (float[?] y) { y = Add(x, w) }""")
+    add = dimfuse.load(model).plan().compile("cpu")
+    for size in (4, 3, 5, 4):
+        assert add(np.ones(size, "f4"), np.ones(1, "f4")).tolist() == [2] * size
+    with pytest.raises(dimfuse.ShapeError, match="k is 2"):
+        add(np.ones(3, "f4"), np.ones(2, "f4"))

@@ -1,6 +1,9 @@
 /* Reading a graph's model again: with tensors in place of defaults, with less taken on trust, or with answers. */
 #include "base/context.h"
+#include "formats/assumptions.h"
 #include "formats/onnx/import.h"
+
+#include <string.h>
 
 const df_named_value *df_graph_default(const df_graph *graph, int index) {
   const onnx_reading *reading = df_onnx_reading_of(graph);
@@ -38,11 +41,36 @@ df_graph *df_graph_for_proofs(df_graph *graph) {
   return read_again(graph, wanted);
 }
 
+void df_onnx_take_real_sizes(onnx_importer *importer) {
+  df_graph *graph = importer->graph;
+  const df_rereading *how = &importer->reading->rereading;
+  for (int i = 0; i < how->answer_count && !df_failed(graph->env); i++) {
+    if (how->answers[i].question < DF_REPLY_SIZES) continue;
+    df_value input = graph->inputs.items[how->answers[i].question - DF_REPLY_SIZES]->value;
+    int64_t sizes[DF_MAX_RANK];
+    memcpy(sizes, how->answers[i].elements, sizeof sizes);
+    for (int axis = 0; axis < input->rank; axis++)
+      df_graph_require(graph, input->shape[axis], DF_EQ, df_dim_constant(graph->scope, sizes[axis]), "an input's size");
+  }
+}
+
+/* What the host assumed of a formula's symbols could not be checked once the formula is only a name. */
+static df_graph *with_assumptions(df_graph *graph, const df_load_options *options, const df_rereading *how) {
+  if (!graph || graph->outcomes.question) return graph;
+  df_assume_all(graph, options);
+  df_assume_all(graph, &(df_load_options){.assumption_count = how->assumption_count, .assumptions = how->assumptions});
+  if (!df_failed(graph->env)) return graph;
+  df_graph_free(graph);
+  return NULL;
+}
+
 df_graph *df_onnx_read_again(const df_graph *graph, df_context *context, const df_rereading *how) {
   onnx_reading wanted = *df_onnx_reading_of(graph);
   wanted.model = df_onnx_decode_again(&context->env, wanted.model);
   wanted.rereading = *how;
+  bool has_plain_names = how->answer_count && how->answers[0].question == DF_REPLY_PLAIN_NAMES;
+  if (has_plain_names) wanted.trust &= ~(unsigned)ONNX_TRUST_FORMULAS;
   df_graph *again = wanted.model ? df_onnx_read(context, wanted) : NULL;
   df_onnx_free(wanted.model);
-  return again;
+  return has_plain_names ? with_assumptions(again, &wanted.options, how) : again;
 }

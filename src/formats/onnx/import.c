@@ -18,6 +18,7 @@ static void import_main_graph(onnx_importer *importer, const df_load_options *op
   df_onnx_declare_ops(importer);
   df_onnx_declare_functions(importer);
   df_onnx_declare_inputs(importer, body);
+  df_onnx_take_real_sizes(importer);
   df_check_pins(graph, options);
   df_assume_where_known(graph, options);
   const df_rereading *how = &importer->reading->rereading;
@@ -92,8 +93,12 @@ static df_graph *attempt(df_context *context, const onnx_reading *wanted, unsign
     import_main_graph(&importer, &reading->options);
     graph->loading = false;
     graph->origin = NULL;
-    graph->outcomes = (df_outcomes){graph->outcomes.question, df_onnx_read_again, graph->inputs.count,
-                                    graph->outputs.count, df_scope_constraint_count(graph->scope)};
+    graph->outcomes = (df_outcomes){graph->outcomes.question,
+                                    df_onnx_read_again,
+                                    graph->inputs.count,
+                                    graph->outputs.count,
+                                    df_scope_constraint_count(graph->scope),
+                                    reading->trusted & ONNX_TRUST_FORMULAS};
     df_arena_free(&importer.arena);
   }
   *used = reading ? reading->trusted : 0;

@@ -82,6 +82,9 @@ df_graph *df_onnx_import(df_context *context, onnx_model *model, const df_load_o
 /* Makes a graph, with less trust than is wanted if that proves misplaced. The context is the model's. */
 df_graph *df_onnx_read(df_context *context, onnx_reading wanted);
 
+/* Makes the inputs' sizes those that the replies give, if they give any. */
+void df_onnx_take_real_sizes(onnx_importer *importer);
+
 /* As df_outcomes has it. */
 df_graph *df_onnx_read_again(const df_graph *graph, df_context *context, const df_rereading *how);
 

@@ -103,7 +103,7 @@ df_value df_onnx_opaque(onnx_call *call, int count, const df_type *types) {
   }
   for (int i = 0; i < call->operand_count; i++)
     if (!call->operands[i]) call->operands[i] = df_constant(call->graph, DF_F32, 1, (int64_t[]){0}, "");
-  char *attributes = describe_attributes(call), *reason = describe_reason(call, types);
+  char *attributes = describe_attributes(call), *reason = describe_reason(call, count ? types : all);
   df_opaque_op op = {sizeof op, call->node->op, attributes, call->result_count, all, .reason = reason};
   df_opaque(call->graph, &op, call->operand_count + call->capture_count, call->operands, call->results);
   df_release(env, attributes);

@@ -1,5 +1,5 @@
 /* The activations, norms and products that ONNX Runtime's optimisers fuse, taken apart again. */
-#include "formats/onnx/parts.h"
+#include "formats/onnx/quantization.h"
 
 #include <string.h>
 
@@ -69,22 +69,35 @@ static df_value skip_norm(onnx_call *call) {
   return df_convert(g, result, x->dtype);
 }
 
-static df_value embedded_norm(onnx_call *call) {
-  enum { IDS, SEGMENT_IDS, WORDS, PLACES, SEGMENTS, GAMMA, BETA, MASK, PLACE_IDS };
+enum { IDS, SEGMENT_IDS, WORDS, PLACES, SEGMENTS, GAMMA, BETA, MASK, PLACE_IDS };
+
+/* Rows of one of the tables, or all of gamma or beta. `variant` is true where these five are codes: their scales then
+ * follow the mask, and their zero points follow those. */
+static df_value embedding(const onnx_call *call, int index, df_value ids) {
   df_graph *g = call->graph;
-  df_value ids = df_onnx_operand(call, IDS, "'input_ids'", 2, 2), words = df_onnx_operand(call, WORDS, "words", 2, 2);
-  df_value places = df_onnx_operand(call, PLACES, "positions", 2, 2), place_ids = df_onnx_optional(call, PLACE_IDS);
-  df_value segment_ids = df_onnx_optional(call, SEGMENT_IDS), mask = df_onnx_optional(call, MASK);
-  if (df_onnx_failed(call)) return NULL;
-  df_value sum = df_widen(g, df_take(g, words, ids, 0));
-  sum = df_onnx_add_to(g, sum, df_take(g, places, place_ids ? place_ids : df_iota(g, ids->shape[1]), 0));
-  if (segment_ids)
-    sum = df_onnx_add_to(g, sum, df_take(g, df_onnx_operand(call, SEGMENTS, "segments", 2, 2), segment_ids, 0));
+  df_value x = df_onnx_operand(call, index, "an embedding or a weight", ids ? 2 : 1, ids ? 2 : 1);
+  if (ids) x = df_take(g, x, ids, 0);
+  if (!call->op->variant) return df_widen(g, x);
+  int scale = MASK + 1 + index - WORDS;
+  return df_onnx_dequantized(g, x, df_onnx_operand(call, scale, "a scale", 0, 1), df_onnx_optional(call, scale + 5));
+}
+
+static df_value embedded_norm(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value ids = df_onnx_operand(call, IDS, "'input_ids'", 2, 2), segment_ids = df_onnx_optional(call, SEGMENT_IDS);
+  df_value mask = df_onnx_optional(call, MASK),
+           place_ids = call->op->variant ? NULL : df_onnx_optional(call, PLACE_IDS);
+  df_value sum = embedding(call, WORDS, ids);
+  if (!sum) return NULL;
+  df_dtype dtype = call->op->variant ? DF_F32 : call->operands[WORDS]->dtype;
+  sum = df_onnx_add_to(g, sum, embedding(call, PLACES, place_ids ? place_ids : df_iota(g, ids->shape[1])));
+  if (segment_ids) sum = df_onnx_add_to(g, sum, embedding(call, SEGMENTS, segment_ids));
   df_value count = mask ? df_reduce_over(g, DF_SUM, df_cast(g, df_onnx_with(g, DF_OP_EQ, mask, 1), DF_I32), 2, false)
                         : df_broadcast(g, df_integer(g, DF_I32, 0), 1, ids->shape);
   df_onnx_give(call, 1, count);
-  df_onnx_give(call, 2, df_convert(g, sum, words->dtype));
-  return df_convert(g, normed(call, sum, df_onnx_optional(call, GAMMA), df_onnx_optional(call, BETA)), words->dtype);
+  df_onnx_give(call, 2, df_convert(g, sum, dtype));
+  df_value gamma = embedding(call, GAMMA, NULL), beta = embedding(call, BETA, NULL);
+  return df_convert(g, normed(call, sum, gamma, beta), dtype);
 }
 
 /* With a skip, which may have only the batch and the channels, and a bias, it takes the norm of the sum. */
@@ -190,7 +203,7 @@ const onnx_op df_onnx_fused_ops[] = {
     {"com.microsoft.BiasAdd", add_both, 3, 3, 0, ONNX_GIVES_COMMON},
     {"com.microsoft.BiasGelu", gelu, 2, 2, false, ONNX_GIVES_COMMON},
     {"com.microsoft.BiasSplitGelu", split_gelu, 2, 2, 0, ONNX_GIVES_COMMON},
-    {"com.microsoft.EmbedLayerNormalization", embedded_norm, 1, 9, 0, ONNX_GIVES_OTHER},
+    {"com.microsoft.EmbedLayerNormalization", embedded_norm, 1, 9, false, ONNX_GIVES_OTHER},
     {"com.microsoft.FastGelu", gelu, 1, 2, true, ONNX_GIVES_COMMON},
     {"com.microsoft.FusedConv", fused_convolution, 2, 4, 0, ONNX_GIVES_COMMON},
     {"com.microsoft.FusedGemm", fused_gemm, 2, 3, 0, ONNX_GIVES_COMMON},
@@ -201,6 +214,7 @@ const onnx_op df_onnx_fused_ops[] = {
     {"com.microsoft.GroupNorm", group_norm, 3, 3, 0, 0},
     {"com.microsoft.NhwcConv", with_channels_last, 2, 3, 0, ONNX_GIVES_COMMON},
     {"com.microsoft.NhwcMaxPool", with_channels_last, 1, 1, 0, 0},
+    {"com.microsoft.QEmbedLayerNormalization", embedded_norm, 1, 18, true, ONNX_GIVES_OTHER},
     {"com.microsoft.QuickGelu", quick_gelu, 1, 1, 0, 0},
     {"com.microsoft.SimplifiedLayerNormalization", simplified_norm, 2, 2, 0, ONNX_GIVES_LAST},
     {"com.microsoft.SkipGroupNorm", group_norm, 4, 5, 0, 0},

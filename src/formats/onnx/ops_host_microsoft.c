@@ -31,7 +31,7 @@ static df_value keeps_shapes(onnx_call *call) {
                         (df_type[]){type_at(call, 0), type_at(call, first), type_at(call, first + 1)});
 }
 
-/* ---- Products and embeddings */
+/* ---- Products */
 
 static df_value has_n_columns(onnx_call *call) {
   df_dim columns = df_onnx_number(call, df_onnx_count(call, df_onnx_integer(call, "transB", 1) ? "N" : "K"));
@@ -42,12 +42,6 @@ static df_value has_n_columns(onnx_call *call) {
 static df_value ordered_matmul(onnx_call *call) {
   df_type type = with_last(type_at(call, 0), size_at(call, 2, -1));
   return df_onnx_opaque(call, 1, &type);
-}
-
-static df_value quantized_embedding(onnx_call *call) {
-  df_dim batch = size_at(call, 0, 0);
-  return df_onnx_opaque(
-      call, 2, (df_type[]){{DF_F32, 3, {batch, size_at(call, 0, 1), size_at(call, 2, 1)}}, {DF_I32, 1, {batch}}});
 }
 
 static df_value quantized_lstm(onnx_call *call) {
@@ -170,7 +164,6 @@ const onnx_op df_onnx_host_microsoft_ops[] = {
     {"com.microsoft.PackedAttention", projects_and_attends, 2, ONNX_ANY, 0, RULE},
     {"com.microsoft.PackedMultiHeadAttention", packed_heads, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.PagedAttention", attends_in_groups, 1, ONNX_ANY, 0, RULE},
-    {"com.microsoft.QEmbedLayerNormalization", quantized_embedding, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.QMoE", keeps_shapes, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.QOrderedAttention", keeps_shapes, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.QOrderedGelu", keeps_shapes, 1, ONNX_ANY, 0, RULE},

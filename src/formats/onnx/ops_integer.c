@@ -95,17 +95,43 @@ static df_value codes_of(const onnx_call *call, df_value reals, int index, df_va
   return requantized(call, df_div(call->graph, reals, one_scale(call, index)), index, df_value_dtype(like));
 }
 
-/* The standard op that is named after "QLinear". `variant` counts its operands. */
+static df_value one_zero(const onnx_call *call, int index) {
+  df_graph *g = call->graph;
+  df_value given = df_onnx_optional(call, index);
+  return given ? df_convert(g, df_reshape(g, given, 0, NULL), DF_F32) : df_real(g, DF_F32, 0);
+}
+
+/* Scales are often in simple ratios, so that many results are halves. These round as ONNX Runtime's do, since they are
+ * computed in the same order. `variant` is the primitive. */
+static df_value quantized_arithmetic(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value codes[2], scales[2], zeros[2], scale = one_scale(call, 6), result;
+  for (int i = 0; i < 2; i++) {
+    codes[i] = df_convert(g, df_onnx_operand(call, 3 * i, "its codes", 0, DF_MAX_RANK), DF_F32);
+    scales[i] = one_scale(call, 3 * i + 1);
+    zeros[i] = one_zero(call, 3 * i + 2);
+  }
+  if (call->op->variant == DF_OP_MUL) {
+    result = df_mul(g, df_sub(g, codes[0], zeros[0]), df_sub(g, codes[1], zeros[1]));
+    result = df_add(g, df_mul(g, result, df_div(g, df_mul(g, scales[0], scales[1]), scale)), one_zero(call, 7));
+  } else {
+    for (int i = 0; i < 2; i++) scales[i] = df_div(g, scales[i], scale);
+    result = df_sub(g, one_zero(call, 7), df_add(g, df_mul(g, scales[0], zeros[0]), df_mul(g, scales[1], zeros[1])));
+    for (int i = 1; i >= 0; i--) result = df_add(g, df_mul(g, codes[i], scales[i]), result);
+  }
+  return df_onnx_saturated(g, result, NULL, call->operands[0]->dtype);
+}
+
+/* The standard op of one operand that is named after "QLinear". */
 static df_value quantized_op(onnx_call *call) {
   df_graph *g = call->graph;
-  int count = call->op->variant;
-  df_value reals[] = {reals_of(call, 0), count > 1 ? reals_of(call, 3) : NULL};
-  if (has_channels_last(call)) reals[0] = df_onnx_move_axis(g, reals[0], -1, 1);
+  df_value reals = reals_of(call, 0);
+  if (has_channels_last(call)) reals = df_onnx_move_axis(g, reals, -1, 1);
   onnx_call as_then = *call;
   as_then.opset = df_onnx_integer(call, "opset", 13);
-  df_value result = df_onnx_delegate(&as_then, call->node->op + strlen("QLinear"), count, reals);
+  df_value result = df_onnx_delegate(&as_then, call->node->op + strlen("QLinear"), 1, &reals);
   if (has_channels_last(call)) result = df_onnx_move_axis(g, result, 1, -1);
-  return codes_of(call, result, 3 * count, call->operands[0]);
+  return codes_of(call, result, 3, call->operands[0]);
 }
 
 static df_value quantized_where(onnx_call *call) {
@@ -127,16 +153,16 @@ const onnx_op df_onnx_integer_ops[] = {
     {"com.microsoft.DynamicQuantizeMatMul", matmul_of_reals, 3, 5, 0, 0},
     {"com.microsoft.MatMulIntegerToFloat", matmul_to_reals, 4, 7, 0, ONNX_GIVES_OTHER},
     {"com.microsoft.QGemm", quantized_gemm, 6, 9, 0, ONNX_GIVES_OTHER},
-    {"com.microsoft.QLinearAdd", quantized_op, 2, 8, 2, 0},
-    {"com.microsoft.QLinearAveragePool", quantized_op, 2, 5, 1, 0},
+    {"com.microsoft.QLinearAdd", quantized_arithmetic, 2, 8, DF_OP_ADD, 0},
+    {"com.microsoft.QLinearAveragePool", quantized_op, 2, 5, 0, 0},
     {"com.microsoft.QLinearConcat", quantized_concat, 5, ONNX_MANY, 0, ONNX_GIVES_LAST},
     {"com.microsoft.QLinearConv", quantized_convolution, 8, 9, 0, ONNX_GIVES_OTHER},
-    {"com.microsoft.QLinearGlobalAveragePool", quantized_op, 2, 5, 1, 0},
-    {"com.microsoft.QLinearLeakyRelu", quantized_op, 2, 5, 1, 0},
-    {"com.microsoft.QLinearMul", quantized_op, 2, 8, 2, 0},
-    {"com.microsoft.QLinearReduceMean", quantized_op, 2, 5, 1, 0},
-    {"com.microsoft.QLinearSigmoid", quantized_op, 2, 5, 1, 0},
-    {"com.microsoft.QLinearSoftmax", quantized_op, 2, 5, 1, 0},
+    {"com.microsoft.QLinearGlobalAveragePool", quantized_op, 2, 5, 0, 0},
+    {"com.microsoft.QLinearLeakyRelu", quantized_op, 2, 5, 0, 0},
+    {"com.microsoft.QLinearMul", quantized_arithmetic, 2, 8, DF_OP_MUL, 0},
+    {"com.microsoft.QLinearReduceMean", quantized_op, 2, 5, 0, 0},
+    {"com.microsoft.QLinearSigmoid", quantized_op, 2, 5, 0, 0},
+    {"com.microsoft.QLinearSoftmax", quantized_op, 2, 5, 0, 0},
     {"com.microsoft.QLinearWhere", quantized_where, 9, 9, 0, ONNX_GIVES_LAST},
     {0},
 };
