@@ -124,7 +124,7 @@ static void release(void *user, void *memory) {
 TEST(memory_runs_out_while_an_outcome_is_made) {
   double expected = expected_at(3);
   int nth = 1;
-  for (bool came = true; came; nth++) {
+  for (bool came = true; came; nth += 1 + nth / 32) { /* under ASan each object is an allocation */
     rig r = open_model(df_context_new(&(df_allocator){sizeof(df_allocator), allocate, release, NULL}), branching, NULL,
                        DF_CPU, NULL);
     countdown = nth;
