@@ -14,6 +14,16 @@ typedef struct bound {
   int64_t is_upper, limit;
 } bound;
 
+/* Whether the atom is a min or a max with a number that has no bearing on the bound, as in `max(S - 2, 0) >= 1`. */
+static bool has_idle_number(const bound *b) {
+  int64_t number;
+  if ((b->atom->kind != DF_ATOM_MIN && b->atom->kind != DF_ATOM_MAX) || !df_dim_is_constant(b->atom->b, &number))
+    return false;
+  bool number_meets_it = b->is_upper ? number <= b->limit : number >= b->limit;
+  bool both_must_meet_it = (b->atom->kind == DF_ATOM_MAX) == (bool)b->is_upper;
+  return number_meets_it == both_must_meet_it;
+}
+
 /* Moves to the limit all that is done to one atom of `dim`. False if there is more than one, or on overflow. */
 static bool isolate(df_dim dim, bound *b) {
   for (;;) {
@@ -28,11 +38,12 @@ static bool isolate(df_dim dim, bound *b) {
     }
     b->limit = (b->is_upper ? df_floor_div : df_ceil_div)(b->limit, factor);
     b->atom = dim->terms->atoms[0];
+    dim = b->atom->a;
+    if (has_idle_number(b)) continue;
     if (b->atom->kind != DF_ATOM_FLOORDIV || !df_dim_is_constant(b->atom->b, &divisor) || divisor < 1) return true;
     if (!df_checked_mul(b->limit, divisor, &b->limit) ||
         !df_checked_add(b->limit, b->is_upper * (divisor - 1), &b->limit))
       return false;
-    dim = b->atom->a;
   }
 }
 
