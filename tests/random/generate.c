@@ -292,6 +292,7 @@ static void normalize(generator *maker) {
   if (!one_in(maker->state, 3)) return;
   maker->code->statements[result].output = one_in(maker->state, 2);
   int closed = one_in(maker->state, 4) ? total : result;
+  if (one_in(maker->state, 3)) others = (one_in(maker->state, 2) ? others : axes) | any_axes(maker); /* in two steps */
   if (__builtin_popcount(others) == 1 && one_in(maker->state, 3))
     DEFINE(maker, "argmax(v%d, %d)", closed, __builtin_ctz(others));
   else
