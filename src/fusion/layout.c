@@ -9,12 +9,14 @@ enum { MOST_VIEWS = 16 }; /* in a row, that are looked through; past them a copy
 
 /* ---- Stores */
 
-/* Elements from the first to just past the last. */
-static df_dim reach(df_scope *scope, df_value value, const df_dim *strides) {
-  df_dim one = df_dim_constant(scope, 1), length = one;
-  for (int axis = 0; axis < value->rank; axis++)
-    length = df_dim_add(scope, length, df_dim_mul(scope, df_dim_sub(scope, value->shape[axis], one), strides[axis]));
-  return length;
+/* Elements from the first to the farthest in a direction, which is 1 or -1. */
+static df_dim reach(df_scope *scope, df_value value, const df_dim *strides, int direction) {
+  df_dim zero = df_dim_constant(scope, 0), one = df_dim_constant(scope, 1), distance = zero;
+  for (int axis = 0; axis < value->rank; axis++) {
+    df_dim step = df_dim_max(scope, df_dim_mul(scope, strides[axis], df_dim_constant(scope, direction)), zero);
+    distance = df_dim_add(scope, distance, df_dim_mul(scope, df_dim_sub(scope, value->shape[axis], one), step));
+  }
+  return distance;
 }
 
 /* A store in a new buffer, with the strides that are `declared`, or else dense with its axes in `order`. */
@@ -24,17 +26,19 @@ static df_store *add_store(df_planner *planner, df_value value, df_buffer_kind k
   int rank = df_known_rank(value);
   df_store *store = DF_NEW(&planner->scratch, df_store, 1);
   df_dim *strides = DF_NEW(&planner->plan->arena, df_dim, rank), length = df_dim_constant(scope, value->rank >= 0);
+  df_dim before = df_dim_constant(scope, 0);
   if (!store || !strides) return NULL;
   if (declared && rank) {
     memcpy(strides, declared, (size_t)rank * sizeof *strides);
-    length = reach(scope, value, strides);
+    length = df_dim_add(scope, reach(scope, value, strides, 1), df_dim_constant(scope, 1));
+    before = reach(scope, value, strides, -1);
   } else if (rank) {
     df_dense_strides(scope, value, order, strides);
     length = df_dim_mul(scope, strides[order ? order[0] : 0], value->shape[order ? order[0] : 0]);
   }
   *store = (df_store){.value = value, .place = {planner->buffers.count, df_dim_constant(scope, 0), strides}};
   store->dense = declared ? df_strides_are_dense(scope, value, strides) : !order;
-  if (!DF_PUSH(&planner->scratch, &planner->buffers, (df_buffer){kind, index, value, length, -1, -1}) ||
+  if (!DF_PUSH(&planner->scratch, &planner->buffers, (df_buffer){kind, index, value, length, before, -1, -1}) ||
       df_failed(planner->env))
     return NULL;
 

@@ -45,6 +45,7 @@ typedef struct df_buffer {
   int index;      /* of the graph's input or output */
   df_value value; /* the value that fills it, which gives its type */
   df_dim length;  /* elements from its first to just past its last; anything where the value is empty */
+  df_dim before;  /* and those that negative strides put before its first */
   int first_step, last_step;
 } df_buffer;
 

@@ -99,7 +99,8 @@ static void keep_tensors(df_family *family, const df_tensor_uses *tensors) {
   for (int i = 0; i < tensors->count && !df_failed(&family->env); i++) {
     df_tensor_use tensor = tensors->items[i];
     tensor.length_slot = df_formulas_add(&family->formulas, tensor.length);
-    tensor.length = NULL;
+    tensor.before_slot = tensor.before ? df_formulas_add(&family->formulas, tensor.before) : -1;
+    tensor.length = tensor.before = NULL;
     (void)DF_PUSH(&family->arena, &family->tensors, tensor);
   }
 }
@@ -107,8 +108,10 @@ static void keep_tensors(df_family *family, const df_tensor_uses *tensors) {
 void df_family_print(df_text *text, const df_family *family) {
   for (int i = 0; i < family->tensors.count; i++) {
     const df_tensor_use *tensor = &family->tensors.items[i];
-    df_text_printf(text, "tensor%d: %s %s[$%d]\n", i, df_tensor_role(tensor), df_dtype_name(tensor->dtype),
+    df_text_printf(text, "tensor%d: %s %s[$%d]", i, df_tensor_role(tensor), df_dtype_name(tensor->dtype),
                    tensor->length_slot);
+    if (tensor->before_slot >= 0) df_text_printf(text, ", after $%d more", tensor->before_slot);
+    df_text_put(text, "\n");
   }
   for (const df_route *route = family->routes; route < family->routes + family->route_count; route++) {
     df_text_printf(text, "route %s:", route->name);

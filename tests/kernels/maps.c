@@ -124,3 +124,11 @@ TEST(an_index_is_divided_by_a_size_of_no_known_sign) {
   TRIAL("input x: f32[A, B * C - D * E]; input b: f32[B * C - D * E]; input m: f32[B, C, D, E]; y = x + b; output y",
         "A=5,B=3,C=4,D=1,E=5");
 }
+
+TEST(elements_before_the_first_are_loaded_too) {
+  TRIAL("input x: f32[M, N] strides [-N, 1]; y = x[:, ::2] + 1; output y", "M=31,N=208", .exact = true);
+  TRIAL("input x: f16[M, N] strides [1, -M]; y = x[::2] + 1; output y strides [-1, M]", "M=208,N=31", .exact = true);
+  TRIAL("input x: f16[M, N] strides [-N, 1]; y = softmax(x); output y", "M=31,N=1001");
+  FORCE("tile", "input x: f32[M, N] strides [-N, 1]; y = transpose(x); output y strides [-M, 1]", "M=131,N=208");
+  EXPECT("index=64", "input x: f32[M, N] strides [-9000, 1]; y = x + 1; output y", "M=3,N=5", .gpu = "small");
+}

@@ -59,20 +59,23 @@ static void make_tensor(session *run, int index, const df_named_value *port) {
   for (int i = 0; i < array->rank; i++)
     array->shape[i] = evaluate(run->graph, port->value->shape[i], run->setting->sizes);
   df_array_make_dense(array);
-  int64_t span = 1;
+  int64_t span = 1, before = 0;
   for (int i = 0; i < array->rank; i++) {
     if (port->strides) array->strides[i] = evaluate(run->graph, port->strides[i], run->setting->sizes);
-    span += (array->shape[i] - 1) * array->strides[i];
+    span += (array->shape[i] - 1) * llabs(array->strides[i]);
+    if (array->strides[i] < 0) before -= (array->shape[i] - 1) * array->strides[i];
   }
-  if (df_array_count(array) == 0) span = 0;
+  if (df_array_count(array) == 0) span = before = 0;
   size_t size = df_dtype_size(array->dtype), guard = input ? 0 : GUARD_BYTES;
   memory->start = guard + (run->setting->misaligned ? size * (size_t)below(&run->state, 4) : 0);
   memory->bytes = memory->start + (size_t)span * size + guard;
   memory->host = memset(DF_NEW(&run->arena, char, memory->bytes), UNTOUCHED, memory->bytes);
-  array->data = memory->host + memory->start;
   int odds = 8 + below(&run->state, (int)span + 1);
   for (int64_t i = 0; input && i < span; i++)
-    df_number_store(array->dtype, array->data + (size_t)i * size, random_number(run, array->dtype, odds));
+    df_number_store(array->dtype, memory->host + memory->start + (size_t)i * size,
+                    random_number(run, array->dtype, odds));
+  memory->start += (size_t)before * size;
+  array->data = memory->host + memory->start;
 
   run->tensors[index] = (df_tensor){array->data, DF_CPU, array->dtype, array->rank, array->shape, array->strides};
   if (input && port->by_value) return;
@@ -248,7 +251,7 @@ static void compare_output(session *run, int index, const df_reference_tensor *r
            as_real(dtype, wanted), bound);
       return;
     }
-    memset(memory->array.data + (size_t)offset * df_dtype_size(dtype), UNTOUCHED, df_dtype_size(dtype));
+    memset(memory->array.data + offset * (int64_t)df_dtype_size(dtype), UNTOUCHED, df_dtype_size(dtype));
   }
   for (size_t i = 0; i < memory->bytes; i++)
     if ((unsigned char)memory->host[i] != UNTOUCHED)

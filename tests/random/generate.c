@@ -119,6 +119,10 @@ static void choose_strides(generator *maker, int rank, const df_dim *shape, stat
     df_dim stride = df_dim_parse(scope, one_in(maker->state, 4) ? "0" : "P");
     strides[below(maker->state, rank)] = stride;
   }
+  if (one_in(maker->state, 6)) {
+    df_dim *reversed = &strides[below(maker->state, rank)];
+    *reversed = df_dim_mul(scope, *reversed, number(maker, -1));
+  }
   snprintf(line->strides, sizeof line->strides, " strides %s", df_show_shape(maker->graph, rank, strides));
 }
 

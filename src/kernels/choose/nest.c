@@ -172,6 +172,11 @@ static void estimate(df_nest *nest, const df_instruction *it) {
   value->truth = truth_of(nest, it);
 }
 
+static double span_of(const df_nest *nest, const df_instruction *access) {
+  int64_t tensor = access->number.integer;
+  return (double)df_before_of(nest->call, tensor) + (double)df_length_of(nest->call, tensor);
+}
+
 static df_nest_access describe_access(const df_nest *nest, const df_instruction *it) {
   const df_nest_value *offset = &nest->values[it->operands[0]], *guard = &nest->values[it->operands[1]];
   df_nest_access access = {.instruction = it, .offset = offset, .axes = offset->axes | guard->axes};
@@ -190,7 +195,7 @@ static df_nest_access describe_access(const df_nest *nest, const df_instruction 
     access.moving[at] = axis;
   }
   access.is_streamed = MOST_STREAMED_USES * elements >= (double)nest->rows * (double)nest->columns;
-  elements = fmin(elements * access.density, (double)df_length_of(nest->call, it->number.integer));
+  elements = fmin(elements * access.density, span_of(nest, it));
   access.bytes = fmax(elements, 0) * access.element_bytes;
   return access;
 }
@@ -309,7 +314,7 @@ double df_nest_reach(const df_nest *nest) {
     bool divides = it->kind == DF_CODE_QUOTIENT && !nest->values[code].is_affine;
     if (divides || it->kind == DF_CODE_NEGATIVE || it->kind == DF_CODE_FROM_INDEX)
       reach = fmax(reach, fmax(fmax(-a.low, a.high), b.high));
-    if (df_is_access(it)) reach = fmax(reach, (double)df_length_of(nest->call, it->number.integer));
+    if (df_is_access(it)) reach = fmax(reach, span_of(nest, it));
   }
   return reach;
 }

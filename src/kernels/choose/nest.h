@@ -86,6 +86,12 @@ static inline int64_t df_length_of(const df_call_numbers *call, int64_t tensor) 
   return call->formulas[call->family->tensors.items[tensor].length_slot];
 }
 
+/* The elements at negative offsets. A load that goes by the tensor's length, and not by its guard, would miss them. */
+static inline int64_t df_before_of(const df_call_numbers *call, int64_t tensor) {
+  int slot = call->family->tensors.items[tensor].before_slot;
+  return slot < 0 ? 0 : call->formulas[slot];
+}
+
 static inline int64_t df_stride_of(const df_nest_access *access, int axis) {
   return access->offset->index.strides[axis];
 }

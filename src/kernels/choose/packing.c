@@ -161,6 +161,7 @@ static int pairs_of(const search *s, const df_nest_access *load, int width) {
   motion offset = s->of[load->instruction->operands[0]];
   bool skips = offset.slope == 2;
   if (width <= 2 || !(skips || (offset.paired && offset.slope == 1))) return 0;
+  if (df_before_of(s->nest->call, load->instruction->number.integer)) return 0;
   int vector = vector_elements(load, width * (skips ? 2 : 1) / (offset.paired ? 2 : 1));
   bool odd = skips && offset.constant % 2;
   offset.constant -= odd;

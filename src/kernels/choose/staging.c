@@ -16,6 +16,7 @@ bool df_can_stage(const df_nest *nest, const df_nest_access *access) {
   const df_instruction *it = access->instruction;
   if (!access->offset->is_affine || !access->moving_count || df_stride_of(access, access->moving[0]) != 1) return false;
   if (nest->values[df_code_of(nest->program, it)].locates) return false; /* other loads start before it would arrive */
+  if (df_is_load(access) && df_before_of(nest->call, it->number.integer)) return false;
   if (df_is_load(access)) return access->is_streamed && df_is_in_pass(access) && !it->depth && access->density > 0.125;
   const df_nest_access *load = df_nest_heaviest(nest, DF_CODE_LOAD);
   return !it->operands[1] && (df_is_in_pass(access) || !load || LEAST_HEAVY_PART * access->bytes >= load->bytes);

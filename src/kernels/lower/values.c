@@ -33,6 +33,7 @@ int df_lower_tensor(df_lowering *lowering, int buffer) {
     if (tensors->items[i].buffer == buffer) return i;
   const df_buffer *from = &lowering->plan->buffers[buffer];
   df_tensor_use tensor = {.buffer = buffer, .dtype = from->value->dtype, .length = from->length};
+  if (!df_dim_is(from->before, 0)) tensor.before = from->before;
   return DF_PUSH(lowering->program->arena, tensors, tensor) ? tensors->count - 1 : 0;
 }
 
