@@ -17,7 +17,7 @@ static const df_schedule *const schedules[] = {&df_sweep_schedule, &df_map_sched
 
 typedef struct ranker {
   const df_call_numbers *call;
-  int64_t most_scratch_bytes;
+  int64_t least_scratch_bytes, most_scratch_bytes;
   bool is_whole;
   df_ranking ranking;
   df_way best;
@@ -80,9 +80,18 @@ static void gather(ranker *r, const df_route *route, int index, df_offers *offer
 
 /* ---- Routes */
 
+/* Misaligned tensors may need more partial results than a way has room for. The plainest route can do without any, so
+ * each way leaves room for that one. */
+static int64_t fallback_bytes(const df_call_numbers *call) {
+  const df_route *plainest = call->family->routes;
+  while (plainest->needs_columns) plainest++;
+  int64_t saved_at[DF_MOST_TENSORS];
+  return df_lay_out_saved(call, plainest, saved_at);
+}
+
 static void total_up(const ranker *r, df_way *way, int64_t saved_bytes) {
   way->microseconds = 0;
-  way->scratch_bytes = saved_bytes;
+  way->scratch_bytes = df_max64(saved_bytes, r->least_scratch_bytes);
   for (int i = 0; i < way->count; i++) {
     way->microseconds += way->candidates[i]->microseconds;
     way->scratch_bytes = df_max64(way->scratch_bytes, saved_bytes + way->candidates[i]->partial_bytes);
@@ -139,6 +148,7 @@ static void sort_ways(df_way *ways, int count) {
 
 df_ranking df_rank(const df_call_numbers *call, int64_t most_scratch_bytes, bool is_whole) {
   ranker r = {.call = call, .most_scratch_bytes = most_scratch_bytes, .is_whole = is_whole};
+  r.least_scratch_bytes = fallback_bytes(call);
   for (int i = 0; i < call->family->route_count && !df_failed(call->arena->env); i++)
     rank_route(&r, &call->family->routes[i]);
   if (is_whole)

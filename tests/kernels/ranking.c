@@ -159,6 +159,27 @@ TEST_EACH(memory_runs_out_in_lowering_choosing_and_emitting, 4) {
 
 /* ---- Any choice */
 
+/* The workspace is laid out before any address is known. */
+TEST_EACH(a_choice_at_any_alignment_fits_the_scratch_memory_of_the_aligned_one, 4) {
+  static const int64_t sizes[] = {1, 3, 8, 49, 256, 1000, 1024, 4099, 32768, 100001, 1 << 21};
+  offline it = bind_offline(df_context_new(NULL), subjects[_i].text, 1, 1);
+  df_target target = df_step_target(it.executable, 0);
+  for (int i = 0; i < DF_COUNT(sizes) * DF_COUNT(sizes); i++) {
+    int64_t symbols[] = {sizes[i / DF_COUNT(sizes)], sizes[i % DF_COUNT(sizes)]};
+    df_arena arena = {.env = &it.context->env};
+    df_chooser chooser = {.arena = &arena, .symbols = symbols};
+    const df_choice *aligned = df_choose(&chooser, it.executable->steps[0].family, &target, NULL);
+    for (uintptr_t skews = 1; skews < 16; skews++) {
+      uintptr_t addresses[] = {skews % 4 * 4, skews / 4 * 4, skews % 3 * 4};
+      const df_choice *choice = df_choose(&chooser, it.executable->steps[0].family, &target, addresses);
+      ck_assert_msg(choice && choice->scratch_bytes <= aligned->scratch_bytes, "%lld by %lld: %s",
+                    (long long)symbols[0], (long long)symbols[1], df_context_message(it.context));
+    }
+    df_arena_free(&arena);
+  }
+  close_offline(&it);
+}
+
 static uint64_t bits_seen;
 
 static void hash_outputs(cli_tensors inputs, cli_tensors outputs) {
