@@ -4,6 +4,7 @@
  * the other way round, fits neither, and would read them all again. Its first step, over just the columns or just the
  * rows, does fit; and its second reads little. That is how a weight's gradient joins a backward pass, whatever axis the
  * weight lies along. */
+#include "graph/build.h"
 #include "graph/node.h"
 
 typedef struct relative {
@@ -69,9 +70,17 @@ uint32_t *df_graph_first_axes(df_arena *arena, const df_graph *graph, const bool
 }
 
 df_value df_reduce_in_two_steps(df_graph *graph, df_reduction kind, df_value x, uint32_t axes, uint32_t first_axes) {
+  if (!x) return NULL;
   uint32_t rest = 0;
-  for (int axis = 0, left = 0; x && axis < x->rank; axis++)
+  df_dim count = df_number_dim(graph, 1);
+  for (int axis = 0, left = 0; axis < x->rank; axis++) {
     if (!(first_axes >> axis & 1)) rest |= (axes >> axis & 1) << left++;
-  df_value part = df_reduce_over(graph, kind, df_widen(graph, x), first_axes, false);
-  return x ? df_convert(graph, df_reduce_over(graph, kind, part, rest, false), x->dtype) : NULL;
+    if (axes >> axis & 1) count = df_dim_mul(graph->scope, count, x->shape[axis]);
+  }
+  df_reduction each = kind == DF_MEAN ? DF_SUM : kind; /* a mean of means would round where one mean is exact */
+  df_value part = df_reduce_over(graph, each, df_widen(graph, x), first_axes, false);
+  df_value whole = df_reduce_over(graph, each, part, rest, false);
+  if (kind == DF_MEAN)
+    whole = df_div(graph, whole, df_cast(graph, df_dim_as_value(graph, count), df_value_dtype(whole)));
+  return df_convert(graph, whole, x->dtype);
 }

@@ -69,3 +69,21 @@ TEST(the_first_step_of_a_sum_of_halves_does_not_overflow) {
   TRIAL("input x: f16[N, C, P]; u = x - mean(x, axes=[2], keep=true); s = sum(u + x, axes=[1, 2]); output u, s",
         "N=3,C=4,P=200", .edit = alternate_large);
 }
+
+static void ones_and_twos(cli_tensors inputs) {
+  for (int64_t i = 0; i < inputs.items->count; i++) ((float *)inputs.items->data)[i] = (float)(1 + (i % 11 < 4));
+}
+
+static void expect_the_mean(cli_tensors inputs, cli_tensors outputs) {
+  int64_t count = inputs.items->count / outputs.items[1].count;
+  for (int64_t row = 0; row < outputs.items[1].count; row++) {
+    float sum = 0;
+    for (int64_t i = 0; i < count; i++) sum += (float)cli_real_at(inputs.items, row * count + i);
+    ck_assert(cli_real_at(&outputs.items[1], row) == sum / (float)count);
+  }
+}
+
+TEST(a_mean_in_two_steps_is_rounded_once) {
+  TRIAL("input x: f32[N, C, P]; u = x - max(x, axes=[2], keep=true); m = mean(x, axes=[1, 2]); output u, m",
+        "N=40,C=5,P=7", .edit = ones_and_twos, .inspect = expect_the_mean);
+}
