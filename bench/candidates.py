@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import wild
 
@@ -36,7 +37,6 @@ def graph_of(function: Callable[..., Any], inputs: list[Any]) -> str:
     """Stops the backend as it plans its first region, so nothing runs."""
     import dimfuse.torch
     import torch
-    from unittest import mock
 
     texts = []
 

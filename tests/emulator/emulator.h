@@ -3,7 +3,7 @@
  * machine gets a line on stderr, and its launch fails.
  *
  * The environment, which only the emulator reads:
- *   EMULATED_GPUS         the GPUs by ordinal, from the table in devices.c: all of them unless it is set, and "" for none
+ *   EMULATED_GPUS         the GPUs by ordinal, from the table in devices.c: all unless it is set, and "" for none
  *   EMULATED_FAULT        as emulator_fail does, such as "cuMemAlloc_v2:3"
  *   EMULATED_HOST_MEMORY  if set, kernels may also use memory that cuMemAlloc did not give, unchecked
  *   EMULATED_NVRTC        the version that NVRTC gives, such as "12.0"

@@ -43,7 +43,7 @@ df_candidate df_collector_for(df_offers *offers, const df_candidate *first) {
   do {
     df_form_teams(&c, lanes, df_min64(block / lanes, DF_WARP), block);
     lanes /= 2;
-  } while (c.static_bytes > df_min64(target->block_shared_bytes / 2, 32L * 1024));
+  } while (lanes && c.static_bytes > df_min64(target->block_shared_bytes / 2, 32L * 1024));
   c.tiles = df_ceil_div(c.partial_rows, c.block_rows);
   return c;
 }

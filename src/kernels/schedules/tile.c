@@ -222,7 +222,7 @@ static int64_t staged_element_bytes(const df_nest *nest) {
 static void offer_sizes(proposal p) {
   const df_nest *nest = p.offers->nest;
   const df_target *target = nest->call->target;
-  int64_t most = df_power_of_two_below(target->block_shared_bytes * 3 / 4 / staged_element_bytes(nest));
+  int64_t most = df_power_of_two_below(target->block_shared_bytes * 3 / 4 / df_max64(1, staged_element_bytes(nest)));
   int64_t usual = df_min64((int64_t)DF_TILE_ELEMENTS * (p.width > 1 ? 2 : 1), most / 2);
   int64_t most_pieces = nest->program->pass_count > 1 ? target->cluster_blocks : 1;
   p.block = df_min64(DF_BLOCK_THREADS, target->block_threads);
