@@ -7,7 +7,7 @@ from onnx_models import dimfuse, model, outputs_of, saved
 from op_cases import LARGE, Case, X, each, expect_right_numbers, name_of
 
 CODES = "uint8[A,B,C] p, uint8[C] q, uint8 u, uint8 v"
-PICTURE = "uint8[A,4,B,C] p, int8[6,2,3,2] w, uint8 u, int8[6] z, int32[6] b"
+PICTURE = "uint8[A,4,B,C] p, uint8[6,2,3,2] w, uint8 u, uint8 v, int32[6] b"
 SCALES = "[0.011, 0.023, 0.007, 0.013, 0.019, 0.017]"
 NIBBLES = "int4[3,4] {" + "-121, 127, 16, 50, -86, 9" + "}"
 
@@ -40,10 +40,9 @@ COMPOSED = [
     Case("float[A,B,C] x, uint8[A,B,C] p, uint8[C,6] w, uint8 u, uint8[6] z, float[6] b",
          f"y = ms.DynamicQuantizeMatMul(x, w, {SCALES}, z, b); y1 = ms.MatMulIntegerToFloat(p, w, 0.02, {SCALES}, u, "
          f"z, b)"),
-    Case(PICTURE, f"zero = Sub(z, z); y = QLinearConv<group=2, pads=[1, 0, 2, 1]>(p, 0.013, u, w, {SCALES}, zero, "
-         f"0.091, u, b);"
+    Case(PICTURE, f"y = QLinearConv<group=2, pads=[1, 0, 2, 1]>(p, 0.013, u, w, {SCALES}, v, 0.091, u, b);"
                   "t = Transpose<perm=[0, 2, 3, 1]>(p);"
-                  f"y1 = ms.QLinearConv<group=2, channels_last=1>(t, 0.013, u, w, {SCALES}, zero, 0.091, u)",
+                  f"y1 = ms.QLinearConv<group=2, channels_last=1>(t, 0.013, u, w, {SCALES}, v, 0.091, u)",
                   sizes=LARGE),
     Case(CODES, each("ms.QLinearAdd ms.QLinearMul", "(p, 0.0131, u, q, 0.0173, v, 0.0297, u)") +
          "; y3 = ms.QLinearConcat<axis=1>(0.0297, u, p, 0.0131, u, p, 0.0173, v); c = Less(p, q);"
@@ -67,6 +66,10 @@ COMPOSED = [
          "z)"),
     Case("int64[A,B] i, float[3,1] s",
          f"w = {constant(NIBBLES)}; y = ms.GatherBlockQuantized<block_size=16>(w, i, s); y1 = Cast<to=1>(w)"),
+    # On a CPU without VNNI, ONNX Runtime's sums of unsigned by signed bytes saturate.
+    Case("uint8[A,4,B,C] p, int8[6,2,3,2] w, uint8 u, int8[6] z, int32[6] b",
+         f"y = QLinearConv<group=2, pads=[1, 0, 2, 1]>(p, 0.01303, u, w, {SCALES}, z, 0.09107, u, b)",
+         sizes=LARGE, by_reference=True),
 ]  # fmt: skip
 
 
