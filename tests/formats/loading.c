@@ -8,8 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define SEED(name) SOURCE_ROOT "/tests/fuzz/cases/onnx/seed_" name
+
 static const char encoder[] = SOURCE_ROOT "/data/encoder.onnx";
-static const char structure[] = SOURCE_ROOT "/tests/fuzz/cases/onnx/seed_structure";
+static const char structure[] = SEED("structure");
 
 static size_t read_encoder(char *bytes, size_t room) {
   FILE *file = fopen(encoder, "rb");
@@ -144,10 +146,15 @@ static void release_to(void *user, void *block) {
   free(block);
 }
 
-TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, 2) {
-  const char *path = _i ? encoder : structure;
-  const char *assumption = _i ? "seq % 2 == 0" : "B >= 1";
-  df_load_options options = {.size = sizeof options, .assumptions = &assumption, .assumption_count = 1};
+static const struct {
+  const char *path, *assumption;
+} models[] = {{encoder, "seq % 2 == 0"}, {structure, "B >= 1"},  {SEED("attention"), NULL},
+              {SEED("blocks"), NULL},    {SEED("einsum"), NULL}, {SEED("loop"), NULL},
+              {SEED("quantized"), NULL}, {SEED("scan"), NULL},   {SEED("sequence"), NULL}};
+
+TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, sizeof models / sizeof *models) {
+  const char *path = models[_i].path, *assumption = models[_i].assumption;
+  df_load_options options = {.size = sizeof options, .assumptions = &assumption, .assumption_count = !!assumption};
   for (int failing = 1;; failing++) {
     supply memory = {.left = failing};
     df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), allocate_from, release_to, &memory});
