@@ -51,7 +51,7 @@ typedef struct df_plan_options {
  *
  * The graph and its analysis may then gain values, symbols and facts, and be planned again, also while other threads
  * run this plan. None of that reaches it. So to follow a verdict's `assumption`, give it to df_graph_assume and plan
- * again. An assumption about a symbol that no shape has fails here, as it does there. */
+ * again. An assumption with a misspelt symbol fails here, as it does there. */
 DF_API df_plan *df_plan_new(df_graph *graph, const df_plan_options *options);
 DF_API void df_plan_free(df_plan *plan);
 

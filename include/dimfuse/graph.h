@@ -35,8 +35,9 @@ DF_API df_graph *df_graph_clone(df_graph *graph);
 DF_API struct df_analysis *df_graph_analysis(const df_graph *graph);
 DF_API df_scope *df_graph_scope(const df_graph *graph);
 
-/* As df_assume in the graph's scope. But once the graph has an output, a symbol that no shape or op has named is taken
- * to be misspelt: the call fails with DF_ERROR_ARGUMENT, and assumes nothing. `M >= 0` alone names M on purpose. */
+/* As df_assume in the graph's scope. But once the graph has an output, a symbol that no shape or op has is taken to be
+ * misspelt where the condition says nothing of the graph's sizes by it, as `hiden == 768` does and `N == 2*M` does not:
+ * the call fails with DF_ERROR_ARGUMENT, and assumes nothing. `M >= 0` alone names M on purpose. */
 DF_API df_status df_graph_assume(df_graph *graph, df_condition condition);
 
 /* Says which of the host's nodes the next values come from. Plans and messages speak of them by `name`, which may be

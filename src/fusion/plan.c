@@ -167,7 +167,7 @@ df_plan *df_plan_new(df_graph *graph, const df_plan_options *given) {
     df_fail(env, DF_ERROR_ARGUMENT, "the graph has no outputs");
     return NULL;
   }
-  if (!df_graph_check_constraints(graph)) return NULL;
+  if (!df_graph_check_unsigned(graph) || !df_graph_check_spelling(graph, NULL)) return NULL;
   df_plan *plan = df_allocate(env, 1, sizeof *plan);
   df_planner *planner = df_allocate(env, 1, sizeof *planner);
   if (plan && planner) {

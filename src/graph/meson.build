@@ -13,6 +13,7 @@ library_sources += files(
   'indexing.c',
   'layout.c',
   'library.c',
+  'misspelt.c',
   'node.c',
   'ops.c',
   'reduce.c',

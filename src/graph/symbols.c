@@ -1,40 +1,5 @@
-/* A misspelt symbol in an assumption would make a new one, and the assumption would check nothing. So it is an error.
- * This file also finds the symbols that a plan depends on. */
+/* Assuming things of a graph's symbols, and finding the symbols that a plan depends on. */
 #include "graph/symbols.h"
-
-enum { MOST_SYMBOLS_LISTED = 12 };
-
-void df_fail_on_symbol(df_graph *graph, const char *name) {
-  df_text known = {.env = graph->env};
-  int listed = 0;
-  for (int i = 0; i < df_scope_symbol_count(graph->scope) && listed <= MOST_SYMBOLS_LISTED; i++) {
-    const df_atom *symbol = df_scope_symbol(graph->scope, i)->terms->atoms[0];
-    if (df_symbol_is_stray(graph->scope, symbol)) continue;
-    df_text_printf(&known, "%s%s", listed ? ", " : "", listed < MOST_SYMBOLS_LISTED ? symbol->name : "...");
-    listed++;
-  }
-  df_fail(graph->env, DF_ERROR_ARGUMENT, "the graph has no symbol %s; it has %s", name,
-          listed ? df_text_string(&known) : "none");
-  df_text_free(&known);
-}
-
-/* Looks only at the atoms that `seen` lacks. */
-static bool check_symbols(df_graph *graph, df_atoms *seen, df_condition condition) {
-  int first = seen->list.count;
-  df_atoms_add_condition(seen, condition);
-  for (int i = first; i < seen->list.count && !df_failed(graph->env); i++) {
-    const df_atom *atom = seen->list.items[i];
-    if (atom->kind == DF_ATOM_SYMBOL && df_symbol_is_stray(graph->scope, atom)) df_fail_on_symbol(graph, atom->name);
-  }
-  return !df_failed(graph->env);
-}
-
-bool df_graph_check_symbols(df_graph *graph, df_condition condition) {
-  df_arena arena = {.env = graph->env};
-  check_symbols(graph, &(df_atoms){.arena = &arena}, condition);
-  df_arena_free(&arena);
-  return !df_failed(graph->env);
-}
 
 bool df_graph_check_unsigned(df_graph *graph) {
   for (int i = 0; i < df_scope_symbol_count(graph->scope); i++) {
@@ -45,22 +10,11 @@ bool df_graph_check_unsigned(df_graph *graph) {
   return !df_failed(graph->env);
 }
 
-bool df_graph_check_constraints(df_graph *graph) {
-  df_graph_check_unsigned(graph);
-  df_arena arena = {.env = graph->env};
-  df_atoms seen = {.arena = &arena};
-  for (int i = 0; i < df_scope_constraint_count(graph->scope) && !df_failed(graph->env); i++)
-    if (!check_symbols(graph, &seen, df_scope_constraint(graph->scope, i)))
-      df_fail_within(graph->env, "an assumption is about a size that no shape has: ");
-  df_arena_free(&arena);
-  return !df_failed(graph->env);
-}
-
 df_status df_graph_assume(df_graph *graph, df_condition condition) {
   if (!graph) return DF_ERROR_ARGUMENT;
   if (condition && df_symbol_declared_by(condition))
     df_scope_use_symbols(graph->scope);
-  else if (graph->outputs.count && condition && !df_graph_check_symbols(graph, condition))
+  else if (graph->outputs.count && !df_graph_check_spelling(graph, condition))
     return graph->env->status;
   return df_assume(graph->scope, condition);
 }

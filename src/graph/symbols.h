@@ -9,9 +9,8 @@ bool df_constrain_calls(df_graph *graph, df_condition condition);
 /* Records that the graph has no symbol of that name, and lists those that it has. */
 void df_fail_on_symbol(df_graph *graph, const char *name);
 
-/* False, with a failure, where a condition has a stray symbol (shape/dim.h). The second checks every constraint. */
-bool df_graph_check_symbols(df_graph *graph, df_condition condition);
-bool df_graph_check_constraints(df_graph *graph);
+/* False, with a failure, where the constraints have a misspelt symbol, or would with `next`, which may be NULL. */
+bool df_graph_check_spelling(df_graph *graph, df_condition next);
 
 /* False, with a failure, where the scope has a signed symbol. Calls and .df text have only sizes. */
 bool df_graph_check_unsigned(df_graph *graph);

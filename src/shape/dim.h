@@ -100,7 +100,7 @@ df_scope *df_scope_snapshot(df_scope *origin, const df_atoms *used);
 /* Names the node that needs the constraints from number `first` on. `node` is copied, and may be NULL. */
 void df_scope_attribute(df_scope *scope, int first, const char *node);
 
-/* A symbol is stray, and so likely misspelt, where only the text of conditions has named it, or where it is newer than
+/* A symbol is stray, and so perhaps misspelt, where only the text of conditions has named it, or where it is newer than
  * every shape. Whatever states a shape calls df_scope_use_symbols. To assume `symbol >= 0` names it on purpose. */
 bool df_symbol_is_stray(const df_scope *scope, const df_atom *symbol);
 const df_atom *df_symbol_declared_by(df_condition condition); /* or NULL */
@@ -145,6 +145,7 @@ typedef struct df_dim_reader {
   const char *at;
   df_shape_lookup *lookup; /* may be NULL */
   void *user;
+  bool prefers_names; /* `True`, `False` and the `not` of `not - 1` are symbols, as stored text needs */
 } df_dim_reader;
 df_dim df_dim_read(df_scope *scope, df_dim_reader *reader);
 df_condition df_condition_read(df_scope *scope, df_dim_reader *reader);

@@ -140,7 +140,7 @@ static df_phrase word(df_parser *p, const char *at) {
   if (df_scan_take(p, "(")) return call(p, at, length);
   if (is_module) df_scan_fail_expecting(p, "'('");
   if (df_parse_failed(p)) return NOTHING;
-  bool is_truth = is_word(at, length, "True") || is_word(at, length, "False");
+  bool is_truth = !p->reader->prefers_names && (is_word(at, length, "True") || is_word(at, length, "False"));
   if (is_truth && (p->in_condition || p->nesting > 1) &&
       df_scope_find_symbol(p->scope, *at == 'T' ? "True" : "False") < 0)
     return df_truth_phrase(df_make_constant(p->scope, *at == 'T'));
@@ -256,7 +256,8 @@ static df_phrase comparison(df_parser *p) {
 static bool take_not(df_parser *p) {
   const char *at = df_scan_next(p);
   if (!df_scan_take(p, "not")) return false;
-  bool is_name = *at == 'n' && (strchr("=<>!+*/%,)]", *df_scan_next(p)) || df_scope_find_symbol(p->scope, "not") >= 0);
+  const char *after_name = p->reader->prefers_names ? "=<>!+*/%,)]-" : "=<>!+*/%,)]";
+  bool is_name = *at == 'n' && (strchr(after_name, *df_scan_next(p)) || df_scope_find_symbol(p->scope, "not") >= 0);
   if (is_name) p->reader->at = at;
   return !is_name;
 }

@@ -173,15 +173,15 @@ static df_answer *ask(df_scope *scope, df_dim_reader reader, answerer *kind) {
 }
 
 df_answer *df_prove_claim(df_scope *scope, const char *claim, df_shape_lookup *lookup, void *user) {
-  return ask(scope, (df_dim_reader){claim, lookup, user}, answer_claim);
+  return ask(scope, (df_dim_reader){claim, lookup, .user = user}, answer_claim);
 }
 
 df_answer *df_ask_simplest(df_scope *scope, const char *question, df_shape_lookup *lookup, void *user) {
-  return ask(scope, (df_dim_reader){question, lookup, user}, answer_simplest);
+  return ask(scope, (df_dim_reader){question, lookup, .user = user}, answer_simplest);
 }
 
 df_answer *df_ask_bounds(df_scope *scope, const char *question, df_shape_lookup *lookup, void *user) {
-  return ask(scope, (df_dim_reader){question, lookup, user}, answer_bounds);
+  return ask(scope, (df_dim_reader){question, lookup, .user = user}, answer_bounds);
 }
 
 void df_answer_free(df_answer *answer) {

@@ -3,7 +3,6 @@
 
 #include "formats/df/syntax.h"
 #include "formats/pins.h"
-#include "graph/symbols.h"
 
 #include <string.h>
 
@@ -76,19 +75,8 @@ static void read_input(df_reader *reader) {
 
 static void read_assumption(df_reader *reader) {
   const char *at = df_read_next(reader);
-  df_condition condition = df_read_condition(reader);
-  if (!df_assume(reader->graph->scope, condition))
-    (void)DF_PUSH(&reader->arena, &reader->assumptions, (struct df_assumption){condition, at});
+  df_assume(reader->graph->scope, df_read_condition(reader));
   df_read_check(reader, at);
-}
-
-/* At the end, since an assumption may come before the types that have its symbols. */
-static void check_assumptions(df_reader *reader) {
-  df_scope_use_symbols(reader->graph->scope);
-  for (int i = 0; i < reader->assumptions.count && !df_failed(reader->env); i++) {
-    df_graph_check_symbols(reader->graph, reader->assumptions.items[i].condition);
-    df_read_check(reader, reader->assumptions.items[i].at);
-  }
 }
 
 static void begin_node(df_reader *reader, df_name name) {
@@ -251,7 +239,6 @@ static void read_statements(df_reader *reader) {
     if (*df_read_next(reader) && !ends_statement(*reader->at)) df_read_expected(reader, "the end of the line");
   }
   if (!any) df_read_fail(reader, reader->at, "there is no graph here: the text has no statement");
-  check_assumptions(reader);
 }
 
 /* ---- Failures */

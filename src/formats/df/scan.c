@@ -214,7 +214,7 @@ df_dim df_read_dim(df_reader *reader, bool declares) {
   const char *start = df_read_next(reader);
   if (df_failed(reader->env)) return NULL;
   int known = df_scope_symbol_count(scope);
-  df_dim_reader dims = {start, find_shape, reader};
+  df_dim_reader dims = {start, find_shape, reader, .prefers_names = true};
   df_dim dim = df_dim_read(scope, &dims);
   reader->at = dims.at;
   if (df_read_check(reader, dims.at) && !declares && df_scope_symbol_count(scope) > known) {
@@ -225,7 +225,7 @@ df_dim df_read_dim(df_reader *reader, bool declares) {
 }
 
 df_condition df_read_condition(df_reader *reader) {
-  df_dim_reader dims = {df_read_next(reader), find_shape, reader};
+  df_dim_reader dims = {df_read_next(reader), find_shape, reader, .prefers_names = true};
   df_condition condition = df_condition_read(reader->graph->scope, &dims);
   reader->at = dims.at;
   return df_read_check(reader, dims.at) ? condition : NULL;

@@ -6,11 +6,6 @@
 
 enum { DF_TEXT_VERSION = 1, DF_MOST_TEXT_NESTING = 200 };
 
-struct df_assumption {
-  df_condition condition;
-  const char *at;
-};
-
 typedef struct df_reader {
   df_graph *graph;
   const struct df_load_options *options;
@@ -18,7 +13,6 @@ typedef struct df_reader {
   df_arena arena;       /* for the whole file */
   df_table temporaries; /* values by their $ name */
   df_table untyped[2];  /* the operands that are numbers or sizes: by their name, and by their $ name */
-  DF_LIST(struct df_assumption) assumptions;
   const char *at;
   const char *failed_at;
   int brackets; /* that are open: inside them, a line's end is a space */
