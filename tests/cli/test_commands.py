@@ -108,8 +108,11 @@ def test_scalars_come_from_files_or_from_dims(command):
 def test_progress_shows_on_a_terminal_and_is_wiped(command):
     ours, theirs = pty.openpty()
     command("run", graph(SOFTMAX), stderr=theirs, DIMFUSE_CACHE="cache")
-    shown = os.read(ours, 1000)
-    assert b"compiling kernels: 0 of 1" in shown and shown.endswith(b"\r\033[K")
+    os.write(theirs, b"END")  # a terminal passes on what was written in its own time, but in order
+    shown = b""
+    while not shown.endswith(b"END"):
+        shown += os.read(ours, 1000)
+    assert b"compiling kernels: 0 of 1" in shown and shown.endswith(b"\r\033[KEND")
 
 
 def test_an_output_keeps_its_link_and_its_mode(command):
