@@ -67,7 +67,7 @@ DF_API df_dim df_dim_sub(df_scope *scope, df_dim a, df_dim b);
 DF_API df_dim df_dim_mul(df_scope *scope, df_dim a, df_dim b);
 
 /* These round as Python does. They are undefined where b is 0, and are simplified as if it were not; a quotient by the
- * number 0 is 0. */
+ * number 0 is 0, so that the index of an empty tensor can be written, and its remainder is a. Text refuses both. */
 DF_API df_dim df_dim_floordiv(df_scope *scope, df_dim a, df_dim b);
 DF_API df_dim df_dim_ceildiv(df_scope *scope, df_dim a, df_dim b);
 DF_API df_dim df_dim_mod(df_scope *scope, df_dim a, df_dim b);

@@ -20,6 +20,7 @@ cli_sources = cli_shared_sources + files(
   'commands/shapes.c',
   'main.c',
   'start.c',
+  'strides.c',
 )
 cli_dependencies = [dependency('libzip'), dependency('jansson'),
                     declare_dependency(include_directories: include_directories('..'))]

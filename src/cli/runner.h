@@ -68,6 +68,11 @@ cli_tensors cli_random_inputs(cli_runner *runner, uint64_t seed, int integer_lim
 /* Uploads and runs random inputs, with smaller integers each time that one is out of range as a gather index. */
 cli_tensors cli_run_random_inputs(cli_runner *runner, uint64_t seed, int64_t period, cli_buffers *buffers);
 
+/* ---- strides.c */
+
+/* Sets the runner's sizes for the symbols of the strides that the graph declares for these tensors. */
+bool cli_settle_strides(cli_runner *runner, cli_tensors inputs);
+
 /* ---- start.c */
 
 /* The options that cli_start and cli_run_inputs read. */

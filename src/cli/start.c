@@ -85,20 +85,11 @@ static void learn_size(cli_runner *runner, df_dim dim, int64_t size) {
   if (number >= 0 && runner->sizes[number] < 0) runner->sizes[number] = size;
 }
 
-/* A file's tensors are laid out with the strides that the graph declares, which may speak of any size. */
 static void learn_sizes(cli_runner *runner, const df_named_value *declared, const cli_tensor *input) {
   if (input->rank != df_value_rank(declared->value)) return;
-  if (declared->dim) learn_size(runner, declared->dim, *(const int64_t *)input->data);
+  if (declared->dim && input->dtype == DF_I64) learn_size(runner, declared->dim, *(const int64_t *)input->data);
   for (int axis = 0; axis < input->rank; axis++)
     learn_size(runner, df_value_shape(declared->value)[axis], input->shape[axis]);
-}
-
-/* A stride that is left free is the dense one. */
-static void learn_strides(cli_runner *runner, const df_named_value *declared, const cli_tensor *input) {
-  if (input->rank != df_value_rank(declared->value) || !declared->strides) return;
-  int64_t stride = 1;
-  for (int axis = input->rank - 1; axis >= 0; stride *= input->shape[axis--])
-    learn_size(runner, declared->strides[axis], stride);
 }
 
 static cli_tensors read_inputs(cli_runner *runner) {
@@ -114,8 +105,6 @@ static cli_tensors read_inputs(cli_runner *runner) {
                "%s takes the input %s, which is not in %s; tensors are found by name, as from numpy.savez(file, x=x)",
                cli->operand, cli_quote(cli, inputs.items[i].name),
                cli_nth_value(cli, "inputs", 1) ? "any of the files" : cli_value(cli, "inputs"));
-  for (int i = 0; i < inputs.count && !cli_failed(cli); i++)
-    learn_strides(runner, df_graph_input(runner->graph, i), &inputs.items[i]);
   return inputs;
 }
 
@@ -127,7 +116,7 @@ cli_tensors cli_run_inputs(cli_runner *runner, int64_t period, cli_buffers *buff
   if (!cli_flag(cli, "inputs")) {
     cli_complete_sizes(cli, runner->graph, runner->sizes);
     inputs = cli_run_random_inputs(runner, seed, period, buffers);
-  } else if (cli_upload(runner, inputs, buffers)) {
+  } else if (cli_settle_strides(runner, inputs) && cli_upload(runner, inputs, buffers)) {
     cli_launch_and_wait(runner, buffers);
   }
   cli_fail_within(cli, "%s: ", cli->operand);

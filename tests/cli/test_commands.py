@@ -89,13 +89,32 @@ def test_random_integers_are_valid_indices(command, rows):
     assert "agrees exactly" in command("run", "graph.df", "--dims", f"V={rows}", "--check")
 
 
-@pytest.mark.parametrize("strides", ["1, B", "s, 1", "2 * H + 1, 2"])
-def test_a_file_is_laid_out_with_the_strides_that_the_graph_declares(command, strides):
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "[B, H] strides [1, B]",
+        "[B, H] strides [s, 1]",
+        "[B, H] strides [2 * H + 1, 2]",
+        "[B, 2 * H] strides [2 * H + 3, 1]",
+        "[B + 1, B + H] strides [1, B + H]",
+        "[B, H] strides [1, s]",
+        "[B, H] strides [-3 * s, t]",
+        "[B, H] strides [H + gap, 1]",
+        "[B, H] strides [s, 1]; assume s % 16 == 0",
+    ],
+)
+def test_a_file_is_laid_out_with_the_strides_that_the_graph_declares(command, layout):
     x = np.arange(12, dtype=np.int32).reshape(3, 4)
     np.save("x.npy", x)
-    graph(f"input x: i32[B, H] strides [{strides}]; y = x + x; output y")
+    graph(f"input x: i32{layout}; y = x + x; output y")
     command("run", "graph.df", "--inputs", "x.npy", "--outputs", "y.npy", "--misalign")
     np.testing.assert_array_equal(np.load("y.npy"), 2 * x)
+
+
+def test_a_size_that_leaves_a_stride_no_value_is_named(command):
+    np.save("x.npy", np.ones((2, 9), np.float32))
+    graph("input x: f32[B, 4 * H] strides [4 * H + 3, 1]; output y = x * 2")
+    assert 'input "x": axis 1 is 9, but must be 4*H' in command("run", "graph.df", "--inputs", "x.npy", status=2)
 
 
 def test_scalars_come_from_files_or_from_dims(command):
