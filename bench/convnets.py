@@ -4,7 +4,8 @@
 
 The exports have the batch and the image's size symbolic, and take their channels second, as exporters write them. The
 peers are given theirs last. Times are wall-clock medians, each with a wait for the GPU. The weights are random, and
-each result is held against PyTorch in float32. A new size is timed by its first call, less a later one.
+each result is held against PyTorch in float32. A new size is timed by its first call, less the median of later ones.
+Sizes that need a new kernel of ours are listed apart, since NVRTC's time is not part of the target.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import dimfuse
 import torch
 from torch import Tensor, nn
 
-SIZE, NEW_SIZES = 224, (256, 288, 320, 192)
+SIZE, NEW_SIZES = 224, (256, 288, 320, 192, 240, 208, 232, 272)
 WARM_UP_CALLS, TIMED_CALLS = 5, 21
 TOLERANCE = 0.02  # of the root mean square error, as a share of the result's
 
@@ -103,6 +104,20 @@ def median(run: Callable[[Tensor], Any], images: Tensor) -> float:
     return statistics.median([milliseconds(run, images) for _ in range(WARM_UP_CALLS + TIMED_CALLS)][WARM_UP_CALLS:])
 
 
+def time_new_sizes(name: str, run: dimfuse.Executable, batch: int) -> None:
+    def sources(size: int) -> set[str]:
+        return {kernel.source for kernel in run.kernels(batch=batch, H=size, W=size)}
+
+    compiled = sources(SIZE)
+    costs: dict[bool, list[str]] = {False: [], True: []}
+    for size in NEW_SIZES:
+        images = torch.randn(batch, 3, size, size, device="cuda").half()
+        cost = milliseconds(run, images) - median(run, images)
+        costs[not sources(size) <= compiled].append(f"{cost:.0f} ms at {size}")
+        compiled |= sources(size)
+    print(f"{name}: a new size costs {', '.join(costs[False])}; with new kernels, {', '.join(costs[True])}", flush=True)
+
+
 def profile(run: Callable[[Tensor], Any], images: Tensor) -> None:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as seen:
         milliseconds(run, images)
@@ -120,9 +135,7 @@ def measure(name: str, args: argparse.Namespace) -> None:
     error = float((run(images)[:4] - expected).norm() / expected.norm())
     verdict = "" if error <= TOLERANCE else ", WRONG"
     print(f"{name}: dimfuse {ours:.2f} ms, first call {first:.0f} ms, error {error:.1e}{verdict}", flush=True)
-    others = [torch.randn(args.batch, 3, size, size, device="cuda").half() for size in NEW_SIZES]
-    costs = [milliseconds(run, other) - milliseconds(run, other) for other in others]
-    print(f"{name}: new sizes cost {', '.join(f'{cost:.0f}' for cost in costs)} ms", flush=True)
+    time_new_sizes(name, run, args.batch)
     if args.profile:
         profile(run, images)
     last: dict[str, Any] = {"memory_format": torch.channels_last}

@@ -5,7 +5,7 @@
 
 #include "base/checked.h"
 
-enum { MOST_ENGINES = 64, MOST_NOTES = 32 };
+enum { FIRST_ENGINES = 4, MOST_ENGINES = 64, MOST_NOTES = 32 };
 
 /* In the order of making. The first three are also the tensors' ids, less 1. */
 enum { X, WEIGHT, RESULT, WINDOW, OPERATION, GRAPH, ENGINE, PLAN, PART_COUNT };
@@ -178,16 +178,13 @@ static df_cudnn_descriptor try_engine(maker *m, df_cudnn_descriptor configuratio
   return NULL;
 }
 
-static void choose_engine(maker *m, int mode, const demands *wanted, df_cudnn_descriptor *parts) {
+static void choose_engine(maker *m, int mode, int room, const demands *wanted, df_cudnn_descriptor *parts) {
   df_cudnn_descriptor ranking = create(m, DF_CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR), ranked[MOST_ENGINES];
   set_part(m, ranking, DF_CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, parts[GRAPH]);
   set(m, ranking, DF_CUDNN_ATTR_ENGINEHEUR_MODE, DF_CUDNN_TYPE_HEUR_MODE, 1, &mode);
   finalize(m, ranking);
-  int64_t room = df_min64(get(m, ranking, DF_CUDNN_ATTR_ENGINEHEUR_RESULTS, DF_CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, NULL),
-                          MOST_ENGINES);
   for (int i = 0; i < room; i++) ranked[i] = create(m, DF_CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-  int64_t count =
-      room ? get(m, ranking, DF_CUDNN_ATTR_ENGINEHEUR_RESULTS, DF_CUDNN_TYPE_BACKEND_DESCRIPTOR, room, ranked) : 0;
+  int64_t count = get(m, ranking, DF_CUDNN_ATTR_ENGINEHEUR_RESULTS, DF_CUDNN_TYPE_BACKEND_DESCRIPTOR, room, ranked);
   for (int i = 0; i < room; i++) {
     if (i < count && !parts[PLAN] && (parts[PLAN] = try_engine(m, ranked[i], wanted)))
       parts[ENGINE] = ranked[i];
@@ -228,8 +225,11 @@ df_resource *df_cudnn_plan(df_session *session, const df_cudnn_problem *problem,
   demands wanted = {session->handles[DF_CUDNN]->handle, problem->dtype == DF_F32 && !session->options->allow_tf32,
                     scratch_bytes};
   describe(&m, problem, wanted.handle, made->parts);
-  if (!m.status) choose_engine(&m, DF_CUDNN_HEUR_MODE_A, &wanted, made->parts);
-  if (!m.status && !made->parts[PLAN]) choose_engine(&m, DF_CUDNN_HEUR_MODE_FALLBACK, &wanted, made->parts);
+  static const int searches[][2] = {{DF_CUDNN_HEUR_MODE_A, FIRST_ENGINES}, /* each that is listed takes time */
+                                    {DF_CUDNN_HEUR_MODE_A, MOST_ENGINES},
+                                    {DF_CUDNN_HEUR_MODE_FALLBACK, MOST_ENGINES}};
+  for (int i = 0; i < DF_COUNT(searches) && !m.status && !made->parts[PLAN]; i++)
+    choose_engine(&m, searches[i][0], searches[i][1], &wanted, made->parts);
   if (!declines(m.status)) df_cudnn_succeeded(env, m.cudnn, m.status, "planning a convolution");
   df_resource *resource = made->parts[PLAN] ? df_resource_take(env, device, &plan_kind) : NULL;
   if (resource)

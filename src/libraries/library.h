@@ -90,7 +90,18 @@ typedef struct df_opaque_state {
 df_status df_run_on_host(df_env *env, const df_executable_options *options, const df_opaque_call *op);
 
 /* The kernels of device/, which are one module. */
-enum { DF_SORT_TILES, DF_MERGE_RUNS, DF_PUT_ROWS, DF_SEARCH_SORTED, DF_CONVOLVE, DF_LIBRARY_KERNEL_COUNT };
+enum {
+  DF_SORT_TILES,
+  DF_MERGE_RUNS,
+  DF_PUT_ROWS,
+  DF_SEARCH_SORTED,
+  DF_CONVOLVE,
+  DF_TURN_TAPS,
+  DF_DEPTHWISE_F16,
+  DF_DEPTHWISE_BF16,
+  DF_DEPTHWISE_F32,
+  DF_LIBRARY_KERNEL_COUNT
+};
 extern const df_launch df_library_kernels[DF_LIBRARY_KERNEL_COUNT];
 void df_library_source(df_text *text);
 

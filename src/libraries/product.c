@@ -69,7 +69,7 @@ static df_product product_of(const df_job *job) {
  */
 static int64_t scratch_bytes(const df_job *job) { return (job->target->architecture >= 90 ? 32 : 4) << 20; }
 
-static void add_product(const df_job *job, df_product product, int64_t weight_offset, int64_t result_offset) {
+void df_add_product(const df_job *job, df_product product, int64_t weight_offset, int64_t result_offset) {
   df_task task = {.command = job->command,
                   .library = &df_product_row,
                   .tensors = job->tensors,
@@ -95,11 +95,11 @@ static void list(const df_job *job) {
     product.batch_strides[0] = 0;
     product.batch_strides[1] = job->weight_stride / size;
     product.batch_strides[2] = result_stride / size;
-    add_product(job, product, 0, 0);
+    df_add_product(job, product, 0, 0);
     return;
   }
   for (int i = 0; product.batch && i < job->siblings; i++)
-    add_product(job, product, i * job->weight_stride, i * result_stride);
+    df_add_product(job, product, i * job->weight_stride, i * result_stride);
 }
 
 /* ---- Running */

@@ -10,7 +10,7 @@ extern const df_library df_product_row, df_convolution_row, df_put_row, df_argso
 #define DF_HUGE_BYTES (INT64_C(1) << 61)
 
 /* The text of device/. */
-extern const char df_device_elements[], df_device_sort[], df_device_put[], df_device_convolve[];
+extern const char df_device_elements[], df_device_sort[], df_device_put[], df_device_convolve[], df_device_depthwise[];
 
 /* Every argument of those kernels takes 8 bytes. */
 static inline df_operand df_number_operand(int64_t number) { return (df_operand){DF_REGION_NONE, 0, 8, number}; }
@@ -25,6 +25,9 @@ df_task df_kernel_task(const df_job *job, int kernel, int64_t items, int operand
 df_task df_described_task(const df_job *job, const df_library *library, df_text *attributes);
 
 static inline void df_add_task(const df_job *job, df_task task) { (void)DF_PUSH(job->arena, job->tasks, task); }
+
+/* A call to cuBLAS on the job's three tensors, the last two at those offsets. */
+void df_add_product(const df_job *job, df_product product, int64_t weight_offset, int64_t result_offset);
 
 /* ---- cudnn.c */
 

@@ -59,6 +59,32 @@ TEST_EACH(convolutions_agree_with_the_reference, DF_COUNT(convolutions)) {
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
 
+static const char *const depthwise[] = {
+    "input x: f16[2, 12, H, 11], w: f16[12, 1, 7, 7]; output y = convolution(x, w, before=[3, 3], after=[3, 3], "
+    "groups=12)",
+    "input x: bf16[3, H, 17, 4], w: bf16[4, 3, 2, 1]\n"
+    "output y = convolution(x, w, strides=[2, 1], dilations=[2, 1], before=[2, 0], after=[2, 0], groups=4, "
+    "channels_last=true)",
+    "input x: f32[2, 8, 5 * H], w: f32[8, 1, 19]; output y = convolution(x, w, before=[18], after=[18], groups=8)",
+    "input x: f16[1, 128, H, 20], w: f16[128, 1, 3, 3]\n"
+    "output y = convolution(x, w, strides=[2, 2], before=[1, 1], after=[1, 1], groups=128)",
+    "input x: f32[2, 4, 20 * H], w: f32[4, 1, 28]; output y = convolution(x, w, strides=[3], after=[4], groups=4)",
+    "input x: f32[2, 4, H, 30], w: f32[4, 1, 1, 3]\n"
+    "output y = convolution(x, w, strides=[1, 2], dilations=[1, 3], before=[1, 4], after=[1, 4], groups=4)",
+    "input x: bf16[2, 4, 9 * H], w: bf16[4, 1, 2]; output y = convolution(x, w, strides=[5], groups=4)",
+};
+
+TEST_EACH(depthwise_convolutions_have_a_kernel_of_their_own, DF_COUNT(depthwise)) {
+  TRIAL(depthwise[_i], "H=5", .gpu = "small75");
+  ck_assert_int_eq(emulator_calls("cudnnCreate"), 0);
+}
+
+TEST(a_convolution_of_one_tap_is_a_product) {
+  TRIAL("input x: f16[2, 6, H, 3], w: f16[5, 6, 1, 1]; output y = convolution(x, w)", "H=5", .gpu = "small75");
+  ck_assert_int_eq(emulator_calls("cublasGemmStridedBatchedEx_64"), 1);
+  ck_assert_int_eq(emulator_calls("cudnnCreate"), 0);
+}
+
 TEST_EACH(what_cudnn_declines_runs_on_a_kernel_of_our_own, 2) {
   char text[256];
   snprintf(text, sizeof text,
