@@ -43,6 +43,7 @@ enum {
   OP(EXPM1,    "expm1",    1, DF_FUNCTION,                 "expm1($0)",         expm1(a),         NULL,               0) \
   OP(LOG,      "log",      1, DF_PARTIAL,                  "log($0)",           log(a),           NULL,               0) \
   OP(LOG2,     "log2",     1, DF_PARTIAL,                  "log2($0)",          log2(a),          NULL,               0) \
+  OP(LOG10,    "log10",    1, DF_PARTIAL,                  "log10($0)",         log10(a),         NULL,               0) \
   OP(LOG1P,    "log1p",    1, DF_PARTIAL,                  "log1p($0)",         log1p(a),         NULL,               0) \
   OP(SQRT,     "sqrt",     1, DF_PARTIAL,                  "sqrt($0)",          sqrt(a),          NULL,               0) \
   OP(RSQRT,    "rsqrt",    1, DF_PARTIAL,                  "rsqrt($0)",         1 / sqrt(a),      NULL,               0) \

@@ -29,8 +29,8 @@ DEV float inexact_float(double x) {
   DEV float name(float x) { return inexact_float(__builtin_##name(x)); } \
   DEV double name(double x) { return inexact(__builtin_##name(x)); }
 EXACT(fabs) EXACT(floor) EXACT(ceil) EXACT(rint) EXACT(trunc) EXACT(sqrt)
-INEXACT(exp) INEXACT(exp2) INEXACT(expm1) INEXACT(log) INEXACT(log2) INEXACT(log1p) INEXACT(erf) INEXACT(erfc)
-INEXACT(sin) INEXACT(cos) INEXACT(tan) INEXACT(asin) INEXACT(acos) INEXACT(atan)
+INEXACT(exp) INEXACT(exp2) INEXACT(expm1) INEXACT(log) INEXACT(log2) INEXACT(log10) INEXACT(log1p)
+INEXACT(erf) INEXACT(erfc) INEXACT(sin) INEXACT(cos) INEXACT(tan) INEXACT(asin) INEXACT(acos) INEXACT(atan)
 INEXACT(sinh) INEXACT(cosh) INEXACT(tanh) INEXACT(asinh) INEXACT(acosh) INEXACT(atanh)
 #undef EXACT
 #undef INEXACT

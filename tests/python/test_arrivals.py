@@ -156,6 +156,10 @@ def test_clamp_passes_over_a_lone_bound_that_is_nan():
     assert not dimfuse.torch.report().left
 
 
+def test_the_logarithm_of_a_power_of_ten_is_whole():
+    agree(lambda x: x.log10().long(), lambda run: run((10 ** torch.arange(19)).double()))
+
+
 def test_the_backend_takes_the_name_of_a_compile():
     def named(module, inputs):
         return dimfuse.torch.backend(module, inputs, options={"cpu": "reference"}, name="block")

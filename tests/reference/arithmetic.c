@@ -36,6 +36,12 @@ TEST(logarithms_and_exponentials_that_are_made_whole_are_exact) {
         "n=30");
 }
 
+TEST(the_logarithm_of_a_power_of_ten_counts_its_zeros) {
+  HOLDS("input n: dim; e = iota(n); p = pow(10, e)\n"
+        "output a = i64(log10(f32(p))) == e, b = i64(log10(f64(p))) == e, c = i64(log10(1 / f64(p))) == -e",
+        "n=19");
+}
+
 TEST(the_buckets_of_relative_positions_are_the_hosts) {
   TRIAL("input n: dim; output y = i64(log(f32(iota(n) + 8) / 8) / 2.772588722239781 * 8)", "n=2000");
 }

@@ -98,6 +98,7 @@ static const char *special_form(const df_lowering *lowering, df_value node, cons
   case DF_OP_EXP2: return precise ? "precise_exp2($0)" : NULL;
   case DF_OP_LOG: return precise ? "precise_log($0)" : NULL;
   case DF_OP_LOG2: return precise ? "precise_log2($0)" : NULL;
+  case DF_OP_LOG10: return precise ? "precise_log10($0)" : NULL;
   case DF_OP_RSQRT: return precise ? "precise_rsqrt($0)" : NULL;
   default: return NULL;
   }

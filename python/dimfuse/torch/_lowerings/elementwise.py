@@ -60,7 +60,7 @@ def _lerp(start: Value, end: Value, weight: Value) -> Value:
 
 _ROUNDINGS = ("abs", "neg", "floor", "ceil", "round", "trunc")
 _FUNCTIONS = ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "sigmoid", "erf")
-_MORE_FUNCTIONS = ("erfc", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
+_MORE_FUNCTIONS = ("erfc", "log10", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
 
 for _op in (*_ROUNDINGS, *_FUNCTIONS, *_MORE_FUNCTIONS):
     formula(_op, functools.partial(_same, _op))
@@ -92,7 +92,6 @@ formula("addcmul", lambda x, a, b, value=None: x + _scaled(a, value) * b)
 formula("addcdiv", lambda x, a, b, value=None: x + _scaled(a / b, value))
 formula("lerp.Scalar lerp.Tensor", _lerp)
 formula("reciprocal", lambda x: 1 / x)
-formula("log10", lambda x: x.log() * (1 / math.log(10)))
 formula("sign sgn", _sign)
 formula("frac", lambda x: x - _same("trunc", x))
 formula("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", lambda x, y: ((x == 0) & (y == y)).where(0, x * y.log()))

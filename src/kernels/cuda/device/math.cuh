@@ -176,11 +176,17 @@ DEV double precise_log2(double x) {
   return precise_exp2(whole) == x ? whole : rough;
 }
 
+DEV double precise_log10(double x) {
+  double rough = log10(x), whole = rint(rough);
+  return precise_pow(10., whole) == x ? whole : rough;
+}
+
 DEV double precise_log(double x) { return log(x); }
 DEV double precise_rsqrt(double x) { return 1 / sqrt(x); }
 
 DEV float precise_pow(float base, float exponent) { return float(precise_pow(double(base), double(exponent))); }
 DEV float precise_exp2(float x) { return float(precise_exp2(double(x))); }
 DEV float precise_log2(float x) { return float(log2(double(x))); }
+DEV float precise_log10(float x) { return float(log10(double(x))); }
 DEV float precise_log(float x) { return float(log(double(x))); }
 DEV float precise_rsqrt(float x) { return __frsqrt_rn(x); }
