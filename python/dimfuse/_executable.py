@@ -78,6 +78,7 @@ class Executable(Frozen):
         handle = graph._context.check(library.df_executable_new(plan._handle, opened, how))
         self._runner = Runner(handle, opened, graph._handle, len(plan._inputs), plan._output_count, self._ordinal, fail)
         self._handle, self._inputs, self._setup_count = handle, plan._inputs, plan._setup_count
+        self._defaults = graph._defaults()
         self._output_count, self._reads_data = plan._output_count, library.df_executable_reads_data(handle)
 
     def __call__(self, /, *inputs: Any, out: Any = None, **named: Any) -> Any:
@@ -118,7 +119,9 @@ class Executable(Frozen):
         rest = list(self._inputs)[len(inputs) :]
         if len(inputs) > len(self._inputs) or named.keys() != set(rest):
             given = ", ".join([f"{len(inputs)} by position", *named])
-            raise TypeError(f"the inputs are {', '.join(self._inputs)}; the call gave {given}")
+            defaults = [name for name in named if name in self._defaults]
+            advice = f"; to give a tensor in place of a default, load with inputs={defaults}" if defaults else ""
+            raise TypeError(f"the inputs are {', '.join(self._inputs)}; the call gave {given}{advice}")
         return (*inputs, *(named[name] for name in rest))
 
     def _call(self, inputs: tuple[Any, ...], out: Any, only_prepare: bool) -> tuple[Any, ...]:

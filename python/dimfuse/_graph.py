@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import itertools
 import math
 import numbers
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from . import _declarations as c
@@ -41,8 +44,21 @@ def _holds(dtype: str, number: float) -> bool:
     return lowest <= number < lowest + (1 << bits) and number == int(number)
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """How a graph was loaded. The text of an ONNX model's says neither what is only presumed nor its other outcomes."""
+
+    folder: str | None  # of the external data
+    assume: tuple[str, ...]
+    inputs: tuple[str, ...]
+    counts: tuple[int, ...]  # of its inputs, outputs and names, when it was read
+    assumed_since: tuple[str, ...] = ()
+
+
 class Graph:
     """A tensor program with symbolic sizes. It prints as .df text. It is for one thread at a time."""
+
+    _reading: _Reading | None = None
 
     def __init__(self) -> None:
         context = Context()
@@ -79,6 +95,11 @@ class Graph:
     def _by_name(self, count: Any, entry: Any) -> dict[str, Value]:
         return {decode(named.name): Value(self, named.value) for named in self._named(count, entry)}
 
+    def _defaults(self) -> set[str]:
+        """The names of an ONNX model's inputs that are constants here."""
+        entries = (library.df_graph_default(self._handle, i) for i in itertools.count())
+        return {decode(c.df_named_value.from_address(each).name) for each in itertools.takewhile(bool, entries)}
+
     # Sizes
 
     def dim(self, dim: DimLike) -> Dim:
@@ -87,7 +108,10 @@ class Graph:
 
     def assume(self, condition: Condition | str) -> None:
         """Makes a condition a fact, which every call of a later plan checks."""
-        self._call(library.df_graph_assume, self._scope.condition(condition))
+        fact = self._scope.take(Condition, condition)
+        self._call(library.df_graph_assume, fact._handle)
+        if self._reading:
+            self._reading = replace(self._reading, assumed_since=(*self._reading.assumed_since, str(fact)))
 
     @property
     def constraints(self) -> list[Condition]:
@@ -185,10 +209,26 @@ class Graph:
 
         Both are for one thread at a time, together.
         """
-        return Graph.__new__(Graph)._adopt(self._context, library.df_graph_clone(self._handle))
+        clone = Graph.__new__(Graph)._adopt(self._context, library.df_graph_clone(self._handle))
+        clone._reading = self._reading
+        return clone
+
+    def _counts(self) -> tuple[int, ...]:
+        counters = library.df_graph_input_count, library.df_graph_output_count, library.df_graph_value_count
+        return tuple(count(self._handle) for count in counters)
+
+    def _model(self) -> bytes:
+        length = ctypes.c_size_t()
+        address = self._call(library.df_shapes_onnx, ctypes.byref(length))
+        model = bytes((ctypes.c_char * length.value).from_address(address))
+        library.df_string_free(self._context.handle, address)
+        return model
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is read from the text, and shares nothing."""
+        """A copy shares nothing. It is read from the ONNX model if the graph is still that, and else from its text."""
+        if self._reading and self._reading.counts == self._counts():
+            with contextlib.suppress(ArgumentError):  # it was a .df file
+                return _read_again, (self._model(), self._reading)
         return parse, (str(self),)
 
     def __str__(self) -> str:
@@ -198,14 +238,12 @@ class Graph:
         return f"<Graph from {self.inputs} to {self.outputs}>"
 
 
-def _strings(items: Iterable[object] | str) -> Any:
-    return array((encode(str(each)) for each in ([items] if isinstance(items, str) else items)), ctypes.c_char_p)
+def _texts(items: Iterable[object] | str) -> tuple[str, ...]:
+    return (items,) if isinstance(items, str) else tuple(map(str, items))
 
 
-def _read(
-    function: Any, source: tuple[Any, ...], assume: Iterable[Condition | str] | str, inputs: Iterable[str] | str = ()
-) -> Graph:
-    conditions, names = _strings(assume), _strings(inputs)
+def _read(function: Any, source: tuple[Any, ...], assume: tuple[str, ...], inputs: tuple[str, ...] = ()) -> Graph:
+    conditions, names = (array(map(encode, texts), ctypes.c_char_p) for texts in (assume, inputs))
     how = options(
         c.df_load_options,
         assumptions=ctypes.addressof(conditions),
@@ -215,6 +253,15 @@ def _read(
     )
     context = Context()
     return Graph.__new__(Graph)._adopt(context, function(context.handle, *source, how))
+
+
+def _read_again(model: bytes, reading: _Reading) -> Graph:
+    source = model, len(model), reading.folder and encode(reading.folder)
+    graph = _read(library.df_graph_from_onnx, source, reading.assume, reading.inputs)
+    graph._reading = replace(reading, counts=graph._counts(), assumed_since=())
+    for condition in reading.assumed_since:
+        graph.assume(condition)
+    return graph
 
 
 class _Model(Protocol):
@@ -230,12 +277,17 @@ def load(
 
     What is assumed holds from the first node on. `inputs` names those that have a default and will be given a tensor.
     """
+    conditions, names, folder = _texts(assume), _texts(inputs), None
     if isinstance(path, str | os.PathLike):
-        return _read(library.df_graph_load, (encode(os.fspath(path)),), assume, inputs)
-    content = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else path.SerializeToString()
-    return _read(library.df_graph_from_onnx, (content, len(content), None), assume, inputs)
+        graph = _read(library.df_graph_load, (encode(os.fspath(path)),), conditions, names)
+        folder = os.path.realpath(os.path.dirname(path))
+    else:
+        content = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else path.SerializeToString()
+        graph = _read(library.df_graph_from_onnx, (content, len(content), None), conditions, names)
+    graph._reading = _Reading(folder, conditions, names, graph._counts())
+    return graph
 
 
 def parse(text: str, assume: Iterable[Condition | str] | str = ()) -> Graph:
     """Reads .df text."""
-    return _read(library.df_graph_parse, (encode(text),), assume)
+    return _read(library.df_graph_parse, (encode(text),), _texts(assume))

@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _declarations as c
 from ._errors import ArgumentError
-from ._library import array, encode, integer, library, options
+from ._library import Frozen, array, encode, integer, library, options
 from ._value import Operand, Value
 
 _NUMBERS = ctypes.POINTER(ctypes.c_double)
@@ -19,7 +19,7 @@ _EVALUATE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, _NUMBERS, _NUMBERS)
 _callbacks: list[Any] = []  # for the life of the process, since a plan may outlive its op
 
 
-class ElementwiseOp:
+class ElementwiseOp(Frozen):
     """An op on reals that fuses as dimfuse's own do. Call it on values.
 
     `cuda` is an expression over a, b and c, which are doubles for f64 and otherwise floats. `function` computes the

@@ -292,7 +292,7 @@ def test_other_objects_are_their_own_copies_or_refuse():
     graph = rms_norm()
     plan = graph.plan()
     executable, value = plan.compile("cpu"), graph.inputs["x"]
-    for frozen in (plan, executable):
+    for frozen in (plan, executable, dimfuse.ElementwiseOp("same", 1, "a", float)):
         assert copy.copy(frozen) is copy.deepcopy(frozen) is frozen
     for action, each in (
         (pickle.dumps, plan),
@@ -313,6 +313,8 @@ def test_a_model_loads_from_memory_with_an_input_in_place_of_its_default():
     assert dimfuse.load(model, inputs=["by"]).plan().compile("cpu")(x, np.array(4, "f4")).tolist() == [1, 2]
     with pytest.raises(dimfuse.Error, match="no input 'bye'"):
         dimfuse.load(model, inputs="bye")
+    with pytest.raises(TypeError, match=r"load with inputs=\['by'\]"):
+        dimfuse.load(model).plan().compile("cpu")(x, by=np.array(4, "f4"))
 
 
 def test_an_annotation_proves_nothing_but_a_later_assumption_does():
@@ -322,7 +324,23 @@ def test_an_annotation_proves_nothing_but_a_later_assumption_does():
             g (float[N] x) => (float[N] y) { y = own.Mystery(x) }""")
     )
     graph.assume("N >= 3")
-    assert graph.prove("N >= 2") and not graph.prove("dim(y, 0) == N")
+    for each in (graph, copy.deepcopy(graph), pickle.loads(pickle.dumps(copy.copy(graph.clone())))):
+        assert each.prove("N >= 2") and not each.prove("dim(y, 0) == N")
+
+
+def test_a_copy_of_a_model_runs_each_outcome_and_keeps_what_was_added(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]> g (float[N] x, bool c) => (float[N] y) {
+        z = If(c) <then_branch = t () => (float[N] a) { a = Neg(x) }, else_branch = e () => (float[N] b) { b = Abs(x) }>
+        y = Mul(z, w) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([3]), "w"))
+    onnx.save(model, tmp_path / "if.onnx", save_as_external_data=True, size_threshold=0)
+    graph = dimfuse.load(tmp_path / "if.onnx")
+    run = copy.deepcopy(graph).plan().compile("cpu")
+    assert [run(np.float32([2]), np.array(c)).item() for c in (True, False)] == [-6, 6]
+    graph.output("twice", graph.inputs["x"] * 2)
+    assert list(copy.deepcopy(graph).outputs) == ["y", "twice"]
+    assert copy.deepcopy(dimfuse.load("data/softmax.df")).plan().steps[0].kind == "reduce"
 
 
 def test_a_call_takes_sizes_that_break_only_a_dims_name():
