@@ -235,6 +235,9 @@ int main(int count, char **arguments) {
     first_outputs = df_device_allocate(context, device, POOL_BYTES);
     workspace = df_device_allocate(context, device, POOL_BYTES);
   }
+  if (!only_compiles)
+    printf("# %s, memory speed and cache: %d %d\n", device->name, device->target.memory_speed,
+           device->target.cache_bytes);
   for (int i = 3; i < count; i++) survey(arguments[i], (int)strtol(arguments[1], NULL, 10));
   return 0;
 }

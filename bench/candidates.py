@@ -91,6 +91,8 @@ def judge(args: argparse.Namespace) -> None:
     graphs = collections.defaultdict(list)
     wrong = 0
     for line in args.times.read_text().splitlines():
+        if line.startswith("#"):
+            continue
         path, _step, _place, us, floor, _registers, _spilled, distance, _ranking = line.split("\t")
         graphs[Path(path).stem].append((float(us), float(floor)))
         if not float(distance) <= TOLERANCE:

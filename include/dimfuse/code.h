@@ -64,6 +64,8 @@ typedef struct df_command {
 
   const df_product *product;
   const df_opaque_call *opaque; /* but for its addresses and stream */
+
+  bool cooperative; /* a kernel that needs a cooperative launch; only with the executable's `cooperative_commands` */
 } df_command;
 
 /* Chooses kernels for a bound call, and returns the number of commands, or -1 on failure. The CPU has none. The choice

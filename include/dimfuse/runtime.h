@@ -145,6 +145,8 @@ typedef struct df_executable_options {
   /* A call that recurs may be replayed even where it uses cuBLAS or cuDNN, which takes a stream capture. Set it only if
    * no other thread waits for the whole device meanwhile: CUDA would fail that wait. */
   bool allow_capture;
+  /* df_call_choose may give kernels that need a cooperative launch, which are those that df_call_run takes. */
+  bool cooperative_commands;
 } df_executable_options;
 
 /* Lowers a plan for a device, for all sizes. Kernels are compiled, and constants copied to the device, when a call

@@ -66,6 +66,7 @@ bool cli_start(cli_call *cli, cli_runner *runner) {
   df_executable_options options = {.size = sizeof options,
                                    .allow_tf32 = cli_flag(cli, "allow-tf32"),
                                    .no_replay = true,
+                                   .cooperative_commands = true,
                                    .progress = isatty(STDERR_FILENO) ? show_progress : NULL};
   cli_runner_open(runner, device, &options);
   return cli_fail_within(cli, "%s: ", cli->operand) != CLI_ERROR;

@@ -19,9 +19,10 @@ enum {
 
 /* For offline devices. An architecture without a row takes the one before it. */
 static const struct {
-  int architecture, multiprocessors, shared_kilobytes, cache_megabytes;
-} typical_gpus[] = {{75, 40, 64, 4},    {80, 108, 164, 40},   {86, 84, 100, 6},   {89, 128, 100, 72},
-                    {90, 132, 228, 50}, {100, 148, 228, 126}, {120, 170, 100, 96}};
+  int architecture, multiprocessors, shared_kilobytes, cache_megabytes, memory_speed;
+} typical_gpus[] = {{75, 40, 64, 4, 200},    {80, 108, 164, 40, 1100}, {86, 84, 100, 6, 550},
+                    {89, 128, 100, 72, 400}, {90, 132, 228, 50, 1693}, {100, 148, 228, 126, 3900},
+                    {120, 170, 100, 96, 745}};
 
 df_status df_fail_from(df_env *env, df_env *from) {
   if (df_failed(from)) df_fail(env, from->status, "%s", from->message);
@@ -57,6 +58,14 @@ static int attribute(df_env *env, const df_device *device, int which) {
   return DF_CUDA(env, device->cuda, cuDeviceGetAttribute, &value, which, device->handle) ? value : 0;
 }
 
+/* Memory moves data on both edges of its clock. */
+static int memory_speed(df_env *env, const df_device *device) {
+  int64_t bus_bits = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
+  int64_t bytes = 2 * bus_bits * attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) / 8;
+  int cycles = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_CLOCK_RATE);
+  return cycles && bytes >= cycles ? (int)(bytes / cycles) : typical_gpus[0].memory_speed;
+}
+
 df_status df_device_query(df_env *env, df_device *device, const df_driver *cuda, int ordinal) {
   int count = 0;
   size_t memory_bytes = 0;
@@ -82,6 +91,8 @@ df_status df_device_query(df_env *env, df_device *device, const df_driver *cuda,
       .cluster_blocks = cluster_blocks(has_clusters, architecture, multiprocessors),
       .grid_blocks = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X),
       .cache_bytes = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+      .memory_speed = memory_speed(env, device),
+      .cooperates = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH),
   };
   uint64_t l2_bytes = (uint64_t)device->target.cache_bytes;
   device->info = (df_device_info){ordinal, device->name, architecture, multiprocessors, memory_bytes, l2_bytes};
@@ -166,6 +177,8 @@ df_device *df_device_new_offline(df_context *context, int architecture, int mult
       .cluster_blocks = cluster_blocks(architecture >= 90, architecture, multiprocessors),
       .grid_blocks = INT32_MAX,
       .cache_bytes = typical_gpus[row].cache_megabytes << 20,
+      .memory_speed = typical_gpus[row].memory_speed,
+      .cooperates = true,
   };
   device->info.architecture = architecture;
   device->info.multiprocessors = multiprocessors;

@@ -48,9 +48,9 @@ static int index_bits_of(const df_call_numbers *call, const df_way *way) {
   return reach <= call->target->grid_blocks * (63 / 64.0) ? 32 : 64;
 }
 
-void df_name_kernel(char name[32], const df_kernel *kernel, int number) {
+void df_name_kernel(char name[DF_KERNEL_NAME_BYTES], const df_kernel *kernel, int number) {
   const char *schedule = kernel->program.scan ? "scan" : kernel->head.schedule->name;
-  snprintf(name, 32, number ? "df_%s%d" : "df_%s", schedule, number);
+  snprintf(name, DF_KERNEL_NAME_BYTES, number ? "df_%s%d" : "df_%s", schedule, number);
 }
 
 bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *bound) {
@@ -69,6 +69,7 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
                           .threads = c->tiling.block,
                           .cluster_blocks = c->tiling.split == DF_SPLIT_CLUSTER ? (uint32_t)c->pieces : 1,
                           .shared_bytes = (uint32_t)c->shared_bytes,
+                          .cooperative = c->tiling.split == DF_SPLIT_GRID,
                           .first_argument = bound->arguments.count,
                           .argument_count = b.arguments.count};
       df_name_kernel(launch.kernel, &b.kernel, bound->launches.count);
@@ -77,6 +78,21 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
       df_kernel_save(&bound->variant, &b.kernel);
     }
   return !df_failed(call->arena->env);
+}
+
+static const df_choice *choose_anew(df_arena *arena, df_call_numbers call, const df_choice *aligned);
+
+/* A host that cannot launch cooperatively has no more workspace than one that can. */
+static int64_t scratch_bytes_of(const df_call_numbers *call, const df_way *way) {
+  bool cooperates = false;
+  for (int i = 0; i < way->count; i++) cooperates |= way->candidates[i]->tiling.split == DF_SPLIT_GRID;
+  if (!cooperates) return way->scratch_bytes;
+  df_target apart = *call->target;
+  apart.cooperates = false;
+  df_call_numbers other_call = *call;
+  other_call.target = &apart;
+  const df_choice *other = choose_anew(call->arena, other_call, NULL);
+  return df_max64(way->scratch_bytes, other ? (int64_t)other->scratch_bytes : 0);
 }
 
 static const df_choice *keep(df_arena *arena, const df_bound_way *bound, int64_t scratch_bytes) {
@@ -101,7 +117,7 @@ static const df_choice *choose_anew(df_arena *arena, df_call_numbers call, const
     const df_way *way =
         ranking.ways.count ? &ranking.ways.items[call.target->place % (unsigned)ranking.ways.count] : NULL;
     if (way && !df_failed(arena->env) && df_bind_way(&call, way, &bound))
-      choice = keep(arena, &bound, aligned ? (int64_t)aligned->scratch_bytes : way->scratch_bytes);
+      choice = keep(arena, &bound, aligned ? (int64_t)aligned->scratch_bytes : scratch_bytes_of(&call, way));
     df_text_free(&bound.variant);
     df_arena_free(&scratch);
   }

@@ -17,4 +17,4 @@ bool df_evaluate_family(df_call_numbers *call, const int64_t *symbols, int64_t *
 bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *bound);
 
 /* `number` is its place among its variant's kernels. */
-void df_name_kernel(char name[32], const df_kernel *kernel, int number);
+void df_name_kernel(char name[DF_KERNEL_NAME_BYTES], const df_kernel *kernel, int number);

@@ -18,8 +18,8 @@ static bool uses_header(const df_kernel *kernel, const char *header) {
 }
 
 static void write_headers(df_text *text, df_variant variant) {
-  static const char *const optional[] = {df_device_map,  df_device_fold,  df_device_threads, df_device_team,
-                                         df_device_tile, df_device_sweep, df_device_scan};
+  static const char *const optional[] = {df_device_peers, df_device_map,  df_device_fold,  df_device_threads,
+                                         df_device_team,  df_device_tile, df_device_sweep, df_device_scan};
   df_kernel kernel;
   df_kernel_load(variant.bytes, &kernel);
   int bits = kernel.head.index_bits;
@@ -82,7 +82,7 @@ static void write_parameter(df_text *text, const df_parameter *parameter) {
 
 static void write_signature(df_source_writer *w) {
   enum { COLUMNS = 100 };
-  char name[32];
+  char name[DF_KERNEL_NAME_BYTES];
   df_name_kernel(name, w->kernel, w->number);
   /* With no count of blocks, ptxas aims at a step of occupancy. That is faster, but these would spill to get there. */
   bool is_tight = w->kernel->head.index_bits == 64 || w->tiling->block > DF_WIDE_BLOCK;

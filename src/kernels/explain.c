@@ -8,8 +8,11 @@ static void describe_tiling(df_text *text, const df_kernel_head *head, bool has_
                                          [DF_HOLD_SHARED] = " shared",
                                          [DF_HOLD_OVERFLOWING] = " overflowing",
                                          [DF_HOLD_NOTHING] = " rounds"};
-  static const char *const splits[] = {
-      [DF_SPLIT_NONE] = "", [DF_SPLIT_CLUSTER] = " cluster", [DF_SPLIT_KERNELS] = " pieces", [DF_SPLIT_APART] = ""};
+  static const char *const splits[] = {[DF_SPLIT_NONE] = "",
+                                       [DF_SPLIT_CLUSTER] = " cluster",
+                                       [DF_SPLIT_GRID] = " grid",
+                                       [DF_SPLIT_KERNELS] = " pieces",
+                                       [DF_SPLIT_APART] = ""};
   const df_tiling *t = &head->tiling;
   if (has_rows) df_text_printf(text, "%s%s%s", t->outer ? " outer" : " inner", holdings[t->holding], splits[t->split]);
   if (head->schedule != &df_map_schedule) df_text_printf(text, " block=%d", t->block);
@@ -30,7 +33,9 @@ static void describe_kernel(df_text *text, const df_kernel *kernel) {
   const char *separator = " access=";
   DF_EACH_INSTRUCTION(program, it) {
     if (!df_is_access(it)) continue;
-    df_text_printf(text, "%s%s", separator, df_access_class_name(it->access));
+    bool is_left_in_cache = kernel->head.tiling.holding == DF_HOLD_SHARED && it->kind == DF_CODE_LOAD && !it->held &&
+                            it->varies & DF_BY_COLUMN && it->passes & (it->passes - 1);
+    df_text_printf(text, "%s%s%s", separator, df_access_class_name(it->access), is_left_in_cache ? "(reloaded)" : "");
     separator = ",";
   }
 }
@@ -49,7 +54,7 @@ void df_variant_describe(df_text *text, df_variant variant) {
 
 static const char *bound_of(const df_estimate *e) {
   static const char *const names[] = {"memory", "the L2 cache", "the L1 cache", "instructions", "latency"};
-  const float cycles[] = {e->memory, e->cache, e->pipe, e->issue, e->latency};
+  const double cycles[] = {e->memory, e->cache, e->pipe, e->issue, e->latency};
   int worst = 0;
   for (int i = 1; i < DF_COUNT(cycles); i++)
     if (cycles[i] > cycles[worst]) worst = i;

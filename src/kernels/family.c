@@ -13,12 +13,12 @@ typedef struct maker {
   int closings[DF_GROUP_MOST_REDUCTIONS]; /* their numbers among the family's programs */
 } maker;
 
-static int count_parameters(const df_program *program) {
-  int count = MOST_SCHEDULE_PARAMETERS;
+/* A tensor is its address and its length, and a divisor is two numbers. */
+static int count_parameters(const df_program *program, int tensor_count) {
+  int count = MOST_SCHEDULE_PARAMETERS + 2 * tensor_count;
   DF_EACH_INSTRUCTION(program, it) {
     bool divides = it->kind == DF_CODE_QUOTIENT && df_code_at(program, it->operands[1])->slot >= 0;
-    count += (it->kind == DF_CODE_SIZE && it->slot >= 0) || it->kind == DF_CODE_SCALAR || it->kind == DF_CODE_STORE;
-    count += 2 * (divides || it->kind == DF_CODE_LOAD);
+    count += 2 * divides + ((it->kind == DF_CODE_SIZE && it->slot >= 0) || it->kind == DF_CODE_SCALAR);
   }
   return count;
 }
@@ -40,7 +40,7 @@ static int keep(maker *m, df_program program) {
   }
   if (program.code.count > DF_MOST_INSTRUCTIONS)
     df_fail(&family->env, DF_ERROR_LIMIT, "a group has more than %d instructions", DF_MOST_INSTRUCTIONS);
-  if (count_parameters(&program) > DF_MOST_ARGUMENTS)
+  if (count_parameters(&program, m->lowered.tensors.count) > DF_MOST_ARGUMENTS)
     df_fail(&family->env, DF_ERROR_LIMIT, "a group has too many sizes for one kernel's parameters");
   return DF_PUSH(&family->arena, &family->programs, (df_family_program){program, -1}) ? family->programs.count - 1 : 0;
 }

@@ -29,11 +29,13 @@ typedef struct df_target {
   int cluster_blocks; /* the most in a cluster; 1 without clusters */
   int grid_blocks;    /* the most along x; indices past it take 64 bits */
   int cache_bytes;    /* of the L2 cache */
+  int memory_speed;   /* peak bytes in a multiprocessor's cycle, for the whole chip */
+  int cooperates;     /* whether a launch may be cooperative, so that all of its blocks can wait for each other */
   /* For tests and benchmarks: the place in the ranking, modulo its length, to take instead of the first. */
   unsigned place;
 } df_target;
 
-enum { DF_MOST_ARGUMENTS = 512 };
+enum { DF_MOST_ARGUMENTS = 512, DF_KERNEL_NAME_BYTES = 31 };
 
 /* Equal bytes give equal text. They are aligned for any type, and may be copied. */
 typedef struct df_variant {
@@ -57,7 +59,8 @@ typedef struct df_argument {
 
 /* Grids, blocks and clusters extend along x alone. */
 typedef struct df_launch {
-  char kernel[32]; /* its name in the variant's text */
+  char kernel[DF_KERNEL_NAME_BYTES]; /* its name in the variant's text */
+  bool cooperative;
   uint32_t blocks, threads, cluster_blocks, shared_bytes;
   int first_argument, argument_count; /* among its choice's */
 } df_launch;
@@ -68,7 +71,7 @@ typedef struct df_choice {
   int launch_count;
   const df_launch *launches;
   const df_argument *arguments;
-  size_t scratch_bytes; /* enough for the choice at any other addresses too */
+  size_t scratch_bytes; /* enough for the choice at any other addresses too, and with no cooperative launch */
 } df_choice;
 
 /* Makes the choices for one set of sizes, in its arena, and remembers them. So the equal layers of a model share one.

@@ -4,6 +4,7 @@ device_headers = files(
   'cuda/device/map.cuh',
   'cuda/device/math.cuh',
   'cuda/device/pack.cuh',
+  'cuda/device/peers.cuh',
   'cuda/device/ptx.cuh',
   'cuda/device/reduce.cuh',
   'cuda/device/scan.cuh',

@@ -63,12 +63,8 @@ static bool has_work(const df_nest *nest) {
   return false;
 }
 
-static double least_time(const df_offers *offers) {
-  return df_least_time(offers->nest, offers->follows ? df_warm_bytes(offers->nest->call->target) : 0);
-}
-
 static void gather(ranker *r, const df_route *route, int index, df_offers *offers) {
-  double floor = with_margin(least_time(offers));
+  double floor = with_margin(df_least_time(offers->nest, offers->follows));
   for (int i = 0; i < DF_COUNT(schedules); i++) {
     if (!r->is_whole && offers->best && offers->best->microseconds <= floor) return;
     offers->is_later = offers->best;
@@ -123,7 +119,7 @@ static void rank_route(ranker *r, const df_route *route) {
     if (i == 0 && route->needs_columns && (!next->nest->rows || !next->nest->columns)) return;
     if (!has_work(next->nest)) continue;
     next->most_partial_bytes = r->most_scratch_bytes - saved_bytes;
-    floor += least_time(next);
+    floor += df_least_time(next->nest, next->follows);
     if (!r->is_whole && r->best.route && with_margin(floor) >= r->best.microseconds) return;
     indices[way.count++] = i;
   }

@@ -20,10 +20,13 @@ typedef struct df_replay {
   df_resource *graph;
 } df_replay;
 
+/* A cooperative launch counts as a cluster of this size, which is larger than any other and a power of two. */
+enum { DF_WHOLE_GRID = 1024 };
+
 typedef struct df_task_list {
   df_arena arena;
   uint8_t *alignments; /* by port; NULL for a list that is not in use */
-  int cluster_limit;   /* that its kernels were chosen for */
+  int cluster_limit;   /* that made some step choose again; otherwise DF_WHOLE_GRID */
   int first_step;
   df_tasks tasks;
   int largest_cluster;
@@ -144,7 +147,7 @@ df_status df_call_load(df_call *call, df_task_list *list);
 /* launch.c: a kernel's task at the call's present addresses, as the driver takes it. It points into itself. */
 typedef struct df_kernel_call {
   df_cu_launch_config config;
-  df_cu_launch_attribute cluster;
+  df_cu_launch_attribute attribute;   /* for a cluster, or for a cooperative launch */
   uint64_t values[DF_MOST_ARGUMENTS]; /* little-endian, so a narrower argument reads its own bytes */
   void *arguments[DF_MOST_ARGUMENTS];
 } df_kernel_call;

@@ -12,7 +12,10 @@ int df_call_choose(df_call *call, int count, const df_tensor *outputs) {
   else if (df_call_take_outputs(call, count, outputs))
     return -1;
   if (df_device_is_cpu(call->executable->device)) return 0;
-  if (df_call_setup_tasks(call)) call->chosen = df_call_tasks(call, call->executable->device->target.cluster_blocks);
+  const df_executable *executable = call->executable;
+  int cluster_limit =
+      executable->options.cooperative_commands ? DF_WHOLE_GRID : executable->device->target.cluster_blocks;
+  if (df_call_setup_tasks(call)) call->chosen = df_call_tasks(call, cluster_limit);
   return call->chosen ? call->setup.tasks.count + call->chosen->tasks.count : -1;
 }
 

@@ -99,6 +99,7 @@ static void print_kernel(df_text *text, const df_call *call, const df_command *c
                  ",\n     \"blocks\": %" PRIu32 ", \"threads\": %" PRIu32 ", \"cluster_blocks\": %" PRIu32
                  ", \"shared_bytes\": %" PRIu32,
                  command->blocks, command->threads, command->cluster_blocks, command->shared_bytes);
+  if (command->cooperative) df_text_put(text, ", \"cooperative\": true");
 }
 
 static void print_product(df_text *text, const df_product *product) {

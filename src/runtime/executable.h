@@ -84,10 +84,14 @@ static inline size_t df_constant_bytes(const df_buffer *buffer) {
   return (size_t)df_constant_count(buffer->value) * df_dtype_size(buffer->value->dtype);
 }
 
-/* What a step's kernels are chosen for, unless a stream allows less. Set-up runs once, so it does without clusters. */
+/* What a step's kernels are chosen for, unless a stream allows less. Set-up runs once, so it does without clusters and
+ * cooperative launches. */
 static inline df_target df_step_target(const df_executable *executable, int step) {
   df_target target = executable->device->target;
-  if (step < executable->plan->setup_count) target.cluster_blocks = 1;
+  if (step < executable->plan->setup_count) {
+    target.cluster_blocks = 1;
+    target.cooperates = false;
+  }
   target.place = executable->steps[step].place;
   return target;
 }

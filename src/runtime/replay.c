@@ -44,7 +44,7 @@ static df_cu_graph_node add_node(const df_call *call, df_cu_graph graph, df_cu_g
   if (DF_CUDA(call->env, cuda, cuGraphAddKernelNode_v2, &node, graph, previous ? &previous : NULL, previous != NULL,
               &parameters) &&
       launch.config.attribute_count)
-    (void)DF_CUDA(call->env, cuda, cuGraphKernelNodeSetAttribute, node, launch.cluster.id, &launch.cluster.value);
+    (void)DF_CUDA(call->env, cuda, cuGraphKernelNodeSetAttribute, node, launch.attribute.id, &launch.attribute.value);
   return node;
 }
 

@@ -1,8 +1,8 @@
 /* Running a call on a stream: what that stream allows, and how the tasks are best queued there.
  *
  * Sizes are bound before any stream is known, so kernels are first chosen for the whole GPU. But a green context's
- * stream has only a part of it, and may allow only smaller clusters. The driver is asked, of each kernel that has
- * clusters, and where it says no those steps choose again. */
+ * stream has only a part of it, which is too little for a cooperative launch, and may allow only smaller clusters. The
+ * driver is asked, of each kernel that has clusters, and where it says no those steps choose again. */
 #include "runtime/call.h"
 
 #include "base/checked.h"
@@ -21,6 +21,7 @@ static int allowed_cluster(df_call *call, df_task_list *list, void *stream) {
   int allowed = list->largest_cluster;
   for (int i = 0; i < list->tasks.count; i++) {
     const df_task *task = &list->tasks.items[i];
+    if (task->command.cooperative && !whole) allowed = (int)df_min64(allowed, device->target.cluster_blocks);
     if (task->command.cluster_blocks <= 1) continue;
     df_kernel_call launch;
     df_kernel_call_init(&launch, call, task, stream);
@@ -37,7 +38,7 @@ static int allowed_cluster(df_call *call, df_task_list *list, void *stream) {
 /* The call's tasks, loaded, with no cluster that the compiler or the stream refuses. NULL on failure. */
 static df_task_list *tasks_for_stream(df_call *call, void *stream) {
   df_device *device = call->executable->device;
-  for (int limit = device->target.cluster_blocks;;) {
+  for (int limit = DF_WHOLE_GRID;;) {
     df_task_list *list = df_call_tasks(call, limit);
     if (!list) return NULL;
     int allowed = 1;

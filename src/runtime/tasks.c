@@ -12,6 +12,7 @@ typedef struct lister {
   df_sizes *sizes;
   df_task_list *list;
   const uintptr_t *addresses; /* by buffer, modulo DF_VECTOR_BYTES */
+  int cluster_limit;
 } lister;
 
 static df_operand address_in(df_region region, int index, int64_t offset) {
@@ -47,7 +48,8 @@ static df_operand kernel_operand(const lister *l, int step, df_operand scratch, 
 
 static int largest_cluster(const df_choice *choice) {
   int64_t blocks = 1;
-  for (int i = 0; i < choice->launch_count; i++) blocks = df_max64(blocks, choice->launches[i].cluster_blocks);
+  for (const df_launch *launch = choice->launches; launch < choice->launches + choice->launch_count; launch++)
+    blocks = df_max64(blocks, launch->cooperative ? DF_WHOLE_GRID : launch->cluster_blocks);
   return (int)blocks;
 }
 
@@ -58,8 +60,10 @@ static const df_choice *choose(const lister *l, int step, df_operand *scratch) {
   df_target target = df_step_target(l->executable, step);
   const df_choice *choice = df_choose(&l->sizes->chooser, family, &target, l->addresses);
   *scratch = scratch_address(l, step);
-  if (!choice || largest_cluster(choice) <= l->list->cluster_limit) return choice;
-  target.cluster_blocks = l->list->cluster_limit;
+  if (!choice || largest_cluster(choice) <= l->cluster_limit) return choice;
+  l->list->cluster_limit = l->cluster_limit;
+  target.cluster_blocks = (int)df_min64(target.cluster_blocks, l->cluster_limit);
+  target.cooperates = false;
   choice = df_choose(&l->sizes->chooser, family, &target, l->addresses);
   if (!choice || choice->scratch_bytes <= (size_t)l->sizes->workspace.scratch_bytes[step]) return choice;
   if (choice->scratch_bytes > l->list->spare_bytes) l->list->spare_bytes = choice->scratch_bytes;
@@ -86,6 +90,7 @@ static void add_kernels(const lister *l, int step) {
     task.command.blocks = launch->blocks;
     task.command.threads = launch->threads;
     task.command.cluster_blocks = launch->cluster_blocks;
+    task.command.cooperative = launch->cooperative;
     task.command.shared_bytes = launch->shared_bytes;
     (void)DF_PUSH(&l->list->arena, &l->list->tasks, task);
   }
@@ -146,9 +151,9 @@ static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, 
     if (home->region == DF_REGION_OUTPUT)
       addresses[b] = call->alignments[executable->signature.input_count + home->index];
   }
-  list->cluster_limit = cluster_limit;
+  list->cluster_limit = DF_WHOLE_GRID;
   list->largest_cluster = 1;
-  lister l = {call->env, executable, call->bound, list, addresses};
+  lister l = {call->env, executable, call->bound, list, addresses, cluster_limit};
   list->first_step = first_step;
   for (int s = first_step; s < end_step && !df_failed(call->env); s++)
     (executable->steps[s].library ? add_library_tasks : add_kernels)(&l, s);
@@ -167,7 +172,9 @@ df_task_list *df_call_tasks(df_call *call, int cluster_limit) {
   const df_executable *executable = call->executable;
   for (int i = 0; i < DF_RECENT_ALIGNMENTS; i++) {
     df_task_list *list = &sizes->lists[i];
-    if (list->alignments && list->cluster_limit == cluster_limit && list->first_step == call->first_step &&
+    bool is_unlimited = list->cluster_limit == DF_WHOLE_GRID && list->largest_cluster <= cluster_limit;
+    if (list->alignments && (is_unlimited || list->cluster_limit == cluster_limit) &&
+        list->first_step == call->first_step &&
         !memcmp(list->alignments, call->alignments, (size_t)executable->signature.port_count))
       return list;
   }

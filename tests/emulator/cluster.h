@@ -4,7 +4,7 @@
 #include "fiber.h"
 #include "internal.h"
 
-enum { WARP_LANES = 32, MOST_THREADS = 1024, MOST_CLUSTER_BLOCKS = 16 };
+enum { WARP_LANES = 32, MOST_THREADS = 1024, MOST_CLUSTER_BLOCKS = 264 /* in a cooperative launch */ };
 
 typedef enum thread_state { READY, AT_SHUFFLE, AT_BARRIER, AT_CLUSTER_BARRIER, AT_MAILBOX, EXITED } thread_state;
 
@@ -19,6 +19,7 @@ typedef struct pending_copy {
   void *to;
   const void *from;
   int bytes;
+  unsigned batch;
 } pending_copy;
 
 typedef struct gpu_thread {
@@ -31,6 +32,7 @@ typedef struct gpu_thread {
   unsigned awaited_parity;
   unsigned cluster_arrivals, cluster_waits;
   int copy_count, copy_capacity;
+  unsigned batches; /* of copies, that have been closed */
   pending_copy *copies;
 } gpu_thread;
 

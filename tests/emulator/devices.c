@@ -7,12 +7,12 @@
 
 /* clang-format off */
 static const emulated_gpu models[] = {
-  /* name      sm  SMs  threads  shared/block  shared/SM  registers  cluster  grid       L2 */
-  {"h100",     90, 132, 1024,    232448,       233472,    65536,     16,      INT32_MAX, 1 << 18},
-  {"small",    90, 4,   256,     8192,         16384,     32768,     4,       16383,     1 << 16},
-  {"sm75",     75, 40,  1024,    65536,        65536,     65536,     1,       INT32_MAX, 1 << 18},
-  {"small75",  75, 2,   128,     4096,         8192,      16384,     1,       4095,      1 << 16},
-  {"few",      90, 4,   1024,    232448,       233472,    65536,     4,       INT32_MAX, 1 << 16},
+  /* name      sm  SMs  threads  shared/block  shared/SM  registers  cluster  grid       L2       memory */
+  {"h100",     90, 132, 1024,    232448,       233472,    65536,     16,      INT32_MAX, 1 << 18, 1693},
+  {"small",    90, 4,   256,     8192,         16384,     32768,     4,       16383,     1 << 16, 51},
+  {"sm75",     75, 40,  1024,    65536,        65536,     65536,     1,       INT32_MAX, 1 << 18, 200},
+  {"small75",  75, 2,   128,     4096,         8192,      16384,     1,       4095,      1 << 16, 10},
+  {"few",      90, 4,   1024,    232448,       233472,    65536,     4,       INT32_MAX, 1 << 16, 51},
 };
 /* clang-format on */
 
@@ -106,6 +106,10 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
   case DF_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: *value = gpu->block_threads; break;
   case DF_CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X: *value = gpu->grid_blocks; break;
   case DF_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = gpu->multiprocessors; break;
+  case DF_CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+  case DF_CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 1980000; break;
+  case DF_CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: *value = 4 * gpu->memory_speed; break; /* bits, twice a cycle */
+  case DF_CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH: *value = 1; break;
   case DF_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = gpu->l2_bytes; break;
   case DF_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = gpu->architecture / 10; break;
   case DF_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = gpu->architecture % 10; break;

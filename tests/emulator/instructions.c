@@ -68,16 +68,25 @@ static void copy_async(int bytes, void *to, const void *from) {
     thread->copies = reallocarray(thread->copies, (size_t)thread->copy_capacity, sizeof *thread->copies);
     if (!thread->copies) abort();
   }
-  thread->copies[thread->copy_count++] = (pending_copy){to, from, bytes};
+  thread->copies[thread->copy_count++] = (pending_copy){to, from, bytes, thread->batches};
 }
 
 static void trap(void) { thread_fault("traps"); }
 
-static void await_copies(void) {
+static void close_batch(void) { cluster.thread->batches++; }
+
+static void await_batches(unsigned left) {
   gpu_thread *thread = cluster.thread;
-  for (int i = 0; i < thread->copy_count; i++)
-    copy_bytes(thread->copies[i].to, thread->copies[i].from, thread->copies[i].bytes);
-  thread->copy_count = 0;
+  int done = 0;
+  for (; done < thread->copy_count && thread->batches - thread->copies[done].batch > left; done++)
+    copy_bytes(thread->copies[done].to, thread->copies[done].from, thread->copies[done].bytes);
+  thread->copy_count -= done;
+  if (done) memmove(thread->copies, thread->copies + done, (size_t)thread->copy_count * sizeof *thread->copies);
+}
+
+static void await_copies(void) {
+  close_batch();
+  await_batches(0);
 }
 
 static void barrier(int line) {
@@ -104,6 +113,12 @@ static void cluster_wait(void) {
   gpu_thread *thread = cluster.thread;
   if (++thread->cluster_waits != thread->cluster_arrivals) thread_fault("waits for the cluster without arriving");
   thread_wait(AT_CLUSTER_BARRIER);
+}
+
+static void grid_barrier(void) {
+  if (!cluster.launch->is_cooperative) thread_fault("waits for its grid, but the launch is not cooperative");
+  cluster_arrive();
+  cluster_wait();
 }
 
 static void mailbox_open(void *box) {
@@ -159,6 +174,9 @@ emulated_machine machine = {
     .store = store,
     .copy_async = copy_async,
     .await_copies = await_copies,
+    .close_batch = close_batch,
+    .await_batches = await_batches,
+    .grid_barrier = grid_barrier,
     .trap = trap,
     .barrier = barrier,
     .shuffle = shuffle,

@@ -66,6 +66,7 @@ typedef struct emulated_gpu {
   const char *name;
   int architecture, multiprocessors, block_threads, block_shared_bytes, multiprocessor_shared_bytes;
   int multiprocessor_registers, cluster_blocks, grid_blocks, l2_bytes;
+  int memory_speed; /* bytes in a cycle */
 } emulated_gpu;
 
 struct CUctx_st {
@@ -128,6 +129,7 @@ void emulator_record(const char *source, int architecture);
 typedef struct emulated_launch {
   const emulated_kernel *kernel;
   unsigned blocks, threads, cluster_blocks, shared_bytes;
+  bool is_cooperative; /* it runs as one cluster of all its blocks */
 } emulated_launch;
 
 int emulator_run_grid(const emulated_launch *launch, void **arguments);

@@ -19,6 +19,9 @@ typedef struct emulated_machine {
   void (*store)(int bytes, void *to, const unsigned *from);
   void (*copy_async)(int bytes, void *to, const void *from);
   void (*await_copies)(void);
+  void (*close_batch)(void);
+  void (*await_batches)(unsigned left);
+  void (*grid_barrier)(void);
   void (*trap)(void);
   void (*barrier)(int line);
   unsigned (*shuffle)(unsigned word, unsigned lane, int line);

@@ -117,6 +117,21 @@ static unsigned largest_cluster(df_cu_function function, df_cu_stream stream) {
   return blocks > PORTABLE_CLUSTER_BLOCKS && !function->allows_large_clusters ? PORTABLE_CLUSTER_BLOCKS : blocks;
 }
 
+/* Whether all its blocks fit at once, which they never do in a green context. */
+static bool is_resident(const emulated_gpu *gpu, const emulated_launch *launch, int64_t shared_bytes,
+                        df_cu_stream stream) {
+  const struct CUctx_st *context = emulator_stream_context(stream);
+  int64_t each = (launch->blocks + (unsigned)gpu->multiprocessors - 1) / (unsigned)gpu->multiprocessors;
+  int64_t reserved = gpu->multiprocessor_shared_bytes > gpu->block_shared_bytes ? 1024 : 0;
+  return context->primary == context && each <= 2 &&
+         each * (shared_bytes + reserved) <= gpu->multiprocessor_shared_bytes;
+}
+
+static void make_cooperative(emulated_launch *launch) {
+  launch->is_cooperative = true;
+  launch->cluster_blocks = launch->blocks;
+}
+
 /* The limit that a launch is past, or NULL. */
 static const char *broken_limit(df_cu_function function, const emulated_launch *launch, df_cu_stream stream) {
   const emulated_gpu *gpu = function->context->gpu;
@@ -126,6 +141,7 @@ static const char *broken_limit(df_cu_function function, const emulated_launch *
   if (launch->threads > (unsigned)function->kernel->most_threads) return "its launch bounds";
   if (shared_bytes > gpu->block_shared_bytes) return "the shared memory of a block";
   if ((int)launch->shared_bytes > function->most_dynamic_bytes) return "the shared memory that was asked for";
+  if (launch->is_cooperative) return is_resident(gpu, launch, shared_bytes, stream) ? NULL : "a cooperative launch";
   if (launch->cluster_blocks < 1 || launch->cluster_blocks > largest_cluster(function, stream))
     return "the size of a cluster";
   if (launch->blocks % launch->cluster_blocks) return "a whole number of clusters";
@@ -150,9 +166,11 @@ static int pack(const df_cu_launch_config *config, df_cu_function function, void
   if (extra || config->grid[1] != 1 || config->grid[2] != 1 || config->block[1] != 1 || config->block[2] != 1)
     return emulator_complain(INVALID_VALUE, "only an array of arguments and a grid along x are emulated");
   packed->function = function;
-  packed->launch = (emulated_launch){function->kernel, config->grid[0], config->block[0], 1, config->shared_bytes};
+  packed->launch =
+      (emulated_launch){function->kernel, config->grid[0], config->block[0], 1, config->shared_bytes, false};
   for (unsigned i = 0; i < config->attribute_count; i++) {
     const unsigned *cluster = config->attributes[i].value.cluster;
+    if (config->attributes[i].id == DF_CU_LAUNCH_ATTRIBUTE_COOPERATIVE) make_cooperative(&packed->launch);
     if (config->attributes[i].id != DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) continue;
     if (context->gpu->cluster_blocks == 1 || cluster[1] != 1 || cluster[2] != 1)
       return emulator_complain(INVALID_CLUSTER_SIZE, "%s has no such clusters", context->gpu->name);
@@ -199,10 +217,13 @@ int cuGraphAddKernelNode_v2(df_cu_graph_node *node, df_cu_graph graph, const df_
 
 int cuGraphKernelNodeSetAttribute(df_cu_graph_node node, int attribute, const df_cu_attribute_value *value) {
   ENTER(UNKNOWN_ERROR);
-  if (attribute != DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION || value->cluster[1] != 1 || value->cluster[2] != 1)
-    return emulator_complain(INVALID_VALUE, "of a node's attributes, only clusters along x are emulated");
   packed_launch *packed = (packed_launch *)node;
-  packed->launch.cluster_blocks = value->cluster[0];
+  if (attribute == DF_CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+    make_cooperative(&packed->launch);
+  else if (attribute == DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION && value->cluster[1] == 1 && value->cluster[2] == 1)
+    packed->launch.cluster_blocks = value->cluster[0];
+  else
+    return emulator_complain(INVALID_VALUE, "a node may only be cooperative, or have clusters along x");
   const char *limit = broken_limit(packed->function, &packed->launch, NULL);
   return limit ? emulator_complain(INVALID_VALUE, "a node breaks %s", limit) : 0;
 }

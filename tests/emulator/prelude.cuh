@@ -55,6 +55,8 @@ template <int BYTES, bool = false> DEV void load_if(u32 on, const void *from, u3
   if (on) emulator->load(BYTES, from, to);
 }
 
+template <int BYTES> DEV void load_coherent(const void *from, u32 *to) { load_if<BYTES>(true, from, to); }
+
 template <int BYTES, bool = false> DEV void store_if(u32 on, void *to, const u32 *from) {
   NOTE(EMULATED_STORE, on, to, BYTES);
   static_assert(BYTES == 1 || BYTES == 2 || BYTES == 4 || BYTES == 8 || BYTES == 16);
@@ -67,9 +69,9 @@ template <int BYTES> DEV void copy_async(void *to, const void *from) {
   emulator->copy_async(BYTES, to, from);
 }
 
-template <class T> DEV T load_shared_if(bool on, const T *from) {
-  NOTE(EMULATED_SHARED, on, from, sizeof(T));
-  return on ? *(const T *)emulator->check_shared((void *)from, sizeof(T)) : 0;
+template <int BYTES> DEV void load_shared_if(bool on, const void *from, u32 *to) {
+  NOTE(EMULATED_SHARED, on, from, BYTES);
+  if (on) memcpy(&(to[0] = 0), emulator->check_shared((void *)from, BYTES), BYTES);
 }
 
 template <class T> DEV void store_shared_if(bool on, T *to, T value) {
@@ -80,6 +82,10 @@ template <class T> DEV void store_shared_if(bool on, T *to, T value) {
 
 DEV char *dynamic_shared() { return emulator->dynamic_shared; }
 DEV void await_copies() { emulator->await_copies(); }
+DEV void close_batch() { emulator->close_batch(); }
+template <int LEFT> DEV void await_batches() { emulator->await_batches(LEFT); }
+DEV void grid_barrier() { emulator->grid_barrier(); }
+DEV u32 any_word() { return 0xfff5a5a5; } // a NaN, as a float and as the high one of two halves
 DEV void trap() { emulator->trap(); }
 
 DEV u32 shuffle_from(u32 word, int lane, int line = __builtin_LINE()) { return emulator->shuffle(word, lane, line); }

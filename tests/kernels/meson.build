@@ -1,5 +1,5 @@
 check_programs += {'kernels': files('accuracy.c', 'folds.c', 'layouts.c', 'maps.c', 'one_pass.c', 'ranking.c', 'scans.c',
-                                    'sweeps.c', 'teams.c', 'tiles.c')}
+                                    'rings.c', 'sweeps.c', 'teams.c', 'tiles.c')}
 
 each_schedule = executable('each_schedule', 'each_schedule.c', '../support/wanted.c', include_directories: support_headers,
                            objects: dimfuse_command.extract_objects(cli_shared_sources),

@@ -35,7 +35,7 @@ TEST(short_rows_share_a_warp) {
   FORCE("team inner registers *lanes=4 ", softmax, "M=300,N=104", .gpu = "small", .specials = true);
 }
 
-TEST(a_row_past_shared_memory_overflows) { FORCE("inner overflowing cluster", softmax, "M=1,N=500003", .gpu = "few"); }
+TEST(a_row_past_shared_memory_overflows) { FORCE("inner overflowing cluster", softmax, "M=3,N=500003", .gpu = "few"); }
 
 TEST(a_row_past_all_that_is_cut_between_kernels) {
   ck_assert_int_eq(FORCE("inner rounds pieces", softmax, "M=1,N=99000", .gpu = "small").launches, 3);
@@ -114,7 +114,7 @@ TEST(a_norm_gathers_its_rows) {
 TEST(a_costly_value_is_kept_between_passes) {
   const char *text = "input x: bf16[M, N]; y = log_softmax(30 * tanh(x / 30)); output y";
   FORCE("registers", text, "M=3,N=1001");
-  FORCE("overflowing", text, "M=1,N=16000", .gpu = "sm75");
+  FORCE("overflowing", text, "M=1,N=20000", .gpu = "sm75");
 }
 
 TEST(a_collector_fits_in_the_shared_memory_that_its_team_did) {

@@ -222,3 +222,48 @@ TEST(nvrtc_12_0_gets_no_kernel_with_clusters) {
   rig_close(&gpu);
   rig_close(&cpu);
 }
+
+static const char *const long_softmax = "input x: f32[B, N]; y = softmax(x); output z = y * sum(y[:, :9])";
+
+static bool chooses_cooperative(const rig *r) {
+  bool any = false;
+  for (int i = df_call_choose(r->call, 0, NULL) - 1; i >= 0; i--) any |= df_call_command(r->call, i)->cooperative;
+  return any;
+}
+
+/* Has the first step take its best candidate with a cooperative launch. The executable has `cooperative_commands`. */
+static void take_cooperative(const rig *r, const char *dims) {
+  for (unsigned *place = &r->executable->steps[0].place;; ++*place) {
+    rig trying = rig_share(r);
+    rig_bind_symbols(&trying, dims);
+    bool found = chooses_cooperative(&trying);
+    rig_close(&trying);
+    if (found) return;
+    ck_assert_uint_lt(*place, 200);
+  }
+}
+
+/* The emulator refuses such a launch in a green context, and a grid's barrier in any other launch. */
+TEST(a_cooperative_launch_is_only_for_our_own_runs_on_a_whole_gpu) {
+  int ordinal = emulator_ordinal("few");
+  df_executable_options options = {.size = sizeof options, .cooperative_commands = true};
+  rig gpu = rig_open(long_softmax, ordinal, &options), cpu = rig_open(long_softmax, DF_CPU, NULL);
+  const char *dims = "B=1,N=70000";
+  take_cooperative(&gpu, dims);
+  double expected = rig_digest(&cpu, dims, NULL);
+  ck_assert(digests_agree(rig_digest(&gpu, dims, NULL), expected) && chooses_cooperative(&gpu));
+  run_thrice(&gpu, dims);
+
+  gpu.executable->options.cooperative_commands = false;
+  ck_assert(!chooses_cooperative(&gpu));
+  for (int i = df_call_choose(gpu.call, 0, NULL) - 1; i >= 0; i--) {
+    const df_command *command = df_call_command(gpu.call, i);
+    for (int k = 0; k < command->operand_count; k++) ck_assert_int_ne(command->operands[k].region, DF_REGION_SPARE);
+  }
+
+  ck_assert(!cuCtxPushCurrent_v2(emulator_green_context(ordinal, 4)));
+  ck_assert(digests_agree(rig_digest(&gpu, dims, NULL), expected) && !cuCtxPopCurrent_v2(NULL));
+  ASSERT_CLEAR(&gpu);
+  rig_close(&gpu);
+  rig_close(&cpu);
+}

@@ -11,7 +11,7 @@
 typedef enum df_holding {
   DF_HOLD_REGISTERS,   /* one round is the whole piece */
   DF_HOLD_SHARED,      /* each thread has cells of shared memory */
-  DF_HOLD_OVERFLOWING, /* as far as those go, reloading the rest */
+  DF_HOLD_OVERFLOWING, /* too few, which form a ring: each pass reloads what it has no room for */
   DF_HOLD_NOTHING,     /* each pass loads them, round by round */
 } df_holding;
 
@@ -19,6 +19,7 @@ typedef enum df_holding {
 typedef enum df_split {
   DF_SPLIT_NONE,
   DF_SPLIT_CLUSTER,
+  DF_SPLIT_GRID,    /* in scratch memory, within one cooperative launch */
   DF_SPLIT_KERNELS, /* they publish partial results, for a second kernel to collect */
   DF_SPLIT_APART,   /* they need not meet */
 } df_split;
@@ -59,9 +60,9 @@ typedef struct df_staging {
 
 /* Cycles that a kernel would take if only one thing bounded it, and what the model makes of them together. */
 typedef struct df_estimate {
-  float memory, cache, pipe, issue, latency;
-  float microseconds;
-  int registers, resident;
+  double memory, cache, pipe, issue, latency;
+  double microseconds;
+  int resident;
 } df_estimate;
 
 typedef struct df_candidate {
@@ -85,7 +86,11 @@ typedef struct df_candidate {
   int64_t shared_bytes, static_bytes; /* dynamic, and static */
   int64_t block_rows;                 /* that a block has results for */
   int64_t partial_rows, partial_pieces, partial_bytes;
-  double merge_work, merge_latency; /* of one word of a state, in each pass: instructions, and cycles */
+  double merge_work;                  /* instructions for one word of a state, in each pass */
+  double merge_steps, merge_barriers; /* that follow each other in that */
+  bool follows;                       /* it reads again what the kernel before it did */
+
+  double peer_parts; /* that a thread reads in turn, in an exchange with other blocks */
 
   df_estimate estimate;
   double microseconds; /* with the next kernel's, and any margin */

@@ -50,3 +50,12 @@ double df_footprint(const df_nest *nest, const df_nest_access *access, const df_
   double alignment = (double)(starts & -starts);
   return runs * (ceil(run / alignment) * alignment + granule - alignment);
 }
+
+double df_pages(const df_nest_access *access, const df_reach *reach, double page_bytes) {
+  double pages = 1;
+  for (int i = 0; i < access->moving_count; i++) {
+    double step = fabs((double)df_stride_of(access, access->moving[i])) * access->element_bytes;
+    pages += (reach->of[access->moving[i]] - 1) * fmin(pages, step / page_bytes);
+  }
+  return pages;
+}

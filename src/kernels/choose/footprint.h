@@ -17,5 +17,8 @@ df_reach df_reach_of_nest(const df_nest *nest);
  * is a power of two, up to a line. Guards are left out of account. */
 double df_footprint(const df_nest *nest, const df_nest_access *access, const df_reach *reach, int granule);
 
+/* About how many pages, or other large granules, they lie in. */
+double df_pages(const df_nest_access *access, const df_reach *reach, double page_bytes);
+
 /* The elements of a box. */
 double df_volume(const df_nest *nest, const df_reach *reach);

@@ -1,16 +1,19 @@
 /* A kernel is bound by one of five things: bytes from memory, sectors through the L2 cache, turns of the pipe that
  * serves the L1 cache and shared memory, issued instructions, or the time that a block waits with too few others beside
- * it. Each is counted in cycles, and a smooth maximum joins them, since no two overlap perfectly. tuning.h has the
+ * it. Each is counted in cycles, and a smooth maximum joins them, since no two overlap perfectly. rates.h has the
  * rates. */
 #include "kernels/choose/model.h"
 
 #include "base/checked.h"
 #include "kernels/choose/footprint.h"
+#include "kernels/choose/rates.h"
 #include "kernels/choose/tuning.h"
 
 #include <math.h>
 
-enum { BURST_BYTES = 64, MOST_REGISTERS = 255, MOST_RESIDENT_THREADS = 2048, MOST_RESIDENT_BLOCKS = 32 };
+enum { CYCLES_PER_MICROSECOND = 1980, BURST_BYTES = 64, PAGE_BYTES = 2 << 20 };
+enum { SPARED_REGISTERS = 8 }; /* that the compiler saves without spilling, where it has to */
+enum { MOST_REGISTERS = 255, MOST_RESIDENT_THREADS = 2048, MOST_RESIDENT_BLOCKS = 32 };
 
 /* What a kernel does in all. */
 typedef struct totals {
@@ -18,6 +21,7 @@ typedef struct totals {
   double cache_bytes;
   double turns;        /* of the pipe, one for each line or conflict of a warp's access */
   double instructions; /* of threads */
+  double pages;        /* of one block */
   double waits;        /* of one thread for memory, one after the other */
 } totals;
 
@@ -34,32 +38,31 @@ typedef struct model {
 
 /* ---- Occupancy */
 
-static int count_row_values(const df_program *program) {
-  int count = 0;
-  DF_EACH_INSTRUCTION(program, it)
-    for (int k = 0; it->varies & DF_BY_COLUMN && k < DF_COUNT(it->operands); k++) {
-      const df_instruction *operand = df_code_at(program, it->operands[k]);
-      count += operand->varies == DF_BY_ROW && operand->dtype != DF_NO_DTYPE;
-    }
-  return count;
-}
-
-int df_estimate_registers(const df_candidate *c) {
-  const df_program *program = c->nest->program;
+static double registers_for_accesses(const df_candidate *c) {
   const df_tiling *t = &c->tiling;
-  bool is_in_registers = t->holding != DF_HOLD_SHARED;
-  double words = DF_BASE_REGISTERS + DF_PACK_REGISTERS * t->width;
-  words += DF_HELD_REGISTERS * c->held_words * (is_in_registers ? t->slots : 2);
-  if (t->reuse == DF_REUSE_HANDED_ON || program->scan) words += DF_HANDED_REGISTERS * t->slots * t->width;
-  double state_words = program->largest_state_bytes / 4.0 * (t->in_parts ? 2 : 1);
-  words += df_states_in_pack(t) * (DF_STATE_REGISTERS * state_words + DF_ROW_REGISTERS * count_row_values(program));
-  words += t->slots * (t->outer ? 1 : t->width) * df_state_bytes(program, DF_CLOSING) / 4.0;
+  double words = 0;
   for (int i = 0; i < c->nest->access_count; i++) {
     df_access_class class = c->packing.accesses[i].class;
-    bool is_loose = class == DF_ACCESS_SCATTERED || class == DF_ACCESS_RUN || class == DF_ACCESS_WINDOW;
-    if (is_loose && df_moves_with_slots(c, &c->nest->accesses[i])) words += DF_LOOSE_REGISTERS * t->width;
+    if (!df_moves_with_slots(c, &c->nest->accesses[i])) continue;
+    if (class == DF_ACCESS_SCATTERED || class == DF_ACCESS_RUN || class == DF_ACCESS_WINDOW)
+      words += LOOSE_REGISTERS * t->width;
+    if (class == DF_ACCESS_STAGED) words += BOX_REGISTERS + STAGED_REGISTERS * t->slots * (t->width - 1);
   }
-  return (int)words;
+  bool is_in_cells = t->holding == DF_HOLD_SHARED || t->holding == DF_HOLD_OVERFLOWING;
+  return words + c->held_words * (is_in_cells ? CELL_REGISTERS : HELD_REGISTERS * t->slots);
+}
+
+double df_estimate_registers(const df_candidate *c) {
+  const df_program *program = c->nest->program;
+  const df_tiling *t = &c->tiling;
+  double words = BASE_REGISTERS + PACK_REGISTERS * t->width + registers_for_accesses(c);
+  words += FOLD_REGISTERS * !t->lanes + RAGGED_REGISTERS * t->ragged;
+  if (t->repeats || t->holding == DF_HOLD_NOTHING || t->holding == DF_HOLD_OVERFLOWING) words += ROUND_REGISTERS;
+  if (t->reuse == DF_REUSE_HANDED_ON || program->scan) words += HANDED_REGISTERS * t->slots * t->width;
+  double state_words = program->largest_state_bytes / 4.0 * (t->in_parts ? 2 : 1);
+  words += df_states_in_pack(t) * (STATE_REGISTERS * state_words + ROW_REGISTERS * program->row_values);
+  if (!program->closing_bytes) return words;
+  return words + t->slots * ((t->outer ? 1 : t->width) * program->closing_bytes / 4.0 + SWEEP_REGISTERS * t->width);
 }
 
 static int most_registers(const df_candidate *c) {
@@ -77,9 +80,7 @@ static int resident_blocks(const df_candidate *c, int registers) {
   return (int)df_max64(1, blocks);
 }
 
-int df_estimate_resident(const df_candidate *c) { return resident_blocks(c, df_estimate_registers(c)); }
-
-double df_warm_bytes(const df_target *target) { return DF_WARM_SHARE * target->cache_bytes; }
+int df_estimate_resident(const df_candidate *c) { return resident_blocks(c, (int)df_estimate_registers(c)); }
 
 /* ---- Accesses */
 
@@ -102,18 +103,18 @@ static void find_boxes(model *m) {
 /* Instructions for one pack, and how many of them touch memory. */
 static double work_of_access(const model *m, const df_nest_access *access, df_access_choice choice, double *touches) {
   const df_tiling *t = &m->c->tiling;
-  double quotients = DF_QUOTIENT_WORK * (choice.pack_quotients + choice.element_quotients * t->width);
+  double quotients = QUOTIENT_WORK * (choice.pack_quotients + choice.element_quotients * t->width);
   double vectors = ceil((double)t->width * access->element_bytes / DF_VECTOR_SIZE);
-  double ragged = !t->ragged ? 0 : df_is_load(access) ? DF_RAGGED_LOAD_WORK : DF_RAGGED_STORE_WORK;
-  double guard = access->instruction->operands[1] ? DF_GUARD_WORK : 0;
+  double ragged = !t->ragged ? 0 : df_is_load(access) ? RAGGED_LOAD_WORK : RAGGED_STORE_WORK;
+  double guard = access->instruction->operands[1] ? GUARD_WORK : 0;
   *touches = t->width;
   switch (choice.class) {
-  case DF_ACCESS_SCATTERED: return quotients + t->width * (DF_SCATTERED_WORK + guard);
-  case DF_ACCESS_RUN: return quotients + DF_ACCESS_WORK + guard + t->width * DF_RUN_WORK;
-  case DF_ACCESS_STAGED: return t->width * DF_STAGED_WORK + guard * t->width;
-  case DF_ACCESS_SPLAT: *touches = 1; return quotients + DF_ACCESS_WORK + guard;
-  case DF_ACCESS_WINDOW: *touches = 2; return quotients + DF_WINDOW_WORK;
-  default: *touches = vectors; return quotients + DF_ACCESS_WORK + guard + ragged + vectors;
+  case DF_ACCESS_SCATTERED: return quotients + t->width * (SCATTERED_WORK + guard);
+  case DF_ACCESS_RUN: return quotients + ACCESS_WORK + guard + t->width * RUN_WORK;
+  case DF_ACCESS_STAGED: return t->width * STAGED_WORK + guard * t->width;
+  case DF_ACCESS_SPLAT: *touches = 1; return quotients + ACCESS_WORK + guard;
+  case DF_ACCESS_WINDOW: *touches = 2; return quotients + WINDOW_WORK;
+  default: *touches = vectors; return quotients + ACCESS_WORK + guard + ragged + vectors;
   }
 }
 
@@ -121,29 +122,31 @@ static double work_of_access(const model *m, const df_nest_access *access, df_ac
 static double reloaded_part(const model *m, df_access_choice choice) {
   const df_candidate *c = m->c;
   if (!choice.held || c->tiling.holding == DF_HOLD_NOTHING) return 1;
-  return c->tiling.holding == DF_HOLD_OVERFLOWING ? 1 - (double)c->shared_slots / m->steps : 0;
+  return c->tiling.holding == DF_HOLD_OVERFLOWING ? fmax(0, 1 - (double)c->shared_slots / m->steps) : 0;
 }
 
 /* Passes take turns in direction, so a later one finds the end of what all resident blocks read in the cache. */
 static double missed_part(const model *m, double reloaded_bytes) {
   const df_target *target = m->c->nest->call->target;
   double at_once = reloaded_bytes * fmin(1, (double)target->multiprocessors * m->resident / m->blocks);
-  return fmax(0, 1 - DF_REUSED_SHARE * target->cache_bytes / fmax(1, at_once));
+  return fmax(0, 1 - REUSED_SHARE * target->cache_bytes / fmax(1, at_once));
 }
 
 /* A block that takes part of a burst or a line relies on another to take the rest while the cache still has it. */
 static void count_memory(model *m, const df_nest_access *access, double times) {
   const df_nest *nest = m->c->nest;
   double bursts = df_footprint(nest, access, &m->nest, BURST_BYTES) * access->density;
+  double sectors = df_footprint(nest, access, &m->nest, DF_SECTOR_BYTES) * access->density;
   bool loads = df_is_load(access);
-  *(loads ? &m->sum.loaded_bytes : &m->sum.stored_bytes) += bursts * times;
+  *(loads ? &m->sum.loaded_bytes : &m->sum.stored_bytes) += (sectors + GAP_COST * (bursts - sectors)) * times;
   if (!access->is_streamed && loads) return;
+  m->sum.pages += df_pages(access, &m->block, PAGE_BYTES);
   double boxes = df_volume(nest, &m->nest) / df_volume(nest, &m->block) * access->density;
   if (!df_is_in_pass(access)) boxes = (double)m->c->tiles * (m->c->staged_count ? 1 : (double)m->c->repeats);
   double split_bursts = fmax(0, boxes * df_footprint(nest, access, &m->block, BURST_BYTES) - bursts);
   double split_lines = fmax(0, boxes * df_footprint(nest, access, &m->block, DF_LINE_BYTES) - bursts);
-  m->sum.wasted_bytes += times * (loads ? DF_SPLIT_BURST_LOAD * split_bursts + DF_SPLIT_LINE_LOAD * split_lines
-                                        : DF_SPLIT_BURST_STORE * split_bursts + DF_SPLIT_LINE_STORE * split_lines);
+  m->sum.wasted_bytes += times * (loads ? SPLIT_BURST_LOAD * split_bursts + SPLIT_LINE_LOAD * split_lines
+                                        : SPLIT_BURST_STORE * split_bursts + SPLIT_LINE_STORE * split_lines);
 }
 
 static void count_staging(model *m, const df_staging *staging) {
@@ -155,15 +158,18 @@ static void count_staging(model *m, const df_staging *staging) {
   double sectors = tiles * df_footprint(c->nest, access, &m->block, DF_SECTOR_BYTES);
   double lines = tiles * df_footprint(c->nest, access, &m->block, DF_LINE_BYTES) / DF_LINE_BYTES;
   double elements = m->threads * (is_in_pass ? m->steps : (double)c->repeats) * c->tiling.width;
-  m->sum.instructions += vectors * (DF_COPY_WORK + DF_SIDE_WORK * staging->side_count) + m->threads * DF_BOX_WORK;
-  m->sum.turns += elements / DF_WARP * staging->conflicts + vectors * DF_VECTOR_SIZE / DF_LINE_BYTES + lines;
-  m->sum.cache_bytes += sectors;
+  m->sum.instructions += vectors * (COPY_WORK + SIDE_WORK * staging->side_count) + m->threads * BOX_WORK;
+  m->sum.turns += elements / DF_WARP * (STAGED_TURNS + CONFLICT_TURNS * (staging->conflicts - 1));
+  m->sum.turns += VECTOR_TURNS * vectors * DF_VECTOR_SIZE / DF_LINE_BYTES;
+  m->sum.turns += lines * (df_is_load(access) ? LOAD_LINE_TURNS : STORE_LINE_TURNS);
+  m->sum.cache_bytes +=
+      sectors * (df_is_load(access) ? 1 : STORED_SECTOR_BYTES / DF_SECTOR_BYTES) + lines * REQUEST_BYTES;
   if (df_is_load(access)) return;
-  double whole = tiles * df_footprint(c->nest, access, &m->block, DF_VECTOR_SIZE);
-  double edge_elements = (whole - tiles * df_footprint(c->nest, access, &m->block, 1)) / access->element_bytes;
-  m->sum.cache_bytes += DF_PARTIAL_STORE_BYTES * edge_elements;
-  m->sum.turns += edge_elements;
-  if (edge_elements > 0) m->sum.instructions += vectors * DF_EDGE_WORK * DF_VECTOR_SIZE / access->element_bytes;
+  double bytes = tiles * df_footprint(c->nest, access, &m->block, 1);
+  double edges = (tiles * df_footprint(c->nest, access, &m->block, DF_VECTOR_SIZE) - bytes) / (DF_VECTOR_SIZE / 2.0);
+  m->sum.cache_bytes += EDGE_BYTES * edges + PARTIAL_STORE_BYTES * (sectors - bytes) / (DF_SECTOR_BYTES / 2.0);
+  m->sum.turns += STORE_LINE_TURNS * edges;
+  m->sum.instructions += EDGE_WORK * fmin(vectors, edges * DF_WARP);
 }
 
 /* Loads go through the L1 cache, which serves a block's second look at a sector. Each store goes on to the L2 cache. */
@@ -174,12 +180,16 @@ static void count_direct(model *m, const df_nest_access *access, df_access_class
   double lines = df_footprint(nest, access, &m->warp, DF_LINE_BYTES) / DF_LINE_BYTES * m->warp_spread / apart;
   double bytes = (double)m->c->tiling.width * access->element_bytes / touches;
   double least = class == DF_ACCESS_SPLAT ? 1 : fmax(1, bytes * DF_WARP / DF_LINE_BYTES);
-  m->sum.turns += warps * touches * fmax(least, fmin(DF_WARP, lines));
+  lines = fmin(DF_WARP, lines);
+  m->sum.turns +=
+      warps * touches *
+      (VECTOR_TURNS * least + (df_is_load(access) ? LOAD_LINE_TURNS : STORE_LINE_TURNS) * fmax(0, lines - least));
   if (df_is_load(access)) {
     double boxes = packs * m->c->tiling.width / df_volume(nest, &m->block);
     if (!df_moves_with_slots(m->c, access)) boxes = m->blocks * (double)m->c->repeats;
     double sectors = boxes * df_footprint(nest, access, &m->block, DF_SECTOR_BYTES) * access->density;
-    m->sum.cache_bytes += sectors * fmin(1, access->bytes / DF_L1_BYTES);
+    double requests = boxes * df_footprint(nest, access, &m->block, DF_LINE_BYTES) / DF_LINE_BYTES * access->density;
+    m->sum.cache_bytes += (sectors + REQUEST_BYTES * requests) * fmin(1, access->bytes / L1_BYTES);
     return;
   }
   double sectors = df_footprint(nest, access, &m->warp, DF_SECTOR_BYTES) / DF_SECTOR_BYTES * m->warp_spread / apart;
@@ -188,7 +198,8 @@ static void count_direct(model *m, const df_nest_access *access, df_access_class
   double partial = fmax(0, sectors - access->bytes / DF_SECTOR_BYTES);
   if (m->c->tiling.ragged && !m->c->tiling.outer && m->c->packing.head_per_row)
     partial += (double)nest->rows * m->c->tiling.width;
-  m->sum.cache_bytes += (sectors - partial) * DF_SECTOR_BYTES + partial * DF_PARTIAL_STORE_BYTES;
+  m->sum.cache_bytes += fmax(0, sectors - partial) * STORED_SECTOR_BYTES + partial * PARTIAL_STORE_BYTES;
+  m->sum.cache_bytes += warps * touches * lines * REQUEST_BYTES;
 }
 
 static void count_access(model *m, const df_nest_access *access, df_access_choice choice) {
@@ -205,7 +216,8 @@ static void count_access(model *m, const df_nest_access *access, df_access_choic
   if (choice.class != DF_ACCESS_STAGED) count_direct(m, access, choice.class, packs, touches);
   /* What is not loaded ahead is waited for where it is used, from a cache. */
   if (in_slots && df_is_load(access) && !choice.held && choice.class != DF_ACCESS_STAGED)
-    m->sum.waits += DF_CACHED_WAIT * m->steps * (1 + later_passes);
+    m->sum.waits +=
+        CACHED_WAIT * m->steps * (1 + later_passes) / (c->tiling.holding == DF_HOLD_OVERFLOWING ? c->tiling.slots : 1);
 }
 
 /* ---- The whole kernel */
@@ -214,18 +226,22 @@ static void count_passes(model *m) {
   const df_candidate *c = m->c;
   const df_program *program = c->nest->program;
   const df_tiling *t = &c->tiling;
-  double slot_work = program->pass_count * (DF_SLOT_WORK + (t->ragged ? DF_MASK_WORK * t->width : 0));
-  if (c->order->overhanging) slot_work += program->pass_count * DF_GUARD_WORK * (t->masked ? t->width : 1);
-  slot_work += DF_ELEMENT_WORK * t->width * program->element_work[t->reuse];
+  double slot_work = program->pass_count * (SLOT_WORK + (t->ragged ? MASK_WORK * t->width : 0));
+  if (c->order->overhanging) slot_work += program->pass_count * GUARD_WORK * (t->masked ? t->width : 1);
+  if (t->holding == DF_HOLD_OVERFLOWING) {
+    slot_work += program->pass_count * RING_WORK;
+    m->sum.waits += RING_WAIT * (double)c->rounds * program->pass_count;
+  }
+  slot_work += t->width * program->element_work[t->reuse];
   m->sum.instructions += m->threads * m->steps * slot_work;
   if (t->holding == DF_HOLD_SHARED || t->holding == DF_HOLD_OVERFLOWING) {
-    double touches = m->threads * (double)c->shared_slots * (program->pass_count + 1);
+    double touches = m->threads * m->steps * (program->pass_count + 1);
     m->sum.instructions += touches * ceil(c->held_words / 4.0);
-    m->sum.turns += touches * c->held_words / DF_WARP;
+    m->sum.turns += CELL_TURNS * touches * c->held_words / DF_WARP;
   }
-  bool reloads = t->holding == DF_HOLD_NOTHING || t->holding == DF_HOLD_OVERFLOWING;
-  double rounds = reloads ? (m->steps - (double)c->shared_slots) / t->slots * program->pass_count : 0;
-  m->sum.waits += rounds + (t->holding == DF_HOLD_NOTHING ? 0 : c->staged_count ? 1 : (double)c->repeats);
+  double rounds = t->holding == DF_HOLD_NOTHING ? m->steps / t->slots * program->pass_count : 0;
+  m->sum.waits += t->holding == DF_HOLD_NOTHING ? rounds : 1;
+  if (program->closing_bytes) m->sum.waits += SWEEP_WAIT * (double)c->repeats;
   if (t->in_parts) m->sum.instructions += m->threads * rounds * df_states_in_pack(t) * program->largest_state_bytes / 2;
 }
 
@@ -237,84 +253,109 @@ static double count_merging(model *m) {
   double times = (double)(program->scan ? c->rounds * c->repeats : c->repeats);
   double states = program->scan && !t->blocked ? t->slots : df_states_in_pack(t);
   double merges = times * states * program->state_bytes / 4 * c->merge_work;
+  double each_merge = MERGE_WORK + (program->largest_state_bytes > 8 ? STATE_MERGE_WORK : 0);
   double row_work = (double)c->repeats * df_states_in_pack(t) * program->row_work;
-  m->sum.instructions += m->threads * (DF_THREAD_WORK + DF_MERGE_WORK * merges + DF_ROW_WORK * row_work);
-  m->sum.turns += m->threads / DF_WARP * merges / 2;
-  double exchanges = t->split == DF_SPLIT_CLUSTER ? DF_CLUSTER_CYCLES + DF_PEER_CYCLES * (double)c->pieces : 0;
-  double barriers = c->staged_count ? DF_STAGING_CYCLES * (double)c->rounds : 0;
-  return times * (program->scan ? 1 : program->reducing_passes) * (c->merge_latency + exchanges) + barriers;
+  m->sum.instructions +=
+      m->threads * (THREAD_WORK + (t->lanes ? 0 : FOLD_WORK) + each_merge * merges + ROW_WORK * row_work);
+  m->sum.turns += m->threads / DF_WARP * merges * MERGE_TURNS;
+  double exchanges = t->split == DF_SPLIT_CLUSTER ? CLUSTER_CYCLES + PEER_CYCLES * (double)c->pieces : 0;
+  if (t->split == DF_SPLIT_GRID) exchanges = GRID_CYCLES + GRID_PART_CYCLES * c->peer_parts;
+  double barriers = c->staged_count ? STAGING_CYCLES * (double)c->rounds : 0;
+  return times * (program->scan ? 1 : program->reducing_passes) *
+             (SHUFFLE_CYCLES * c->merge_steps + BARRIER_CYCLES * c->merge_barriers + exchanges) +
+         barriers;
 }
 
 static void count_partials(model *m) {
   const df_candidate *c = m->c;
-  m->sum.cache_bytes += (double)c->partial_bytes * DF_PARTIALS_COST;
+  m->sum.cache_bytes += (double)c->partial_bytes * PARTIALS_COST;
   if (!c->tiling.collects) return;
   double each = (double)df_ceil_div(c->partial_pieces, c->lanes) * (c->nest->program->scan ? 0.5 : 1);
-  m->sum.waits += DF_COLLECT_WAIT * ceil(each / 4);
-  m->sum.instructions += m->threads * each * df_states_in_pack(&c->tiling) * DF_COLLECT_WORK;
+  m->sum.waits += COLLECT_WAIT * ceil(each / 4);
+  m->sum.instructions += m->threads * each * df_states_in_pack(&c->tiling) * COLLECT_WORK;
 }
 
-static double smooth_maximum(const double *cycles, int count) {
-  double sum = 0;
-  for (int i = 0; i < count; i++) sum += cycles[i] * cycles[i] * cycles[i] * cycles[i];
-  return sqrt(sqrt(sum));
-}
-
-df_estimate df_estimate_kernel(const df_candidate *c, double warm_bytes) {
-  const df_nest *nest = c->nest;
+/* Those slots of one pass that a thread goes through. A warp skips one that none of its threads fills. */
+static double count_steps(const df_candidate *c) {
   const df_tiling *t = &c->tiling;
-  df_estimate e = {.registers = df_estimate_registers(c)};
-  model m = {.c = c, .resident = resident_blocks(c, e.registers), .blocks = (double)c->tiles * (double)c->pieces};
-  m.threads = m.blocks * t->block;
-  m.steps =
-      (double)c->repeats * (t->holding == DF_HOLD_SHARED ? (double)c->shared_slots : (double)c->rounds * t->slots);
-  if (c->rounds == 1 && t->holding != DF_HOLD_SHARED) /* a warp skips a slot that none of its threads fills */
-    m.steps = (double)c->repeats *
-              fmin(t->slots, ceil((double)c->packs / (double)(c->staged_count ? 1 : c->pieces) / (double)c->lanes));
-  find_boxes(&m);
-  bool only_collects = t->collects && !nest->program->scan;
-  for (int i = 0; i < nest->access_count; i++) {
-    const df_nest_access *access = &nest->accesses[i];
-    bool is_first_kernels = df_is_in_pass(access) && (!nest->program->scan || df_is_load(access));
-    if (only_collects ? !df_is_in_pass(access) : !c->next || is_first_kernels)
-      count_access(&m, access, c->packing.accesses[i]);
-  }
-  for (int i = 0; i < c->staged_count; i++) count_staging(&m, &c->stagings[i]);
-  if (!only_collects) count_passes(&m);
-  double merging = count_merging(&m);
-  count_partials(&m);
-  double spilled = fmax(0, e.registers - most_registers(c) - DF_SPARED_REGISTERS);
-  m.sum.turns += m.threads / DF_WARP * spilled * DF_SPILL_TURNS * (double)(c->rounds * c->repeats);
-
-  /* The multiprocessor with most blocks ends last. Large clusters leave some without any. */
-  double multiprocessors = nest->call->target->multiprocessors;
-  double usable =
-      multiprocessors * (t->split == DF_SPLIT_CLUSTER && c->pieces > 2 * m.resident ? DF_CLUSTERED_SHARE : 1);
-  double load = m.blocks / usable, busiest = ceil(load) / m.blocks;
-  double waves = load / m.resident;
-  waves = waves <= 1 ? 1 : waves + DF_TAIL_SHARE * (ceil(waves) - waves);
-  double bytes = fmax(0, m.sum.loaded_bytes - warm_bytes) * DF_LOAD_COST + m.sum.stored_bytes * DF_STORE_COST;
-  double own_work = m.sum.instructions / m.threads * DF_DEPENDENT_CYCLES;
-  double own_bytes = m.sum.cache_bytes / m.blocks / DF_BLOCK_BYTES_PER_CYCLE;
-  double cycles[] = {
-      (bytes + m.sum.wasted_bytes) / (DF_MEMORY_BYTES_PER_CYCLE * multiprocessors),
-      m.sum.cache_bytes * fmax(1 / (DF_CACHE_BYTES_PER_CYCLE * multiprocessors), busiest / DF_PORT_BYTES_PER_CYCLE),
-      m.sum.turns * busiest * DF_TURN_CYCLES,
-      m.sum.instructions * busiest / DF_INSTRUCTIONS_PER_CYCLE,
-      waves * (DF_BLOCK_CYCLES + m.sum.waits * DF_MEMORY_CYCLES + merging + own_work + own_bytes),
-  };
-  double total = smooth_maximum(cycles, DF_COUNT(cycles)) + DF_RAMP_SHARE * cycles[4] / waves;
-  return (df_estimate){(float)cycles[0], (float)cycles[1],
-                       (float)cycles[2], (float)cycles[3],
-                       (float)cycles[4], (float)(DF_LAUNCH_MICROSECONDS + total / DF_CYCLES_PER_MICROSECOND),
-                       e.registers,      m.resident};
+  if (t->holding == DF_HOLD_SHARED) return (double)(c->repeats * c->shared_slots);
+  if (c->rounds > 1 || t->width == 1) return (double)c->repeats * (double)c->rounds * t->slots;
+  int64_t filled = df_ceil_div(c->packs, c->lanes * (c->staged_count ? 1 : c->pieces));
+  return (double)(c->repeats * df_min64(t->slots, filled));
 }
 
-double df_least_time(const df_nest *nest, double warm_bytes) {
+/* Of two kernels, the first has the passes and the second the rows' results; but a scan's second passes again. */
+static bool makes_access(const df_candidate *c, const df_nest_access *access) {
+  bool scans = c->nest->program->scan;
+  if (c->tiling.collects) return scans || !df_is_in_pass(access);
+  return !c->next || (df_is_in_pass(access) && (!scans || df_is_load(access)));
+}
+
+static void count_work(model *m) {
+  const df_candidate *c = m->c;
+  for (int i = 0; i < c->nest->access_count; i++)
+    if (makes_access(c, &c->nest->accesses[i])) count_access(m, &c->nest->accesses[i], c->packing.accesses[i]);
+  for (int i = 0; i < c->staged_count; i++)
+    if (makes_access(c, &c->nest->accesses[c->stagings[i].access])) count_staging(m, &c->stagings[i]);
+  if (!c->tiling.collects || c->nest->program->scan) count_passes(m);
+  count_partials(m);
+}
+
+static double memory_cycles(const df_target *target, double loaded, double stored, bool follows) {
+  loaded = fmax(0, loaded - (follows ? WARM_SHARE * target->cache_bytes : 0));
+  return (loaded * LOAD_COST + stored * STORE_COST) / target->memory_speed;
+}
+
+/* One block's time, if it had a multiprocessor to itself. */
+static double block_cycles(const model *m, double merging) {
+  double instruction_cycles = DEPENDENT_CYCLES + WARP_CYCLES * m->c->tiling.block / (4.0 * DF_WARP);
+  return BLOCK_CYCLES + m->sum.waits * (MEMORY_CYCLES + PAGE_CYCLES * m->sum.pages) + merging +
+         m->sum.instructions / m->threads * instruction_cycles + m->sum.cache_bytes / m->blocks / BLOCK_BYTES_PER_CYCLE;
+}
+
+static double count_waves(const model *m, double blocks_in_each) {
+  double waves = blocks_in_each / m->resident;
+  return waves <= 1 ? 1 : waves + TAIL_SHARE * (ceil(waves) - waves);
+}
+
+static double smooth_maximum(const df_estimate *e) {
+  double busy = pow(e->memory, OVERLAP_POWER) + pow(e->cache, OVERLAP_POWER) + pow(e->pipe, OVERLAP_POWER) +
+                pow(e->issue, OVERLAP_POWER);
+  return pow(pow(busy, WAITING_POWER / OVERLAP_POWER) + pow(e->latency, WAITING_POWER), 1 / WAITING_POWER);
+}
+
+df_estimate df_estimate_kernel(const df_candidate *c) {
+  const df_target *target = c->nest->call->target;
+  int registers = (int)df_estimate_registers(c);
+  model m = {.c = c, .resident = resident_blocks(c, registers), .blocks = (double)c->tiles * (double)c->pieces};
+  m.threads = m.blocks * c->tiling.block;
+  m.steps = count_steps(c);
+  find_boxes(&m);
+  count_work(&m);
+  double merging = count_merging(&m), spilled = fmax(0, registers - most_registers(c) - SPARED_REGISTERS);
+  m.sum.turns += m.threads / DF_WARP * spilled * SPILL_TURNS * (double)(c->rounds * c->repeats);
+
+  /* The multiprocessor with most blocks ends last. */
+  bool leaves_some_idle = c->tiling.split == DF_SPLIT_CLUSTER && c->pieces > 2L * m.resident;
+  double blocks_in_each = m.blocks / target->multiprocessors * (leaves_some_idle ? 1 + CLUSTERED_COST : 1);
+  double busiest = ceil(blocks_in_each) / m.blocks, alone = block_cycles(&m, merging);
+  df_estimate e = {.resident = m.resident};
+  e.memory = memory_cycles(target, m.sum.loaded_bytes, m.sum.stored_bytes, c->follows) +
+             m.sum.wasted_bytes / target->memory_speed;
+  e.cache =
+      m.sum.cache_bytes * fmax(1 / (CACHE_BYTES_PER_CYCLE * target->multiprocessors), busiest / PORT_BYTES_PER_CYCLE);
+  e.pipe = m.sum.turns * busiest;
+  e.issue = m.sum.instructions * busiest / INSTRUCTIONS_PER_CYCLE;
+  e.latency = count_waves(&m, blocks_in_each) * alone;
+  double cycles = smooth_maximum(&e) + RAMP_SHARE * alone + EXPOSED_SHARE * merging;
+  e.microseconds = LAUNCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND;
+  return e;
+}
+
+double df_least_time(const df_nest *nest, bool follows) {
   double loaded = 0, stored = 0;
   for (const df_nest_access *access = nest->accesses; access < nest->accesses + nest->access_count; access++)
     *(df_is_load(access) ? &loaded : &stored) += access->bytes;
-  double bytes = fmax(0, loaded - warm_bytes) * DF_LOAD_COST + stored * DF_STORE_COST;
-  double cycles = bytes / (DF_MEMORY_BYTES_PER_CYCLE * nest->call->target->multiprocessors);
-  return DF_LAUNCH_MICROSECONDS + fmax(cycles, DF_BLOCK_CYCLES + DF_MEMORY_CYCLES) / DF_CYCLES_PER_MICROSECOND;
+  double cycles = memory_cycles(nest->call->target, loaded, stored, follows);
+  return LAUNCH_MICROSECONDS + fmax(cycles, BLOCK_CYCLES + MEMORY_CYCLES) / CYCLES_PER_MICROSECOND;
 }

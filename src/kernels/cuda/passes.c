@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-enum { EVERY_WAY = DF_BY_ROW | DF_BY_COLUMN };
+enum { EVERY_WAY = DF_BY_ROW | DF_BY_COLUMN, MOST_CACHED_BYTES = 64 };
 
 /* Where a pass finds what was loaded ahead of it. Values are kept between passes in the last two. */
 typedef enum source { FROM_ROUND, FROM_REGISTERS, FROM_CELLS } source;
@@ -114,8 +114,8 @@ void df_write_fetch(df_source_writer *w, const df_code_set *loads, const char *a
 /* The loop has no test of its own inside, so that unrolling can batch its loads. */
 static df_in_scope open_cells(df_source_writer *w, int unroll) {
   df_line(w, "#pragma unroll %d", unroll);
-  df_in_scope outer = df_open(w, "for (u32 slot = 0; slot < filled; slot++) {");
-  df_write_place(w, "team.place(0, slot, /* is_filled */ true)", EVERY_WAY);
+  df_in_scope outer = df_open(w, "for (u32 cell = 0; cell < filled; cell++) {");
+  df_write_place(w, "team.place(0, cell, /* is_filled */ true)", EVERY_WAY);
   return outer;
 }
 
@@ -126,23 +126,51 @@ static bool is_reused(const df_source_writer *w, df_code code) {
   return wanted && !it->uniform && it->passes & (it->passes - 1);
 }
 
-static void write_filling_of_cells(df_source_writer *w) {
+static void declare_cells(df_source_writer *w) {
   DF_EACH_CODE(w, code) {
     const df_instruction *it = df_written(w, code);
     if (it->held || is_reused(w, code))
       df_line(w, "const Cells<%s, Tiling> cells%d(shared, loop.shared_slots);",
               it->held ? df_element_type(it->dtype) : "float", code);
   }
-  df_line(w, "const u32 filled = team.walk().filled_slots(loop.shared_slots);");
-  df_in_scope outer = open_cells(w, w->tiling->slots);
+}
+
+static void write_copies(df_source_writer *w) {
   DF_EACH_CODE(w, code)
     if (df_written(w, code)->held) df_write_load_to_cells(w, code);
+}
+
+static void write_filling_of_cells(df_source_writer *w) {
+  declare_cells(w);
+  df_line(w, "const u32 filled = team.walk().filled_slots(loop.shared_slots);");
+  df_in_scope outer = open_cells(w, w->tiling->slots);
+  write_copies(w);
   df_close(w, &outer, "");
 }
 
-void df_declare_cluster(df_source_writer *w, const char *rows) {
+static df_in_scope open_slots_of_ring(df_source_writer *w) {
+  df_in_scope outer = open_slots(w, "round", EVERY_WAY);
+  df_line(w, "const u32 cell = first_cell + slot;");
+  return outer;
+}
+
+static void write_start_of_ring(df_source_writer *w) {
+  declare_cells(w);
+  df_line(w, "Ring<Tiling> ring(loop);");
+  df_in_scope outer = df_open(w, "const auto fill = [&](Index round, u32 first_cell) {"), slots = open_slots_of_ring(w);
+  write_copies(w);
+  df_close(w, &slots, "");
+  df_close(w, &outer, ";");
+  df_line(w, "ring.start(fill);");
+}
+
+void df_declare_peers(df_source_writer *w, const char *rows) {
   if (w->tiling->split == DF_SPLIT_CLUSTER)
-    df_line(w, "Cluster cluster(shared, loop.pieces, team.piece, %s * Tiling::STATE_BYTES);", rows);
+    df_line(w, "Cluster peers(shared, loop.pieces, team.piece, %s * Tiling::STATE_BYTES);", rows);
+  else if (w->tiling->split == DF_SPLIT_GRID)
+    df_line(w, "Grid peers(loop, team.tile, team.piece, %s * Tiling::STATE_BYTES);", rows);
+  else if (w->program->reducing_passes)
+    df_line(w, "Alone peers;");
 }
 
 void df_write_holding(df_source_writer *w) {
@@ -150,16 +178,16 @@ void df_write_holding(df_source_writer *w) {
   if (w->tiling->holding == DF_HOLD_REGISTERS) {
     df_declare_slots(w, &held, "held");
     df_write_fetch(w, &held, "held", "0", EVERY_WAY);
-  } else if (w->tiling->holding != DF_HOLD_NOTHING) {
-    write_filling_of_cells(w);
   }
-  if (w->tiling->split == DF_SPLIT_CLUSTER) df_line(w, "cluster.meet();");
+  if (w->tiling->holding == DF_HOLD_SHARED) write_filling_of_cells(w);
+  if (w->tiling->holding == DF_HOLD_OVERFLOWING) write_start_of_ring(w);
+  if (w->tiling->split == DF_SPLIT_CLUSTER) df_line(w, "peers.meet();");
 }
 
 /* ---- One pass */
 
 static void bind_pack(df_source_writer *w, df_code code, source from) {
-  df_line(w, from == FROM_CELLS ? "const auto x%d = cells%d.read(slot);" : "const auto &x%d = held%d[slot];", code,
+  df_line(w, from == FROM_CELLS ? "const auto x%d = cells%d.read(cell);" : "const auto &x%d = held%d[slot];", code,
           code);
   w->scope.has[code] |= DF_HAS_ALL;
 }
@@ -174,7 +202,8 @@ static void bind_held(df_source_writer *w, const df_code_set *targets, source fr
 static void write_slot(df_source_writer *w, int pass, source from) {
   df_code_set targets = targets_of_pass(w, pass), reused = {0};
   const df_kernel_head *head = &w->kernel->head;
-  if (from != FROM_CELLS || head->row_inside || head->column_inside) df_line(w, "if (!at.live) continue;");
+  bool may_be_empty = w->tiling->holding != DF_HOLD_SHARED || head->row_inside || head->column_inside;
+  if (may_be_empty && df_skips_empty_slots(w->tiling)) df_line(w, "if (!at.live) continue;");
   bind_held(w, &targets, from);
   DF_EACH_CODE(w, code) {
     if (from == FROM_ROUND || !is_reused(w, code)) continue;
@@ -184,7 +213,7 @@ static void write_slot(df_source_writer *w, int pass, source from) {
   }
   df_write_targets(w, &targets);
   const char *keeping =
-      from == FROM_CELLS ? "cells%d.write(slot, pack<float, %d>(x%d));" : "held%d[slot] = pack<float, %d>(x%d);";
+      from == FROM_CELLS ? "cells%d.write(cell, pack<float, %d>(x%d));" : "held%d[slot] = pack<float, %d>(x%d);";
   DF_EACH_CODE(w, code)
     if (reused.has[code]) df_line(w, keeping, code, w->tiling->width, code);
 }
@@ -223,8 +252,6 @@ static void write_slots(df_source_writer *w, int pass, const char *round, source
 /* Passes that reload take turns in direction, so that each starts on what the cache still holds. */
 static df_in_scope open_rounds(df_source_writer *w, int pass) {
   df_line(w, "#pragma unroll 1");
-  if (w->tiling->holding == DF_HOLD_OVERFLOWING)
-    return df_open(w, "for (Index round = loop.shared_slots / Tiling::SLOTS; round < team.rounds(); round++) {");
   if ((w->program->pass_count - pass) % 2 == 0)
     return df_open(w, "for (Index round = team.rounds() - 1; round < team.rounds(); round--) {");
   return df_open(w, "for (Index round = 0; round < team.rounds(); round++) {");
@@ -247,26 +274,57 @@ static void write_rounds(df_source_writer *w, int pass, const df_round_hooks *ho
   df_close(w, &outer, "");
 }
 
+static void write_pass_over_cells(df_source_writer *w, int pass) {
+  if (pass == 0) df_line(w, "await_copies();");
+  df_in_scope outer = open_cells(w, w->tiling->width > 1 ? 2 : w->tiling->slots);
+  write_slot(w, pass, FROM_CELLS);
+  df_close(w, &outer, "");
+}
+
+/* Few warps share a multiprocessor with a ring, so a round starts its loads from the cache together, where they are
+ * few. */
+static df_code_set cached_loads(const df_source_writer *w, int pass) {
+  df_code_set loads = {0};
+  int bytes = 0;
+  DF_EACH_CODE(w, code) {
+    const df_instruction *it = df_written(w, code);
+    if (it->kind != DF_CODE_LOAD || it->held || it->depth || !(it->varies & DF_BY_COLUMN) || !(it->passes >> pass & 1))
+      continue;
+    bytes += w->tiling->slots * (it->uniform ? 1 : w->tiling->width) * (int)df_dtype_size(it->dtype);
+    loads.has[code] = bytes <= MOST_CACHED_BYTES && it->access != DF_ACCESS_WINDOW;
+  }
+  return loads;
+}
+
+static void write_pass_over_ring(df_source_writer *w, int pass) {
+  df_code_set cached = cached_loads(w, pass);
+  df_in_scope outer = df_open(w, "ring.pass<%d>(fill, [&](Index round, u32 first_cell) {", pass);
+  df_declare_slots(w, &cached, "held");
+  df_write_fetch(w, &cached, "held", "round", EVERY_WAY);
+  df_in_scope slots = open_slots_of_ring(w);
+  DF_EACH_CODE(w, code)
+    if (cached.has[code]) bind_pack(w, code, FROM_ROUND);
+  write_slot(w, pass, FROM_CELLS);
+  df_close(w, &slots, "");
+  df_close(w, &outer, ");");
+}
+
 static void write_pass(df_source_writer *w, int pass, const df_round_hooks *hooks) {
-  df_holding holding = w->tiling->holding;
-  if (holding == DF_HOLD_REGISTERS) write_slots(w, pass, "0", FROM_REGISTERS);
-  if (holding == DF_HOLD_NOTHING || holding == DF_HOLD_OVERFLOWING) write_rounds(w, pass, hooks);
-  if (holding == DF_HOLD_SHARED || holding == DF_HOLD_OVERFLOWING) {
-    if (pass == 0) df_line(w, "await_copies();");
-    df_in_scope outer = open_cells(w, w->tiling->width > 1 ? 2 : w->tiling->slots);
-    write_slot(w, pass, FROM_CELLS);
-    df_close(w, &outer, "");
+  switch (w->tiling->holding) {
+  case DF_HOLD_REGISTERS: write_slots(w, pass, "0", FROM_REGISTERS); break;
+  case DF_HOLD_SHARED: write_pass_over_cells(w, pass); break;
+  case DF_HOLD_OVERFLOWING: write_pass_over_ring(w, pass); break;
+  default: write_rounds(w, pass, hooks);
   }
 }
 
 /* ---- All passes */
 
 static void write_merging(df_source_writer *w, int pass) {
-  switch (w->tiling->split) {
-  case DF_SPLIT_CLUSTER: df_line(w, "team.reduce(pass%d, cluster);", pass); break;
-  case DF_SPLIT_KERNELS: df_line(w, "publish(team, at, pass%d);", pass); break;
-  default: df_line(w, "team.reduce(pass%d);", pass);
-  }
+  if (w->tiling->split == DF_SPLIT_KERNELS)
+    df_line(w, "publish(team, at, pass%d);", pass);
+  else
+    df_line(w, "team.reduce(pass%d, peers);", pass);
 }
 
 void df_write_passes(df_source_writer *w, const df_round_hooks *hooks) {
@@ -274,7 +332,8 @@ void df_write_passes(df_source_writer *w, const df_round_hooks *hooks) {
   int states = df_states_in_pack(w->tiling);
   DF_EACH_CODE(w, code)
     if (w->tiling->holding == DF_HOLD_REGISTERS && is_reused(w, code))
-      df_line(w, "Pack<float, %d> held%d[%d];", w->tiling->width, code, w->tiling->slots);
+      df_line(w, "%s<float, %d> held%d[%d];", w->tiling->repeats ? "Pack" : "Unset",
+              /* or it is live all round the loop */ w->tiling->width, code, w->tiling->slots);
   if (program->scan) df_line(w, "Each<Sum<%T>, %d> carried;", program->scan, states);
   if (program->scan && w->tiling->collects) df_line(w, "collect(team, at, carried, team.piece);");
 

@@ -18,8 +18,9 @@ void df_declare_slots(df_source_writer *w, const df_code_set *loads, const char 
 void df_write_fetch(df_source_writer *w, const df_code_set *loads, const char *array, const char *round,
                     unsigned directions);
 
-/* For a kernel whose pieces are a cluster. `rows` is the text of how many rows a block has results for. */
-void df_declare_cluster(df_source_writer *w, const char *rows);
+/* Declares `peers`, the blocks that this one shares its rows with. `rows` is the text of how many rows a block has
+ * results for. */
+void df_declare_peers(df_source_writer *w, const char *rows);
 
 /* Starts to load what the kernel holds, in registers or in shared memory, and then meets its cluster. */
 void df_write_holding(df_source_writer *w);

@@ -323,12 +323,12 @@ void df_write_load(df_source_writer *w, df_code code) {
 void df_write_load_to_cells(df_source_writer *w, df_code code) {
   if (df_written(w, code)->access != DF_ACCESS_VECTOR) {
     df_write_load(w, code);
-    df_line(w, "cells%d.write(slot, x%d);", code, code);
+    df_line(w, "cells%d.write(cell, x%d);", code, code);
     return;
   }
   need_place(w, df_written(w, code), false);
   indent(w);
-  put(w, "cells%d.copy(slot, at, ", code);
+  put(w, "cells%d.copy(cell, at, ", code);
   end_vector_load(w, code);
 }
 
@@ -386,7 +386,7 @@ static void write_accumulation(df_source_writer *w, const df_instruction *it) {
   const df_tiling *t = w->tiling;
   bool closes = it->kind == DF_CODE_CLOSE, has_own_state = closes != t->outer;
   indent(w);
-  if (t->ragged && (closes || !t->outer || t->masked)) {
+  if (!df_skips_empty_slots(t) || (t->ragged && (closes || !t->outer || t->masked))) {
     put(w, "if (");
     put_condition(w, "at.owns(j)", it->operands[1], true);
     put(w, ") ");
@@ -400,6 +400,9 @@ static void write_accumulation(df_source_writer *w, const df_instruction *it) {
   put(w, "[%s].r%d.%s(%J", has_own_state ? "j" : "0", (int)it->number.integer, it->in_order ? "add_later" : "add",
       it->operands[0]);
   if (it->operands[2]) put(w, ", %J", it->operands[2]);
+  /* The rows of a pack have one count, so its reciprocal is taken once. */
+  if (it->op == DF_MOMENTS && t->outer && !t->masked)
+    put(w, ", pass%d[0].r%d.count_for(j)", df_pass_of(it), (int)it->number.integer);
   put(w, ");\n");
 }
 

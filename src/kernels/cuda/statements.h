@@ -42,6 +42,9 @@ static inline const df_instruction *df_written(const df_source_writer *w, df_cod
   return df_code_at(w->program, code);
 }
 
+/* A slot of one element is too little work to branch around. It is computed even if it is empty, to no effect. */
+static inline bool df_skips_empty_slots(const df_tiling *tiling) { return tiling->width > 1; }
+
 /* One indented line. Beside %s and %d the format has, each for a df_code: %F, its value for the first element; %J, for
  * element j; %T, the type that it is computed in; %E, the type of its elements in memory; %P, the type of its pack; and
  * for an access %M, its tensor. */

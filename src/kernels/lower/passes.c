@@ -124,8 +124,14 @@ void df_program_mark_passes(df_program *program) {
     program->state_bytes += bytes;
     if (bytes > program->largest_state_bytes) program->largest_state_bytes = bytes;
   }
-  DF_EACH_INSTRUCTION(program, it)
+  program->closing_bytes = df_state_bytes(program, DF_CLOSING);
+  DF_EACH_INSTRUCTION(program, it) {
     if (it->varies == DF_BY_ROW && it->kind != DF_CODE_REDUCE) program->row_work += work_of(it);
+    for (int k = 0; it->varies & DF_BY_COLUMN && k < DF_COUNT(it->operands); k++) {
+      const df_instruction *operand = df_code_at(program, it->operands[k]);
+      program->row_values += operand->varies == DF_BY_ROW && operand->dtype != DF_NO_DTYPE;
+    }
+  }
 }
 
 static int words_of_state(const df_instruction *it) {

@@ -111,6 +111,8 @@ typedef struct df_program {
   bool is_map;         /* nothing in it tells rows from columns */
   bool has_one_pass_state;
   double element_work[DF_REUSE_COUNT], row_work;
+  int row_values;                       /* uses, by the passes, of what is known once for a row */
+  int closing_bytes;                    /* of the states of one column */
   int state_bytes, largest_state_bytes; /* of all passes together, and of any one */
 } df_program;
 

@@ -17,7 +17,7 @@ typedef enum accuracy {
 typedef struct fact {
   accuracy needed;
   int uses;
-  const df_instruction *user; /* one of them */
+  const df_instruction *last_user;
   df_code copy;
 } fact;
 
@@ -54,7 +54,7 @@ static void find_needs(const df_program *program, fact *facts) {
       accuracy needed = needed_of_operands(user, facts[i].needed);
       if (needed > operand->needed) operand->needed = needed;
       operand->uses++;
-      operand->user = user;
+      if (!operand->last_user) operand->last_user = user;
     }
   }
 }
@@ -111,19 +111,48 @@ static df_code fast_sigmoid(df_program *program, df_code x, double factor) {
 
 typedef df_code rule(const rewriter *r, const df_instruction *old, const df_code *operands, accuracy needed);
 
-/* In the sum of exp(x - max(x)) one term is 1. Beside it a term that is flushed, or a little off for being far below
- * it, does not show. */
+/* Whether `sum` adds up exp(x - max(x)), in which one term is 1 and none is more. */
+static bool is_softmax_sum(const df_program *program, const df_instruction *sum) {
+  if (sum->kind != DF_CODE_REDUCE || sum->op != DF_SUM || !is_op(program, sum->operands[0], DF_OP_EXP)) return false;
+  df_code exponent = df_code_at(program, sum->operands[0])->operands[0];
+  if (!is_op(program, exponent, DF_OP_SUB)) return false;
+  const df_code *difference = df_code_at(program, exponent)->operands;
+  const df_instruction *largest = df_code_at(program, difference[1]);
+  return largest->kind == DF_CODE_REDUCE && largest->op == DF_MAX && largest->operands[0] == difference[0] &&
+         sum->operands[1] == largest->operands[1];
+}
+
+/* Beside the term that is 1, a term that is flushed, or a little off for being far below it, does not show. */
 static df_code summed_exponential(const rewriter *r, const df_instruction *old, const df_code *operands,
                                   accuracy needed) {
   (void)needed;
   const fact *power = &r->facts[old - r->old->code.items];
-  if (old->op != DF_OP_EXP || old->used_widely || power->uses > 1 || !is_op(r->old, old->operands[0], DF_OP_SUB))
+  if (old->op != DF_OP_EXP || old->used_widely || power->uses > 1 || !is_softmax_sum(r->old, power->last_user))
     return 0;
-  const df_code *difference = df_code_at(r->old, old->operands[0])->operands;
-  const df_instruction *largest = df_code_at(r->old, difference[1]), *sum = power->user;
-  if (largest->kind != DF_CODE_REDUCE || largest->op != DF_MAX || largest->operands[0] != difference[0]) return 0;
-  if (sum->kind != DF_CODE_REDUCE || sum->op != DF_SUM || sum->operands[1] != largest->operands[1]) return 0;
   return call(r->new, "exp2_approx($0)", scaled(r->new, operands[0], LOG2_E), 0, 0);
+}
+
+/* Whether it is e / sum(e), for exponentials that are seen nowhere else, and is rounded to a half type. */
+static bool is_plain_softmax(const rewriter *r, const df_instruction *quotient) {
+  if (!is_op(r->old, df_code_of(r->old, quotient), DF_OP_DIV) || quotient->repeated) return false;
+  const df_instruction *sum = df_code_at(r->old, quotient->operands[1]), *power = df_code_at(r->old, sum->operands[0]);
+  return is_softmax_sum(r->old, sum) && sum->operands[0] == quotient->operands[0] && df_is_single(power) &&
+         !power->repeated && r->facts[sum->operands[0]].uses == 2 && r->facts[quotient->operands[1]].uses == 1 &&
+         r->facts[sum->operands[0]].needed == HALF;
+}
+
+/* A factor of 2^16 in all terms cancels, and keeps from being flushed those that bf16 has as subnormals. The sum is
+ * then far from both ends of f32, so its reciprocal needs no care. */
+static df_code softmax(const rewriter *r, const df_instruction *old, const df_code *operands, accuracy needed) {
+  (void)needed;
+  df_program *program = r->new;
+  if (is_plain_softmax(r, old))
+    return apply(program, DF_OP_MUL, operands[0], call(program, "reciprocal_approx($0)", operands[1], 0, 0));
+  const df_instruction *last_user = r->facts[df_code_of(r->old, old)].last_user;
+  if (old->op != DF_OP_EXP || !is_plain_softmax(r, last_user) || df_code_at(r->old, last_user->operands[0]) != old)
+    return 0;
+  df_code exponent = call(program, "fma($0, $1, $2)", operands[0], real(program, LOG2_E), real(program, 16));
+  return call(program, "exp2_approx($0)", exponent, 0, 0);
 }
 
 /* The root of the result is computed and squared, since the instruction flushes subnormals. */
@@ -211,8 +240,8 @@ static df_code contraction(const rewriter *r, const df_instruction *old, const d
   return 0;
 }
 
-static rule *const rules[] = {summed_exponential, exponential, logistic,   shifted_tanh,
-                              shifted_erf,        division,    contraction};
+static rule *const rules[] = {summed_exponential, softmax,     exponential, logistic,
+                              shifted_tanh,       shifted_erf, division,    contraction};
 
 /* An iota that is compared with a value of the row, as for a one-hot target, is compared as an index. */
 static void narrow_comparison(df_program *program, df_instruction *test) {

@@ -264,9 +264,14 @@ static df_code lower_anew(df_lowering *lowering, df_value value, df_dim *index, 
   return code;
 }
 
+static bool has_one_element(df_lowering *lowering, df_value value) {
+  for (int axis = 0; axis < value->rank; axis++)
+    if (value->shape[axis] != number(lowering, 1)) return false;
+  return true;
+}
+
 df_code df_lower_value(df_lowering *lowering, df_value value, const df_dim *index, df_code guard) {
   if (df_failed(df_scope_env(lowering->scope))) return 0;
-  if (!value->rank) guard = 0; /* it has no index to be wrong, and the planner counts it once for all its uses */
   struct use {
     int value;
     df_code guard;
@@ -274,10 +279,15 @@ df_code df_lower_value(df_lowering *lowering, df_value value, const df_dim *inde
   } use = {value->id, guard, {0}}, scratch;
   size_t index_bytes = (size_t)value->rank * sizeof(df_dim), key_bytes = offsetof(struct use, index) + index_bytes;
   memcpy(use.index, index, index_bytes);
+  /* A lone element is always there, so all that use it share one computation, whatever their own guards. */
+  if (has_one_element(lowering, value)) {
+    use.guard = 0;
+    for (int axis = 0; axis < value->rank; axis++) use.index[axis] = number(lowering, 0);
+  }
   const df_code *known = df_table_find(&lowering->memo, &use, key_bytes);
   if (known) return *known;
   scratch = use;
-  df_code code = lower_anew(lowering, value, scratch.index, guard);
+  df_code code = lower_anew(lowering, value, scratch.index, use.guard);
   df_arena *arena = lowering->program->arena;
   df_table_set(&lowering->memo, arena, &use, key_bytes, df_arena_copy(arena, &code, 1, sizeof code));
   return code;

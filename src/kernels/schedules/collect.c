@@ -56,5 +56,5 @@ static void write(df_source_writer *w) {
   df_write_passes(w, NULL);
 }
 
-const df_schedule df_collect_schedule = {"collect", NULL, bind, write,
-                                         (const char *const[]){df_device_threads, df_device_team, NULL}};
+const df_schedule df_collect_schedule = {
+    "collect", NULL, bind, write, (const char *const[]){df_device_peers, df_device_threads, df_device_team, NULL}};

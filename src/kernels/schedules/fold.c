@@ -104,7 +104,8 @@ static void arrange(df_candidate *c, int64_t threads) {
                     df_round_up(c->block_rows * state_bytes, DF_LINE_BYTES);
   double shuffles = log2((double)sharers_of(c));
   c->merge_work = DF_FOLD_WORK + 3 * shuffles / t->width;
-  c->merge_latency = 2 * DF_BARRIER_CYCLES + DF_SHUFFLE_CYCLES * (shuffles + t->width);
+  c->merge_steps = shuffles + t->width;
+  c->merge_barriers = 2;
 }
 
 static void offer_span(df_offers *offers, const df_axis_list *axes, span rows, int width) {
@@ -179,10 +180,11 @@ static void bind(df_binding *b) {
 
 static void write(df_source_writer *w) {
   df_line(w, "const Fold<Tiling> team(loop, shared);");
-  df_declare_cluster(w, "loop.kept.value");
+  df_declare_peers(w, "loop.kept.value");
   df_write_row_start(w);
   df_write_holding(w);
   df_write_passes(w, NULL);
 }
 
-const df_schedule df_fold_schedule = {"fold", offer, bind, write, (const char *const[]){df_device_fold, NULL}};
+const df_schedule df_fold_schedule = {"fold", offer, bind, write,
+                                      (const char *const[]){df_device_peers, df_device_fold, NULL}};

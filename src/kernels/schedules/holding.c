@@ -10,15 +10,15 @@
 
 /* ---- What is loaded ahead */
 
-/* A single pass loads everything ahead. Between passes, a tensor that the cache holds is kept only in registers, and
- * only if several passes use it. */
-static bool is_worth_holding(const df_candidate *c, int index, df_holding holding) {
+/* Each takes in those before it. A tensor that the cache holds is otherwise loaded where it is used. */
+typedef enum held_loads { STREAMED_LOADS, LOADS_OF_SEVERAL_PASSES, ALL_LOADS } held_loads;
+
+static bool is_among(const df_candidate *c, int index, held_loads which) {
   const df_nest_access *load = &c->nest->accesses[index];
   unsigned passes = load->instruction->passes;
   if (!df_is_load(load) || !df_moves_with_slots(c, load) || load->instruction->depth > 0 || !passes) return false;
-  if (holding == DF_HOLD_NOTHING || (load->is_streamed && c->packing.accesses[index].class != DF_ACCESS_SPLAT))
-    return true;
-  return holding == DF_HOLD_REGISTERS && passes & (passes - 1);
+  if (load->is_streamed && c->packing.accesses[index].class != DF_ACCESS_SPLAT) return true;
+  return which == ALL_LOADS || (which == LOADS_OF_SEVERAL_PASSES && passes & (passes - 1));
 }
 
 /* A run is cut from two vectors where it is not packed for holding, and the tensor's ends are a small part of it. */
@@ -37,7 +37,7 @@ static int count_kept(const df_program *program) {
   return count;
 }
 
-static bool hold(df_candidate *c, df_holding holding, bool takes_all) {
+static bool hold(df_candidate *c, df_holding holding, held_loads which) {
   const df_nest *nest = c->nest;
   df_access_choice *choices =
       df_arena_copy(nest->call->arena, c->packing.accesses, (size_t)nest->access_count, sizeof *choices);
@@ -47,12 +47,12 @@ static bool hold(df_candidate *c, df_holding holding, bool takes_all) {
   for (int i = 0; i < nest->access_count; i++) {
     bool is_staged = choices[i].class == DF_ACCESS_STAGED;
     bool fits = is_staged || c->held_words + df_pack_words(c, i) <= DF_MOST_HELD_WORDS;
-    choices[i].held = fits && is_worth_holding(c, i, takes_all ? DF_HOLD_NOTHING : holding);
+    choices[i].held = fits && is_among(c, i, which);
     if (suits_window(c, i, choices[i])) choices[i].class = DF_ACCESS_WINDOW;
     if (choices[i].held) c->held_words += df_pack_words(c, i);
   }
   c->packing.accesses = choices;
-  if (holding != DF_HOLD_NOTHING && !takes_all) {
+  if ((holding == DF_HOLD_REGISTERS || holding == DF_HOLD_SHARED) && which != ALL_LOADS) {
     c->tiling.reuse = DF_REUSE_KEPT;
     c->held_words += count_kept(nest->program) * c->tiling.width;
   }
@@ -60,12 +60,30 @@ static bool hold(df_candidate *c, df_holding holding, bool takes_all) {
   return true;
 }
 
-bool df_hold(df_candidate *c, df_holding holding) { return hold(c, holding, false); }
-bool df_hold_all(df_candidate *c) { return hold(c, DF_HOLD_REGISTERS, true); }
+bool df_hold(df_candidate *c, df_holding holding) {
+  if (holding == DF_HOLD_NOTHING) return hold(c, holding, ALL_LOADS);
+  return hold(c, holding, holding == DF_HOLD_REGISTERS ? LOADS_OF_SEVERAL_PASSES : STREAMED_LOADS);
+}
+
+bool df_hold_all(df_candidate *c) { return hold(c, DF_HOLD_REGISTERS, ALL_LOADS); }
 
 static int slots_for(int words) {
   int64_t wanted = df_clamp(DF_TEAM_WORDS / words, DF_USUAL_SLOTS, DF_MOST_SLOTS);
   return (int)df_power_of_two_below(df_min64(wanted, DF_MOST_HELD_WORDS / words));
+}
+
+/* Counts what an exchange with its peers costs a block, and returns the bytes of two turns of all their parts. */
+static int64_t count_exchange(df_candidate *c) {
+  const df_program *program = c->nest->program;
+  const df_tiling *t = &c->tiling;
+  int states = df_states_in_pack(t);
+  int64_t sharers = states > 1 || !t->lanes ? df_clamp(t->block / c->block_rows, 1, DF_WARP)
+                                            : df_min64(c->lanes, df_max64(1, DF_WARP / c->across));
+  double turns = states > 1 ? ceil((double)(c->block_rows * sharers) / t->block) : 1;
+  c->peer_parts = turns * (double)df_ceil_div(c->pieces, sharers);
+  c->merge_work += (4 * c->peer_parts + 4 * turns * log2((double)sharers)) / states;
+  if (states > 1 && t->lanes && !c->static_bytes) c->static_bytes = (2 * c->block_rows + 4) * program->state_bytes;
+  return 2 * c->pieces * df_round_up(c->block_rows * program->largest_state_bytes, DF_VECTOR_SIZE);
 }
 
 void df_cut_for_cluster(df_candidate *c, int64_t pieces) {
@@ -74,10 +92,7 @@ void df_cut_for_cluster(df_candidate *c, int64_t pieces) {
   c->tiling.split = pieces > 1 ? DF_SPLIT_CLUSTER : DF_SPLIT_NONE;
   if (pieces == 1) return;
   if (!c->tiling.outer) c->chunk = df_round_up(c->chunk, DF_CHUNK_ALIGNMENT);
-  int64_t part = df_round_up(c->block_rows * c->nest->program->largest_state_bytes, DF_VECTOR_SIZE);
-  c->shared_bytes += df_round_up(DF_VECTOR_SIZE + 2 * pieces * part, DF_LINE_BYTES);
-  int64_t sharers = df_min64(c->lanes, df_max64(1, DF_WARP / c->across));
-  c->merge_work += 2 * (double)df_ceil_div(pieces, sharers) + 2 * log2((double)sharers);
+  c->shared_bytes += df_round_up(DF_VECTOR_SIZE + count_exchange(c), DF_LINE_BYTES);
 }
 
 /* ---- In registers */
@@ -115,31 +130,31 @@ static void offer_registers(df_offers *offers, const df_candidate *base, df_arra
 
 /* ---- In shared memory */
 
-/* Holds as much of each piece as `most_bytes` in a block allow. Returns whether that is all of it. */
-static bool offer_cells(df_offers *offers, df_candidate c, int64_t pieces, int64_t most_bytes) {
-  df_cut_for_cluster(&c, pieces);
-  int64_t slot_bytes = (int64_t)c.tiling.block * c.held_words * 4, wanted = df_ceil_div(c.chunk, c.lanes);
-  int64_t room = (most_bytes - c.static_bytes - c.shared_bytes - DF_LINE_BYTES) / slot_bytes;
-  c.tiling.slots = (uint8_t)slots_for(c.held_words);
-  c.shared_slots = wanted;
-  if (room < wanted) {
-    c.tiling.holding = DF_HOLD_OVERFLOWING;
-    c.tiling.slots = (uint8_t)df_min64(c.tiling.slots, DF_OVERFLOW_SLOTS);
-    c.shared_slots = room / c.tiling.slots * c.tiling.slots;
-  }
-  c.rounds = df_ceil_div(wanted, c.tiling.slots);
-  c.shared_bytes += c.shared_slots * slot_bytes;
-  bool is_pointless = pieces == 1 && room >= wanted && df_is_held_online(c.nest->program);
-  if (!is_pointless && c.shared_slots > 0 && wanted * 100 <= c.shared_slots * DF_OVERFLOW_PERCENT) df_offer(offers, c);
-  return room >= wanted;
+static int64_t slot_bytes(const df_candidate *c) { return (int64_t)c->tiling.block * c->held_words * 4; }
+
+/* The slots that a block has room for, where so many blocks share a multiprocessor. */
+static int64_t room_in_slots(const df_candidate *c, int resident) {
+  const df_target *target = c->nest->call->target;
+  int64_t bytes =
+      df_min64(target->multiprocessor_shared_bytes / resident - DF_RESERVED_SHARED_BYTES, target->block_shared_bytes);
+  return (bytes - c->static_bytes - c->shared_bytes - DF_LINE_BYTES) / slot_bytes(c);
 }
 
-static void offer_shared(df_offers *offers, const df_candidate *base, df_arranger *arrange) {
+/* Returns whether a whole piece fits. */
+static bool offer_cells(df_offers *offers, df_candidate c, int64_t pieces, int resident) {
+  df_cut_for_cluster(&c, pieces);
+  c.tiling.slots = (uint8_t)slots_for(c.held_words);
+  c.shared_slots = df_ceil_div(c.chunk, c.lanes);
+  if (c.shared_slots > room_in_slots(&c, resident)) return false;
+  c.rounds = df_ceil_div(c.shared_slots, c.tiling.slots);
+  c.shared_bytes += c.shared_slots * slot_bytes(&c);
+  if (pieces > 1 || !df_is_held_online(c.nest->program)) df_offer(offers, c);
+  return true;
+}
+
+static void offer_shared(df_offers *offers, df_candidate held, df_arranger *arrange) {
   const df_target *target = offers->nest->call->target;
-  df_candidate held = *base;
-  if (!df_hold(&held, DF_HOLD_SHARED)) return;
-  int64_t half =
-      df_min64(target->multiprocessor_shared_bytes / 2 - DF_RESERVED_SHARED_BYTES, target->block_shared_bytes);
+  double half = target->multiprocessor_shared_bytes / 2.0;
   int64_t narrowest = df_min64(DF_BLOCK_THREADS, target->block_threads);
   for (int64_t threads = narrowest; threads <= df_min64(DF_WIDEST_BLOCK, target->block_threads); threads *= 2) {
     df_candidate c = held;
@@ -151,10 +166,60 @@ static void offer_shared(df_offers *offers, const df_candidate *base, df_arrange
       bool is_last = 2 * pieces > target->cluster_blocks;
       bool fills_device = (double)c.tiles * (double)pieces > target->multiprocessors;
       /* Blocks are wide only where few of them fit, and have few slots only where the device has room to spare. */
-      if (slots < (fills_device ? DF_USUAL_SLOTS : 1) || (!is_last && bytes > (double)half)) continue;
-      if (threads > narrowest && bytes * DF_WIDEST_BLOCK < (double)(half * threads) * 0.75) continue;
-      bool fits_twice = threads < DF_WIDEST_BLOCK && offer_cells(offers, c, pieces, half);
-      if (!fits_twice && is_last) offer_cells(offers, c, pieces, target->block_shared_bytes);
+      if (slots < (fills_device ? DF_USUAL_SLOTS : 1) || (!is_last && bytes > half)) continue;
+      if (threads > narrowest && bytes * DF_WIDEST_BLOCK < half * (double)threads * 0.75) continue;
+      bool fits_twice = threads < DF_WIDEST_BLOCK && offer_cells(offers, c, pieces, 2);
+      if (!fits_twice && is_last) offer_cells(offers, c, pieces, 1);
+    }
+  }
+}
+
+/* ---- In a ring of shared memory, with what it has no room for in the cache or further */
+
+/* The pieces take turns round by round. They are a cluster, or with `fills_grid` all the blocks that the device holds.
+ */
+static void offer_ring(df_offers *offers, df_candidate c, int resident, bool fills_grid) {
+  const df_target *target = c.nest->call->target;
+  df_tiling *t = &c.tiling;
+  t->slots = (uint8_t)df_clamp(target->multiprocessor_shared_bytes / (DF_RING_ROUNDS * slot_bytes(&c) * resident), 1,
+                               df_min64(slots_for(c.held_words), DF_RING_SLOTS));
+  t->slots = (uint8_t)df_power_of_two_below(t->slots);
+  int64_t all_rounds = df_ceil_div(c.packs, c.lanes * t->slots);
+  int64_t pieces = fills_grid ? (int64_t)target->multiprocessors * resident / c.tiles : target->cluster_blocks;
+  c.rounds = df_max64(df_ceil_div(all_rounds, df_max64(pieces, 1)), DF_RING_AHEAD);
+  if (fills_grid) {
+    c.pieces = df_ceil_div(all_rounds, c.rounds);
+    if (c.pieces < 2) return;
+    t->split = DF_SPLIT_GRID;
+    c.partial_bytes = c.tiles * count_exchange(&c);
+  } else {
+    df_cut_for_cluster(&c, pieces);
+  }
+  t->interleaved = true;
+  t->resident = (uint8_t)resident;
+  c.chunk = c.lanes * t->slots;
+  int64_t room = room_in_slots(&c, resident) / t->slots, terms = c.rounds * t->slots * (t->outer ? 1 : t->width);
+  bool suits_cluster = room < c.rounds && c.rounds * 100 <= room * DF_OVERFLOW_PERCENT;
+  if (room < DF_RING_AHEAD || terms > DF_LONGEST_RING_SUM || !(fills_grid || suits_cluster)) return;
+  c.shared_slots = df_min64(room, c.rounds) * t->slots;
+  c.shared_bytes += c.shared_slots * slot_bytes(&c);
+  df_offer(offers, c);
+}
+
+static void offer_rings(df_offers *offers, const df_candidate *base, df_arranger *arrange) {
+  const df_target *target = offers->nest->call->target;
+  df_candidate held = *base;
+  bool is_short =
+      base->packs * base->across < (int64_t)DF_RING_AHEAD * 2 * df_min64(DF_BLOCK_THREADS, target->block_threads);
+  if (is_short || !df_hold(&held, DF_HOLD_OVERFLOWING)) return;
+  int64_t narrowest = df_min64(DF_BLOCK_THREADS, target->block_threads);
+  for (int64_t threads = narrowest; threads <= df_min64(DF_WIDEST_BLOCK, target->block_threads); threads *= 2) {
+    df_candidate c = held;
+    arrange(&c, threads);
+    for (int resident = 1; c.lanes && resident <= 2 && resident * threads <= DF_WIDEST_BLOCK; resident++) {
+      if (resident * threads < 2 * narrowest && threads < target->block_threads) continue;
+      if (target->cooperates) offer_ring(offers, c, resident, true);
+      if (2 * c.tiles > target->multiprocessors || !target->cooperates) offer_ring(offers, c, resident, false);
     }
   }
 }
@@ -234,7 +299,11 @@ static void offer_reloading(df_offers *offers, const df_candidate *base, df_arra
 void df_offer_holdings(df_offers *offers, const df_candidate *base, df_arranger *arrange) {
   if (base->nest->program->pass_count > 1) {
     if (!df_is_held_online(base->nest->program)) offer_registers(offers, base, arrange);
-    offer_shared(offers, base, arrange);
+    df_candidate streamed = *base, all = *base;
+    if (df_hold(&streamed, DF_HOLD_SHARED)) offer_shared(offers, streamed, arrange);
+    if (hold(&all, DF_HOLD_SHARED, LOADS_OF_SEVERAL_PASSES) && all.held_words > streamed.held_words)
+      offer_shared(offers, all, arrange);
+    offer_rings(offers, base, arrange);
   }
   offer_reloading(offers, base, arrange);
 }

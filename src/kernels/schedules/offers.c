@@ -5,6 +5,8 @@
 #include "kernels/choose/model.h"
 #include "kernels/choose/tuning.h"
 
+#include <math.h>
+
 enum { MOST_STATIC_SHARED = 48 * 1024 };
 
 df_candidate df_candidate_for(const df_offers *offers, const df_schedule *schedule, const df_order *order,
@@ -16,11 +18,21 @@ df_candidate df_candidate_for(const df_offers *offers, const df_schedule *schedu
   c.tiling.ragged = packing.ragged;
   c.tiling.masked = packing.masked;
   c.tiling.last_use = offers->follows && offers->nest->program->is_map;
+  c.follows = offers->follows;
   c.lanes = c.across = c.tiles = c.pieces = c.rounds = c.repeats = 1;
   return c;
 }
 
 static int steps_between(int64_t from, int64_t to) { return to > from ? __builtin_ctzll((uint64_t)(to / from)) : 0; }
+
+/* As Threads::reduce_once, where each shuffle halves a thread's states. */
+static void merge_once(df_candidate *c, int shuffles, int64_t warps) {
+  double states = df_states_in_pack(&c->tiling), merges = (double)(c->block_rows * warps) / c->tiling.block;
+  c->static_bytes += c->block_rows * c->nest->program->state_bytes;
+  c->merge_work = (shuffles ? 4 - 4 / (double)(1 << shuffles) : 0) + (DF_GATHER_WORK + 2 * fmax(merges, 4)) / states;
+  c->merge_steps += fmax(merges, 4);
+  c->merge_barriers = 2;
+}
 
 void df_form_teams(df_candidate *c, int64_t lanes, int64_t across, int64_t block) {
   const df_program *program = c->nest->program;
@@ -35,15 +47,22 @@ void df_form_teams(df_candidate *c, int64_t lanes, int64_t across, int64_t block
   int shuffles = steps_between(across, df_min64(lanes * across, DF_WARP));
   c->static_bytes = 0;
   c->merge_work = 2 * shuffles;
-  c->merge_latency = DF_SHUFFLE_CYCLES * shuffles;
+  c->merge_steps = shuffles;
+  c->merge_barriers = 0;
   if (warps <= 1) return;
   int64_t states = program->scan && !t->blocked ? t->slots : df_states_in_pack(t);
-  int64_t buffers = program->scan ? 2 + (t->split == DF_SPLIT_KERNELS) : t->repeats ? 2 : 1;
+  int64_t buffers = program->scan ? 2 + (t->split == DF_SPLIT_KERNELS) : t->repeats && states == 1 ? 2 : 1;
   c->static_bytes = buffers * program->state_bytes * states * across * (block / DF_WARP) + 16L * program->pass_count;
+  if (!program->scan && states > 1) {
+    merge_once(c, shuffles, warps);
+    return;
+  }
+  if (states > 1) c->static_bytes += c->block_rows * program->state_bytes;
   int64_t span = df_min64(warps * across, DF_WARP);
   int64_t looks = program->scan ? warps : warps * across / span + steps_between(across, span);
   c->merge_work += 2 + 2 * (double)looks;
-  c->merge_latency += DF_BARRIER_CYCLES + DF_SHUFFLE_CYCLES * (double)looks;
+  c->merge_steps += (double)looks;
+  c->merge_barriers = 1;
 }
 
 int df_pack_words(const df_candidate *c, int access) {
@@ -80,16 +99,18 @@ static bool add_second_kernel(df_offers *offers, df_candidate *c) {
     return false;
   df_candidate second = second_kernel(offers, c);
   if (df_failed(c->nest->call->arena->env) || !fits_device(&second)) return false;
-  second.estimate = df_estimate_kernel(&second, 0);
+  second.follows = false;
+  second.estimate = df_estimate_kernel(&second);
   c->next = df_arena_copy(c->nest->call->arena, &second, 1, sizeof second);
   return c->next;
 }
 
 bool df_appraise(df_offers *offers, df_candidate *c) {
   c->next = NULL;
-  if (df_failed(c->nest->call->arena->env) || !fits_device(c)) return false;
+  if (df_failed(c->nest->call->arena->env) || !fits_device(c) || c->partial_bytes > offers->most_partial_bytes)
+    return false;
   if ((c->tiling.split == DF_SPLIT_KERNELS || offers->closing) && !add_second_kernel(offers, c)) return false;
-  c->estimate = df_estimate_kernel(c, offers->follows ? df_warm_bytes(c->nest->call->target) : 0);
+  c->estimate = df_estimate_kernel(c);
   c->microseconds = c->estimate.microseconds + (c->next ? c->next->estimate.microseconds : 0);
   if (offers->is_later) c->microseconds = DF_LATER_FACTOR * c->microseconds + DF_LATER_MICROSECONDS;
   /* One thread's sum loses accuracy with its length, so a long one is the last resort. */

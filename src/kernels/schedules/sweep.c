@@ -18,9 +18,9 @@ static int words_in_slot(df_candidate *c, int state_words) {
 /* All blocks are resident at once. Clusters of more than two leave some multiprocessors of each group unused. */
 static void offer_grid(df_offers *offers, df_candidate c, int resident) {
   const df_target *target = c.nest->call->target;
-  double usable = target->multiprocessors * (c.pieces > 2 ? DF_CLUSTERED_SHARE : 1);
+  int64_t usable = target->multiprocessors * (c.pieces > 2 ? DF_CLUSTERED_PERCENT : 100) / 100;
   int64_t block_items = c.tiling.block / c.lanes, alike = c.packing.head_per_row ? c.tiling.width : 1;
-  int64_t most_tiles = df_max64(alike, (int64_t)usable * resident / c.pieces / alike * alike);
+  int64_t most_tiles = df_max64(alike, usable * resident / c.pieces / alike * alike);
   c.tiles = df_min64(most_tiles, df_round_up(df_ceil_div(df_team_items(&c), block_items), alike));
   c.repeats = df_ceil_div(df_team_items(&c), c.tiles * block_items);
   c.partial_pieces = c.tiles;
@@ -48,7 +48,7 @@ static void offer_teams(df_offers *offers, df_candidate c, int64_t across) {
     df_cut_for_cluster(&sized, pieces);
     sized.tiling.slots = (uint8_t)df_ceil_div(sized.chunk, lanes);
     int fitting = (int)df_min64(df_estimate_resident(&sized), DF_STREAMING_THREADS / block);
-    for (int resident = fitting; resident > 0 && resident >= fitting - 1; resident--)
+    for (int resident = fitting + (fitting == 1); resident > 0 && resident >= fitting - 1; resident--)
       offer_grid(offers, sized, resident);
   }
 }
@@ -98,14 +98,14 @@ static void write(df_source_writer *w) {
   df_code_set held = df_held_loads(w, NULL), ahead = df_held_loads(w, moves_with_rows);
   df_code_set shared = df_held_loads(w, is_shared_by_rows);
   df_line(w, "auto team = first_row<Tiling>(loop);");
-  df_declare_cluster(w, "team.BLOCK_ITEMS * Tiling::STATES");
+  df_declare_peers(w, "team.BLOCK_ITEMS * Tiling::STATES");
   df_line(w, "Each<Kernel%dClosing, %d> closed[%d];", w->number, w->tiling->outer ? 1 : w->tiling->width,
           w->tiling->slots);
   df_declare_slots(w, &held, "held");
   df_write_fetch(w, &shared, "held", "0", DF_BY_COLUMN);
   write_prefetch(w, &ahead);
   df_line(w, "prefetch(team);");
-  if (w->tiling->split == DF_SPLIT_CLUSTER) df_line(w, "cluster.meet();");
+  if (w->tiling->split == DF_SPLIT_CLUSTER) df_line(w, "peers.meet();");
 
   df_line(w, "#pragma unroll 1");
   df_in_scope outer = df_open(w, "for (; goes_on(team); team = next_row(team)) {");
@@ -122,5 +122,6 @@ static void write(df_source_writer *w) {
   df_line(w, "FOR(slot, %d) close_columns(team, slot, closed[slot]);", w->tiling->slots);
 }
 
-const df_schedule df_sweep_schedule = {"sweep", offer, bind, write,
-                                       (const char *const[]){df_device_threads, df_device_team, df_device_sweep, NULL}};
+const df_schedule df_sweep_schedule = {
+    "sweep", offer, bind, write,
+    (const char *const[]){df_device_peers, df_device_threads, df_device_team, df_device_sweep, NULL}};

@@ -73,11 +73,11 @@ void df_bind_team(df_binding *b) {
 
 static void write(df_source_writer *w) {
   df_line(w, "const Team<Tiling> team(loop);");
-  df_declare_cluster(w, "team.BLOCK_ITEMS * Tiling::STATES");
+  df_declare_peers(w, "team.BLOCK_ITEMS * Tiling::STATES");
   df_write_row_start(w);
   df_write_holding(w);
   df_write_passes(w, NULL);
 }
 
 const df_schedule df_team_schedule = {"team", offer, df_bind_team, write,
-                                      (const char *const[]){df_device_threads, df_device_team, NULL}};
+                                      (const char *const[]){df_device_peers, df_device_threads, df_device_team, NULL}};

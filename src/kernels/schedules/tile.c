@@ -384,7 +384,7 @@ static void write_one_tile(df_source_writer *w) {
   if (!w->tiling->repeats) {
     df_write_row_start(w);
     write_fetch(w, is_unstaged, "0", DF_BY_ROW | DF_BY_COLUMN);
-    if (w->tiling->split == DF_SPLIT_CLUSTER) df_line(w, "cluster.meet();");
+    if (w->tiling->split == DF_SPLIT_CLUSTER) df_line(w, "peers.meet();");
     write_awaiting(w);
     write_fetch(w, is_staged, "0", DF_BY_ROW | DF_BY_COLUMN);
     df_write_passes(w, NULL);
@@ -402,7 +402,7 @@ static void write_one_tile(df_source_writer *w) {
 
 static void write(df_source_writer *w) {
   df_line(w, "Tile<Tiling> team(loop);");
-  df_declare_cluster(w, "team.BLOCK_ITEMS * Tiling::STATES");
+  df_declare_peers(w, "team.BLOCK_ITEMS * Tiling::STATES");
   EACH_BOX(w, box) declare_box(w, box);
   write_fills(w, "0");
   name_boxes(w, "0", false);
@@ -417,4 +417,4 @@ static void write(df_source_writer *w) {
 }
 
 const df_schedule df_tile_schedule = {"tile", offer, bind, write,
-                                      (const char *const[]){df_device_threads, df_device_tile, NULL}};
+                                      (const char *const[]){df_device_peers, df_device_threads, df_device_tile, NULL}};

@@ -42,66 +42,31 @@ template <class S> struct Fold {
     return {row, 0, lane == 0 && piece == 0 && firsts, firsts, tile};
   }
 
-  // A power of two of neighbouring threads, at most a warp, shares the work on each result.
-  DEV u32 sharer() const { return threadIdx.x & (loop.sharers - 1); }
+  DEV Results<S::BLOCK> block_results() const { return {loop.kept.value, loop.sharers}; }
+  DEV u32 parts_of_result() const { return loop.lanes.value * loop.across.value * V / loop.kept; }
 
-  // Calls finish(result, state) in each sharer, with the merged part(result, 0) to part(result, count - 1).
-  template <class State, class Part, class Finish> DEV void each_result(u32 count, Part part, Finish finish) const {
-    const u32 at_once = S::BLOCK / loop.sharers, own = threadIdx.x / loop.sharers;
-#pragma unroll 1
-    for (u32 first = 0; first < loop.kept.value; first += at_once) {
-      const u32 result = first + own;
-      State state;
-#pragma unroll 2
-      for (u32 i = sharer(); i < (result < loop.kept.value ? count : 0); i += loop.sharers)
-        state.merge(part(result, i));
-#pragma unroll 1
-      for (u32 step = 1; step < loop.sharers; step *= 2) state.merge(from_partner(state, step));
-      if (result < loop.kept.value) finish(result, state);
-    }
-  }
-
-  template <class State, class Finish> DEV void merge_block(const Each<State, V> &states, Finish finish) const {
+  // Puts all threads' states in shared memory, and gives a function of (result, part) for them.
+  template <class State> DEV auto share(const Each<State, V> &states) const {
     ((Words<Each<State, V>> *)parts)[threadIdx.x] = Words<Each<State, V>>::of(states);
     __syncthreads();
-    const auto part = [&](u32 result, u32 i) {
-      u32 outer = i / loop.inner, inner = i - outer * loop.inner.value;
-      return ((const State *)parts)[(outer * loop.kept.value + result) * loop.inner.value + inner];
+    return [this](u32 result, u32 part) {
+      u32 outer = part / loop.inner, inner = part - outer * loop.inner.value;
+      return ((const Words<State> *)parts)[(outer * loop.kept.value + result) * loop.inner.value + inner].state();
     };
-    each_result<State>(loop.lanes.value * loop.across.value * V / loop.kept, part, finish);
   }
 
-  template <class State> DEV void keep(u32 result, const State &state) const {
-    if (sharer() == 0) ((State *)results)[result] = state;
-  }
-
-  template <class State> DEV void hand_out(Each<State, V> &states) const {
-    __syncthreads();
+  // Gives each element the result that it belongs to, over this block and its peers.
+  template <class State, class Peers> DEV void reduce(Each<State, V> &states, Peers &peers) const {
+    block_results().gather(parts_of_result(), share(states), peers, (State *)results);
     FOR(j, V) states[j] = ((const State *)results)[result_of(j)];
-  }
-
-  // Gives each element the result that it belongs to, over this block or over its cluster.
-  template <class State> DEV void reduce(Each<State, V> &states) const {
-    merge_block(states, [&](u32 result, const State &state) { keep(result, state); });
-    hand_out(states);
-  }
-
-  template <class State> DEV void reduce(Each<State, V> &states, Cluster &cluster) const {
-    const u32 kept = loop.kept.value;
-    merge_block(states,
-                [&](u32 result, const State &state) { cluster.send(state, result, kept, sharer(), loop.sharers); });
-    const Words<State> *all = cluster.receive<State>(kept);
-    each_result<State>(
-        cluster.blocks, [&](u32 result, u32 block) { return all[block * kept + result].state(); },
-        [&](u32 result, const State &state) { keep(result, state); });
-    hand_out(states);
   }
 };
 
 template <class S, class State>
 DEV void publish(const Fold<S> &team, typename Fold<S>::At, Each<State, S::WIDTH> states) {
-  team.merge_block(states, [&](u32 result, const State &state) {
-    State *to = team.loop.template partial<State>(team.piece, team.tile * team.loop.kept.value + result);
-    Words<State>::of(state).store(to, team.sharer() == 0);
+  const auto results = team.block_results();
+  results.template merge<State>(team.parts_of_result(), team.share(states), [&](u32 result, const State &state) {
+    State *to = team.loop.template partial<State>(team.piece, team.tile * results.count + result);
+    Words<State>::of(state).store(to, results.sharer() == 0);
   });
 }

@@ -1,4 +1,4 @@
-// What all schedules share: the numbers of a call, shared memory, clusters and partial results.
+// What all schedules share: the numbers of a call, shared memory and partial results.
 //
 // Each schedule is a class over a Tiling, which holds what the kernel was compiled for. Its `place` says where one of a
 // thread's packs lies, `whole` does so for work that is the same in all columns, and `leader` for such work that only
@@ -94,50 +94,38 @@ template <class T, class S> struct Cells {
   }
 };
 
-// ---- Clusters
+// Cells that are fewer than a thread's packs. Each round has its place in the ring, and is copied there some rounds
+// before its turn. Passes take turns in direction, so that each starts on the rounds that the last one left.
+// fill(round, cell) starts a round's copies, and work(round, cell) uses them.
+template <class S> struct Ring {
+  static constexpr int AHEAD = 4; // rounds on their way at once; the ring has room for at least as many
+  u32 rounds, cells, cell = 0;
 
-// The pieces of some rows as one cluster. Each block sends its results to all, and waits for all that is sent to it, so
-// it may exit afterwards. Two mailboxes take turns: with a barrier of the block between two exchanges, a peer can be
-// one exchange ahead, never two.
-struct Cluster {
-  static constexpr int MOST_BLOCKS = 16;
-  u64 *boxes;
-  char *parts;
-  u32 blocks, rank, part_bytes, turn = 0;
+  DEV Ring(const Loop &loop) : rounds(loop.rounds), cells(loop.shared_slots) {}
+  DEV u32 after(u32 from) const { return from + S::SLOTS < cells ? from + S::SLOTS : 0; }
 
-  // `bytes` is the most that one block sends in an exchange.
-  DEV Cluster(Shared &shared, u32 blocks, u32 rank, u32 bytes)
-      : blocks(blocks), rank(rank), part_bytes((bytes + 15) / 16 * 16) {
-    boxes = (u64 *)shared.take(16 + 2 * blocks * part_bytes);
-    parts = (char *)(boxes + 2);
-    if (threadIdx.x == 0)
-      FOR(k, 2) mailbox_open(boxes + k);
-    cluster_arrive();
-  }
-
-  // Call once, between starting the loads and the first exchange.
-  DEV void meet() const { cluster_wait(); }
-
-  template <class State> DEV Words<State> *inbox() const {
-    return (Words<State> *)(parts + turn % 2 * blocks * part_bytes);
-  }
-
-  // Sends this block's state number `item` of `items`. Each of `sharers` threads has it, and serves some of the peers.
-  template <class State> DEV void send(const State &state, u32 item, u32 items, u32 sharer, u32 sharers) const {
-    Words<State> own = Words<State>::of(state);
+  template <class Fill> DEV void start(Fill fill) const {
 #pragma unroll 1
-    for (u32 peer = sharer; peer < blocks; peer += sharers)
-      for (int k = 0; k < own.COUNT; k += own.STEP)
-        mailbox_send<Words<State>::STEP>(boxes + turn % 2, peer, inbox<State>()[rank * items + item].word + k,
-                                         own.word + k);
+    for (u32 round = 0; round < AHEAD; round++) {
+      if (round < rounds) fill(round, round * S::SLOTS);
+      close_batch();
+    }
   }
 
-  // Gives `items` states of each block in turn.
-  template <class State> DEV const Words<State> *receive(u32 items) {
-    const Words<State> *all = inbox<State>();
-    if (threadIdx.x == 0) mailbox_expect(boxes + turn % 2, blocks * items * sizeof *all);
-    mailbox_wait(boxes + turn % 2, turn / 2 % 2);
-    turn++;
-    return all;
+  template <int PASS, class Fill, class Work> DEV void pass(Fill fill, Work work) {
+    constexpr bool BACKWARDS = PASS % 2;
+    const u32 ahead = PASS ? cells / S::SLOTS : AHEAD;
+    u32 free = after((AHEAD - 1) * S::SLOTS); // only the first pass finds cells that have never been used
+#pragma unroll 1
+    for (u32 step = 0; step < rounds; step++) {
+      const u32 round = BACKWARDS ? rounds - 1 - step : step;
+      if (BACKWARDS) cell = (cell ? cell : cells) - S::SLOTS;
+      await_batches<AHEAD - 1>();
+      work(round, cell);
+      if (step + ahead < rounds) fill(BACKWARDS ? round - ahead : round + ahead, PASS ? cell : free);
+      close_batch();
+      if (!BACKWARDS) cell = after(cell);
+      free = after(free);
+    }
   }
 };

@@ -87,6 +87,14 @@ template <class T, int V> struct Pack {
   }
 };
 
+// A pack that starts with any bits, for one that is looked at only where it has been set.
+template <class T, int V> struct Unset : Pack<T, V> {
+  using Pack<T, V>::operator=;
+  DEV Unset() {
+    FOR(k, Unset::WORDS) this->word[k] = any_word();
+  }
+};
+
 template <class T, int V> DEV Pack<T, V> pack(const Wide<T> *values) {
   Pack<T, V> packed;
   if constexpr (HALF<T>) {
@@ -226,7 +234,7 @@ template <int V, bool RAGGED> DEV bool is_inside(Place<V, RAGGED>, Index offset,
 // Neighbouring elements, aligned as a pack. The rare case comes last, or the usual load would wait for those before it.
 template <bool LAST_USE = false, int V, bool RAGGED, class T>
 DEV Pack<T, V> load_vector(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) {
-  Pack<T, V> vector;
+  Pack<T, V> vector = Unset<T, V>();
   bool inside = is_inside(at, offset, length);
   load_aligned<LAST_USE>(vector, tensor + Signed(offset), on && at.live && inside);
   if (on && at.live && !inside) vector = load_run(at, tensor, offset, true);

@@ -13,6 +13,13 @@ typedef unsigned short u16;
 typedef unsigned u32;
 typedef unsigned long long u64;
 
+// Whatever a register holds, which takes no instruction.
+DEV u32 any_word() {
+  u32 word;
+  asm volatile("" : "=r"(word));
+  return word;
+}
+
 // ---- Global memory. BYTES is 1, 2, 4, 8 or 16, and the address is a multiple of it; fewer than 4 lie in the low bits
 // of one word. Accesses are predicated, so that no branch separates them. A load that is off leaves `to` as it was.
 
@@ -37,6 +44,19 @@ template <int BYTES, bool LAST_USE = false> DEV void load_if(u32 on, const void 
     asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u16 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
   else
     asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u8 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
+}
+
+// For what other blocks of this kernel stored, before a grid_barrier. BYTES is 4, 8 or 16.
+template <int BYTES> DEV void load_coherent(const void *from, u32 *to) {
+  if constexpr (BYTES == 16)
+    asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "l"(from)
+                 : "memory");
+  else if constexpr (BYTES == 8)
+    asm volatile("ld.global.cg.v2.u32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from) : "memory");
+  else
+    asm volatile("ld.global.cg.u32 %0, [%1];" : "=r"(to[0]) : "l"(from) : "memory");
 }
 
 template <int BYTES, bool LAST_USE = false> DEV void store_if(u32 on, void *to, const u32 *from) {
@@ -68,14 +88,26 @@ DEV char *dynamic_shared() {
   return df_dynamic;
 }
 
-// For the accesses whose banks depend on the sizes. T is an unsigned integer.
-template <class T> DEV T load_shared_if(bool on, const T *from) { return on ? *from : 0; }
+DEV u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+// For the accesses whose banks depend on the sizes. The first is as load_if, up to 8 bytes. T is an unsigned integer.
+template <int BYTES> DEV void load_shared_if(bool on, const void *from, u32 *to) {
+  u32 address = shared_address(from);
+  if constexpr (BYTES == 8)
+    asm volatile(DF_LOAD("%2, 0; @p ld.shared.v2.u32 {%0, %1}, [%3]")
+                 : "+r"(to[0]), "+r"(to[1])
+                 : "r"(u32(on)), "r"(address));
+  else if constexpr (BYTES == 4)
+    asm volatile(DF_LOAD("%1, 0; @p ld.shared.u32 %0, [%2]") : "+r"(to[0]) : "r"(u32(on)), "r"(address));
+  else if constexpr (BYTES == 2)
+    asm volatile(DF_LOAD("%1, 0; @p ld.shared.u16 %0, [%2]") : "+r"(to[0]) : "r"(u32(on)), "r"(address));
+  else
+    asm volatile(DF_LOAD("%1, 0; @p ld.shared.u8 %0, [%2]") : "+r"(to[0]) : "r"(u32(on)), "r"(address));
+}
 
 template <class T> DEV void store_shared_if(bool on, T *to, T value) {
   if (on) *to = value;
 }
-
-DEV u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 // Starts to copy 4, 8 or 16 bytes from global to shared memory. They are there, for this thread, after await_copies.
 template <int BYTES> DEV void copy_async(void *to, const void *from) {
@@ -96,6 +128,37 @@ DEV void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+}
+
+// The copies since the last batch become one, even if there are none. The second waits for all but the LEFT latest.
+DEV void close_batch() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int LEFT> DEV void await_batches() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory");
+#endif
+}
+
+// ---- The grid of a cooperative launch
+
+// The driver gives such a launch a word, whose address is in two registers. The blocks' arrivals add up to 2^31, so the
+// last one flips its top bit and leaves the others as they were. CUDA's own grid barrier shares that word, and that
+// rule.
+DEV void grid_barrier() {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    u32 high, low, before, now, arrival = blockIdx.x ? 1 : 0x80000001 - gridDim.x;
+    asm("mov.u32 %0, %%envreg1; mov.u32 %1, %%envreg2;" : "=r"(high), "=r"(low));
+    u64 word = (u64(high) << 32 | low) + 4;
+    asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(word), "r"(arrival) : "memory");
+    do asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(word) : "memory");
+    while (i32(before ^ now) >= 0);
+  }
+  __syncthreads();
 }
 
 // ---- Warps. Every lane of the warp takes part.

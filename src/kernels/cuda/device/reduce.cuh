@@ -57,8 +57,10 @@ template <class T> using ArgMin = Extreme<T, false>;
 template <class T> struct Moments {
   float count = 0, mean = 0, squares = 0;
 
-  DEV void add(float x) {
-    count += 1;
+  DEV void add(float x) { add(x, count + 1); }
+  DEV float count_for(int j) const { return j ? count : count + 1; } // of element j, where this is element 0's state
+  DEV void add(float x, float new_count) {
+    count = new_count;
     float gap = x - mean;
     mean = fma(gap, reciprocal_approx(count), mean);
     squares = fma(gap, x - mean, squares);
@@ -124,15 +126,27 @@ template <class State> struct Words {
     memcpy((void *)&state, word, sizeof state);
     return state;
   }
-  static DEV State load(const void *from) {
+  template <bool COHERENT = false> static DEV State load(const void *from) {
     Words words = {};
-    FOR(k, COUNT / STEP) load_if<4 * STEP>(true, (const u32 *)from + k * STEP, words.word + k * STEP);
+    FOR(k, COUNT / STEP) {
+      if constexpr (COHERENT)
+        load_coherent<4 * STEP>((const u32 *)from + k * STEP, words.word + k * STEP);
+      else
+        load_if<4 * STEP>(true, (const u32 *)from + k * STEP, words.word + k * STEP);
+    }
     return words.state();
   }
   DEV void store(void *to, bool on) const {
     FOR(k, COUNT / STEP) store_if<4 * STEP>(on, (u32 *)to + k * STEP, word + k * STEP);
   }
 };
+
+// Word by word, so that both stay in registers.
+template <class State> DEV State either(bool first, const State &a, const State &b) {
+  Words<State> words = Words<State>::of(a), others = Words<State>::of(b);
+  FOR(k, words.COUNT) words.word[k] = first ? words.word[k] : others.word[k];
+  return words.state();
+}
 
 // The state of the thread of this warp whose number differs in these bits.
 template <class State> DEV State from_partner(const State &state, int bits) {

@@ -4,14 +4,14 @@ template <class S> struct Team : Threads<S> {
   using typename Threads<S>::At;
   using Threads<S>::lane;
   Loop loop;
-  u32 piece;
+  u32 tile, piece;
   Index item;
   Cut<S::WIDTH, S::RAGGED> cut;
 
   DEV Team(const Loop &loop)
       : Team(loop, Index(blockIdx.x / loop.pieces) * Team::BLOCK_ITEMS + Team::item_in_block()) {}
   DEV Team(const Loop &loop, Index item)
-      : loop(loop), piece(blockIdx.x % loop.pieces), item(item),
+      : loop(loop), tile(blockIdx.x / loop.pieces), piece(blockIdx.x % loop.pieces), item(item),
         cut(S::OUTER ? loop.rows : loop.columns, loop.head_per_row * u32(item) + loop.head) {}
 
   DEV bool live() const { return item < (S::OUTER ? cut.packs : loop.rows); }

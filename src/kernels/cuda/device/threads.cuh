@@ -16,46 +16,85 @@ template <class S> struct Threads {
   static DEV u32 item_in_block() { return in_block() * ACROSS + across(); }
   static DEV u32 warp() { return threadIdx.x % THREADS / 32; }
 
-  // Merges `count` parts, at most MOST, that lie `pitch` states apart. The threads of each warp share the work.
-  template <int MOST, class State> static DEV State combine(const Words<State> *parts, u32 count, u32 pitch) {
+  // Gives every thread the result of its team, over this block and its peers. Each type of state has buffers of its
+  // own.
+  template <class State, int N, class Peers> DEV void reduce(Each<State, N> &states, Peers &peers) const {
+    if constexpr (WARPS == 1 && SAME<Peers, Alone>)
+      butterfly<ACROSS, IN_WARP>(states);
+    else if constexpr (N == 1)
+      reduce_in_each_warp(states[0], peers);
+    else
+      reduce_once(states, peers);
+  }
+
+  // ---- For one state, it is quickest that all warps do the same work, with one barrier.
+
+  // Merges part(0) to part(count - 1), which are at most MOST.
+  template <int MOST, class State, class Part> static DEV State combine(u32 count, Part part) {
     constexpr int SPAN = MOST * ACROSS < IN_WARP ? MOST * ACROSS : IN_WARP;
     State state;
-    u32 part = threadIdx.x % SPAN / ACROSS;
-    if (part < count) state = parts[part * pitch + across()].state();
-    for (part += SPAN / ACROSS; part < count; part += SPAN / ACROSS)
-      state.merge(parts[part * pitch + across()].state());
+    u32 i = threadIdx.x % SPAN / ACROSS;
+    if (i < count) state = part(i);
+    for (i += SPAN / ACROSS; i < count; i += SPAN / ACROSS) state.merge(part(i));
     butterfly<ACROSS, SPAN>(state);
     return state;
   }
 
-  // Gives every thread the result of the team's threads in this block. Each type of state has buffers of its own, so
-  // that one barrier is enough.
-  template <class State> DEV void reduce(State &state) const {
+  template <class State, class Peers> DEV void reduce_in_each_warp(State &state, Peers &peers) const {
     butterfly<ACROSS, IN_WARP>(state);
     if constexpr (WARPS > 1) {
       constexpr int BUFFERS = S::REPEATS ? 2 : 1;
-      __shared__ Words<State> of_warps[BUFFERS][TEAMS][WARPS * ACROSS];
-      Words<State> *parts = of_warps[turn % BUFFERS][in_block()];
-      if (threadIdx.x % 32 < ACROSS) parts[warp() * ACROSS + across()] = Words<State>::of(state);
+      __shared__ Words<State> of_warps[BUFFERS][TEAMS][WARPS][ACROSS];
+      auto &parts = of_warps[turn % BUFFERS][in_block()];
+      if (threadIdx.x % 32 < ACROSS) parts[warp()][across()] = Words<State>::of(state);
       __syncthreads();
-      state = combine<WARPS>(parts, WARPS, ACROSS);
+      state = combine<WARPS, State>(WARPS, [&](u32 warp) { return parts[warp][across()].state(); });
+    }
+    if constexpr (!SAME<Peers, Alone>) {
+      if constexpr (WARPS == 1) __syncthreads();
+      peers.send(state, item_in_block(), BLOCK_ITEMS, lane(), S::LANES);
+      const auto sent = peers.template receive<State>(BLOCK_ITEMS);
+      state = combine<Peers::MOST_BLOCKS, State>(peers.blocks, [&](u32 block) { return sent(item_in_block(), block); });
     }
   }
 
-  // The same over the blocks of a cluster.
-  template <class State> DEV void reduce(State &state, Cluster &cluster) const {
-    reduce(state);
-    if constexpr (WARPS == 1) __syncthreads();
-    cluster.send(state, item_in_block(), BLOCK_ITEMS, lane(), S::LANES);
-    const Words<State> *all = cluster.receive<State>(BLOCK_ITEMS);
-    state = combine<Cluster::MOST_BLOCKS>(all + in_block() * ACROSS, cluster.blocks, BLOCK_ITEMS);
+  // ---- For several, each is merged once.
+
+  // Merges over a warp's lanes from the bit FROM up, and stores the results. At each step a thread gives half of its
+  // states to a partner, and takes the partner's other half.
+  template <int FROM, class State, int N> static DEV void scatter(Each<State, N> states, Words<State> *to) {
+    if constexpr (N > 1 && FROM < IN_WARP) {
+      const bool is_upper = threadIdx.x & FROM;
+      Each<State, N / 2> kept, given;
+      FOR(j, N / 2) {
+        kept[j] = either(is_upper, states[j + N / 2], states[j]);
+        given[j] = either(is_upper, states[j], states[j + N / 2]);
+      }
+      kept.merge(from_partner(given, FROM));
+      scatter<2 * FROM>(kept, to + is_upper * (N / 2));
+    } else {
+      butterfly<FROM, IN_WARP>(states);
+      if (threadIdx.x % IN_WARP < FROM) *(Words<Each<State, N>> *)to = Words<Each<State, N>>::of(states);
+    }
+  }
+
+  template <class State, int N, class Peers> DEV void reduce_once(Each<State, N> &states, Peers &peers) const {
+    constexpr u32 ROWS = BLOCK_ITEMS * N, MOST_SHARERS = SAME<Peers, Alone> ? (WARPS + 3) / 4 : 32;
+    constexpr u32 SHARERS = ROWS >= S::BLOCK ? 1 : S::BLOCK / ROWS < MOST_SHARERS ? S::BLOCK / ROWS : MOST_SHARERS;
+    __shared__ Words<Each<State, N>> of_warps[WARPS][BLOCK_ITEMS], results[BLOCK_ITEMS];
+    scatter<ACROSS>(states, (Words<State> *)&of_warps[warp()][item_in_block()]);
+    __syncthreads();
+    const auto part = [&](u32 row, u32 warp) { return ((const Words<State> *)of_warps[warp])[row].state(); };
+    Results<S::BLOCK>{ROWS, SHARERS}.gather(WARPS, part, peers, (State *)results);
+    states = results[item_in_block()].state();
   }
 };
 
 // Leaves a piece's results for the next kernel. `at` is the team's whole.
 template <class Team, class State, int N>
 DEV void publish(const Team &team, typename Team::At at, Each<State, N> state) {
-  team.reduce(state);
+  Alone alone;
+  team.reduce(state, alone);
   FOR(j, N) {
     State *to = team.loop.template partial<State>(team.piece, team.partial_row() + j);
     Words<State>::of(state[j]).store(to, (N > 1 ? at.owns(j) : at.live) && team.lane() == 0);
@@ -70,5 +109,6 @@ DEV void collect(const Team &team, typename Team::At at, Each<State, N> &state, 
     FOR(j, N)
       if (N == 1 || at.owns(j))
         state[j].merge(Words<State>::load(team.loop.template partial<State>(piece, team.partial_row() + j)));
-  team.reduce(state);
+  Alone alone;
+  team.reduce(state, alone);
 }

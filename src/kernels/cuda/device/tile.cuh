@@ -69,9 +69,8 @@ template <class T, class S, int SIDES, int SKEWED> struct Box {
       : tensor((T *)tensor), shared((Bits *)memory), corner(corner), head((u64(tensor) / sizeof(T) + corner) % V) {}
 
   DEV Pack<T, 1> read(u32 offset, bool on) const {
-    u64 bits = load_shared_if(on, shared + head + offset);
     Pack<T, 1> one;
-    FOR(k, one.WORDS) one.word[k] = u32(bits >> 32 * k);
+    load_shared_if<sizeof(T)>(on, shared + head + offset, one.word);
     return one;
   }
 
@@ -109,13 +108,28 @@ template <class T, class S, int SIDES, int SKEWED> struct Box {
     });
   }
 
+  // Stores COUNT elements from number `first` of a vector on, if `on`, and steps past them.
+  template <u32 COUNT> static DEV void store_part(T *to, const Bits *from, u32 &first, bool on) {
+    Pack<T, COUNT> part = Unset<T, COUNT>();
+    load_shared_if<COUNT * sizeof(T)>(on, from + first, part.word);
+    store_aligned(to + first, part, on);
+    first += on * COUNT;
+  }
+
+  // The elements of a vector from `first` to below `end`, in as few aligned stores as there can be.
+  template <u32 COUNT = 1> static DEV void store_parts(T *to, const Bits *from, u32 &first, u32 end) {
+    store_part<COUNT>(to, from, first, first & COUNT && first + COUNT <= end);
+    if constexpr (2 * COUNT < V) store_parts<2 * COUNT>(to, from, first, end);
+    store_part<COUNT>(to, from, first, first + COUNT <= end);
+  }
+
   DEV void flush() const {
     each_vector([&](Index offset, const Bits *from, i32 position) {
       Pack<T, V> vector = ((const Words<Pack<T, V>> *)from)->state();
       bool is_whole = position >= 0 && position + V <= run;
       store_aligned<S::LAST_USE>(tensor + Signed(offset), vector, is_whole);
-      if (is_whole) return;
-      FOR(j, V) store_aligned(tensor + Signed(offset) + j, vector.element(j), u32(position + j) < run);
+      u32 first = larger(-position, 0);
+      if (!is_whole) store_parts(tensor + Signed(offset), from, first, smaller(run - position, u32(V)));
     });
   }
 };
