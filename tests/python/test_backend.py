@@ -167,7 +167,7 @@ def test_a_mutation_in_the_backward_pass_comes_after_our_reads():
     x, count = torch.ones(3, requires_grad=True), torch.full([3], 5.0)
     compiled(lambda x, count: Counted.apply(x, count))(x, count).backward(torch.ones(3))
     assert (x.grad.tolist(), count.tolist()) == ([5] * 3, [6] * 3)
-    assert [each.reason for each in dimfuse.torch.report().left] == ["a mutation"]
+    assert dimfuse.torch.report().left == []
 
 
 def test_a_node_without_a_lowering_splits_its_region():

@@ -13,16 +13,18 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
 
 from .. import ArgumentError
 from .._executable import device_name
+from ._decompositions import decompositions
 from ._partition.attention import move_masks
 from ._partition.interpolation import keep_interpolations_whole
 from ._partition.nodes import Nodes, layouts_of
+from ._partition.saving import split
 from ._partition.schedule import Region, Schedule
 from ._partition.simplify import simplify
+from ._partition.updates import separate_sources
 from ._report import Fused, GraphReport, Left, Report
 from ._run import replay
 from ._run.arrivals import guard_backward, guard_forward
@@ -85,13 +87,16 @@ def compilers(cpu_device: str | None, record: bool) -> dict[str, Any]:
         "inference_compiler": functools.partial(compiler, "inference"),
         "fw_compiler": functools.partial(compiler, "forward"),
         "bw_compiler": functools.partial(compiler, "backward"),
-        "partition_fn": min_cut_rematerialization_partition,
+        "partition_fn": split,
+        "decompositions": decompositions("cpu" if cpu_device else "cuda"),
+        "keep_inference_input_mutations": True,
     }
 
 
 def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device: str | None, record: bool) -> Any:
     graph = module.graph
     simplify(graph)
+    separate_sources(graph)
     placeholders = graph.find_nodes(op="placeholder")
     gpus = (layout.device for node in graph.nodes for layout in layouts_of(node) if layout.device.type == "cuda")
     device = torch.device("cpu") if cpu_device else next(gpus, torch.device("meta"))

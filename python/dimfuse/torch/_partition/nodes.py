@@ -11,15 +11,16 @@ from torch.fx import Graph, Node
 
 from .._lowerings.site import DTYPES, LOWERINGS, Kind
 from .._sizes import Layout, Sizes, is_size
+from .updates import CASTS, has_effect, operands, scatters_in_place, updates_of
 
 aten = torch.ops.aten
 
-_CASTS = (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 # Their results keep the target's strides.
 _ASSIGNMENTS = (
     aten.slice_scatter.default,
     aten.select_scatter.default,
     aten.copy.default,
+    aten.copy_.default,
 )
 _MOST_RANK = 14  # lowerings add up to two axes
 
@@ -38,21 +39,7 @@ class Role(enum.Enum):
     VIEW = enum.auto()
     CHEAP = enum.auto()  # repeated in regions, and stored by one if PyTorch needs it
     COMPUTED = enum.auto()  # by one region, which stores it if anything else needs it
-
-
-def is_barrier(node: Node) -> bool:
-    """A mutation, or an op on streams and events: no work may move across it."""
-    op = node.target
-    return isinstance(op, torch._ops.OpOverload) and (op._schema.is_mutable or op.namespace == "streams")
-
-
-def operands(node: Node) -> list[Node]:
-    """The inputs of one of our nodes, less those that give only a type or a shape."""
-    lowering = LOWERINGS.get(node.target)
-    unread = node.args and (node.target is aten.copy.default or (lowering and lowering.kind is Kind.FILL))
-    if unread and isinstance(node.args[0], Node) and Layout.of(node.args[0].meta.get("val")):
-        return [each for each in node.all_input_nodes if each is not node.args[0] or each in node.args[1:]]
-    return node.all_input_nodes
+    DONE = enum.auto()  # an update whose value was made in place
 
 
 class Nodes:
@@ -65,6 +52,11 @@ class Nodes:
         self.roles: dict[Node, Role] = {}
         self.on_host: set[Node] = set()
         self.left: dict[Node, str] = {}
+        self.in_place = scatters_in_place(graph)
+        updates = dict.fromkeys(updates_of(graph))
+        self.updates = [node for node in updates if node.args[1] not in self.in_place]
+        self.written = {node.args[0] for node in updates}
+        self.barriers = {node for node in graph.nodes if has_effect(node) and node not in updates}
         barrier: str | None = None
         for node in graph.nodes:
             if self._is_host_scalar(node):
@@ -76,12 +68,14 @@ class Nodes:
                 self.roles[node] = self.roles[node.args[0]]
             elif not isinstance(node.target, torch._ops.OperatorBase):
                 self.roles[node] = Role.PYTORCH
+            elif node in updates and node.args[1] in self.in_place:
+                self.roles[node] = Role.DONE
             elif reason := refused.get(node) or self._obstacle(node) or barrier:
                 self.roles[node] = Role.PYTORCH
                 self.left[node] = reason
             else:
                 self.roles[node] = self._role(node)
-            if is_barrier(node):
+            if node in self.barriers:
                 barrier = f"it follows {self.left[node]}"
         for node in reversed(graph.nodes):
             if self.roles[node] is Role.SCALAR and any(self.roles[user] is Role.PYTORCH for user in node.users):
@@ -107,11 +101,15 @@ class Nodes:
             return True
         if node.op == "placeholder":
             return value.dtype == torch.float64
-        return node.target is _CASTS[1] and node.args[0] in self.on_host
+        return node.target is CASTS[1] and node.args[0] in self.on_host
 
     def _obstacle(self, node: Node) -> str | None:
-        if node.target not in LOWERINGS:
+        if node in self.in_place:
+            return "a scatter in place"
+        if node.target not in LOWERINGS or node in self.barriers:
             return _why_not_ours(node)
+        if node in self.on_host and has_effect(node):
+            return "a scalar on the host"
         tensors = [node, *(each for each in operands(node) if not _is_number(each))]
         if node in self.on_host and not all(each in self.on_host for each in tensors):
             return "it brings a value to the host"
@@ -153,7 +151,7 @@ class Nodes:
             return Role.SCALAR
         if kind is Kind.VIEW:
             return Role.VIEW
-        widens = node.target in _CASTS and self.layout(node).dtype.itemsize > self.layout(node.args[0]).dtype.itemsize
+        widens = node.target in CASTS and self.layout(node).dtype.itemsize > self.layout(node.args[0]).dtype.itemsize
         return Role.CHEAP if widens or kind is Kind.FILL else Role.COMPUTED
 
 
@@ -172,7 +170,7 @@ def _why_not_ours(node: Node) -> str:
     if not isinstance(node.target, torch._ops.OpOverload):
         return "a higher-order op"
     name = node.target.overloadpacket.__name__
-    if is_barrier(node):
+    if has_effect(node):
         return "a mutation" if node.target._schema.is_mutable else "an op on streams"
     if "c10d" in node.target.namespace:
         return "a collective"

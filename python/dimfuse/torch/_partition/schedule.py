@@ -7,14 +7,16 @@ them, and a view that PyTorch needs costs no kernel.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import torch
 from torch.fx import Node
 
 from .._lowerings.site import LOWERINGS, Kind
-from .nodes import Nodes, Role, is_barrier, operands
+from .batches import MOST_UPDATES, batches
+from .nodes import Nodes, Role
+from .updates import aliased_inputs, operands
 
 
 @dataclass(eq=False)
@@ -30,7 +32,10 @@ class Schedule:
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
         self._home: dict[Node, Region] = {}  # where a node is computed, or a cheap one stored
-        self._wanted = {nodes.root(each) for node in self._pytorch() for each in node.all_input_nodes}
+        self._updates = set(nodes.updates)
+        self._wanted = {nodes.root(each) for node in self._pytorch() for each in node.all_input_nodes} - self._updates
+        if len(nodes.updates) <= MOST_UPDATES:
+            self._wanted.update(self._sources(nodes.updates))
         self._ready_after: dict[Node, int] = {}
         for node, role in nodes.roles.items():
             after = [nodes.position[node]] if role is Role.PYTORCH and node.op != "placeholder" else []
@@ -40,12 +45,78 @@ class Schedule:
             self._ready_after[node] = max(after + inherited, default=-1)
         self.steps: list[Node | Region] = []
         for node in self._pytorch():
-            needed = self._live_across(node) if is_barrier(node) else node.all_input_nodes
-            self._provide([nodes.root(each) for each in needed], nodes.position[node])
+            needed = self._live_across(node) if node in nodes.barriers else node.all_input_nodes
+            self._provide([nodes.root(each) for each in needed if each not in self._updates], nodes.position[node])
+            if node.op == "output" and nodes.updates:
+                self._update(node)
             self.steps.append(node)
 
     def _pytorch(self) -> Iterator[Node]:
-        return (node for node, role in self._nodes.roles.items() if role is Role.PYTORCH)
+        return (node for node, role in self._nodes.roles.items() if role is Role.PYTORCH and node not in self._updates)
+
+    # Updates come last
+
+    def _sources(self, updates: Iterable[Node]) -> list[Node]:
+        return [self._nodes.root(update.args[1]) for update in updates]
+
+    def _update(self, output: Node) -> None:
+        """Of many, the scalars are computed first and written last, since any of the others may read them."""
+        nodes, now = self._nodes, self._nodes.position[output]
+        ours = [update for update in nodes.updates if nodes.roles[update] is not Role.PYTORCH]
+        theirs = [update for update in nodes.updates if nodes.roles[update] is Role.PYTORCH]
+        self._provide(self._sources(theirs), now)
+        last = ours
+        if len(ours) > MOST_UPDATES:
+            last = [update for update in ours if self._is_scalar(update)]
+            tensors = [update for update in ours if not self._is_scalar(update)]
+            self._provide(self._sources(last) + self._scalars_read_by(tensors), now)
+            aliased = aliased_inputs(output.graph)
+            for batch in batches(tensors, nodes, lambda update: self._touched(update, aliased)):
+                self._write(batch, now)
+        self._write(last, now)
+        self.steps += theirs
+
+    def _write(self, updates: list[Node], now: int) -> None:
+        """The region that writes reads no input that is updated."""
+        if updates:
+            self._provide(self._sources(updates), now)
+            members: set[Node] = set()
+            inputs: set[Node] = set()
+            self._gather(updates, members, inputs, stored=set(self._sources(updates)))
+            self.steps.append(Region(self._in_order(members), self._in_order(inputs), list(updates)))
+
+    def _is_scalar(self, node: Node) -> bool:
+        return not any(layout.shape for layout in self._nodes.layouts[node])
+
+    def _cone(self, updates: Iterable[Node], stops: Callable[[Node], bool]) -> list[Node]:
+        """What is yet to be computed for these, and what that reads."""
+        found: dict[Node, None] = {}
+        stack = [update.args[1] for update in updates]
+        while stack:
+            node = stack.pop()
+            role = self._nodes.roles[node]
+            is_known = role in (Role.PYTORCH, Role.SIZE) or (role is Role.COMPUTED and node in self._home)
+            if node not in found and not is_known and not stops(node):
+                stack += operands(node)
+            found[node] = None
+        return list(found)
+
+    def _scalars_read_by(self, updates: list[Node]) -> list[Node]:
+        def is_computed_scalar(node: Node) -> bool:
+            is_tensor = isinstance(node.meta.get("val"), torch.Tensor)
+            return is_tensor and self._is_scalar(node) and self._nodes.roles[node] is Role.COMPUTED
+
+        return list(filter(is_computed_scalar, self._cone(updates, is_computed_scalar)))
+
+    def _touched(self, update: Node, aliased: Mapping[Node, frozenset[Node]]) -> list[Node]:
+        cone = self._cone([update], lambda _: False)
+        inputs = [each for node in cone for each in aliased[node] & self._nodes.written]
+        return [node for node in (update.args[0], *cone, *inputs) if not self._is_scalar(node)]
+
+    # Regions
+
+    def _in_order(self, nodes: Iterable[Node]) -> list[Node]:
+        return sorted(nodes, key=self._nodes.position.__getitem__)
 
     def _live_across(self, barrier: Node) -> list[Node]:
         position = self._nodes.position
@@ -53,7 +124,11 @@ class Schedule:
         return [node for node in earlier if any(position[user] >= position[barrier] for user in node.users)]
 
     def _is_pending(self, node: Node) -> bool:
-        return self._nodes.roles[node] in (Role.CHEAP, Role.COMPUTED) and node not in self._home
+        return (
+            self._nodes.roles[node] in (Role.CHEAP, Role.COMPUTED)
+            and node not in self._home
+            and node not in self._updates
+        )
 
     def _provide(self, roots: list[Node], now: int) -> None:
         if targets := [root for root in roots if self._is_pending(root)]:
@@ -76,12 +151,14 @@ class Schedule:
             self._home |= {node: region for node in reached if node in members and roles[node] is Role.COMPUTED}
             self._home |= dict.fromkeys(targets, region)
             targets = [node for node in self._ready_users(reached, visited, now) if self._is_worth_taking(node)]
-        region.nodes, region.inputs = (sorted(each, key=self._nodes.position.__getitem__) for each in (members, inputs))
+        region.nodes, region.inputs = self._in_order(members), self._in_order(inputs)
         for node in region.inputs:
             self._store(node)
         return region
 
-    def _gather(self, targets: Iterable[Node], members: set[Node], inputs: set[Node]) -> list[Node]:
+    def _gather(
+        self, targets: Iterable[Node], members: set[Node], inputs: set[Node], stored: Container[Node] = ()
+    ) -> list[Node]:
         """Adds the targets and all that they need, and returns what it added."""
         reached, stack = [], list(targets)
         while stack:
@@ -90,7 +167,7 @@ class Schedule:
             if node in members or node in inputs or role is Role.SIZE:
                 continue
             reached.append(node)
-            if role is Role.PYTORCH or (role is Role.COMPUTED and node in self._home):
+            if role is Role.PYTORCH or (node in self._home and (role is Role.COMPUTED or node in stored)):
                 inputs.add(node)
                 continue
             members.add(node)

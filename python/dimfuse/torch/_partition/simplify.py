@@ -6,13 +6,15 @@ import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 
-from .._lowerings.site import LOWERINGS, Kind
+from .._lowerings.site import LOWERINGS
 from .._sizes import is_size
-from .nodes import is_barrier, layouts_of
+from .nodes import layouts_of
+from .updates import has_effect, may_alias, updates_of
 
 aten = torch.ops.aten
 
 _COPIES = (aten.clone.default, aten._to_copy.default)
+_WHOLE_AXIS = ((), (0, 2**63 - 1))
 
 
 def hashable(arguments: Any, name: Any = lambda node: node) -> tuple[Any, ...]:
@@ -30,33 +32,36 @@ def hashable(arguments: Any, name: Any = lambda node: node) -> tuple[Any, ...]:
     return repr(map_aggregate(arguments, leaf)), *flat
 
 
-def _escaping(graph: Graph) -> set[Node]:
-    """The nodes whose memory the caller may get. Any op that is not ours may give an alias of its operands."""
-    escaping = set(graph.output_node().all_input_nodes)
+def _escaping(graph: Graph, updates: list[Node]) -> set[Node]:
+    """The nodes whose memory the caller may get."""
+    escaping = {*graph.output_node().all_input_nodes, *updates}
     for node in reversed(graph.nodes):
-        if node in escaping and _may_alias(node):
+        if node in escaping and may_alias(node):
             escaping.update(node.all_input_nodes)
     return escaping
 
 
-def _may_alias(node: Node) -> bool:
-    if node.target in LOWERINGS:
-        return LOWERINGS[node.target].kind is Kind.VIEW
-    return not isinstance(node.target, torch._ops.OpOverload) or node.target.is_view
+def _copied(node: Node) -> Node | None:
+    """The operand that has the same elements. With symbolic sizes, each `:` of an index is traced as a slice."""
+    if node.target is aten.slice.Tensor and node.args[2:] in _WHOLE_AXIS and not node.kwargs:
+        return node.args[0]
+    if node.target is aten.slice_scatter.default and node.args[3:] in _WHOLE_AXIS and not node.kwargs:
+        return node.args[1]
+    return node.args[0] if node.target in _COPIES and not node.kwargs.get("pin_memory") else None
 
 
 def simplify(graph: Graph) -> None:
     """A graph that has a barrier, or that reaches into a tensor's storage, is left as it is."""
-    if any(is_barrier(node) or "as_strided" in str(node.target) for node in graph.nodes):
+    updates = updates_of(graph)
+    if any((has_effect(node) and not updates) or "as_strided" in str(node.target) for node in graph.nodes):
         return
-    escaping = _escaping(graph)
+    escaping = _escaping(graph, updates)
     seen: dict[Any, Node] = {}
     for node in list(graph.nodes):
         if node.target not in LOWERINGS or not (layouts := layouts_of(node)):
             continue
-        if node.target in _COPIES and layouts == layouts_of(node.args[0]) and not node.kwargs.get("pin_memory"):
-            same = node.args[0]
-        else:
+        same = _copied(node)
+        if same is None or layouts != layouts_of(same):
             same = seen.setdefault((node.target, hashable((node.args, node.kwargs))), node)
         if same is not node and node not in escaping:
             node.replace_all_uses_with(same)

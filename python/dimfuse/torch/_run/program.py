@@ -16,6 +16,7 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from .._partition.nodes import Nodes, Role
 from .._partition.schedule import Region, Schedule
+from .._partition.updates import IN_PLACE, has_effect
 from .._sizes import Expr, Layout
 from .arrivals import conform
 from .region import Compiled
@@ -29,6 +30,11 @@ _TENSOR_NAME = re.compile(r"\bt_\w+\b(?!=)")  # not a keyword argument's
 
 def _workspace(empty: Callable[..., Any], count: int) -> Any:
     return torch.to_dlpack(empty((count,), (1,), torch.uint8))
+
+
+def _as_given(placeholder: Node) -> str:
+    """The name of an input that is updated. Its usual one may come to stand for a copy."""
+    return f"t_0{placeholder.name}"
 
 
 class Program:
@@ -111,6 +117,8 @@ class Program:
 
     def _node(self, node: Node) -> str:
         """A view is made when it is first needed."""
+        if self._nodes.roles[node] is Role.DONE:
+            return self._node(node.args[1])
         if self._nodes.roles[node] is Role.SIZE:
             return self._size(node.meta["val"].node.expr)
         return self._names.get(node) or self._assign(node, self._view(node))
@@ -136,6 +144,9 @@ class Program:
     def _unpack(self, placeholders: list[Node]) -> None:
         self._names |= {node: f"t_{node.name}" for node in placeholders}
         self._lines += [f"[{', '.join(self._names.values())}] = inputs", "inputs.clear()"]
+        self._lines += [
+            f"{_as_given(node)} = {self._names[node]}" for node in placeholders if node in self._nodes.written
+        ]
         for symbol, (node, text) in self._nodes.sizes.sources.items():
             self._lines.append(f"{symbol} = {text.format(self._names[node])}")
 
@@ -144,7 +155,10 @@ class Program:
             self._assign(node, self._constant(operator.attrgetter(node.target)(self._module)))
             return
         arguments = [*map(self._value, node.args), *(f"{key}={self._value(each)}" for key, each in node.kwargs.items())]
-        self._assign(node, f"{self._constant(_FUNCTIONS.get(node.target, node.target))}({', '.join(arguments)})")
+        function = IN_PLACE[node.target] if node in self._nodes.in_place else _FUNCTIONS.get(node.target, node.target)
+        if node in self._nodes.in_place or (has_effect(node) and node not in self._nodes.barriers):
+            arguments[0] = _as_given(node.args[0])
+        self._assign(node, f"{self._constant(function)}({', '.join(arguments)})")
 
     def _launch(self, region: Region, compiled: Compiled) -> None:
         arguments = [
@@ -152,11 +166,20 @@ class Program:
             for each in compiled.arguments
         ]
         for node in region.outputs:
-            arguments.append(f"{self._assign(node, f'empty({self._layout(self._nodes.layout(node))})')}.data_ptr()")
+            memory = self._conformed(node.args[0]) if has_effect(node) else self._allocate(node)
+            arguments.append(f"{memory}.data_ptr()")
         self._as_traced.update(region.outputs)
         self._lines.append(
             f"{self._constant(compiled.executable._runner.launch)}(stream(), workspace, {', '.join(arguments)})"
         )
+
+        for node in filter(has_effect, region.outputs):
+            given = self._names[node] = _as_given(node.args[0])
+            conformed = self._names[node.args[0]]
+            self._lines.append(f"if {conformed} is not {given}: {given}.copy_({conformed})")
+
+    def _allocate(self, node: Node) -> str:
+        return self._assign(node, f"empty({self._layout(self._nodes.layout(node))})")
 
     def _input(self, node: Node) -> str:
         if not self._nodes.layouts[node]:

@@ -18,6 +18,7 @@ from .._lowerings.site import DTYPES, LOWERINGS, Site
 from .._partition.nodes import Nodes, Role
 from .._partition.schedule import Region
 from .._partition.simplify import hashable
+from .._partition.updates import has_effect
 from .._sizes import Dims, Expr, Layout, Refused
 
 
@@ -131,7 +132,7 @@ class Builder:
             (example(size) - 1) * example(step) for size, step in zip(layout.shape, layout.strides, strict=True)
         )
         count = example(sympy.Mul(*layout.shape))
-        if layout.offset != 0 or (count and span != count):
+        if not has_effect(node) and (layout.offset != 0 or (count and span != count)):
             raise Refused("its result does not fill its storage")
         self.graph.output(node.name, self._values[node].transpose(order), strides)
 

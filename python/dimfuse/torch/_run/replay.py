@@ -1,7 +1,7 @@
 """mode="reduce-overhead": a CUDA graph for each set of sizes that recurs.
 
 The first call at some sizes runs plainly, and the second is recorded. An input that has kept its address, as a
-parameter does, is read in place; the others are copied in. Results are copied out, so they are the caller's to keep,
+parameter does, is read in place; the others are copied in, and back if they are updated. Results are copied out, so they are the caller's to keep,
 and all recordings of one function share their memory.
 """
 
@@ -17,7 +17,7 @@ from torch._C._dynamo import guards
 from torch.fx import Node
 
 from .._lowerings.site import LOWERINGS
-from .._partition.nodes import Nodes, is_barrier, layouts_of
+from .._partition.nodes import Nodes, layouts_of
 from .arrivals import extent, is_lazy
 
 _MOST_RECORDINGS = 64  # for one function; further sizes run plainly
@@ -28,7 +28,9 @@ def obstacle(nodes: Nodes) -> str | None:
     if nodes.device.type != "cuda":
         return "it has no work for a GPU"
     for node in nodes.roles:
-        if is_barrier(node) or isinstance(node.target, torch._ops.HigherOrderOperator):
+        if node in nodes.written and node in nodes.on_host:
+            return f"{node.name} is updated on the host"
+        if node in nodes.barriers or isinstance(node.target, torch._ops.HigherOrderOperator):
             return f"{node.target} may mutate, use another stream, or decide on the host"
         if "as_strided" in str(node.target):
             return f"{node.target} may read what lies around an input, which is not copied in"
@@ -98,6 +100,7 @@ class _Recording:
         passed = list(inputs)
         for i, span in zip(self._moving, self._spans, strict=True):
             passed[i] = guards._reinterpret_tensor(span, inputs[i].shape, inputs[i].stride(), 0)
+        self._updated = {i: passed[i] for i in self._moving if i in owner.written}
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, pool=owner.pool, stream=owner.stream, capture_error_mode="thread_local"):
             outputs = function(list(passed))
@@ -127,6 +130,8 @@ class _Recording:
             spans = [view(inputs[i], span.shape, (1,), 0) for i, span in zip(self._moving, self._spans, strict=True)]
             torch._foreach_copy_(self._spans, spans)
         self._graph.replay()
+        if self._updated:
+            torch._foreach_copy_([inputs[i].data for i in self._updated], list(self._updated.values()))
         copies = [torch.empty_like(buffer) for buffer in self._buffers]
         if copies:
             torch._foreach_copy_(copies, self._buffers)
@@ -145,6 +150,7 @@ class Replay:
         self.tensors = [
             i for i, node in enumerate(placeholders) if any(each.device == nodes.device for each in nodes.layouts[node])
         ]
+        self.written = {i for i, node in enumerate(placeholders) if node in nodes.written}
         self._scalars = [i for i, node in enumerate(placeholders) if node in nodes.on_host]
         self._numbers = [i for i, node in enumerate(placeholders) if not nodes.layouts[node]]
         givers = {node for node, _ in nodes.sizes.sources.values()}  # a size need not be passed as a number too

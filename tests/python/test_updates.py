@@ -1,0 +1,213 @@
+"""Functions that change their inputs: in place, through a cache, and by the _foreach ops of an optimizer."""
+
+import copy
+import random
+import re
+
+import dimfuse.torch
+import pytest
+import torch
+from dimfuse.torch._backend import compilers
+from torch._functorch.aot_autograd import aot_function
+from torch.testing import assert_close
+from torch.testing._internal import common_methods_invocations as samples
+from torch.utils import _pytree as pytree
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    dimfuse.torch.backend.reset()
+    torch.manual_seed(0)
+
+
+def compiled(function, dynamic=False, cpu="reference"):
+    return torch.compile(function, backend="dimfuse", dynamic=dynamic, options={"cpu": cpu})
+
+
+def agree(function, *inputs, calls=2, **options):
+    """The results, and the inputs afterwards. Returns the ops that were left."""
+    seen = []
+    for run in (compiled(function, **options), function):
+        own = copy.deepcopy(inputs)
+        seen.append(([copy.deepcopy(run(*own)) for _ in range(calls)], own))
+    assert_close(*seen)
+    return [each.op for each in dimfuse.torch.report().left]
+
+
+def test_inputs_of_any_layout_are_updated_by_our_kernels():
+    def function(turned, gapped, half, count):
+        turned.add_(gapped.sum())
+        gapped.mul_(turned.t() - count)
+        half.copy_(gapped[0])
+        count += 1
+        return turned * 2
+
+    memory = torch.randn(5, 12)
+    inputs = torch.randn(4, 6).t(), memory[1:, ::2], torch.zeros(6).half(), torch.tensor(3)
+    assert agree(lambda memory, *each: function(*each), memory, *inputs, dynamic=True, cpu="emulator") == []
+
+
+def test_two_inputs_change_places():
+    def function(a, b):
+        kept = a.clone()
+        a.copy_(b.t())
+        b.copy_(kept)
+        return kept
+
+    assert agree(function, torch.randn(3, 3), torch.randn(3, 3)) == []
+
+
+def test_an_update_reaches_an_input_that_comes_with_other_strides():
+    ours = aot_function(lambda x: x.mul_(2).sum(), **compilers(cpu_device="cpu", record=False))
+    for x in (torch.ones(3, 4), torch.ones(4, 3).t()):
+        assert (ours(x).item(), x.unique().tolist()) == (24, [2])
+
+
+def test_an_update_is_a_change_to_autograd():
+    x, weight = torch.ones(3), torch.ones(3, requires_grad=True)
+    y = (x * weight).sum()
+    compiled(lambda x: x.add_(1))(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
+def test_the_backward_pass_sees_what_an_input_held_before_its_update():
+    def function(x, scale):
+        y = x * (scale * 2)
+        scale.add_(1)
+        return y
+
+    x, scale = torch.ones(3, 4, requires_grad=True), torch.full([4], 5.0)
+    compiled(function)(x, scale).sum().backward()
+    assert (x.grad.unique().tolist(), scale.unique().tolist()) == ([10], [6])
+
+
+WRITES = {
+    "index_copy": lambda cache, new, at: cache.index_copy_(1, at, new),
+    "index_put": lambda cache, new, at: cache.__setitem__((slice(None), at), new),
+    "slice_scatter": lambda cache, new, at: cache.__setitem__((slice(None), slice(3, 5)), new),
+    "select_scatter": lambda cache, new, at: cache[:, 1].add_(new[:, 0]),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_cache_is_written_where_it_lies(name):
+    def function(cache, x, at):
+        WRITES[name](cache, x.tanh(), at)
+        at += 1
+        return cache.sum(1)
+
+    left = agree(function, torch.randn(3, 8, 4), torch.randn(3, 2, 4), torch.tensor([2, 5]), dynamic=True)
+    (graph,) = dimfuse.torch.report().graphs
+    assert (left, graph.left[0].reason) == ([name], "a scatter in place")
+    assert not re.search(r"t_(index|slice|select)_\w+ = empty|t_copy_? = empty", graph.source), graph.source
+
+
+@pytest.mark.parametrize("read", [lambda x: x * 2, lambda x: x.double(), lambda x: x.clone().diagonal()])
+def test_a_cache_is_not_written_while_its_old_values_are_wanted(read):
+    def function(cache, at):
+        old = read(cache)
+        cache.index_copy_(0, at, old.sum(-1).float().expand(1, 4))
+        return old + cache
+
+    agree(function, torch.randn(4, 4), torch.tensor([2]))
+
+
+CHANGES = [
+    lambda a, b: a.add_(b.t() * 0.5),
+    lambda a, b: a.copy_(b.flip(0)),
+    lambda a, b: a.copy_(a @ b / 4),
+    lambda a, b: a.zero_(),
+    lambda a, b: a[1].copy_(b[:, 2].clone()),
+    lambda a, b: a[:, 1:3].mul_(b.mean()),
+    lambda a, b: a.diagonal().sub_(b.diagonal().sin()),
+    lambda a, b: a.index_copy_(1, torch.arange(2), b[:, 2:].clone()),
+    lambda a, b: a.index_add_(0, torch.arange(2), b.double()[2:].float()),
+    lambda a, b: torch._foreach_add_([a, b], [b.cos(), a.sin()]),
+]
+READS = [lambda a: a.clone(), lambda a: a.double(), lambda a: a.t(), lambda a: a.sum(0), lambda a: a @ a]
+
+
+def test_random_programs_of_updates(request):
+    first = request.config.getoption("sample_seed") * 1000
+    for seed in range(first, first + (300 if request.config.getoption("all_samples") else 12)):
+        draw, count = random.Random(seed), 30 if seed % 6 == 0 else 3
+        steps = [(draw.choice(CHANGES), draw.choice(READS), *draw.sample(range(count), 2)) for _ in range(count + 1)]
+
+        def function(*tensors, steps=steps):
+            results = []
+            for change, read, i, j in steps:
+                results.append(read(tensors[j]))
+                change(tensors[i], tensors[j])
+            return results[::3]
+
+        inputs = [torch.randn(4, 4).t() if draw.random() < 0.3 else torch.randn(4, 4) for _ in range(count)]
+        ours, theirs = copy.deepcopy(inputs), inputs
+        run = aot_function(function, **compilers(cpu_device="cpu", record=False))
+        assert_close((run(*ours), ours), (function(*theirs), theirs), rtol=1e-4, atol=1e-4, msg=f"seed {seed}")
+
+
+FOREACH = [
+    *samples.foreach_unary_op_db,
+    *samples.foreach_binary_op_db,
+    *samples.foreach_pointwise_op_db,
+    *samples.foreach_reduce_op_db,
+    *samples.foreach_other_op_db,
+]
+
+
+def is_valid(op, sample):
+    """PyTorch cannot trace numbers that come in a tensor, and subtracts no bool."""
+    arguments = [*sample.args, *sample.kwargs.values()]
+    has_bool = any(isinstance(each, bool) for each in pytree.tree_leaves(sample.args))
+    return not any(map(torch.is_tensor, arguments)) and not (op.name == "_foreach_sub" and has_bool)
+
+
+def test_pytorchs_samples_of_the_foreach_ops(request):
+    draw = random.Random(request.config.getoption("sample_seed"))
+    for op in (each for each in FOREACH if each.name != "_foreach_lgamma"):
+        found = list(op.sample_inputs("cpu", torch.float32, num_input_tensors=[2], allow_higher_dtype_scalars=False))
+        found = [each for each in found if is_valid(op, each)]
+        for sample in found if request.config.getoption("all_samples") else [draw.choice(found)]:
+            named = {name: value for name, value in sample.kwargs.items() if name != "disable_fastpath"}
+
+            def function(tensors, others, op=op, named=named):
+                if op.method_variant:
+                    return op.method_variant(tensors, *others, **named)
+                op.inplace_variant(tensors, *others, **named)
+                return [each + 1 for each in tensors]
+
+            dimfuse.torch.backend.reset()
+            ours = aot_function(function, **compilers(cpu_device="cpu", record=False))
+            results = [run(copy.deepcopy(sample.input), sample.args) for run in (ours, function)]
+            assert_close(*results, equal_nan=True, rtol=1e-4, atol=1e-4, msg=f"{op.name} {sample.summary()}")
+            assert not dimfuse.torch.report().left, (op.name, dimfuse.torch.report())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda weights: torch.optim.AdamW(weights, lr=0.1, foreach=True),
+        lambda weights: torch.optim.SGD(weights, lr=0.1, momentum=0.9, weight_decay=0.01, foreach=True),
+    ],
+    ids=["AdamW", "SGD"],
+)
+def test_clipping_and_an_optimizers_step_are_fused(make):
+    def train(compile_):
+        torch.manual_seed(0)
+        weights = [torch.randn(shape, requires_grad=True) for shape in [(5,)] * 8 + [(4, 3)] * 2]
+        optimizer = make(weights)
+        clip = compile_(lambda: torch.nn.utils.clip_grad_norm_(weights, 2.0, foreach=True))
+        steps = [optimizer.step, *[compile_(optimizer.step)] * 2]
+        for step in steps:
+            for weight in weights:
+                weight.grad = torch.randn_like(weight)
+            clip()
+            step()
+        return weights, [each.grad for each in weights], optimizer.state_dict()["state"]
+
+    assert_close(train(compiled), train(lambda function: function))
+    report = dimfuse.torch.report()
+    assert {each.reason for each in report.left} <= {"a scalar on the host"}, report
+    assert len({region.plan for region in report.fused}) < 16, report
