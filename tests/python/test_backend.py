@@ -220,12 +220,13 @@ def test_a_mask_of_whole_queries_is_moved_out_of_attention(keys, masked_kernel):
     assert ("attn_mask" in call) == masked_kernel
 
 
-def test_random_numbers_keep_their_order():
+def test_random_numbers_that_are_left_to_pytorch_keep_their_order():
     def function(x):
         first, second = torch.rand_like(x), torch.rand_like(x)
         return second.exp() - first
 
-    x, ours = torch.ones(3, 4), compiled(function)
+    x = torch.ones(3, 4)
+    ours = torch.compile(function, backend="dimfuse", options={"cpu": "reference", "fallback_random": True})
     results = [(torch.manual_seed(1), run(x))[1] for run in (ours, function)]
     torch.testing.assert_close(*results)
     assert {each.reason for each in dimfuse.torch.report().left} == {"random numbers"}
@@ -338,7 +339,7 @@ def test_another_pytorch_is_warned_of_or_refused(monkeypatch):
 
 
 def test_an_unknown_option_is_refused():
-    with pytest.raises(Exception, match="one option"):
+    with pytest.raises(Exception, match="takes the options"):
         torch.compile(lambda x: x + 1, backend="dimfuse", options={"triton.cudagraphs": True})(torch.ones(2))
 
 

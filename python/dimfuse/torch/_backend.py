@@ -23,6 +23,7 @@ from ._partition.interpolation import keep_interpolations_whole
 from ._partition.nodes import Nodes, layouts_of
 from ._partition.saving import split
 from ._partition.schedule import Region, Schedule
+from ._partition.seeds import draw_together
 from ._partition.simplify import simplify
 from ._partition.updates import separate_sources
 from ._report import Fused, GraphReport, Left, Report
@@ -56,14 +57,19 @@ class Backend:
         options: Mapping[str, Any] | None = None,
         name: str | None = None,
     ) -> Callable[..., Any]:
-        """The one option is "cpu", for tests: "reference" or "emulator" runs CPU tensors there, not in PyTorch.
+        """The option "fallback_random" leaves random numbers to PyTorch, so that they are eager's.
+
+        The option "cpu" is for tests: "reference" or "emulator" runs CPU tensors there, not in PyTorch.
 
         torch.compile may pass on its `name`, which only labels PyTorch's own logs.
         """
         others = dict(options or {})
-        cpu = others.pop("cpu", None)
-        if others or cpu not in _CPU_DEVICES:
-            raise ArgumentError(f'dimfuse takes one option, "cpu", as "reference" or "emulator"; it got {options}')
+        cpu, fallback_random = others.pop("cpu", None), others.pop("fallback_random", False)
+        if others or cpu not in _CPU_DEVICES or not isinstance(fallback_random, bool):
+            raise ArgumentError(
+                'dimfuse takes the options "fallback_random", as a bool, and "cpu", as "reference" or "emulator"; '
+                f"it got {options}"
+            )
         if mode not in _MODES:
             raise ArgumentError(f'dimfuse has no mode {mode!r}: use "default" or "reduce-overhead"')
         if cpu == "emulator" and "emulat" not in device_name("cuda").lower():
@@ -72,7 +78,9 @@ class Backend:
         keep_interpolations_whole(module)
         fake_mode = torch._guards.detect_fake_mode(example_inputs)
         with eager_strides(fake_mode) if fake_mode else contextlib.nullcontext():
-            compiled = aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode]))(module, example_inputs)
+            compiled = aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode], fallback_random))(
+                module, example_inputs
+            )
         return guard_forward(compiled, module, example_inputs)
 
     def reset(self) -> None:
@@ -80,7 +88,7 @@ class Backend:
         _reports.clear()
 
 
-def compilers(cpu_device: str | None, record: bool) -> dict[str, Any]:
+def compilers(cpu_device: str | None, record: bool, fallback_random: bool = False) -> dict[str, Any]:
     """The arguments for AOTAutograd."""
     compiler = functools.partial(_compile, cpu_device=cpu_device, record=record)
     return {
@@ -88,14 +96,16 @@ def compilers(cpu_device: str | None, record: bool) -> dict[str, Any]:
         "fw_compiler": functools.partial(compiler, "forward"),
         "bw_compiler": functools.partial(compiler, "backward"),
         "partition_fn": split,
-        "decompositions": decompositions("cpu" if cpu_device else "cuda"),
+        "decompositions": decompositions("cpu" if cpu_device else "cuda", fallback_random),
         "keep_inference_input_mutations": True,
     }
 
 
 def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device: str | None, record: bool) -> Any:
     graph = module.graph
+    _donate_nothing()
     simplify(graph)
+    draw_together(graph)
     separate_sources(graph)
     placeholders = graph.find_nodes(op="placeholder")
     gpus = (layout.device for node in graph.nodes for layout in layouts_of(node) if layout.device.type == "cuda")
@@ -122,6 +132,13 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
         function = guard_backward(function, module)
     function._boxed_call = True  # on the instance, whose attributes Dynamo copies to its wrapper
     return function
+
+
+def _donate_nothing() -> None:
+    """AOTAutograd refuses `retain_graph` if a backward pass may write over what was saved. Ours never does."""
+    context = torch._guards.TracingContext.try_get()
+    if context and context.fw_metadata:
+        context.fw_metadata.bw_donated_idxs = []
 
 
 def _compile_regions(

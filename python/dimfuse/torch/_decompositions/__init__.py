@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from . import lists
+from . import lists, random
 
 
-def decompositions(device_type: str) -> dict[Any, Callable[..., Any]]:
+def decompositions(device_type: str, fallback_random: bool) -> dict[Any, Callable[..., Any]]:
     """The table for AOTAutograd. An op on another kind of device stays whole, as does one that gives NotImplemented."""
 
     def if_ours(decompose: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
@@ -21,5 +21,5 @@ def decompositions(device_type: str) -> dict[Any, Callable[..., Any]]:
         plain = all(each.layout == torch.strided and not each.is_complex() for each in tensors)
         return decompose(*arguments, **named) if plain and device.type == device_type else NotImplemented
 
-    table = lists.TABLE
+    table = lists.TABLE | ({} if fallback_random else random.TABLE)
     return {op: functools.partial(if_ours, decompose) for op, decompose in table.items()}

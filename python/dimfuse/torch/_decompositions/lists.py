@@ -40,4 +40,6 @@ def _overloads(name: str) -> list[Any]:
     return [op for op in overloads if not op._schema.is_mutable and op not in _PACKED]
 
 
-TABLE = {op: functools.partial(_for_each, function) for name, function in _FUNCTIONS.items() for op in _overloads(name)}
+TABLE: dict[Any, Callable[..., Any]] = {
+    op: functools.partial(_for_each, function) for name, function in _FUNCTIONS.items() for op in _overloads(name)
+}

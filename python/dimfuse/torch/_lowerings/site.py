@@ -104,6 +104,10 @@ class Site:
         """The same for the ops whose kernels in PyTorch round a number too."""
         return wide(self.typed(operand, self.dtype))
 
+    def numbered(self, shape: Sequence[Dim]) -> Value:
+        """Each element's place in row-major order."""
+        return self.graph.iota(math.prod(shape, start=self.dim(1))).reshape(shape)
+
     def along(self, x: Value, axis: int, rank: int) -> Value:
         """A vector, shaped to broadcast along one axis of that rank."""
         return trailed(x, rank - 1 - axis % rank)

@@ -85,10 +85,6 @@ def _offsets(at: Site, window: Window, length: Dim) -> Value:
     return within + (window.depth - 1 - at.graph.iota(window.depth)) * window.stride
 
 
-def _numbered(at: Site, lengths: Sequence[Dim]) -> Value:
-    return at.graph.iota(math.prod(lengths, start=at.dim(1))).reshape(lengths)
-
-
 # Max pools
 
 
@@ -99,7 +95,7 @@ def max_pool(
     least = -math.inf if "f" in x.dtype else torch.iinfo(at.results[0].dtype).min
     windows = _read_windows(rank, size, stride, padding, dilation, ceil)
     held, axes = _slide(x, windows, least), _inner_axes(windows)
-    positions = _slide(_numbered(at, x.shape[-rank:]), windows, _NOWHERE)
+    positions = _slide(at.numbered(x.shape[-rank:]), windows, _NOWHERE)
     ranks = (held != held).where(~positions, (held == held.max(axes, keep=True)).where(positions, _NOWHERE))
     best = ranks.min(axes)
     return [held.max(axes), (best < 0).where(~best, best)]
@@ -108,7 +104,7 @@ def max_pool(
 def max_pool_backward(rank: int, at: Site, dy: Value, _x: Value, *settings: Any) -> Value:
     size, stride, padding, dilation, ceil, indices = settings
     windows, lengths = _read_windows(rank, size, stride, padding, dilation, ceil), at.shape[-rank:]
-    positions = _numbered(at, lengths).reshape([each for length in lengths for each in (length, 1)])
+    positions = at.numbered(lengths).reshape([each for length in lengths for each in (length, 1)])
     chosen = _holders(indices, windows, lengths, -1) == positions
     return chosen.where(wide(_holders(dy, windows, lengths, 0)), 0).sum(_inner_axes(windows))
 

@@ -7,6 +7,7 @@ from typing import Any
 from torch._functorch import partitioners
 from torch.fx import Graph, GraphModule
 
+from .seeds import save_only_seeds
 from .updates import aliased_inputs, cloned, updates_of
 
 
@@ -21,6 +22,7 @@ def _save_old_values(forward: Graph, backward: Graph, result_count: int) -> None
 
 
 def split(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **more: Any) -> tuple[GraphModule, GraphModule]:
+    save_only_seeds(joint.graph)
     forward, backward = partitioners.min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **more
     )

@@ -9,7 +9,7 @@ from torch.fx.node import map_aggregate
 from .._lowerings.site import LOWERINGS
 from .._sizes import is_size
 from .nodes import layouts_of
-from .updates import has_effect, may_alias, updates_of
+from .updates import has_barrier, has_effect, may_alias
 
 aten = torch.ops.aten
 
@@ -32,9 +32,9 @@ def hashable(arguments: Any, name: Any = lambda node: node) -> tuple[Any, ...]:
     return repr(map_aggregate(arguments, leaf)), *flat
 
 
-def _escaping(graph: Graph, updates: list[Node]) -> set[Node]:
+def _escaping(graph: Graph) -> set[Node]:
     """The nodes whose memory the caller may get."""
-    escaping = {*graph.output_node().all_input_nodes, *updates}
+    escaping = set(graph.output_node().all_input_nodes)
     for node in reversed(graph.nodes):
         if node in escaping and may_alias(node):
             escaping.update(node.all_input_nodes)
@@ -52,13 +52,12 @@ def _copied(node: Node) -> Node | None:
 
 def simplify(graph: Graph) -> None:
     """A graph that has a barrier, or that reaches into a tensor's storage, is left as it is."""
-    updates = updates_of(graph)
-    if any((has_effect(node) and not updates) or "as_strided" in str(node.target) for node in graph.nodes):
+    if has_barrier(graph) or any("as_strided" in str(node.target) for node in graph.nodes):
         return
-    escaping = _escaping(graph, updates)
+    escaping = _escaping(graph)
     seen: dict[Any, Node] = {}
     for node in list(graph.nodes):
-        if node.target not in LOWERINGS or not (layouts := layouts_of(node)):
+        if node.target not in LOWERINGS or has_effect(node) or not (layouts := layouts_of(node)):
             continue
         same = _copied(node)
         if same is None or layouts != layouts_of(same):

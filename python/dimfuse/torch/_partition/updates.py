@@ -60,6 +60,10 @@ def updates_of(graph: Graph) -> list[Node]:
     return effects if plain and len({node.args[0] for node in effects}) == len(effects) else []
 
 
+def has_barrier(graph: Graph) -> bool:
+    return any(map(has_effect, graph.nodes)) and not updates_of(graph)
+
+
 def may_alias(node: Node) -> bool:
     """Whether it may share the memory of an operand. PyTorch has views that do not say so."""
     if node.target in LOWERINGS:
@@ -137,13 +141,12 @@ def _is_last_reader(scatter: Node, update: Node) -> bool:
 def _without_copy(scatter: Node) -> None:
     """`x[a:b] = y` is traced as a copy of y into the slice, and then a scatter of that, which would copy again."""
     part = scatter.args[1]
-    if part.target is aten.copy.default and len(part.users) == 1:
-        value, traced = part.args[1].meta["val"], Layout.of(part.meta["val"])
-        given = Layout.of(value)
-        if given and traced and (given.shape, given.dtype, given.device) == (traced.shape, traced.dtype, traced.device):
-            if not _aliases(scatter.args[0]) & {part.args[1]}:
-                scatter.update_arg(1, part.args[1])
-                scatter.graph.erase_node(part)
+    if part.target is not aten.copy.default or len(part.users) > 1 or part.args[1] in _aliases(scatter.args[0]):
+        return
+    given, traced = (Layout.of(each.meta["val"]) for each in (part.args[1], part))
+    if given and traced and (given.shape, given.dtype, given.device) == (traced.shape, traced.dtype, traced.device):
+        scatter.update_arg(1, part.args[1])
+        scatter.graph.erase_node(part)
 
 
 def scatters_in_place(graph: Graph) -> set[Node]:

@@ -1,8 +1,8 @@
 """mode="reduce-overhead": a CUDA graph for each set of sizes that recurs.
 
 The first call at some sizes runs plainly, and the second is recorded. An input that has kept its address, as a
-parameter does, is read in place; the others are copied in, and back if they are updated. Results are copied out, so they are the caller's to keep,
-and all recordings of one function share their memory.
+parameter does, is used in place; the others are copied in, and back if they are updated. Results are copied out, so
+they are the caller's to keep, and all recordings of one function share their memory.
 """
 
 from __future__ import annotations
