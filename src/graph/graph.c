@@ -268,8 +268,10 @@ df_status df_opaque(df_graph *graph, const df_opaque_op *given, int operand_coun
   df_env unheard = {0}; /* without a graph, the results are still cleared */
   df_opaque_op whole, *op = &whole;
   DF_READ_SIZED(graph ? graph->env : &unheard, df_opaque_op, op, given);
+  if (df_accept_any(graph, operand_count, operands)) /* they may be where the results go */
+    operands = df_arena_copy(&graph->arena, operands, (size_t)operand_count, sizeof(df_value));
   for (int i = 0; results && i < op->result_count; i++) results[i] = NULL;
-  if (!df_accept_any(graph, operand_count, operands)) return status_of(graph);
+  if (status_of(graph)) return status_of(graph);
   if (!op->name || op->result_count < 0 || (op->result_count && !results)) {
     df_graph_fail(graph, DF_ERROR_ARGUMENT, "an opaque op needs a name, and room for its results");
     return status_of(graph);

@@ -115,6 +115,8 @@ TEST(a_host_gives_the_shapes_of_its_ops) {
   df_opaque(made.graph, &op, 1, &made.x, &first);
   df_opaque(made.graph, &op, 1, &made.x, &second);
   ck_assert(first != second && df_value_dtype(first) == DF_I32 && first->shape[0] == made.x->shape[0]);
+  df_opaque(made.graph, &op, 1, &second, &second); /* as a host writes x = op(x) */
+  ck_assert(second && second->operands[0]->operands[0]->dtype == DF_I32);
   op.user = &op;
   expect_failure(made, df_opaque(made.graph, &op, 1, &made.x, &first), DF_ERROR_HOST, "shape rule of \"Rows\" failed");
   ck_assert(!first);
