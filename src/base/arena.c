@@ -17,7 +17,7 @@ struct df_arena_block {
 };
 
 static char *add_block(df_arena *arena, size_t bytes) {
-  struct df_arena_block *block = df_allocate(arena->env, 1, sizeof *block + bytes);
+  struct df_arena_block *block = df_allocate_unset(arena->env, 1, sizeof *block + bytes);
   if (!block) return NULL;
   block->older = arena->blocks;
   arena->blocks = block;
@@ -25,7 +25,7 @@ static char *add_block(df_arena *arena, size_t bytes) {
   return block->bytes;
 }
 
-void *df_arena_allocate(df_arena *arena, size_t count, size_t size) {
+void *df_arena_unset(df_arena *arena, size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX) return df_allocate(arena->env, count, size);
   size_t padded = (bytes / alignof(max_align_t) + (bytes % alignof(max_align_t) || !bytes)) * alignof(max_align_t);
@@ -43,8 +43,13 @@ void *df_arena_allocate(df_arena *arena, size_t count, size_t size) {
   return arena->next - padded;
 }
 
+void *df_arena_allocate(df_arena *arena, size_t count, size_t size) {
+  void *memory = df_arena_unset(arena, count, size);
+  return memory ? memset(memory, 0, count * size) : NULL;
+}
+
 void *df_arena_copy(df_arena *arena, const void *items, size_t count, size_t size) {
-  void *copy = df_arena_allocate(arena, count, size);
+  void *copy = df_arena_unset(arena, count, size);
   return copy && count ? memcpy(copy, items, count * size) : copy;
 }
 
@@ -65,7 +70,7 @@ bool df_list_reserve(df_arena *arena, void *items_address, int count, int *capac
   if (count < *capacity) return true;
   if (count > INT_MAX / 2) return !df_fail(arena->env, DF_ERROR_LIMIT, "a list has too many items");
   int larger = count ? 2 * count : 4;
-  void *old, *items = df_arena_allocate(arena, (size_t)larger, size);
+  void *old, *items = df_arena_unset(arena, (size_t)larger, size);
   if (!items) return false;
   memcpy(&old, items_address, sizeof old);
   if (count) memcpy(items, old, (size_t)count * size);

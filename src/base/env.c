@@ -68,14 +68,18 @@ bool df_accept_strings(df_env *env, const char *what, int count, const char *con
   return !df_failed(env);
 }
 
-void *df_allocate(df_env *env, size_t count, size_t size) {
+void *df_allocate_unset(df_env *env, size_t count, size_t size) {
   size_t bytes;
   void *memory = NULL;
   if (!__builtin_mul_overflow(count, size, &bytes) && bytes <= PTRDIFF_MAX)
     memory = env->allocator.allocate(env->allocator.user, bytes ? bytes : 1);
-  if (memory) return memset(memory, 0, bytes);
-  df_fail(env, DF_ERROR_MEMORY, "out of memory");
-  return NULL;
+  if (!memory) df_fail(env, DF_ERROR_MEMORY, "out of memory");
+  return memory;
+}
+
+void *df_allocate(df_env *env, size_t count, size_t size) {
+  void *memory = df_allocate_unset(env, count, size);
+  return memory ? memset(memory, 0, count * size) : NULL;
 }
 
 void df_release(const df_env *env, void *memory) {

@@ -37,4 +37,5 @@ bool df_accept_strings(df_env *env, const char *what, int count, const char *con
 
 /* Zeroed memory for `count` items, or NULL with the failure recorded. Never NULL for a count of 0. */
 void *df_allocate(df_env *env, size_t count, size_t size);
+void *df_allocate_unset(df_env *env, size_t count, size_t size); /* not zeroed */
 void df_release(const df_env *env, void *memory);

@@ -8,8 +8,9 @@
 static bool reserve(df_text *text, size_t more) {
   if (more < text->capacity - text->length) return true;
   size_t capacity = 2 * text->capacity + more + 64;
-  char *bytes = df_allocate(text->env, capacity, 1);
+  char *bytes = df_allocate_unset(text->env, capacity, 1);
   if (!bytes) return false;
+  bytes[text->length] = '\0';
   if (text->bytes) memcpy(bytes, text->bytes, text->length);
   df_release(text->env, text->bytes);
   text->bytes = bytes;

@@ -2,12 +2,19 @@
 #include "kernels/choice.h"
 
 #include "base/checked.h"
+#include "kernels/region.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_LOOP_BITS = 48 };
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum {
+  MOST_LOOP_BITS = 48,
+  REMEMBERED_BYTES = 2 << 20, /* of choices, and again of regions: thousands of each */
+};
 
 /* All that a choice depends on, which is its key among a chooser's. The formulas' values and each tensor's address
  * modulo 16 follow it. */
@@ -80,64 +87,127 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
   return !df_failed(call->arena->env);
 }
 
-static const df_choice *choose_anew(df_arena *arena, df_call_numbers call, const df_choice *aligned);
-
-/* A host that cannot launch cooperatively has no more workspace than one that can. */
-static int64_t scratch_bytes_of(const df_call_numbers *call, const df_way *way) {
-  bool cooperates = false;
-  for (int i = 0; i < way->count; i++) cooperates |= way->candidates[i]->tiling.split == DF_SPLIT_GRID;
-  if (!cooperates) return way->scratch_bytes;
-  df_target apart = *call->target;
-  apart.cooperates = false;
-  df_call_numbers other_call = *call;
-  other_call.target = &apart;
-  const df_choice *other = choose_anew(call->arena, other_call, NULL);
-  return df_max64(way->scratch_bytes, other ? (int64_t)other->scratch_bytes : 0);
+/* A variant is large, and is mostly the one that its family had last. */
+static df_variant keep_variant(df_chooser *chooser, const df_family *family, const df_text *bytes) {
+  uint64_t key[] = {family->fingerprint[0], family->fingerprint[1], bytes->length};
+  const void *kept = df_table_find(&chooser->choices, key, sizeof key);
+  if (!kept || memcmp(kept, df_text_string(bytes), bytes->length) != 0) {
+    kept = df_arena_copy(&chooser->arena, bytes->bytes, bytes->length / 8, 8);
+    if (kept) df_table_set(&chooser->choices, &chooser->arena, key, sizeof key, kept);
+  }
+  return (df_variant){kept, bytes->length};
 }
 
-static const df_choice *keep(df_arena *arena, const df_bound_way *bound, int64_t scratch_bytes) {
+static const df_choice *keep(df_chooser *chooser, const df_family *family, const df_bound_way *bound,
+                             int64_t scratch_bytes) {
+  df_arena *arena = &chooser->arena;
   df_choice choice = {.launch_count = bound->launches.count, .scratch_bytes = (size_t)scratch_bytes};
-  choice.variant.length = bound->variant.length;
-  choice.variant.bytes = df_arena_copy(arena, bound->variant.bytes, bound->variant.length / 8, 8);
+  choice.variant = keep_variant(chooser, family, &bound->variant);
   choice.launches = df_arena_copy(arena, bound->launches.items, (size_t)bound->launches.count, sizeof(df_launch));
   choice.arguments = df_arena_copy(arena, bound->arguments.items, (size_t)bound->arguments.count, sizeof(df_argument));
   return df_failed(arena->env) ? NULL : df_arena_copy(arena, &choice, 1, sizeof choice);
 }
 
-/* `aligned` is the choice for aligned tensors, whose scratch memory this one has to fit in; or NULL if this is it.
- * Where the nest's strides are too many for a kernel's parameters, or no candidate fits, the loop stays flat. */
-static const df_choice *choose_anew(df_arena *arena, df_call_numbers call, const df_choice *aligned) {
+/* ---- Choosing */
+
+/* One choice in the making. */
+typedef struct request {
+  df_chooser *chooser;
+  df_call_numbers call; /* its arena is freed once the choice is made */
+  situation *now;
+  size_t key_bytes;
+  const df_choice *aligned; /* the choice for aligned tensors, whose scratch memory this one has to fit in; or NULL */
+} request;
+
+static int64_t most_scratch_bytes(const request *r) {
+  return r->aligned ? (int64_t)r->aligned->scratch_bytes : INT64_MAX;
+}
+
+static const df_choice *recall(const request *r);
+
+/* A host that cannot launch cooperatively has no more workspace than one that can. */
+static int64_t scratch_bytes_of(const request *r, const df_way *way) {
+  bool cooperates = false;
+  for (int i = 0; i < way->count; i++) cooperates |= way->candidates[i]->tiling.split == DF_SPLIT_GRID;
+  request apart = *r;
+  if (!cooperates || !(apart.now = df_arena_copy(r->call.arena, r->now, 1, r->key_bytes))) return way->scratch_bytes;
+  apart.now->target.cooperates = false;
+  apart.call.target = &apart.now->target;
+  apart.call.flat = false;
+  const df_choice *other = recall(&apart);
+  return df_max64(way->scratch_bytes, other ? (int64_t)other->scratch_bytes : 0);
+}
+
+/* NULL where the way's kernels cannot be made. */
+static const df_choice *choice_of(const request *r, const df_way *way) {
+  df_env *env = r->call.arena->env;
+  df_bound_way bound = {.variant.env = env};
   const df_choice *choice = NULL;
-  for (int attempt = 0; attempt < 2 && !choice && !df_failed(arena->env); attempt++) {
-    df_arena scratch = {.env = arena->env};
-    df_bound_way bound = {.variant.env = arena->env};
-    call.arena = &scratch;
-    call.flat = attempt;
-    df_ranking ranking = df_rank(&call, aligned ? (int64_t)aligned->scratch_bytes : INT64_MAX, call.target->place);
-    const df_way *way =
-        ranking.ways.count ? &ranking.ways.items[call.target->place % (unsigned)ranking.ways.count] : NULL;
-    if (way && !df_failed(arena->env) && df_bind_way(&call, way, &bound))
-      choice = keep(arena, &bound, aligned ? (int64_t)aligned->scratch_bytes : scratch_bytes_of(&call, way));
-    df_text_free(&bound.variant);
-    df_arena_free(&scratch);
+  if (way->route && !df_failed(env) && df_bind_way(&r->call, way, &bound))
+    choice = keep(r->chooser, r->call.family, &bound, r->aligned ? most_scratch_bytes(r) : scratch_bytes_of(r, way));
+  df_text_free(&bound.variant);
+  return choice;
+}
+
+/* What won the ranking of the call's region, which is made if it is new. NULL for a call that has no region. */
+static const df_pick *pick_for_region(const request *r) {
+  static const df_pick none = {.route = -1};
+  df_chooser *chooser = r->chooser;
+  situation *region = df_arena_copy(r->call.arena, r->now, 1, r->key_bytes);
+  if (!region || !df_find_region(&r->call, region->formulas)) return NULL;
+  XXH128_hash_t key = XXH3_128bits(region, r->key_bytes);
+  const df_pick *pick = df_table_find(&chooser->regions, &key, sizeof key);
+  if (!pick) {
+    df_call_numbers call = r->call;
+    call.formulas = region->formulas;
+    df_ranking ranking = df_rank(&call, INT64_MAX, false);
+    if (df_failed(call.arena->env)) return NULL;
+    pick = ranking.ways.count ? df_pick_of(&chooser->region_arena, call.family, ranking.ways.items) : &none;
+    if (!pick || !df_table_set(&chooser->regions, &chooser->region_arena, &key, sizeof key, pick)) return NULL;
   }
-  if (!choice) too_large(arena->env);
+  return pick == &none ? NULL : pick;
+}
+
+static const df_choice *choose_by_region(const request *r) {
+  const df_pick *pick = r->call.target->place ? NULL : pick_for_region(r);
+  if (!pick) return NULL;
+  df_way way = df_way_like(&r->call, pick, most_scratch_bytes(r));
+  return choice_of(r, &way);
+}
+
+static const df_choice *choose_by_ranking(const request *r) {
+  unsigned place = r->call.target->place;
+  if (df_failed(r->call.arena->env)) return NULL;
+  df_ranking ranking = df_rank(&r->call, most_scratch_bytes(r), place);
+  return ranking.ways.count ? choice_of(r, &ranking.ways.items[place % (unsigned)ranking.ways.count]) : NULL;
+}
+
+/* Where the nest's strides are too many for a kernel's parameters, or no candidate fits, the loop stays flat. */
+static const df_choice *choose_anew(request r) {
+  df_arena scratch = {.env = r.chooser->arena.env};
+  r.call.arena = &scratch;
+  const df_choice *choice = choose_by_region(&r);
+  if (!choice) choice = choose_by_ranking(&r);
+  r.call.flat = true;
+  if (!choice) choice = choose_by_ranking(&r);
+  if (!choice) too_large(scratch.env);
+  df_arena_free(&scratch);
   return choice;
 }
 
 /* ---- Remembering */
 
-static const df_choice *recall(df_chooser *chooser, df_call_numbers call, const void *key, size_t key_bytes,
-                               const df_choice *aligned) {
-  const df_choice *choice = df_table_find(&chooser->choices, key, key_bytes);
+static const df_choice *recall(const request *r) {
+  df_chooser *chooser = r->chooser;
+  const df_choice *choice = df_table_find(&chooser->choices, r->now, r->key_bytes);
   if (choice) return choice;
-  choice = choose_anew(chooser->arena, call, aligned);
-  return choice && df_table_set(&chooser->choices, chooser->arena, key, key_bytes, choice) ? choice : NULL;
+  choice = choose_anew(*r);
+  return choice && df_table_set(&chooser->choices, &chooser->arena, r->now, r->key_bytes, choice) ? choice : NULL;
 }
 
 const df_choice *df_choose(df_chooser *chooser, const df_family *family, const df_target *target,
                            const uintptr_t *addresses) {
-  df_env *env = chooser->arena->env;
+  df_env *env = chooser->arena.env;
   size_t formula_count = (size_t)family->formulas.steps.count;
   size_t key_bytes = sizeof(situation) + formula_count * sizeof(int64_t) + (size_t)family->tensors.count;
   situation *now = df_failed(env) ? NULL : df_allocate(env, 1, key_bytes);
@@ -145,9 +215,8 @@ const df_choice *df_choose(df_chooser *chooser, const df_family *family, const d
   memcpy(now->fingerprint, family->fingerprint, sizeof now->fingerprint);
   now->target = *target;
   uint8_t *misalignments = (uint8_t *)(now->formulas + formula_count);
-  df_call_numbers call = {chooser->arena, family, target, .misalignments = misalignments};
-  const df_choice *choice =
-      df_evaluate_family(&call, chooser->symbols, now->formulas) ? recall(chooser, call, now, key_bytes, NULL) : NULL;
+  request r = {chooser, {&chooser->arena, family, target, .misalignments = misalignments}, now, key_bytes, NULL};
+  const df_choice *choice = df_evaluate_family(&r.call, chooser->symbols, now->formulas) ? recall(&r) : NULL;
 
   bool is_aligned = true;
   for (int i = 0; addresses && i < family->tensors.count; i++) {
@@ -155,7 +224,25 @@ const df_choice *df_choose(df_chooser *chooser, const df_family *family, const d
     misalignments[i] = buffer < 0 ? 0 : addresses[buffer] % DF_VECTOR_SIZE;
     is_aligned &= !misalignments[i];
   }
-  if (choice && !is_aligned) choice = recall(chooser, call, now, key_bytes, choice);
+  r.aligned = choice;
+  if (choice && !is_aligned) choice = recall(&r);
   df_release(env, now);
   return choice;
+}
+
+static void forget_past(size_t most_bytes, df_arena *arena, df_table *table) {
+  if (arena->total <= most_bytes) return;
+  df_arena_free(arena);
+  *table = (df_table){0};
+}
+
+void df_chooser_aim(df_chooser *chooser, const int64_t *symbols) {
+  chooser->symbols = symbols;
+  forget_past(REMEMBERED_BYTES, &chooser->arena, &chooser->choices);
+  forget_past(REMEMBERED_BYTES, &chooser->region_arena, &chooser->regions);
+}
+
+void df_chooser_free(df_chooser *chooser) {
+  df_arena_free(&chooser->arena);
+  df_arena_free(&chooser->region_arena);
 }

@@ -124,9 +124,21 @@ void df_family_print(df_text *text, const df_family *family) {
   }
 }
 
+static void list_sizes(df_family *family, df_arena *scratch) {
+  bool *is_used = DF_NEW(scratch, bool, family->formulas.steps.count);
+  if (!is_used) return;
+  for (int i = 0; i < family->programs.count; i++)
+    DF_EACH_INSTRUCTION(&family->programs.items[i].program, it)
+      if (it->slot >= 0) is_used[it->slot] = true;
+  for (int i = 0; i < family->tensors.count; i++) is_used[family->tensors.items[i].length_slot] = true;
+  for (int slot = 0; slot < family->formulas.steps.count; slot++)
+    if (is_used[slot]) (void)DF_PUSH(&family->arena, &family->sizes, slot);
+}
+
 static void take_fingerprint(df_family *family) {
   df_text text = {.env = &family->env};
   df_family_print(&text, family);
+  df_formulas_print(&text, &family->formulas);
   for (int i = 0; i < family->programs.count; i++) /* the one thing that is not printed */
     DF_EACH_INSTRUCTION(&family->programs.items[i].program, it) df_text_put(&text, it->nonnegative ? "+" : "?");
   XXH128_hash_t hash = XXH3_128bits(df_text_string(&text), text.length);
@@ -147,6 +159,7 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
   if (scope) df_lower_step(&m.lowered, plan, &plan->steps[step], scope, &m.scratch);
   if (!df_failed(&family->env)) add_routes(&m);
   if (!df_failed(&family->env)) keep_tensors(family, &m.lowered.tensors);
+  if (!df_failed(&family->env)) list_sizes(family, &m.scratch);
   if (!df_failed(&family->env)) take_fingerprint(family);
   df_scope_free(scope);
   df_arena_free(&m.scratch);
@@ -156,7 +169,10 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
   return NULL;
 }
 
+int df_family_tensor_count(const df_family *family) { return family->tensors.count; }
 int df_family_buffer(const df_family *family, int tensor) { return family->tensors.items[tensor].buffer; }
+
+const uint64_t *df_family_fingerprint(const df_family *family) { return family->fingerprint; }
 
 void df_family_free(df_family *family) {
   if (!family) return;

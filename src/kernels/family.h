@@ -12,8 +12,12 @@ typedef struct df_family df_family;
 df_family *df_family_new(df_env *env, const df_plan *plan, int step);
 void df_family_free(df_family *family);
 
-/* The plan's buffer that is one of the family's tensors. */
+/* The plan's buffer that is one of the family's tensors; -1 for one in scratch memory. */
+int df_family_tensor_count(const df_family *family);
 int df_family_buffer(const df_family *family, int tensor);
+
+/* Two words, which are equal for families that make the same choice at every call, as a model's equal layers do. */
+const uint64_t *df_family_fingerprint(const df_family *family);
 
 /* Appends its tensors, routes and programs. */
 void df_family_print(df_text *text, const df_family *family);
@@ -74,13 +78,18 @@ typedef struct df_choice {
   size_t scratch_bytes; /* enough for the choice at any other addresses too, and with no cooperative launch */
 } df_choice;
 
-/* Makes the choices for one set of sizes, in its arena, and remembers them. So the equal layers of a model share one.
- * Start it as `{.arena = arena, .symbols = symbols}`, where those are indexed by symbol number. */
+/* Makes choices, and remembers a bounded number of them and of the regions of sizes that they lie in. */
 typedef struct df_chooser {
-  df_arena *arena;
   const int64_t *symbols;
-  df_table choices;
+  df_arena arena, region_arena;
+  df_table choices, regions;
 } df_chooser;
+
+static inline df_chooser df_chooser_new(df_env *env) { return (df_chooser){.arena.env = env, .region_arena.env = env}; }
+void df_chooser_free(df_chooser *chooser);
+
+/* Sets the sizes, by symbol number, for the choices that follow. Earlier choices may be freed. */
+void df_chooser_aim(df_chooser *chooser, const int64_t *symbols);
 
 /* A pure function of the sizes, the target and each address modulo 16. `addresses` is indexed by the plan's buffers, or
  * is NULL for aligned ones. NULL on failure, as for sizes that overflow. */

@@ -39,6 +39,7 @@ library_sources += files(
   'lower/split.c',
   'lower/values.c',
   'ranking.c',
+  'region.c',
   'schedules/collect.c',
   'schedules/fold.c',
   'schedules/holding.c',

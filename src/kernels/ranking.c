@@ -19,6 +19,7 @@ typedef struct ranker {
   const df_call_numbers *call;
   int64_t least_scratch_bytes, most_scratch_bytes;
   bool is_whole;
+  const df_pick *pick; /* or NULL */
   df_ranking ranking;
   df_way best;
 } ranker;
@@ -32,7 +33,9 @@ static const df_family_program *program_of(const df_call_numbers *call, const df
 int64_t df_lay_out_saved(const df_call_numbers *call, const df_route *route, int64_t *saved_at) {
   const df_tensor_uses *tensors = &call->family->tensors;
   int64_t end = 0;
-  for (int i = 0; i < route->count; i++)
+  bool saves = false;
+  for (int i = 0; i < tensors->count; i++) saves |= tensors->items[i].buffer < 0;
+  for (int i = 0; saves && i < route->count; i++)
     DF_EACH_INSTRUCTION(&program_of(call, route, i)->program, it) {
       if (it->kind != DF_CODE_STORE || tensors->items[it->number.integer].buffer >= 0) continue;
       int64_t length = df_max64(0, df_length_of(call, it->number.integer));
@@ -61,6 +64,16 @@ static bool has_work(const df_nest *nest) {
   DF_EACH_INSTRUCTION(nest->program, it)
     if (df_is_effect(it) && nest->rows > 0 && (nest->columns > 0 || !(it->varies & DF_BY_COLUMN))) return true;
   return false;
+}
+
+static void gather_like(const df_likeness *like, df_offers *offers) {
+  df_nest *nest = (df_nest *)offers->nest; /* which is this ranker's own */
+  df_leads *leads = &offers->leads;
+  nest->only_width = like->tiling.width;
+  if (like->leads == 2 && leads->count == 2) *leads = (df_leads){1, {leads->accesses[1]}, {leads->axes[1]}};
+  if (like->leads == 1) leads->count = 1;
+  offers->like = like;
+  like->schedule->offer(offers);
 }
 
 static void gather(ranker *r, const df_route *route, int index, df_offers *offers) {
@@ -119,12 +132,16 @@ static void rank_route(ranker *r, const df_route *route) {
     if (i == 0 && route->needs_columns && (!next->nest->rows || !next->nest->columns)) return;
     if (!has_work(next->nest)) continue;
     next->most_partial_bytes = r->most_scratch_bytes - saved_bytes;
-    floor += df_least_time(next->nest, next->follows);
+    if (!r->pick) floor += df_least_time(next->nest, next->follows);
     if (!r->is_whole && r->best.route && with_margin(floor) >= r->best.microseconds) return;
     indices[way.count++] = i;
   }
+  if (r->pick && r->pick->count != way.count) return;
   for (int i = 0; i < way.count; i++) {
-    gather(r, route, indices[i], &offers[i]);
+    if (r->pick)
+      gather_like(&r->pick->programs[i], &offers[i]);
+    else
+      gather(r, route, indices[i], &offers[i]);
     if (!(way.candidates[i] = offers[i].best)) return;
   }
   total_up(r, &way, saved_bytes);
@@ -152,4 +169,37 @@ df_ranking df_rank(const df_call_numbers *call, int64_t most_scratch_bytes, bool
   else if (r.best.route)
     (void)DF_PUSH(call->arena, &r.ranking.ways, r.best);
   return r.ranking;
+}
+
+/* ---- Picks */
+
+static bool follows_axes(const df_order *order, const df_axis_list *axes) {
+  for (const df_digits *digits = order->of; digits < order->of + DF_VARIABLE_COUNT; digits++) {
+    int met = 0;
+    for (int i = 0; i < axes->count && met < digits->count; i++) met += digits->at[met].axis == axes->at[i];
+    if (met < digits->count) return false;
+  }
+  return true;
+}
+
+static df_likeness likeness_of(const df_candidate *c) {
+  df_leads leads = df_find_leads(c->nest);
+  unsigned followed = 0;
+  for (int i = 0; i < leads.count; i++) followed |= (unsigned)follows_axes(c->order, &leads.axes[i]) << i;
+  return (df_likeness){c->schedule, c->tiling, followed, c->tiles, c->pieces, c->across, c->repeats};
+}
+
+const df_pick *df_pick_of(df_arena *arena, const df_family *family, const df_way *way) {
+  df_pick *pick = df_arena_allocate(arena, 1, sizeof *pick + (size_t)way->count * sizeof(df_likeness));
+  if (!pick) return NULL;
+  *pick = (df_pick){(int)(way->route - family->routes), way->count};
+  for (int i = 0; i < way->count; i++) pick->programs[i] = likeness_of(way->candidates[i]);
+  return pick;
+}
+
+df_way df_way_like(const df_call_numbers *call, const df_pick *pick, int64_t most_scratch_bytes) {
+  ranker r = {.call = call, .most_scratch_bytes = most_scratch_bytes, .pick = pick};
+  r.least_scratch_bytes = fallback_bytes(call);
+  rank_route(&r, &call->family->routes[pick->route]);
+  return r.best;
 }

@@ -26,6 +26,18 @@ typedef struct df_ranking {
 /* Finds the quickest way alone, or with `is_whole` also each that differs from a route's best in one candidate. */
 df_ranking df_rank(const df_call_numbers *call, int64_t most_scratch_bytes, bool is_whole);
 
+/* What a way leaves to other sizes: enough to find the like of it there without a ranking. */
+typedef struct df_pick {
+  int route, count;
+  df_likeness programs[];
+} df_pick;
+
+/* NULL on failure. */
+const df_pick *df_pick_of(df_arena *arena, const df_family *family, const df_way *way);
+
+/* The way that is most like the pick, which has no time. Its route is NULL where these sizes have none like it. */
+df_way df_way_like(const df_call_numbers *call, const df_pick *pick, int64_t most_scratch_bytes);
+
 /* Scratch memory has each saved tensor that a route uses, and then the partial results of one candidate at a time. Sets
  * the places of the former, and returns that of the latter. */
 int64_t df_lay_out_saved(const df_call_numbers *call, const df_route *route, int64_t *saved_at);

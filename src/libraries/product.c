@@ -168,5 +168,9 @@ static void launch(df_session *session, const df_task *task) {
                        compute_type(p->dtype, session->options->allow_tf32), DF_CUBLAS_GEMM_DEFAULT);
 }
 
-const df_library df_product_row = {
-    .scratch_bytes = scratch_bytes, .list = list, .prepare = prepare, .launch = launch, .takes_strides = true};
+const df_library df_product_row = {.scratch_bytes = scratch_bytes,
+                                   .list = list,
+                                   .prepare = prepare,
+                                   .launch = launch,
+                                   .takes_strides = true,
+                                   .goes_by_layout = true};

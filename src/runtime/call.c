@@ -19,6 +19,7 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   call->session = (df_session){.env = env, .device = executable->device, .options = &executable->options};
   call->first_step = executable->plan->setup_count;
   call->env = call->arena.env = call->setup.arena.env = env;
+  call->chooser = df_chooser_new(env);
   const df_signature *signature = &executable->signature;
   call->values = DF_NEW(&call->arena, uint64_t, signature->port_count + DF_OTHER_VALUES);
   call->alignments = DF_NEW(&call->arena, uint8_t, signature->port_count);
@@ -53,6 +54,7 @@ void df_call_free(df_call *call) {
   df_device *device = call->executable->device;
   for (int i = 0; i < DF_RECENT_SIZES; i++) free_sizes(call, call->recent[i]);
   df_task_list_clear(device, &call->setup);
+  df_chooser_free(&call->chooser);
   df_outcome_list_free(call->env, call->outcomes);
   for (int i = 0; i < DF_VENDOR_COUNT; i++) df_resource_give_back(device, call->session.handles[i]);
   df_call_close_flag(call);
@@ -99,7 +101,7 @@ static void find_horizon(const df_call *call, df_sizes *sizes) {
   sizes->horizon = sizes->sizer ? sizes->sizer->step : call->executable->plan->step_count;
 }
 
-static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
+static df_status evaluate_sizes(df_call *call, df_sizes *sizes) {
   const df_executable *executable = call->executable;
   const df_signature *signature = &executable->signature;
   df_env *env = sizes->arena.env = call->env;
@@ -120,12 +122,13 @@ static df_status evaluate_sizes(const df_call *call, df_sizes *sizes) {
       return df_fail_within(env, "%s: ", port->title);
     if (!port->by_value && !df_span_of(&sizes->tensors[i], &sizes->spans[i]))
       return df_fail(env, DF_ERROR_LIMIT, "%s: the bytes that its strides span overflow 64 bits", port->title);
-    if (i >= signature->input_count && check_own_strides(env, port, &sizes->tensors[i])) return env->status;
+    if (i >= signature->input_count && port->form.strides && check_own_strides(env, port, &sizes->tensors[i]))
+      return env->status;
     sizes->tensors[i].device = port->device;
   }
-  sizes->chooser = (df_chooser){.arena = &sizes->arena, .symbols = sizes->symbols};
+  df_chooser_aim(&call->chooser, sizes->symbols);
   if (!df_device_is_cpu(executable->device))
-    df_storage_lay_out(&sizes->chooser, executable, sizes->horizon, sizes->slots, &sizes->workspace);
+    df_storage_lay_out(&sizes->arena, &call->chooser, executable, sizes->horizon, sizes->slots, &sizes->workspace);
   sizes->spans[signature->port_count].bytes = (uint64_t)sizes->workspace.bytes;
   return env->status;
 }

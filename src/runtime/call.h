@@ -51,7 +51,6 @@ typedef struct df_sizes {
   int horizon;
   df_tensor *tensors; /* by port */
   df_span *spans;     /* by port, then for the workspace */
-  df_chooser chooser;
   df_workspace workspace;
   df_task_list lists[DF_RECENT_ALIGNMENTS];
   int next_list;
@@ -70,6 +69,7 @@ struct df_call {
   df_executable *executable;
   df_arena arena;
   df_binder binder;
+  df_chooser chooser;
 
   df_sizes *recent[DF_RECENT_SIZES]; /* the latest first */
   df_sizes *bound;                   /* or NULL */

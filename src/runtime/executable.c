@@ -62,6 +62,7 @@ static void lower(df_env *env, df_executable *executable) {
   executable->steps = DF_NEW(&executable->arena, df_lowered_step, plan->step_count);
   for (int i = 0; i < plan->step_count && !df_failed(env); i++) lower_step(executable, i);
   if (!df_failed(env)) df_storage_plan(executable);
+  if (!df_failed(env)) df_find_twins(executable);
 }
 
 static df_executable *new_executable(df_plan *plan, df_device *device, const df_executable_options *options) {
@@ -180,7 +181,7 @@ static df_known_variant *new_variant(df_env *env, const df_executable *executabl
 /* Two threads may add the same variant at once. That is harmless: both records come to name one module. */
 df_known_variant *df_executable_variant(df_env *env, const df_executable *executable, int step,
                                         const df_choice *choice) {
-  df_lowered_step *lowered = &executable->steps[step];
+  df_lowered_step *lowered = &executable->steps[executable->steps[step].twin];
   df_known_variant *newest = lowered->variants;
   for (df_known_variant *known = newest; known; known = known->older)
     if (known->variant.length == choice->variant.length &&

@@ -24,8 +24,9 @@ typedef struct df_access {
 } df_access;
 
 typedef struct df_lowered_step {
+  int twin;                             /* the first step that does the same work, on other tensors; perhaps itself */
   df_family *family;                    /* of a fused group */
-  _Atomic(df_known_variant *) variants; /* a list that only grows, at its head */
+  _Atomic(df_known_variant *) variants; /* of it and its later twins: a list that only grows, at its head */
   unsigned place;                       /* as a df_target has it; only tests and benchmarks set it */
   const df_library *library;            /* of any other step */
   const df_access *accesses;            /* its operands, then its results */
@@ -96,6 +97,12 @@ static inline df_target df_step_target(const df_executable *executable, int step
   return target;
 }
 
+/* The earlier step, from `first` on, whose choice this one can take over; or -1. */
+static inline int df_earlier_twin(const df_executable *executable, int step, int first) {
+  int twin = executable->steps[step].twin;
+  return twin < step && twin >= first && executable->steps[twin].place == executable->steps[step].place ? twin : -1;
+}
+
 /* As df_executable_new, for exactly this plan. */
 df_executable *df_executable_of_plan(df_plan *plan, df_device *device, const df_executable_options *options);
 
@@ -124,11 +131,14 @@ typedef struct df_workspace {
 } df_workspace;
 
 /* For the steps before `horizon`. */
-df_status df_storage_lay_out(df_chooser *chooser, const df_executable *executable, int horizon, const int64_t *slots,
-                             df_workspace *workspace);
+df_status df_storage_lay_out(df_arena *arena, df_chooser *chooser, const df_executable *executable, int horizon,
+                             const int64_t *slots, df_workspace *workspace);
 
 /* siblings.c: links each run of products that have one left operand and constant right operands of one layout. */
 void df_products_find_siblings(df_executable *executable);
+
+/* twins.c: gives each step its twin, once siblings are merged. */
+void df_find_twins(df_executable *executable);
 
 /* host_ops.c: on a GPU, fails for the first of a host's elementwise ops that does not compile. */
 df_status df_check_host_ops(df_env *env, df_device *device, const df_graph *graph);

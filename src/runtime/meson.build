@@ -20,4 +20,5 @@ library_sources += files(
   'storage.c',
   'streams.c',
   'tasks.c',
+  'twins.c',
 )

@@ -26,8 +26,8 @@ static int64_t buffer_bytes(df_env *env, const df_home *home, const int64_t *slo
   return aligned_bytes(env, slots[home->length], (int64_t)df_dtype_size(home->form.dtype));
 }
 
-static int64_t scratch_bytes(df_chooser *chooser, const df_executable *executable, int index, const int64_t *slots) {
-  df_arena *arena = chooser->arena;
+static int64_t scratch_bytes(df_arena *arena, df_chooser *chooser, const df_executable *executable, int index,
+                             const int64_t *slots) {
   const df_lowered_step *step = &executable->steps[index];
   df_target target = df_step_target(executable, index);
   size_t bytes = 0;
@@ -111,10 +111,12 @@ static void measure_setup_scratch(df_executable *executable) {
   int64_t *slots = DF_NEW(&arena, int64_t, executable->formulas.steps.count);
   if (no_symbols && slots && !df_formulas_evaluate(&executable->formulas, no_symbols, slots))
     limited(arena.env, false, 0);
+  df_chooser chooser = df_chooser_new(arena.env);
+  df_chooser_aim(&chooser, no_symbols);
   for (int s = 0; s < executable->plan->setup_count && !df_failed(arena.env); s++)
     executable->setup_scratch_bytes =
-        df_max64(executable->setup_scratch_bytes,
-                 scratch_bytes(&(df_chooser){.arena = &arena, .symbols = no_symbols}, executable, s, slots));
+        df_max64(executable->setup_scratch_bytes, scratch_bytes(&arena, &chooser, executable, s, slots));
+  df_chooser_free(&chooser);
   df_arena_free(&arena);
 }
 
@@ -197,25 +199,27 @@ static int64_t block_bytes(df_env *env, const df_home *leader, const int64_t *sl
   return aligned_bytes(env, buffer_bytes(env, leader, slots), leader->members);
 }
 
-df_status df_storage_lay_out(df_chooser *chooser, const df_executable *executable, int horizon, const int64_t *slots,
-                             df_workspace *workspace) {
-  df_arena *arena = chooser->arena;
+df_status df_storage_lay_out(df_arena *arena, df_chooser *chooser, const df_executable *executable, int horizon,
+                             const int64_t *slots, df_workspace *workspace) {
   df_env *env = arena->env;
   const df_plan *plan = executable->plan;
   const df_home *homes = executable->homes;
   int64_t *offsets = workspace->buffers = DF_NEW(arena, int64_t, plan->buffer_count);
   workspace->scratch = DF_NEW(arena, int64_t, plan->step_count);
   workspace->scratch_bytes = DF_NEW(arena, int64_t, plan->step_count);
-  heap h = {env, df_allocate(env, (size_t)plan->buffer_count + 2, sizeof(hole)), 1, 0};
+  int64_t *taken = df_arena_unset(arena, (size_t)plan->buffer_count, sizeof *taken); /* bytes, by a block's leader */
+  heap h = {env, df_allocate_unset(env, (size_t)plan->buffer_count + 2, sizeof(hole)), 1, 0};
   if (h.holes) h.holes[0] = (hole){0, INT64_MAX};
   for (int s = plan->setup_count; s < horizon && h.holes && !df_failed(env); s++) {
     for (int b = executable->steps[s].first_starting; b >= 0; b = homes[b].next_starting)
-      offsets[b] = take(&h, block_bytes(env, &homes[b], slots));
-    int64_t scratch = workspace->scratch_bytes[s] = scratch_bytes(chooser, executable, s, slots);
+      offsets[b] = take(&h, taken[b] = block_bytes(env, &homes[b], slots));
+    int twin = df_earlier_twin(executable, s, plan->setup_count);
+    int64_t scratch = workspace->scratch_bytes[s] =
+        twin >= 0 ? workspace->scratch_bytes[twin] : scratch_bytes(arena, chooser, executable, s, slots);
     workspace->scratch[s] = take(&h, scratch);
     give_back(&h, workspace->scratch[s], scratch);
     for (int b = executable->steps[s].first_ending; b >= 0; b = homes[b].next_ending)
-      give_back(&h, offsets[b], block_bytes(env, &homes[b], slots));
+      give_back(&h, offsets[b], taken[b]);
   }
   for (int b = 0; b < plan->buffer_count && !df_failed(env); b++)
     if (homes[b].position && homes[homes[b].leader].first_step < horizon)

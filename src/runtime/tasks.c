@@ -6,6 +6,12 @@
 
 #include <string.h>
 
+/* What a step leaves for its later twins. */
+typedef struct listed {
+  int first_task, end_task;
+  const df_choice *choice; /* of a group; NULL where it had to choose again */
+} listed;
+
 typedef struct lister {
   df_env *env;
   const df_executable *executable;
@@ -13,6 +19,9 @@ typedef struct lister {
   df_task_list *list;
   const uintptr_t *addresses; /* by buffer, modulo DF_VECTOR_BYTES */
   int cluster_limit;
+  df_chooser *chooser;
+  listed *steps;
+  bool is_aligned;
 } lister;
 
 static df_operand address_in(df_region region, int index, int64_t offset) {
@@ -58,13 +67,13 @@ static int largest_cluster(const df_choice *choice) {
 static const df_choice *choose(const lister *l, int step, df_operand *scratch) {
   const df_family *family = l->executable->steps[step].family;
   df_target target = df_step_target(l->executable, step);
-  const df_choice *choice = df_choose(&l->sizes->chooser, family, &target, l->addresses);
+  const df_choice *choice = df_choose(l->chooser, family, &target, l->addresses);
   *scratch = scratch_address(l, step);
-  if (!choice || largest_cluster(choice) <= l->cluster_limit) return choice;
+  if (!choice || largest_cluster(choice) <= l->cluster_limit) return l->steps[step].choice = choice;
   l->list->cluster_limit = l->cluster_limit;
   target.cluster_blocks = (int)df_min64(target.cluster_blocks, l->cluster_limit);
   target.cooperates = false;
-  choice = df_choose(&l->sizes->chooser, family, &target, l->addresses);
+  choice = df_choose(l->chooser, family, &target, l->addresses);
   if (!choice || choice->scratch_bytes <= (size_t)l->sizes->workspace.scratch_bytes[step]) return choice;
   if (choice->scratch_bytes > l->list->spare_bytes) l->list->spare_bytes = choice->scratch_bytes;
   *scratch = address_in(DF_REGION_SPARE, 0, 0);
@@ -134,6 +143,57 @@ static void add_library_tasks(const lister *l, int index) {
   for (int i = 0; i < count; i++) job.tensors[i].data = NULL;
 }
 
+/* ---- Equal layers share the work: a step copies its twin's tasks, and changes their addresses. */
+
+static bool is_aligned_alike(const lister *l, int step, int twin) {
+  const df_family *own = l->executable->steps[step].family, *other = l->executable->steps[twin].family;
+  for (int i = 0; i < df_family_tensor_count(own); i++) {
+    int buffer = df_family_buffer(own, i);
+    if (buffer >= 0 && l->addresses[buffer] != l->addresses[df_family_buffer(other, i)]) return false;
+  }
+  return true;
+}
+
+/* Returns the copy's operands, or NULL on failure. */
+static df_operand *copy_task(const lister *l, int step, int index) {
+  df_tasks *tasks = &l->list->tasks;
+  if (!DF_PUSH(&l->list->arena, tasks, tasks->items[index])) return NULL;
+  df_command *command = &tasks->items[tasks->count - 1].command;
+  df_operand *operands =
+      df_arena_copy(&l->list->arena, command->operands, (size_t)command->operand_count, sizeof *operands);
+  command->step = step;
+  command->operands = operands;
+  return operands;
+}
+
+static void copy_kernels(const lister *l, int step, const listed *twin) {
+  df_operand scratch = scratch_address(l, step);
+  for (int index = twin->first_task; index < twin->end_task; index++) {
+    const df_launch *launch = &twin->choice->launches[l->list->tasks.items[index].launch];
+    const df_argument *arguments = twin->choice->arguments + launch->first_argument;
+    df_operand *operands = copy_task(l, step, index);
+    for (int i = 0; operands && i < launch->argument_count; i++)
+      if (arguments[i].kind != DF_ARGUMENT_NUMBER) operands[i] = kernel_operand(l, step, scratch, &arguments[i]);
+  }
+}
+
+static void copy_library_tasks(const lister *l, int step, int twin) {
+  const df_access *own = l->executable->steps[step].accesses, *other = l->executable->steps[twin].accesses;
+  for (int index = l->steps[twin].first_task; index < l->steps[twin].end_task; index++) {
+    df_operand *operands = copy_task(l, step, index);
+    if (!operands) return;
+    df_task *task = &l->list->tasks.items[l->list->tasks.count - 1];
+    task->scratch = scratch_address(l, step);
+    for (int i = 0; i < task->command.operand_count; i++) {
+      int64_t within = operands[i].offset - buffer_address(l, other[i].buffer).offset;
+      operands[i] = buffer_address(l, own[i].buffer);
+      operands[i].offset += within;
+    }
+  }
+}
+
+/* ---- Lists */
+
 static void note_traits(df_task_list *list, const df_task *task) {
   list->uses_libraries |= task->library != NULL;
   list->needs_the_host |= task->library && task->library->needs_the_host;
@@ -141,11 +201,31 @@ static void note_traits(df_task_list *list, const df_task *task) {
     list->may_fault |= task->command.operands[i].region == DF_REGION_FAULT;
 }
 
+static void add_step(const lister *l, int step) {
+  const df_lowered_step *lowered = &l->executable->steps[step];
+  const df_tasks *tasks = &l->list->tasks;
+  int twin = df_earlier_twin(l->executable, step, l->list->first_step);
+  l->steps[step].first_task = tasks->count;
+  if (twin >= 0 && lowered->library) {
+    copy_library_tasks(l, step, twin);
+  } else if (twin >= 0 && l->steps[twin].choice && (l->is_aligned || is_aligned_alike(l, step, twin))) {
+    copy_kernels(l, step, &l->steps[twin]);
+  } else {
+    (lowered->library ? add_library_tasks : add_kernels)(l, step);
+    for (int i = l->steps[step].first_task; i < tasks->count && !df_failed(l->env); i++)
+      note_traits(l->list, &tasks->items[i]);
+  }
+  l->steps[step].end_task = tasks->count;
+}
+
 static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, int first_step, int end_step) {
   const df_executable *executable = call->executable;
   const df_plan *plan = executable->plan;
   uintptr_t *addresses = df_allocate(call->env, (size_t)plan->buffer_count, sizeof *addresses);
-  for (int b = 0; addresses && b < plan->buffer_count; b++) {
+  listed *steps = df_allocate(call->env, (size_t)end_step, sizeof *steps);
+  lister l = {call->env, executable, call->bound, list, addresses, cluster_limit, &call->chooser, steps, true};
+  for (int port = 0; port < executable->signature.port_count; port++) l.is_aligned &= !call->alignments[port];
+  for (int b = 0; addresses && !l.is_aligned && b < plan->buffer_count; b++) {
     const df_home *home = &executable->homes[b];
     if (home->region == DF_REGION_INPUT) addresses[b] = call->alignments[home->index];
     if (home->region == DF_REGION_OUTPUT)
@@ -153,11 +233,11 @@ static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, 
   }
   list->cluster_limit = DF_WHOLE_GRID;
   list->largest_cluster = 1;
-  lister l = {call->env, executable, call->bound, list, addresses, cluster_limit};
   list->first_step = first_step;
-  for (int s = first_step; s < end_step && !df_failed(call->env); s++)
-    (executable->steps[s].library ? add_library_tasks : add_kernels)(&l, s);
-  for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++) note_traits(list, &list->tasks.items[i]);
+  DF_MAKE_ROOM(&list->arena, &list->tasks, end_step - first_step);
+  df_chooser_aim(&call->chooser, call->bound->symbols);
+  for (int s = first_step; s < end_step && !df_failed(call->env); s++) add_step(&l, s);
+  df_release(call->env, steps);
   df_release(call->env, addresses);
   for (int i = 0; i < DF_RECENT_ADDRESSES; i++)
     list->replays[i].values = DF_NEW(&list->arena, uint64_t, executable->signature.port_count + DF_OTHER_VALUES);

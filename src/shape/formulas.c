@@ -75,7 +75,7 @@ bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, i
   for (int i = 0; i < formulas->steps.count; i++) {
     const struct df_formula_step *step = &formulas->steps.items[i];
     if (step->opcode <= SYMBOL) {
-      slots[i] = step->opcode == SYMBOL ? symbols[step->value] : step->value;
+      if (step->opcode == NUMBER || symbols) slots[i] = step->opcode == SYMBOL ? symbols[step->value] : step->value;
       continue;
     }
     int64_t a = slots[step->a], b = slots[step->b];
@@ -95,6 +95,17 @@ bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, i
     }
   }
   return fits;
+}
+
+bool df_formulas_is_symbol(const df_formulas *formulas, int slot) {
+  return formulas->steps.items[slot].opcode == SYMBOL;
+}
+
+void df_formulas_print(df_text *text, const df_formulas *formulas) {
+  for (int i = 0; i < formulas->steps.count; i++) {
+    const struct df_formula_step *step = &formulas->steps.items[i];
+    df_text_printf(text, "%d %d %d %lld\n", step->opcode, step->a, step->b, (long long)step->value);
+  }
 }
 
 /* Evaluates a program once, with the checks that a caller from outside needs. */

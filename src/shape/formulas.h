@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "base/text.h"
 #include "shape/dim.h"
 
 /* Start one as `df_formulas formulas = {.arena = arena}`. */
@@ -17,5 +18,11 @@ int df_formulas_add(df_formulas *formulas, df_dim dim);
 int df_formulas_add_condition(df_formulas *formulas, df_condition condition);
 
 /* Fills `slots`, one for each step, from `symbols`, indexed by symbol number. A division by 0 gives 0, and
- * `broadcast(a, b)` is b where a is 1, else a. False if a value overflows 64 bits. */
+ * `broadcast(a, b)` is b where a is 1, else a. False if a value overflows 64 bits. Where `symbols` is NULL, each
+ * symbol keeps the value that its slot has. */
 bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, int64_t *slots);
+
+bool df_formulas_is_symbol(const df_formulas *formulas, int slot);
+
+/* Appends text that is equal for equal programs. */
+void df_formulas_print(df_text *text, const df_formulas *formulas);

@@ -166,8 +166,8 @@ TEST_EACH(a_choice_at_any_alignment_fits_the_scratch_memory_of_the_aligned_one, 
   df_target target = df_step_target(it.executable, 0);
   for (int i = 0; i < DF_COUNT(sizes) * DF_COUNT(sizes); i++) {
     int64_t symbols[] = {sizes[i / DF_COUNT(sizes)], sizes[i % DF_COUNT(sizes)]};
-    df_arena arena = {.env = &it.context->env};
-    df_chooser chooser = {.arena = &arena, .symbols = symbols};
+    df_chooser chooser = df_chooser_new(&it.context->env);
+    df_chooser_aim(&chooser, symbols);
     const df_choice *aligned = df_choose(&chooser, it.executable->steps[0].family, &target, NULL);
     for (uintptr_t skews = 1; skews < 16; skews++) {
       uintptr_t addresses[] = {skews % 4 * 4, skews / 4 * 4, skews % 3 * 4};
@@ -175,7 +175,7 @@ TEST_EACH(a_choice_at_any_alignment_fits_the_scratch_memory_of_the_aligned_one, 
       ck_assert_msg(choice && choice->scratch_bytes <= aligned->scratch_bytes, "%lld by %lld: %s",
                     (long long)symbols[0], (long long)symbols[1], df_context_message(it.context));
     }
-    df_arena_free(&arena);
+    df_chooser_free(&chooser);
   }
   close_offline(&it);
 }

@@ -21,14 +21,14 @@ static const uintptr_t *buffer_addresses(const cli_runner *runner, df_arena *are
 
 static bool take_in_step(cli_runner *runner, int step, const char *words, df_text *seen) {
   df_lowered_step *lowered = &runner->executable->steps[step];
-  df_chooser *chooser = &runner->call->bound->chooser;
-  const uintptr_t *addresses = buffer_addresses(runner, chooser->arena);
+  df_chooser *chooser = &runner->call->chooser;
+  const uintptr_t *addresses = buffer_addresses(runner, &chooser->arena);
   df_target target = df_step_target(runner->executable, step);
   df_text ranking = {.env = seen->env};
   unsigned count = (unsigned)df_explain_choice(&ranking, lowered->family, &target, chooser->symbols, 0);
   df_text_free(&ranking);
-  /* Misaligned tensors have a ranking of their own, which may be longer. */
-  for (; target.place < (runner->misaligns ? 2 * count : count); target.place++) {
+  /* Misaligned tensors have a ranking of their own, which may be longer. Place 0 is the choice for a whole region. */
+  for (; target.place <= (runner->misaligns ? 2 * count : count); target.place++) {
     const df_choice *choice = df_choose(chooser, lowered->family, &target, addresses);
     if (!choice) return false;
     size_t start = seen->length;

@@ -361,6 +361,9 @@ void df_bind_program(df_binding *b, int index_bits) {
   kernel->head = (df_kernel_head){.schedule = c->schedule, .tiling = c->tiling, .index_bits = (uint16_t)index_bits};
   kernel->head.state_bytes = program->largest_state_bytes;
   kernel->program.arena = b->arena;
+  DF_MAKE_ROOM(b->arena, &kernel->program.code, 2 * program->code.count);
+  DF_MAKE_ROOM(b->arena, &kernel->parameters, program->code.count);
+  DF_MAKE_ROOM(b->arena, &b->arguments, program->code.count);
   if (!(b->copies = DF_NEW(b->arena, df_code, program->code.count))) return;
   DF_EACH_INSTRUCTION(program, it)
     if (is_run_here(c, it)) copy(b, df_code_of(program, it));

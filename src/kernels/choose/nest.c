@@ -208,9 +208,16 @@ static void mark_what_locates(const df_nest *nest) {
   }
 }
 
+static void add_access(df_nest *nest, const df_instruction *it) {
+  df_nest_access *access = &nest->accesses[nest->access_count++];
+  *access = describe_access(nest, it);
+  const df_nest_access **heaviest = df_is_load(access) ? &nest->heaviest_load : &nest->heaviest_store;
+  if (df_is_in_pass(access) && (!*heaviest || access->bytes > (*heaviest)->bytes)) *heaviest = access;
+}
+
 const df_nest *df_nest_new(const df_call_numbers *call, const df_program *program, unsigned in_order) {
   df_nest *nest = DF_NEW(call->arena, df_nest, 1);
-  df_nest_value *values = DF_NEW(call->arena, df_nest_value, program->code.count);
+  df_nest_value *values = df_arena_unset(call->arena, (size_t)program->code.count, sizeof *values);
   if (!nest || !values) return NULL;
   *nest = (df_nest){.call = call, .program = program, .rank = 2, .in_order = in_order, .values = values};
   nest->rows = df_max64(0, df_size_of(call, program, program->rows));
@@ -219,9 +226,11 @@ const df_nest *df_nest_new(const df_call_numbers *call, const df_program *progra
   nest->axes[1] = (df_nest_axis){nest->columns, 1, false};
 
   values[0] = (df_nest_value){.is_affine = true, .truth = 1};
+  static const df_nest_value unknown;
   int access_count = 0;
   DF_EACH_INSTRUCTION(program, it) {
     df_code code = df_code_of(program, it);
+    values[code] = unknown;
     values[code].is_affine = find_affine(nest, code);
     access_count += df_is_access(it);
     for (int k = 0; k < DF_COUNT(it->operands) && !values[code].is_affine; k++)
@@ -232,20 +241,12 @@ const df_nest *df_nest_new(const df_call_numbers *call, const df_program *progra
   while (join_two_axes(nest)) continue;
   mark_what_locates(nest);
 
-  if (!(nest->accesses = DF_NEW(call->arena, df_nest_access, access_count))) return NULL;
+  if (!(nest->accesses = df_arena_unset(call->arena, (size_t)access_count, sizeof *nest->accesses))) return NULL;
   DF_EACH_INSTRUCTION(program, it) {
     estimate(nest, it);
-    if (df_is_access(it)) nest->accesses[nest->access_count++] = describe_access(nest, it);
+    if (df_is_access(it)) add_access(nest, it);
   }
   return nest;
-}
-
-const df_nest_access *df_nest_heaviest(const df_nest *nest, df_instruction_kind kind) {
-  const df_nest_access *heaviest = NULL;
-  for (const df_nest_access *access = nest->accesses; access < nest->accesses + nest->access_count; access++)
-    if (access->instruction->kind == kind && df_is_in_pass(access) && (!heaviest || access->bytes > heaviest->bytes))
-      heaviest = access;
-  return heaviest;
 }
 
 void df_nest_print(df_text *text, const df_nest *nest) {
@@ -304,9 +305,10 @@ static interval interval_of(const df_nest *nest, const df_instruction *it, const
 /* Sums may wrap, so only what is divided, compared or turned into a value counts, and the tensors' lengths. */
 double df_nest_reach(const df_nest *nest) {
   const df_program *program = nest->program;
-  interval *known = DF_NEW(nest->call->arena, interval, program->code.count);
+  interval *known = df_arena_unset(nest->call->arena, (size_t)program->code.count, sizeof *known);
   double reach = fmax((double)nest->rows, (double)nest->columns);
   if (!known) return reach;
+  known[0] = (interval){0, 0};
   DF_EACH_INSTRUCTION(program, it) {
     df_code code = df_code_of(program, it);
     interval a = known[it->operands[0]], b = known[it->operands[1]];

@@ -63,6 +63,8 @@ typedef struct df_nest {
   df_nest_value *values;           /* by instruction */
   int access_count;
   df_nest_access *accesses; /* in the program's order */
+  const df_nest_access *heaviest_load, *heaviest_store;
+  int only_width; /* of a pack, where that is settled already; else 0 */
 } df_nest;
 
 /* NULL on failure. */
@@ -75,7 +77,9 @@ double df_nest_reach(const df_nest *nest);
 void df_nest_print(df_text *text, const df_nest *nest);
 
 /* The accesses in the passes that move most bytes: a load, and a store. Either may be NULL. */
-const df_nest_access *df_nest_heaviest(const df_nest *nest, df_instruction_kind kind);
+static inline const df_nest_access *df_nest_heaviest(const df_nest *nest, df_instruction_kind kind) {
+  return kind == DF_CODE_LOAD ? nest->heaviest_load : nest->heaviest_store;
+}
 
 static inline int64_t df_size_of(const df_call_numbers *call, const df_program *program, df_code size) {
   const df_instruction *it = df_code_at(program, size);

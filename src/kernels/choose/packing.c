@@ -271,23 +271,28 @@ int df_natural_width(const df_nest *nest) {
   return any_bytes ? DF_VECTOR_SIZE : 4;
 }
 
+/* Leaves the search as trying the packing does. */
 static df_packing cheapest_packing(const search *s, df_packing_limits limits) {
   const df_nest_access *store = find_anchor(s, DF_CODE_STORE), *load = find_anchor(s, DF_CODE_LOAD);
   df_packing best = {.width = 1, .outer = limits.outer};
   double least = INFINITY;
-  for (int width = (int)df_min64(df_natural_width(s->nest), limits.widest);
-       width && least * width > DF_COST_PACK + DF_COST_ACCESS; width /= 2) {
+  bool is_last = false;
+  int only = s->nest->only_width;
+  for (int width = (int)df_min64(only ? only : df_natural_width(s->nest), limits.widest);
+       width && (!only || least == INFINITY) && least * width > DF_COST_PACK + DF_COST_ACCESS; width /= 2) {
     df_packing plain = {.width = width, .outer = limits.outer};
     double cost = try_packing(s, &plain);
     df_packing tries[] = {plain, peel_for(s, plain, store), peel_for(s, plain, load)};
     for (int i = 0; i < (limits.may_peel && s->nest->columns ? DF_COUNT(tries) : 1); i++) {
       if (i && tries[i].head == tries[i - 1].head && tries[i].head_per_row == tries[i - 1].head_per_row) continue;
       if (i) cost = try_packing(s, &tries[i]);
-      if (cost >= least) continue;
+      is_last = cost < least;
+      if (!is_last) continue;
       least = cost;
       best = tries[i];
     }
   }
+  if (!is_last) try_packing(s, &best);
   return best;
 }
 
@@ -299,8 +304,10 @@ df_packing df_choose_packing(const df_nest *nest, const df_order *order, df_pack
   if (df_failed(arena->env)) return (df_packing){0};
   s.along = &order->of[limits.outer ? DF_ROW : DF_COLUMN];
   df_packing packing = {.width = limits.widest, .outer = limits.outer};
-  if (!limits.exact) packing = cheapest_packing(&s, limits);
-  try_packing(&s, &packing);
+  if (limits.exact)
+    try_packing(&s, &packing);
+  else
+    packing = cheapest_packing(&s, limits);
   for (int code = 0; code < count; code++) uniform[code] = !s.of[code].slope;
   packing.accesses = s.accesses;
   packing.uniform = uniform;

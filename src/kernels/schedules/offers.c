@@ -105,11 +105,30 @@ static bool add_second_kernel(df_offers *offers, df_candidate *c) {
   return c->next;
 }
 
+static bool is_like(const df_tiling *a, const df_tiling *b) {
+  return a->block == b->block && a->lanes == b->lanes && a->across == b->across && a->holding == b->holding &&
+         a->split == b->split && a->outer == b->outer;
+}
+
+static double ratio(int64_t a, int64_t b) { return (double)(df_max64(a, b) + 1) / (double)(df_min64(a, b) + 1); }
+
+static double distance(const df_candidate *c, const df_likeness *like) {
+  const df_tiling *a = &c->tiling, *b = &like->tiling;
+  return ratio(a->slots, b->slots) * ratio(a->width, b->width) * ratio(a->resident, b->resident) *
+         ratio(c->tiles, like->tiles) * ratio(c->pieces, like->pieces) * ratio(c->across, like->across) *
+         ratio(c->repeats, like->repeats);
+}
+
 bool df_appraise(df_offers *offers, df_candidate *c) {
   c->next = NULL;
+  if (offers->like && !is_like(&c->tiling, &offers->like->tiling)) return false;
   if (df_failed(c->nest->call->arena->env) || !fits_device(c) || c->partial_bytes > offers->most_partial_bytes)
     return false;
   if ((c->tiling.split == DF_SPLIT_KERNELS || offers->closing) && !add_second_kernel(offers, c)) return false;
+  if (offers->like) {
+    c->microseconds = distance(c, offers->like);
+    return true;
+  }
   c->estimate = df_estimate_kernel(c);
   c->microseconds = c->estimate.microseconds + (c->next ? c->next->estimate.microseconds : 0);
   if (offers->is_later) c->microseconds = DF_LATER_FACTOR * c->microseconds + DF_LATER_MICROSECONDS;

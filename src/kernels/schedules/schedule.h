@@ -4,6 +4,14 @@
 
 #include "kernels/cuda/passes.h"
 
+/* What the candidates for nearby sizes have in common with one. */
+typedef struct df_likeness {
+  const struct df_schedule *schedule;
+  df_tiling tiling;
+  unsigned leads; /* bit i: its order may come of lead i */
+  int64_t tiles, pieces, across, repeats;
+} df_likeness;
+
 /* Gathers the candidates for one program. */
 typedef struct df_offers {
   const df_nest *nest;
@@ -13,6 +21,7 @@ typedef struct df_offers {
   int64_t most_partial_bytes; /* of scratch memory */
   bool is_later;              /* a schedule before this one has offered, so this one must win by a margin */
   bool keeps_all;
+  const df_likeness *like;           /* unless NULL, candidates are judged by how near they are to it */
   DF_LIST(const df_candidate *) all; /* only if `keeps_all` */
   const df_candidate *best;
   int count;

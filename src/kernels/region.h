@@ -1,0 +1,9 @@
+/* Regions of sizes. A ranking costs more host time than a small kernel runs for, so it is made once for each region, at
+ * sizes that stand for all of it. Those follow from the call's own, so the choice still depends on nothing else. */
+#pragma once
+
+#include "kernels/choose/nest.h"
+
+/* Fills `formulas` with their values at the sizes that stand for the call's. False for a call that is to be ranked at
+ * its own: one that is large, or is alone in its region. */
+bool df_find_region(const df_call_numbers *call, int64_t *formulas);
