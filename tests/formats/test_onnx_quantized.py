@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import dimfuse, model, outputs_of, saved
-from op_cases import LARGE, Case, X, each, expect_right_numbers, name_of
+from op_cases import LARGE, Case, X, each, expect_right_numbers, name_of, oracle_for
 
 CODES = "uint8[A,B,C] p, uint8[C] q, uint8 u, uint8 v"
 PICTURE = "uint8[A,4,B,C] p, uint8[6,2,3,2] w, uint8 u, uint8 v, int32[6] b"
@@ -81,6 +81,17 @@ def test_a_quantised_op_gives_the_right_numbers(case, tmp_path):
 @pytest.mark.parametrize("index", [0, 3, 4, 14], ids=lambda index: name_of(COMPOSED[index]))
 def test_so_do_its_kernels(index, tmp_path):
     expect_right_numbers(COMPOSED[index], tmp_path, "cuda")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("element_type", [2, 3, 5, 22])
+def test_a_mask_stays_lowest_under_the_infinite_scale_that_calibration_gives_it(tmp_path, element_type, device):
+    case = Case(
+        "float[A] x, float s", f"q = QuantizeLinear<output_dtype={element_type}>(x, s); y = DequantizeLinear(q, 1.)", 21
+    )
+    feeds = {"x": np.float32([-np.inf, 1] * 16), "s": np.array(np.inf, np.float32)}
+    got = outputs_of(saved(tmp_path, case.model()), feeds, device)["y"]
+    np.testing.assert_array_equal(got, oracle_for(case).run(None, feeds)[0])
 
 
 @pytest.mark.parametrize("depth", [258, 259, 40000])

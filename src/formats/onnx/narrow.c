@@ -1,6 +1,6 @@
 /* Element types of fewer bits than dimfuse stores, and 8-bit floats: their codes, and the numbers that those mean. */
 #include "formats/onnx/notes.h"
-#include "formats/onnx/parts.h"
+#include "formats/onnx/quantization.h"
 
 #include <math.h>
 
@@ -49,8 +49,10 @@ df_value df_onnx_decode_narrow(df_graph *g, df_value codes, int element_type) {
 }
 
 df_value df_onnx_saturate_narrow(df_graph *g, df_value x, const onnx_narrow_type *type) {
-  x = df_onnx_with(g, DF_OP_MIN, df_onnx_with(g, DF_OP_MAX, df_convert(g, x, DF_F32), type->lowest), type->highest);
-  if (type->wide != DF_F32) return df_cast(g, df_unary(g, DF_OP_ROUND, x), type->wide);
+  x = df_convert(g, x, DF_F32);
+  if (type->wide != DF_F32)
+    return df_cast(g, df_unary(g, DF_OP_ROUND, df_onnx_clamp_code(g, x, type->lowest, type->highest)), type->wide);
+  x = df_onnx_with(g, DF_OP_MIN, df_onnx_with(g, DF_OP_MAX, x, type->lowest), type->highest);
   df_value exponent = df_unary(g, DF_OP_FLOOR, df_unary(g, DF_OP_LOG2, df_unary(g, DF_OP_ABS, x)));
   exponent = df_onnx_with(g, DF_OP_MAX, exponent, 1 - type->bias);
   df_value unit = df_unary(g, DF_OP_EXP2, df_onnx_with(g, DF_OP_SUB, exponent, type->mantissa_bits));

@@ -15,12 +15,17 @@ df_value df_onnx_dequantized(df_graph *g, df_value x, df_value scale, df_value z
   return x ? df_mul(g, x, df_broadcast(g, scale, x->rank, x->shape)) : NULL;
 }
 
+df_value df_onnx_clamp_code(df_graph *g, df_value x, double lowest, double highest) {
+  df_value raised = df_where(g, df_onnx_with(g, DF_OP_GT, x, lowest), x, df_real_like(g, x, lowest));
+  return df_onnx_with(g, DF_OP_MIN, raised, highest);
+}
+
 df_value df_onnx_saturated(df_graph *g, df_value steps, df_value zero_point, df_dtype dtype) {
   if (!df_dtype_is_integer(dtype) || df_dtype_size(dtype) > 4)
     return df_graph_fail(g, DF_ERROR_SHAPE, "cannot quantise to %s", df_dtype_name(dtype));
   double span = ldexp(1, 8 * (int)df_dtype_size(dtype)), lowest = df_dtype_is_signed(dtype) ? -span / 2 : 0;
   df_value x = df_onnx_add_to(g, df_widen(g, df_unary(g, DF_OP_ROUND, steps)), zero_point);
-  return df_cast(g, df_onnx_with(g, DF_OP_MIN, df_onnx_with(g, DF_OP_MAX, x, lowest), lowest + span - 1), dtype);
+  return df_cast(g, df_onnx_clamp_code(g, x, lowest, lowest + span - 1), dtype);
 }
 
 df_value df_onnx_spread_blocks(df_graph *g, df_value factors, int axis, int64_t block, df_dim size) {

@@ -9,6 +9,10 @@ df_value df_onnx_centred(df_graph *g, df_value x, df_value zero_point);
 /* (x - zero_point) * scale, in at least f32. The three broadcast. */
 df_value df_onnx_dequantized(df_graph *g, df_value x, df_value scale, df_value zero_point);
 
+/* x, kept between two codes. NaN becomes the lowest, as in ONNX Runtime: its quantiser gives a mask of -inf an infinite
+ * scale, and relies on that. */
+df_value df_onnx_clamp_code(df_graph *g, df_value x, double lowest, double highest);
+
 /* The nearest integer of `dtype` to steps + zero_point. Halves go to an even count of steps. */
 df_value df_onnx_saturated(df_graph *g, df_value steps, df_value zero_point, df_dtype dtype);
 
