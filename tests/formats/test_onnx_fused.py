@@ -11,6 +11,7 @@ PICTURES = "float[A,B,C,4] x, float[4] g, float[4] b, float[A,4] s"
 PROJECTED = "float[A,B,6] x, float[6,24] w, float[24] b"
 HEADS = "float[A,B,8] q, float[A,C,8] k, float[A,C,6] v"
 GROUPS = "float[A,B,32] q, float[A,B,16] k, float[A,B,16] v, float[A,1,C,16] pk, float[A,1,C,16] pv, float[40,8] t"
+SLIDES = [(2, 4, 3, 4), (3, 1, 3, 9), (1, 2, 5, 4), (1, 2, 5, 6), (1, 7, 5, 20), (2, 1, 6, 11), (1, 1, 6, 12)]
 ONE_BATCH = [{"A": 1, "B": 3, "C": 4}, {"A": 3, "B": 1, "C": 5}, {"A": 2, "B": 4, "C": 0}]
 
 
@@ -97,6 +98,18 @@ COMPOSED = [
          f"y3, y4, a3 = {grouped(', do_rotary=1, softcap=2., local_window_size=2', ', t, t')};"
          f"y5, a4, a5 = {grouped(', smooth_softmax=1, do_rotary=1, rotary_interleaved=1', ', t, t')};"
          f"y6, a6, a7 = {grouped(', scale=0.1', ', , , , , sink')}", sizes=ONE_BATCH),
+    Case(GROUPS + ", float[D] t0", lengths("Shape(t0)") + # what follows the window in a cache is unspecified
+         f"y, a1, a2 = {grouped(', do_rotary=1, local_window_size=3, sliding_window_cache=1', ', t, t')};"
+         "y1 = Slice(a1, [0], [3], [2]); y2 = Slice(a2, [0], [3], [2])",
+         sizes=[{"A": a, "B": b, "C": c, "D": d} for a, b, c, d in SLIDES]),
+    Case(ROWS + ", float[A,B,1] gate", "y = ms.GatedAdd(x, s, gate); y1, y2 = ms.LinearAttentionGate(x, g, b, s);"
+         "w = Concat<axis=2>(x, s); v = Concat<axis=2>(s, x); y3 = ms.GatedRMSNorm(w, g, v);"
+         'y4 = ms.GatedRMSNorm<activation="sigmoid", epsilon=0.1>(x, g, s)'),
+    Case(ROWS + ", float[C,1] w", "y = ms.GatedAdd(x, s, x, w)",
+         same_as="p = MatMul(x, w); q = Sigmoid(p); r = Mul(s, q); y = Add(x, r)"),
+    Case("float[A,C,B] x, float[C,1,3] w, float[C] b, float[A,C,2] p",
+         'y, y1 = ms.CausalConvWithState<activation="silu", ndim=1, state_window=0>(x, w, b, p);'
+         "y2 = ms.UnfoldTensor<size=3, dim=1, step=2>(x); y3 = ms.UnfoldTensor<size=4>(x)", sizes=LARGE),
     Case(GROUPS, lengths("Sub(m, 2)", "1") + f"y, y1, y2 = {grouped(', do_rotary=1', ', t, t')};"
          "all3 = Concat<axis=2>(q, k, v);"
          "y3, a1, a2 = ms.GroupQueryAttention<num_heads=2, kv_num_heads=1>(all3, , , pk, pv, last, total)",
@@ -112,7 +125,14 @@ SHAPES = [
                   "ms.QOrderedGelu ms.QOrderedLayerNormalization", "(x)"), ["A B 8"] * 8),
     (TOKENS + ", int8[8,3] w", "y = ms.MatMulBnb4<N=5, K=8>(x, w); y1 = ms.QOrderedMatMul(x, 1., w)", ["A B 5",
          "A B 3"]),
-    (TOKENS + ", float[A,B,3] s", "y, y1 = ms.CausalConvWithState(x, x, , s)", ["A B 8", "A B 3"]),
+    (TOKENS + ", uint8[5,4] w", each("ms.MatMulBlockQuantizedFp4Weight ms.MatMulBlockQuantizedFp8Weight", "(x, w)"),
+     ["A B 5"] * 2),
+    ("float[B,8] x, float[A,8,3] s", "y, y1, y2 = ms.VarlenCausalConvWithState<state_update_capacity=2>(x, s, , , s)",
+     ["B 8", "A 8 3", "A 2 8"]),
+    (TOKENS + ", float[C,2,4] q, float[C,6,5] v, int32[4] e, float[A,1,4,2] s",
+     "y, y1 = ms.GatedDeltaNet(q, q, v, e); y2, y3 = ms.GatedDeltaNet(x, , , , , , s)",
+     ["C 6 5", "3 6 5 4", "A B 1 4", "A 1 4 2"]),
+    ("float[A,B] x", "y = ms.DynamicTimeWarping(x)", ["2 DynamicTimeWarping"]),
     (TOKENS, "y, y1 = ms.LinearAttention<q_num_heads=2, kv_num_heads=2>(x, x, x)", ["A B 8", "A 2 4 4"]),
     (TOKENS + ", int8[2,8,12] w", "y, y1 = ms.DynamicQuantizeLSTM<hidden_size=3>(x, w, w)", ["A 2 B 3", "2 B 3"]),
     (CACHES + ", float[8,18] w", "y, y1 = ms.DecoderMaskedSelfAttention(x, w, , , p); y2 = ms.PackedAttention(w, w)",
@@ -138,8 +158,9 @@ def test_a_fused_op_gives_the_right_numbers(case, tmp_path):
     expect_right_numbers(case, tmp_path)
 
 
-def test_a_cache_of_unequal_lengths_is_right_in_kernels(tmp_path):
-    expect_right_numbers(COMPOSED[-2], tmp_path, "cuda")
+@pytest.mark.parametrize("index", [-2, -6], ids=["unequal lengths", "sliding"])
+def test_a_cache_is_right_in_kernels(tmp_path, index):
+    expect_right_numbers(COMPOSED[index], tmp_path, "cuda")
 
 
 @pytest.mark.parametrize(("inputs", "body", "wanted"), SHAPES, ids=[body[:40] for _, body, _ in SHAPES])
@@ -155,8 +176,13 @@ def test_an_op_of_the_host_has_its_shape(tmp_path, inputs, body, wanted):
         ("y = ms.Attention<num_heads=2, do_rotary=1>(x, w)", "a rotary embedding of its own", ["A", "B", 8]),
         ("y = ms.Attention<num_heads=2>(x, w, , p)", "its mask is of a form", ["A", "B", 8]),
         ("a, y = ms.MultiHeadAttention<num_heads=2>(x, x, x, , , , p, p, [3])", "share a buffer", ["A", 2, "C", 4]),
-        ("a, y = ms.GroupQueryAttention<num_heads=2, kv_num_heads=2, sliding_window_cache=1>(x, x, x, p, p, [1], [9])",
-         "its cache slides", ["A", 2, "C", 4]),
+        ("a, y = ms.GroupQueryAttention<num_heads=2, kv_num_heads=2, sliding_window_cache=1>"
+         "(x, x, x, p, p, [1], [9], , , , p)", "its cache slides", ["A", 2, "C", 4]),
+        ("k = Reshape(w, [8, 1, 24]); a, y = ms.CausalConvWithState<channels_last=1, state_window=2>(x, k)",
+         "more than a convolution", [2, "A", 23, 8]),
+        ("k = Reshape(w, [8, 1, 24]);"
+         "a, y = ms.CausalConvWithState<channels_last=1, state_channels_last=0, state_length=30>(x, k)",
+         "more than a convolution", ["A", 8, 30]),
         ("y = ms.MatMulNBits<K=8, N=3, bits=3, block_size=16>(x, w, w)", "not plain codes", ["A", "B", 3]),
         ('h = Flatten<axis=2>(x); y = ms.FusedGemm<activation="Selu">(h, w)', "its activation", ["A*B", 24]),
     ],

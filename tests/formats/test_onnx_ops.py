@@ -78,6 +78,10 @@ COMPOSED = [
     Case(IMAGE, each('Resize Resize<mode="linear">', "(x, [1., 1., 0.6, 1.5])"), 10, LARGE),
     Case(IMAGE + ", float[A,2,3] t", "s = Shape(x); y = AffineGrid(t, s); y1 = AffineGrid<align_corners=1>(t, s);"
                                      "y2 = GridSample(x, y)", 22, LARGE),
+    *(Case("float[2,3,B,C] x, float[9,4] c, int64[9] i",
+           "r = Mul(c, 9.); z = Mod(i, 2); y = RoiAlign<output_height=2, output_width=5, sampling_ratio=2>(x, r, z);"
+           f'y1 = RoiAlign<mode="max", spatial_scale=0.5, sampling_ratio=3{more}>(x, r, z)', opset, LARGE)
+      for opset, more in [(10, ""), (16, ""), (16, ', coordinate_transformation_mode="output_half_pixel"')]),
     Case(X, each("Softmax LogSoftmax", "(x)"), 11),
     Case(X, each("Softmax LogSoftmax", "<axis=1>(x)"), 13),
     Case(CHANNELS, "v = Abs(s); y = BatchNormalization(x, s, b, b, v); y1 = InstanceNormalization(x, s, b)"),
@@ -189,8 +193,7 @@ OPAQUE = [
          by_reference=True),
     Case("int64[A,B] i", "y, y1, y2, y3 = Unique(i); y4, y5, y6, y7 = Unique<axis=1>(i)", 11),
     Case("float[A,B,4] b, float[A,2,B] s", "y = NonMaxSuppression(b, s, [3], [0.5])", 11),
-    Case(BOXES, "z = Mul(i, 0); y = RoiAlign<output_height=2, output_width=5>(x, r, z);"
-                "p = Pad(r, [0, 1, 0, 0]); y1 = MaxRoiPool<pooled_shape=[2, 3]>(x, p)", 16),
+    Case(BOXES, "p = Pad(r, [0, 1, 0, 0]); y = MaxRoiPool<pooled_shape=[2, 3]>(x, p)", 16),
     Case('float[A,2,B,C] x, float[5,2,2,2] w, float[A,8,"B-1","C-1"] o', "y = DeformConv(x, w, o)", 19, LARGE[1:2],
          by_reference=True),
     Case("float[A,12,6] x, float[A,B] p", "y = Col2Im(x, [3, 4], [2, 2]); y1 = Multinomial<sample_size=3>(p);"

@@ -32,6 +32,43 @@ static df_value add_both(onnx_call *call) {
                         call->operands[2]);
 }
 
+/* ---- Gates */
+
+/* x + y * gate. With a weight, the gate is the sigmoid of a projection. */
+static df_value gated_add(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value gate = call->operands[2], weight = df_onnx_optional(call, 3);
+  if (weight) gate = df_unary(g, DF_OP_SIGMOID, df_matmul(g, gate, weight));
+  return df_onnx_add_to(g, call->operands[0], df_mul(g, call->operands[1], gate));
+}
+
+/* The decay and the rate of a linear attention. */
+static df_value attention_gates(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value a = call->operands[0], biased = df_onnx_add_to(g, df_widen(g, a), call->operands[1]);
+  if (df_onnx_wants(call, 1))
+    call->results[1] = df_unary(g, DF_OP_SIGMOID, df_onnx_operand(call, 3, "'b'", 0, DF_MAX_RANK));
+  return df_convert(g, df_mul(g, df_onnx_delegate(call, "Softplus", 1, &biased), call->operands[2]), a->dtype);
+}
+
+/* Each run of the last axis that is as long as the weight has a norm of its own. */
+static df_value gated_norm(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value x = df_onnx_operand(call, 0, "the input", 1, DF_MAX_RANK - 1);
+  df_value weight = df_onnx_operand(call, 1, "the scale", 1, 1), gate = df_widen(g, call->operands[2]);
+  if (!x || !weight || !df_graph_require(g, weight->shape[0], DF_GE, df_onnx_number(call, 1), "the scale is empty"))
+    return NULL;
+  df_type runs = df_onnx_type_of(x);
+  runs.shape[x->rank - 1] = df_dim_floordiv(call->scope, df_onnx_size(x, -1), weight->shape[0]);
+  runs.shape[x->rank] = weight->shape[0];
+  df_value norms = df_rms_norm(g, df_reshape(g, df_widen(g, x), x->rank + 1, runs.shape), 1, (int[]){-1},
+                               df_widen(g, weight), df_onnx_real(call, "epsilon", 1e-5F));
+  gate = df_onnx_choice(call, "activation", "silu swish sigmoid") == 2 ? df_unary(g, DF_OP_SIGMOID, gate)
+                                                                       : df_silu(g, gate);
+  norms = df_reshape(g, norms, x->rank, x->shape);
+  return df_convert(g, df_mul(g, norms, df_broadcast(g, gate, x->rank, x->shape)), x->dtype);
+}
+
 /* ---- Norms */
 
 static df_value normed(const onnx_call *call, df_value x, df_value weight, df_value bias) {
@@ -193,6 +230,15 @@ static df_value with_channels_last(onnx_call *call) {
   return df_onnx_move_axis(call->graph, df_onnx_delegate(call, call->node->op + strlen("Nhwc"), 3, operands), 1, -1);
 }
 
+/* PyTorch's unfold: the elements of each window become the last axis. */
+static df_value unfold(onnx_call *call) {
+  df_value x = call->operands[0];
+  int axis = df_onnx_axis(call, df_onnx_integer(call, "dim", -1), x->rank);
+  df_dim size = df_onnx_number(call, df_onnx_count(call, "size"));
+  return df_onnx_move_axis(call->graph, df_window(call->graph, x, axis, size, df_onnx_integer(call, "step", 1), 1),
+                           axis + 1, -1);
+}
+
 /* The standard op of the same name. */
 static df_value standard(onnx_call *call) {
   return df_onnx_delegate(call, call->node->op, call->operand_count, call->operands);
@@ -208,10 +254,13 @@ const onnx_op df_onnx_fused_ops[] = {
     {"com.microsoft.FusedConv", fused_convolution, 2, 4, 0, ONNX_GIVES_COMMON},
     {"com.microsoft.FusedGemm", fused_gemm, 2, 3, 0, ONNX_GIVES_COMMON},
     {"com.microsoft.FusedMatMul", fused_matmul, 2, 2, 0, ONNX_GIVES_COMMON},
+    {"com.microsoft.GatedAdd", gated_add, 3, 4, 0, ONNX_GIVES_COMMON},
+    {"com.microsoft.GatedRMSNorm", gated_norm, 3, 3, 0, ONNX_GIVES_COMMON},
     {"com.microsoft.GatherND", standard, 2, 2, 0, 0},
     {"com.microsoft.Gelu", gelu, 1, 1, false, 0},
     {"com.microsoft.GemmFastGelu", matmul_and_gelu, 2, 3, 0, ONNX_GIVES_COMMON},
     {"com.microsoft.GroupNorm", group_norm, 3, 3, 0, 0},
+    {"com.microsoft.LinearAttentionGate", attention_gates, 3, 4, 0, 0},
     {"com.microsoft.NhwcConv", with_channels_last, 2, 3, 0, ONNX_GIVES_COMMON},
     {"com.microsoft.NhwcMaxPool", with_channels_last, 1, 1, 0, 0},
     {"com.microsoft.QEmbedLayerNormalization", embedded_norm, 1, 18, true, ONNX_GIVES_OTHER},
@@ -222,5 +271,6 @@ const onnx_op df_onnx_fused_ops[] = {
     {"com.microsoft.SkipSimplifiedLayerNormalization", skip_norm, 3, 4, true, 0},
     {"com.microsoft.TransposeMatMul", fused_matmul, 2, 2, 0, ONNX_GIVES_COMMON},
     {"com.microsoft.Trilu", standard, 1, 2, 0, 0},
+    {"com.microsoft.UnfoldTensor", unfold, 1, 1, 0, 0},
     {0},
 };

@@ -261,9 +261,34 @@ static df_attention_options group_options(const onnx_call *call, df_value places
                                 .zero_masked = true};
 }
 
+static bool slides(const onnx_call *call) { return df_onnx_integer(call, "sliding_window_cache", 0); }
+
+/* How many of the first `count` keys a sliding cache has dropped. When it is full, it drops all that the window has
+ * passed. */
+static df_value dropped(const onnx_call *call, df_value count, df_dim capacity) {
+  df_graph *g = call->graph;
+  df_dim window = df_onnx_number(call, df_onnx_count(call, "local_window_size"));
+  df_graph_require(g, capacity, DF_GE, window, "the cache is shorter than the window");
+  df_value slack = df_dim_as_value(g, df_dim_sub(call->scope, capacity, window));
+  df_value excess = df_onnx_with(g, DF_OP_MAX, df_sub(g, count, df_dim_as_value(g, capacity)), 0);
+  df_value step = df_onnx_with(g, DF_OP_ADD, slack, 1);
+  return df_mul(g, df_div(g, df_add(g, excess, slack), step), step);
+}
+
+/* `length` places of a cache from `first` on. Those past its end are zeros. */
+static df_value slid(df_graph *g, df_value cache, df_value first, df_dim length) {
+  if (!cache) return NULL;
+  df_value padded =
+      df_pad(g, cache, 2, df_dim_constant(g->scope, 0), df_dim_constant(g->scope, 1), df_real_like(g, cache, 0));
+  df_value at = df_binary(g, DF_OP_MIN, df_add(g, first, df_onnx_positions(g, length, 2, 4)),
+                          df_dim_as_value(g, cache->shape[2]));
+  return df_gather(g, padded,
+                   df_broadcast(g, at, ONNX_SHAPE(cache->shape[0], cache->shape[1], length, cache->shape[3])), 2);
+}
+
 static const char *trouble_with_groups(const onnx_call *call, df_value fresh, df_value past) {
   if (past && past->dtype != fresh->dtype) return "its cache is quantised";
-  if (df_onnx_integer(call, "sliding_window_cache", 0)) return "its cache slides";
+  if (slides(call) && df_onnx_optional(call, BIAS)) return "its cache slides, and it has a bias";
   if (df_onnx_optional(call, QUERY_COUNTS)) return "its queries are padded";
   if (df_onnx_wants(call, 3)) return "it gives its scores";
   return NULL;
@@ -273,7 +298,7 @@ static df_value leave_groups(onnx_call *call, const df_value *each, df_dim lengt
   df_value joined = joined_heads(call->graph, each[QUERY]);
   if (!joined) return NULL;
   df_type types[3] = {df_onnx_type_of(joined)};
-  if (df_onnx_integer(call, "sliding_window_cache", 0)) length = df_onnx_size(df_onnx_optional(call, PAST_KEY), 2);
+  if (slides(call)) length = df_onnx_size(df_onnx_optional(call, PAST_KEY), 2);
   if (!length) length = df_onnx_data_size(call, NULL);
   for (int i = KEY; i <= VALUE; i++) {
     df_value past = df_onnx_optional(call, PAST_KEY + i - KEY);
@@ -287,7 +312,7 @@ static df_value group_query_attention(onnx_call *call) {
   df_graph *g = call->graph;
   df_value each[3], past[2] = {NULL, NULL}, counts = df_onnx_operand(call, LAST_KEYS, "'seqlens_k'", 0, 2);
   find_groups(call, each);
-  for (int i = 0; i < 2 && df_onnx_optional(call, PAST_KEY); i++)
+  for (int i = 0; i < 2 && (df_onnx_optional(call, PAST_KEY) || slides(call)); i++)
     past[i] = df_onnx_operand(call, PAST_KEY + i, "the past", 4, 4);
   df_dim total = df_onnx_operand_dim(call, TOTAL);
   if (df_onnx_failed(call)) return NULL;
@@ -313,9 +338,18 @@ static df_value group_query_attention(onnx_call *call) {
     for (int i = QUERY; i <= KEY; i++)
       each[i] = rotated(g, each[i], turns, tables, turned, df_onnx_integer(call, "rotary_interleaved", 0));
   }
+  df_value shift = NULL;
+  if (past[0] && slides(call)) { /* places then count from the first that the past holds */
+    df_value first = dropped(call, start, past[0]->shape[2]);
+    shift = df_sub(g, dropped(call, counts, past[0]->shape[2]), first);
+    length = df_dim_add(call->scope, past[0]->shape[2], df_onnx_size(each[KEY], 2));
+    start = df_sub(g, start, first);
+    places = df_sub(g, places, first);
+    counts = df_sub(g, counts, first);
+  }
   for (int i = KEY; i <= VALUE; i++) {
     each[i] = appended(g, past[i - KEY], each[i], start, length);
-    df_onnx_give(call, i, each[i]);
+    df_onnx_give(call, i, shift ? slid(g, each[i], shift, past[0]->shape[2]) : each[i]);
   }
   df_attention_options options = group_options(call, places, counts, length);
   return joined_heads(g, df_attend(g, each[QUERY], each[KEY], each[VALUE], &options).result);

@@ -76,14 +76,10 @@ static df_value recurrent(onnx_call *call) {
 
 /* ---- Images */
 
-/* `variant` is true for RoiAlign. */
 static df_value pool_regions(onnx_call *call) {
   df_value x = df_onnx_operand(call, 0, "the input", 4, 4), regions = df_onnx_operand(call, 1, "the regions", 2, 2);
   df_type type = {df_value_dtype(x), 4, {df_onnx_size(regions, 0), df_onnx_size(x, 1)}};
-  for (int i = 0; i < 2; i++)
-    type.shape[2 + i] =
-        df_onnx_number(call, call->op->variant ? df_onnx_integer(call, i ? "output_width" : "output_height", 1)
-                                               : df_onnx_setting(call, "pooled_shape", i, 2, 1));
+  for (int i = 0; i < 2; i++) type.shape[2 + i] = df_onnx_number(call, df_onnx_setting(call, "pooled_shape", i, 2, 1));
   return df_onnx_opaque(call, 1, &type);
 }
 
@@ -239,14 +235,13 @@ const onnx_op df_onnx_host_ops[] = {
     {"LSTM", recurrent, 3, 8, 0, ONNX_HOST},
     {"LinearAttention", linear_attention, 3, 6, 0, ONNX_HOST},
     {"LogCumSumExp", as_first, 1, 1, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
-    {"MaxRoiPool", pool_regions, 2, 2, false, ONNX_HOST},
+    {"MaxRoiPool", pool_regions, 2, 2, 0, ONNX_HOST},
     {"MelWeightMatrix", mel_weights, 5, 5, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"Multinomial", multinomial, 1, 1, 0, ONNX_HOST | ONNX_GIVES_OTHER},
     {"NonMaxSuppression", suppress_boxes, 2, 5, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"Pack", pack, 1, 1, 0, ONNX_HOST | ONNX_GIVES_OTHER},
     {"RNN", recurrent, 3, 6, 0, ONNX_HOST},
     {"RegexFullMatch", as_bools, 1, 1, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
-    {"RoiAlign", pool_regions, 3, 3, true, ONNX_HOST},
     {"StringConcat", join_strings, 2, 2, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"StringNormalizer", normalize_strings, 1, 1, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},
     {"StringSplit", split_strings, 1, 1, 0, ONNX_HOST | ONNX_TAKES_UNKNOWN},

@@ -39,6 +39,11 @@ static df_value has_n_columns(onnx_call *call) {
   return df_onnx_opaque(call, 1, &type);
 }
 
+static df_value has_rows_of_weight(onnx_call *call) {
+  df_type type = with_last(type_at(call, 0), size_at(call, 1, 0));
+  return df_onnx_opaque(call, 1, &type);
+}
+
 static df_value ordered_matmul(onnx_call *call) {
   df_type type = with_last(type_at(call, 0), size_at(call, 2, -1));
   return df_onnx_opaque(call, 1, &type);
@@ -125,7 +130,38 @@ static df_value restore_padding(onnx_call *call) {
   return df_onnx_opaque(call, 1, &type);
 }
 
+/* ---- States */
+
+static df_value packed_convolution(onnx_call *call) {
+  df_dim capacity = df_onnx_number(call, df_onnx_integer(call, "state_update_capacity", 0));
+  df_type updates = {call->operands[0]->dtype, 3, {size_at(call, 4, 0), capacity, size_at(call, 0, 1)}};
+  return df_onnx_opaque(call, 3, (df_type[]){type_at(call, 0), type_at(call, 4), updates});
+}
+
+/* The state is [batch, heads, value size, key size]. Without values, the queries are packed with them and the keys. */
+static df_value delta_net(onnx_call *call) {
+  enum { QUERY, KEY, VALUE, ENDS, STATE = 6 };
+  df_type result = type_at(call, VALUE), state = type_at(call, STATE);
+  if (!df_onnx_optional(call, VALUE)) {
+    result = with_last(type_at(call, QUERY), size_at(call, STATE, 1));
+    df_onnx_insert_axis(call, &result, -1, size_at(call, STATE, 2));
+  }
+  if (!df_onnx_optional(call, STATE)) {
+    df_dim ends = size_at(call, ENDS, 0);
+    df_dim batch = ends ? df_dim_sub(call->scope, ends, df_onnx_number(call, 1)) : size_at(call, QUERY, -4);
+    state = (df_type){DF_F32, 4, {batch, size_at(call, VALUE, -2), size_at(call, VALUE, -1), size_at(call, KEY, -1)}};
+  }
+  return df_onnx_opaque(call, 3, (df_type[]){result, state, {DF_F32, 2, {state.shape[0]}}});
+}
+
 /* ---- Generation */
+
+/* A path through a matrix of costs, which takes a step down, across or both. */
+static df_value warp_time(onnx_call *call) {
+  df_dim rows = size_at(call, 0, -2), columns = size_at(call, 0, -1);
+  df_dim length = df_onnx_data_size(call, rows && columns ? df_dim_add(call->scope, rows, columns) : NULL);
+  return df_onnx_opaque(call, 1, &(df_type){DF_I32, 2, {df_onnx_number(call, 2), length}});
+}
 
 static df_value search_greedily(onnx_call *call) {
   df_type sequences = {DF_I32, 2, {size_at(call, 0, 0), df_onnx_operand_dim(call, 1)}};
@@ -149,16 +185,19 @@ enum { RULE = ONNX_HOST | ONNX_TAKES_UNKNOWN };
 const onnx_op df_onnx_host_microsoft_ops[] = {
     {"com.microsoft.BeamSearch", search_beams, 2, ONNX_ANY, 0, RULE},
     {"com.microsoft.BiasSoftmax", keeps_shapes, 1, ONNX_ANY, 0, RULE},
-    {"com.microsoft.CausalConvWithState", keeps_shapes, 1, ONNX_ANY, 3, RULE},
     {"com.microsoft.DecoderAttention", decoder_attention, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.DecoderMaskedMultiHeadAttention", masked_decoding, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.DecoderMaskedSelfAttention", projects_and_attends, 2, ONNX_ANY, 0, RULE},
     {"com.microsoft.DynamicQuantizeLSTM", quantized_lstm, 3, ONNX_ANY, 0, RULE},
+    {"com.microsoft.DynamicTimeWarping", warp_time, 1, 1, 0, RULE},
+    {"com.microsoft.GatedDeltaNet", delta_net, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.GatedRelativePositionBias", gated_position_bias, 3, ONNX_ANY, 0, RULE},
     {"com.microsoft.GemmaRotaryEmbedding", rotate_both, 5, ONNX_ANY, 0, RULE},
     {"com.microsoft.GreedySearch", search_greedily, 2, ONNX_ANY, 0, RULE},
     {"com.microsoft.LongformerAttention", keeps_shapes, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.MRotaryEmbedding", keeps_shapes, 1, ONNX_ANY, 0, RULE},
+    {"com.microsoft.MatMulBlockQuantizedFp4Weight", has_rows_of_weight, 2, ONNX_ANY, 0, RULE},
+    {"com.microsoft.MatMulBlockQuantizedFp8Weight", has_rows_of_weight, 2, ONNX_ANY, 0, RULE},
     {"com.microsoft.MatMulBnb4", has_n_columns, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.MoE", keeps_shapes, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.PackedAttention", projects_and_attends, 2, ONNX_ANY, 0, RULE},
@@ -174,6 +213,7 @@ const onnx_op df_onnx_host_microsoft_ops[] = {
     {"com.microsoft.RestorePadding", restore_padding, 2, ONNX_ANY, 0, RULE},
     {"com.microsoft.Sampling", search_greedily, 2, ONNX_ANY, 0, RULE},
     {"com.microsoft.SparseAttention", attends_in_groups, 1, ONNX_ANY, 0, RULE},
+    {"com.microsoft.VarlenCausalConvWithState", packed_convolution, 1, ONNX_ANY, 0, RULE},
     {"com.microsoft.WhisperBeamSearch", search_beams, 2, ONNX_ANY, 0, RULE},
     {0},
 };

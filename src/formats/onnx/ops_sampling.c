@@ -1,7 +1,8 @@
-/* GridSample, which gathers at positions that are data, and AffineGrid, which makes such positions.
+/* GridSample and RoiAlign, which gather at positions that are data, and AffineGrid, which makes such positions.
  *
  * A grid's last axis has a coordinate for each spatial axis, the innermost first, which runs from -1 to 1. */
 #include "formats/onnx/interpolation.h"
+#include "formats/onnx/parts.h"
 
 enum { MOST_SAMPLED_AXES = 3, MOST_TAPS = 4 };
 
@@ -144,8 +145,85 @@ static df_value affine_grid(onnx_call *call) {
   return df_convert(g, grid, theta->dtype);
 }
 
+/* ---- RoiAlign. Its samples have six axes: the regions, the channels, the bins' two, and two within a bin. */
+
+enum { SAMPLE_RANK = 6 };
+
+/* `axis` is 0 for the height. */
+static void find_region_taps(const onnx_call *call, int axis, df_dim bins, df_dim ratio, tap taps[2]) {
+  df_graph *g = call->graph;
+  df_dim length = call->operands[0]->shape[2 + axis];
+  const char *modes = "half_pixel output_half_pixel";
+  bool is_shifted = call->opset >= 16 && !df_onnx_choice(call, "coordinate_transformation_mode", modes);
+  df_value corners =
+      df_onnx_affine(g, df_widen(g, call->operands[1]), df_onnx_real(call, "spatial_scale", 1), is_shifted ? -0.5 : 0);
+  df_value start = df_onnx_along(g, df_take(g, corners, df_integer(g, DF_I64, 1 - axis), 1), 0, SAMPLE_RANK);
+  df_value end = df_onnx_along(g, df_take(g, corners, df_integer(g, DF_I64, 3 - axis), 1), 0, SAMPLE_RANK);
+  df_value size = is_shifted ? df_sub(g, end, start) : df_onnx_with(g, DF_OP_MAX, df_sub(g, end, start), 1);
+  df_value bin_size = df_div(g, size, df_onnx_dim_like(g, size, bins));
+  df_value bin = df_convert(g, df_onnx_positions(g, bins, 2 + axis, SAMPLE_RANK), df_value_dtype(size));
+  df_value part = df_convert(g, df_onnx_positions(g, ratio, 4 + axis, SAMPLE_RANK), df_value_dtype(size));
+  df_value within = df_div(g, df_mul(g, df_onnx_affine(g, part, 1, 0.5), bin_size), df_onnx_dim_like(g, size, ratio));
+  df_value position = df_add(g, df_add(g, start, df_mul(g, bin, bin_size)), within);
+  df_value limit = df_onnx_dim_like(g, position, length);
+  df_value inside =
+      df_binary(g, DF_OP_AND, df_onnx_with(g, DF_OP_GE, position, -1), df_binary(g, DF_OP_LE, position, limit));
+  position = df_binary(g, DF_OP_MIN, df_onnx_with(g, DF_OP_MAX, position, 0), df_onnx_affine(g, limit, 1, -1));
+  df_graph_require(g, length, DF_GE, df_onnx_number(call, 1), "an empty axis cannot be sampled");
+  for (int i = 0; i < 2; i++) {
+    df_value at = df_onnx_affine(g, df_unary(g, DF_OP_FLOOR, position), 1, i);
+    taps[i] =
+        (tap){df_onnx_clamped(g, at, length), inside, df_onnx_tap_weight(g, ONNX_LINEAR, df_sub(g, at, position), 0)};
+  }
+}
+
+/* In ONNX's tests and in ONNX Runtime, "max" takes the largest of the weighted taps, not of their sums. */
+static df_value sample_regions(const onnx_call *call, const df_type *type, df_dim ratio) {
+  df_graph *g = call->graph;
+  df_value x = call->operands[0], samples = NULL;
+  bool takes_max = df_onnx_choice(call, "mode", "avg max");
+  tap taps[2][2];
+  for (int axis = 0; axis < 2; axis++) find_region_taps(call, axis, type->shape[2 + axis], ratio, taps[axis]);
+  df_value flat = df_reshape(g, x, 1, (df_dim[]){df_dim_product(call->scope, 4, x->shape)});
+  for (int corner = 0; corner < 4; corner++) {
+    const tap *down = &taps[0][corner / 2], *across = &taps[1][corner % 2];
+    const df_value indices[] = {df_onnx_along(g, call->operands[2], 0, SAMPLE_RANK),
+                                df_onnx_positions(g, x->shape[1], 1, SAMPLE_RANK), down->index, across->index};
+    df_value term = df_widen(g, df_take(g, flat, df_flat_position(g, 4, indices, x->shape), 0));
+    term = df_mul(g, df_mul(g, down->weight, across->weight), term);
+    term = df_where(g, df_binary(g, DF_OP_AND, down->inside, across->inside), term, df_real_like(g, term, 0));
+    samples = samples ? df_binary(g, takes_max ? DF_OP_MAX : DF_OP_ADD, samples, term) : term;
+  }
+  return df_convert(
+      g, df_reduce_over(g, takes_max ? DF_MAX : DF_MEAN, samples, df_onnx_axes_from(4, SAMPLE_RANK).set, false),
+      x->dtype);
+}
+
+static df_dim count_or_one(const onnx_call *call, const char *name) {
+  return df_onnx_number(call, df_onnx_attribute(call, name, ONNX_INTEGER) ? df_onnx_count(call, name) : 1);
+}
+
+static df_value align_regions(onnx_call *call) {
+  df_value x = df_onnx_operand(call, 0, "the input", 4, 4), regions = df_onnx_operand(call, 1, "the regions", 2, 2);
+  df_value images = df_onnx_operand(call, 2, "the batch indices", 1, 1);
+  if (!x || !regions || !images) return NULL;
+  if (!df_dtype_is_real(x->dtype) || regions->dtype != x->dtype || !df_dtype_is_integer(images->dtype))
+    return ONNX_REFUSE(call, "RoiAlign takes an input and regions of one real type, and integer indices");
+  df_graph_require(call->graph, regions->shape[1], DF_EQ, df_onnx_number(call, 4), "a region has four coordinates");
+  df_graph_require(call->graph, regions->shape[0], DF_EQ, images->shape[0], "each region needs a batch index");
+  df_type type = {
+      x->dtype,
+      4,
+      {regions->shape[0], x->shape[1], count_or_one(call, "output_height"), count_or_one(call, "output_width")}};
+  if (df_onnx_integer(call, "sampling_ratio", 0))
+    return sample_regions(call, &type, count_or_one(call, "sampling_ratio"));
+  call->reason = "each region's size decides its count of samples";
+  return df_onnx_opaque(call, 1, &type);
+}
+
 const onnx_op df_onnx_sampling_ops[] = {
     {"AffineGrid", affine_grid, 2, 2, 0, 0},
     {"GridSample", grid_sample, 2, 2, 0, 0},
+    {"RoiAlign", align_regions, 3, 3, 0, 0},
     {0},
 };

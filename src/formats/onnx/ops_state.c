@@ -24,15 +24,24 @@ static df_value update_cache(onnx_call *call) {
   return df_where(g, is_new, df_gather(g, update, at, axis), cache);
 }
 
+static int64_t dilation_of(const onnx_call *call) {
+  return df_onnx_attribute(call, "dilation", ONNX_INTEGER) ? df_onnx_count(call, "dilation") : 1;
+}
+
+/* How many places a causal convolution looks back. */
+static df_dim history_of(const onnx_call *call, df_value weight) {
+  df_dim gaps = df_dim_sub(call->scope, df_onnx_size(weight, -1), df_onnx_number(call, 1));
+  return df_dim_mul(call->scope, gaps, df_onnx_number(call, dilation_of(call)));
+}
+
 /* A depthwise convolution along the last axis, of a few terms for each result. */
 static df_value causal_convolution(onnx_call *call) {
   df_graph *g = call->graph;
-  df_scope *scope = call->scope;
   df_value x = df_onnx_operand(call, 0, "the input", 3, 3), weight = df_onnx_operand(call, 1, "the weight", 3, 3);
-  int64_t dilation = df_onnx_attribute(call, "dilation", ONNX_INTEGER) ? df_onnx_count(call, "dilation") : 1;
+  int64_t dilation = dilation_of(call);
   if (df_onnx_failed(call)) return NULL;
   df_dim zero = df_onnx_number(call, 0), one = df_onnx_number(call, 1), size = weight->shape[2], length = x->shape[2];
-  df_dim history = df_dim_mul(scope, df_dim_sub(scope, size, one), df_onnx_number(call, dilation));
+  df_dim history = history_of(call, weight);
   df_value past = df_onnx_optional(call, 3), nothing = df_real_like(g, x, 0);
   if (past && df_onnx_has_rank(call, past, "the past", 3, 3))
     df_graph_require(g, past->shape[2], DF_EQ, history, "the past does not fit the kernel");
@@ -46,6 +55,32 @@ static df_value causal_convolution(onnx_call *call) {
   df_value sum = df_reduce_over(g, DF_SUM, terms, 1U << 3, false);
   sum = df_onnx_add_to(g, sum, df_onnx_along(g, df_onnx_optional(call, 2), 1, 3));
   return df_convert(g, df_onnx_choice(call, "activation", "none silu swish") ? df_silu(g, sum) : sum, x->dtype);
+}
+
+static df_dim size_or(const onnx_call *call, const char *attribute, df_dim otherwise) {
+  return df_onnx_integer(call, attribute, 0) ? df_onnx_number(call, df_onnx_count(call, attribute)) : otherwise;
+}
+
+/* ONNX Runtime's form. It runs where it says no more than the standard one, and else it only has its shapes. */
+static df_value extended_causal_convolution(onnx_call *call) {
+  df_value x = df_onnx_operand(call, 0, "the input", 3, DF_MAX_RANK);
+  df_value weight = df_onnx_operand(call, 1, "the weight", 3, DF_MAX_RANK);
+  if (!x || !weight) return NULL;
+  bool is_last = df_onnx_integer(call, "channels_last", 0);
+  bool turns_state = df_onnx_integer(call, "state_channels_last", -1) == !is_last;
+  df_dim window = size_or(call, "state_window", NULL), kept = size_or(call, "state_length", NULL);
+  df_dim channels = size_or(call, "input_channels", NULL), updates = size_or(call, "state_update_capacity", NULL);
+  if (x->rank == 3 && !is_last && !turns_state && !window && !kept && !channels && !updates)
+    return causal_convolution(call);
+
+  df_type types[] = {df_onnx_type_of(x), df_onnx_type_of(x), {x->dtype, 3, {x->shape[0], updates, weight->shape[0]}}};
+  if (channels) types[0].shape[x->rank - 1] = types[1].shape[x->rank - 1] = channels;
+  int along = turns_state ? 1 + is_last : is_last ? 1 : x->rank - 1;
+  types[1].shape[along] = kept ? kept : history_of(call, weight);
+  if (turns_state) types[1].shape[3 - along] = weight->shape[0];
+  if (window) df_onnx_insert_axis(call, &types[1], 0, window);
+  call->reason = "it is more than a convolution along the last of three axes";
+  return df_onnx_opaque(call, DF_COUNT(types), types);
 }
 
 /* Each row is multiplied by every group's weights, in one product, and the chosen results are picked from that. */
@@ -64,5 +99,6 @@ const onnx_op df_onnx_state_ops[] = {
     {"CausalConvWithState", causal_convolution, 2, 4, 0, ONNX_GIVES_COMMON},
     {"GroupedMatMul", grouped_matmul, 3, 4, 0, 0},
     {"TensorScatter", update_cache, 2, 3, 0, 0},
+    {"com.microsoft.CausalConvWithState", extended_causal_convolution, 2, 4, 0, ONNX_GIVES_COMMON},
     {0},
 };
