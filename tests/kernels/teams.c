@@ -35,6 +35,12 @@ TEST(short_rows_share_a_warp) {
   FORCE("team inner registers *lanes=4 ", softmax, "M=300,N=104", .gpu = "small", .specials = true);
 }
 
+TEST(shared_memory_holds_a_load_that_is_one_for_a_whole_pack) {
+  FORCE("team outer shared*access=vector,splat,vector",
+        "input x: f32[B, H, W, C], w: f16[W]; output y = layer_norm(x + f32(w)[:, None], axes=[0, 1, 2])",
+        "B=8,H=33,W=28,C=8", .gpu = "h100");
+}
+
 TEST(a_row_past_shared_memory_overflows) { FORCE("inner overflowing cluster", softmax, "M=3,N=500003", .gpu = "few"); }
 
 TEST(a_row_past_all_that_is_cut_between_kernels) {

@@ -130,8 +130,8 @@ static void declare_cells(df_source_writer *w) {
   DF_EACH_CODE(w, code) {
     const df_instruction *it = df_written(w, code);
     if (it->held || is_reused(w, code))
-      df_line(w, "const Cells<%s, Tiling> cells%d(shared, loop.shared_slots);",
-              it->held ? df_element_type(it->dtype) : "float", code);
+      df_line(w, "const Cells<%s, %d, Tiling> cells%d(shared, loop.shared_slots);",
+              it->held ? df_element_type(it->dtype) : "float", it->uniform ? 1 : w->tiling->width, code);
   }
 }
 

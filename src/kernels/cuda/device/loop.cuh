@@ -56,8 +56,8 @@ struct Shared {
 };
 
 // Packs that are held in shared memory. A thread reads back only what it put there, so no barrier is needed.
-template <class T, class S> struct Cells {
-  static constexpr int V = S::WIDTH, STEPS = Pack<T, V>::STEPS, WORDS = Pack<T, V>::WORDS / STEPS;
+template <class T, int V, class S> struct Cells {
+  static constexpr int STEPS = Pack<T, V>::STEPS, WORDS = Pack<T, V>::WORDS / STEPS;
   struct __align__(4 * WORDS) Cell {
     u32 word[WORDS];
   }
