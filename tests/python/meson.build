@@ -8,7 +8,7 @@ parts = {'python': 'package', 'python_dims': 'dims',
          'python_exchange': 'exchange',
          'torch_backend': 'backend', 'torch_opinfo': 'opinfo', 'torch_training': 'training',
          'torch_programs': 'programs', 'torch_arrivals': 'arrivals', 'torch_gpu': 'gpu', 'torch_large': 'large',
-         'torch_windows': 'windows', 'torch_updates': 'updates', 'torch_random': 'random'}
+         'torch_windows': 'windows', 'torch_updates': 'updates', 'torch_random': 'random', 'torch_memory': 'memory'}
 foreach name, part : python_package.length() > 0 ? parts : {}
   test(name, pytest, args: files('test_@0@.py'.format(part)), suite: 'python', env: python_env,
        depends: python_package + emulator_libraries, timeout: 900)

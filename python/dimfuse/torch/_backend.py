@@ -20,6 +20,7 @@ from .._executable import device_name
 from ._decompositions import decompositions
 from ._partition.attention import move_masks
 from ._partition.interpolation import keep_interpolations_whole
+from ._partition.layouts import keep_channels_last
 from ._partition.nodes import Nodes, layouts_of
 from ._partition.saving import split
 from ._partition.schedule import Region, Schedule
@@ -105,6 +106,8 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     graph = module.graph
     _donate_nothing()
     simplify(graph)
+    if kind == "inference":
+        keep_channels_last(graph)
     draw_together(graph)
     separate_sources(graph)
     placeholders = graph.find_nodes(op="placeholder")

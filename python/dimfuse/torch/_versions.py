@@ -5,6 +5,7 @@ import warnings
 
 import torch
 import torch._dynamo
+import torch._functorch.partitioners
 
 from .. import UnsupportedError
 
@@ -19,6 +20,7 @@ _PRIVATE_NAMES = (
     "_C._dynamo.guards.assert_size_stride",
     "_C._has_storage",
     "_dynamo.backends.registry._BACKENDS",
+    "_functorch.partitioners.get_default_op_list",
     "_guards.TracingContext.try_get",
     "_guards.detect_fake_mode",
     "_subclasses.FakeTensorMode.dispatch",

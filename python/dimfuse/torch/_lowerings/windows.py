@@ -42,7 +42,7 @@ class Window:
         return -(-self.span // self.stride)
 
 
-def _read_windows(rank: int, size: Any, stride: Any, padding: Any, dilation: Any, overhangs: bool) -> list[Window]:
+def read_windows(rank: int, size: Any, stride: Any, padding: Any, dilation: Any, overhangs: bool) -> list[Window]:
     """One number stands for all the axes, and no stride for the size."""
     settings = [[each] if isinstance(each, int) else list(each) for each in (size, stride or size, padding, dilation)]
     by_axis = zip(*(each * rank if len(each) == 1 else each for each in settings), strict=True)
@@ -58,8 +58,8 @@ def _slide(x: Value, windows: Sequence[Window], fill: float) -> Value:
     return x
 
 
-def _inner_axes(windows: Sequence[Window]) -> list[int]:
-    """Those that `_slide` or `_holders` has added."""
+def inner_axes(windows: Sequence[Window]) -> list[int]:
+    """Those that `_slide` or `holders` has added."""
     return [-1 - 2 * i for i in range(len(windows))]
 
 
@@ -73,13 +73,13 @@ def _holders_along(y: Value, axis: int, window: Window, length: Dim, fill: float
     return y.reshape([*before, groups * window.stride, window.depth, *after]).narrow(axis, window.padding, length)
 
 
-def _holders(y: Value, windows: Sequence[Window], lengths: Sequence[Dim], fill: float) -> Value:
+def holders(y: Value, windows: Sequence[Window], lengths: Sequence[Dim], fill: float) -> Value:
     for axis, (window, length) in enumerate(zip(windows, lengths, strict=True), -len(windows)):
         y = _holders_along(y, y.rank + axis, window, length, fill)
     return y
 
 
-def _offsets(at: Site, window: Window, length: Dim) -> Value:
+def offsets_within(at: Site, window: Window, length: Dim) -> Value:
     """Where each element lies within each of those places. One past the window is not held by it."""
     within = ((at.graph.iota(length) + window.padding) % window.stride).reshape([length, 1])
     return within + (window.depth - 1 - at.graph.iota(window.depth)) * window.stride
@@ -93,8 +93,8 @@ def max_pool(
 ) -> list[Value]:
     """The index is that of the first maximum, or of the last NaN."""
     least = -math.inf if "f" in x.dtype else torch.iinfo(at.results[0].dtype).min
-    windows = _read_windows(rank, size, stride, padding, dilation, ceil)
-    held, axes = _slide(x, windows, least), _inner_axes(windows)
+    windows = read_windows(rank, size, stride, padding, dilation, ceil)
+    held, axes = _slide(x, windows, least), inner_axes(windows)
     positions = _slide(at.numbered(x.shape[-rank:]), windows, _NOWHERE)
     ranks = (held != held).where(~positions, (held == held.max(axes, keep=True)).where(positions, _NOWHERE))
     best = ranks.min(axes)
@@ -103,10 +103,10 @@ def max_pool(
 
 def max_pool_backward(rank: int, at: Site, dy: Value, _x: Value, *settings: Any) -> Value:
     size, stride, padding, dilation, ceil, indices = settings
-    windows, lengths = _read_windows(rank, size, stride, padding, dilation, ceil), at.shape[-rank:]
+    windows, lengths = read_windows(rank, size, stride, padding, dilation, ceil), at.shape[-rank:]
     positions = at.numbered(lengths).reshape([each for length in lengths for each in (length, 1)])
-    chosen = _holders(indices, windows, lengths, -1) == positions
-    return chosen.where(wide(_holders(dy, windows, lengths, 0)), 0).sum(_inner_axes(windows))
+    chosen = holders(indices, windows, lengths, -1) == positions
+    return chosen.where(wide(holders(dy, windows, lengths, 0)), 0).sum(inner_axes(windows))
 
 
 # Average pools
@@ -139,22 +139,22 @@ def average_pool(
 ) -> Value:
     if "f" not in x.dtype:
         raise Refused("a pool of integers")
-    windows = _read_windows(rank, size, stride, padding, 1, ceil)
-    total = _slide(wide(x), windows, 0).sum(_inner_axes(windows))
+    windows = read_windows(rank, size, stride, padding, 1, ceil)
+    total = _slide(wide(x), windows, 0).sum(inner_axes(windows))
     return total / (divisor or _divisor(at, windows, x.shape[-rank:], total, with_padding))
 
 
 def _sum_of_holders(at: Site, y: Value, windows: Sequence[Window], lengths: Sequence[Dim]) -> Value:
-    held = _holders(y, windows, lengths, 0)
+    held = holders(y, windows, lengths, 0)
     for axis, (window, length) in enumerate(zip(windows, lengths, strict=True), -len(windows)):
         if window.size % window.stride:
-            held = trailed(_offsets(at, window, length) < window.size, 2 * (-1 - axis)).where(held, 0)
-    return held.sum(_inner_axes(windows))
+            held = trailed(offsets_within(at, window, length) < window.size, 2 * (-1 - axis)).where(held, 0)
+    return held.sum(inner_axes(windows))
 
 
 def average_pool_backward(rank: int, at: Site, dy: Value, _x: Value, *settings: Any) -> Value:
     size, stride, padding, ceil, with_padding, divisor = settings
-    windows, lengths, dy = _read_windows(rank, size, stride, padding, 1, ceil), at.shape[-rank:], wide(dy)
+    windows, lengths, dy = read_windows(rank, size, stride, padding, 1, ceil), at.shape[-rank:], wide(dy)
     return _sum_of_holders(at, dy / (divisor or _divisor(at, windows, lengths, dy, with_padding)), windows, lengths)
 
 
@@ -235,7 +235,7 @@ def unfold_backward(at: Site, dy: Value, _shape: Any, axis: int, size: Any, step
     window, axis = _unfolding(size, step), axis % len(at.shape)
     length, others = at.shape[axis], [each for each in range(len(at.shape)) if each != axis]
     held = _holders_along(wide(dy).transpose([*others, axis, dy.rank - 1]), len(others), window, length, 0)
-    offsets = _offsets(at, window, length)
+    offsets = offsets_within(at, window, length)
     indices = trailed(offsets.minimum(window.size - 1), 1).broadcast([*held.shape[:-1], 1])
     total = (offsets < window.size).where(held.gather(indices, -1).reshape(held.shape[:-1]), 0).sum(-1)
     return total.transpose([*range(axis), len(others), *range(axis, len(others))])

@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 
 from .._lowerings.site import DTYPES, LOWERINGS, Kind
 from .._sizes import Layout, Sizes, is_size
+from .layouts import is_moved, moved
 from .updates import CASTS, has_effect, operands, scatters_in_place, updates_of
 
 aten = torch.ops.aten
@@ -159,7 +160,7 @@ def layouts_of(node: Node) -> list[Layout]:
     """Of each tensor that a node gives; none if any of them is not plainly strided."""
     value = node.meta.get("val")
     found = [Layout.of(each) for each in (value if isinstance(value, tuple | list) else [value]) if each is not None]
-    return [layout for layout in found if layout] if all(found) else []
+    return [moved(layout) if is_moved(node) else layout for layout in found if layout] if all(found) else []
 
 
 def _is_number(node: Node) -> bool:

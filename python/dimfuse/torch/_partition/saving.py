@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
+from unittest import mock
 
 from torch._functorch import partitioners
+from torch._functorch.compile_utils import fx_graph_cse
 from torch.fx import Graph, GraphModule
 
+from .._lowerings.site import LOWERINGS, Kind
+from .layouts import has_channels_last, keep_channels_last
 from .seeds import save_only_seeds
 from .updates import aliased_inputs, cloned, updates_of
 
@@ -21,10 +26,28 @@ def _save_old_values(forward: Graph, backward: Graph, result_count: int) -> None
     output.args = ((*results, *(cloned(each, output) if aliased[each] & written else each for each in saved)),)
 
 
+def _costs() -> Any:
+    """PyTorch lists only what Inductor takes. Any op of ours fuses, and a map is cheap to repeat."""
+    known = partitioners.get_default_op_list()
+    kinds = {op.overloadpacket: lowering.kind for op, lowering in LOWERINGS.items() if not op._schema.is_mutable}
+    cheap = [op for op, kind in kinds.items() if kind is not Kind.REDUCTION and "pool" not in op.__name__]
+    return dataclasses.replace(
+        known,
+        fusible_ops=known.fusible_ops.union(kinds),
+        recomputable_ops=known.recomputable_ops.union(cheap),
+        view_ops=known.view_ops.union(op for op, kind in kinds.items() if kind is Kind.VIEW),
+    )
+
+
 def split(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **more: Any) -> tuple[GraphModule, GraphModule]:
     save_only_seeds(joint.graph)
-    forward, backward = partitioners.min_cut_rematerialization_partition(
-        joint, inputs, num_fwd_outputs=num_fwd_outputs, **more
-    )
+    if has_channels_last(joint.graph):
+        joint.graph.eliminate_dead_code()
+        joint.graph = fx_graph_cse(joint.graph)  # or the partitioner's own would give a marked node other users
+        keep_channels_last(joint.graph)
+    with mock.patch.object(partitioners, "get_default_op_list", return_value=_costs()):
+        forward, backward = partitioners.min_cut_rematerialization_partition(
+            joint, inputs, num_fwd_outputs=num_fwd_outputs, **more
+        )
     _save_old_values(forward.graph, backward.graph, num_fwd_outputs)
     return forward, backward

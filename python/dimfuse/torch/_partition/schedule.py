@@ -16,6 +16,7 @@ from torch.fx import Node
 from .._lowerings.site import LOWERINGS, Kind
 from .batches import MOST_UPDATES, batches
 from .nodes import Nodes, Role
+from .releases import releases
 from .updates import aliased_inputs, operands
 
 
@@ -44,12 +45,14 @@ class Schedule:
             )
             self._ready_after[node] = max(after + inherited, default=-1)
         self.steps: list[Node | Region] = []
+        early = releases(next(reversed(nodes.roles)), nodes)
         for node in self._pytorch():
             needed = self._live_across(node) if node in nodes.barriers else node.all_input_nodes
             self._provide([nodes.root(each) for each in needed if each not in self._updates], nodes.position[node])
             if node.op == "output" and nodes.updates:
                 self._update(node)
             self.steps.append(node)
+            self._provide(early.get(node, []), nodes.position[node] + 1)
 
     def _pytorch(self) -> Iterator[Node]:
         return (node for node, role in self._nodes.roles.items() if role is Role.PYTORCH and node not in self._updates)

@@ -8,12 +8,14 @@ from torch.fx.node import map_aggregate
 
 from .._lowerings.site import LOWERINGS
 from .._sizes import is_size
+from .layouts import is_moved
 from .nodes import layouts_of
 from .updates import has_barrier, has_effect, may_alias
 
 aten = torch.ops.aten
 
 _COPIES = (aten.clone.default, aten._to_copy.default)
+_TURNS = (aten.t.default, aten.transpose.int)
 _WHOLE_AXIS = ((), (0, 2**63 - 1))
 
 
@@ -47,6 +49,8 @@ def _copied(node: Node) -> Node | None:
         return node.args[0]
     if node.target is aten.slice_scatter.default and node.args[3:] in _WHOLE_AXIS and not node.kwargs:
         return node.args[1]
+    if node.target in _TURNS and (node.args[0].target, node.args[0].args[1:]) == (node.target, node.args[1:]):
+        return node.args[0].args[0]
     return node.args[0] if node.target in _COPIES and not node.kwargs.get("pin_memory") else None
 
 
@@ -62,6 +66,6 @@ def simplify(graph: Graph) -> None:
         same = _copied(node)
         if same is None or layouts != layouts_of(same):
             same = seen.setdefault((node.target, hashable((node.args, node.kwargs))), node)
-        if same is not node and node not in escaping:
+        if same is not node and node not in escaping and is_moved(same) == is_moved(node):
             node.replace_all_uses_with(same)
             graph.erase_node(node)

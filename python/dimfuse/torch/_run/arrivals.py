@@ -16,6 +16,7 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ... import ShapeError
+from .._partition.layouts import is_moved
 
 
 def is_lazy(tensor: Any) -> bool:
@@ -127,7 +128,8 @@ def guard_backward(compiled: Callable[[list[Any]], Any], module: GraphModule) ->
 
     def run(inputs: list[Any]) -> Any:
         if _have_tangents(inputs) or not all(torch._C._has_storage(inputs[i]) for i in gradients):
-            return module(*inputs)
+            pairs = zip(placeholders, inputs, strict=True)
+            return module(*(each.contiguous() if is_moved(node) else each for node, each in pairs))
         return compiled(inputs)
 
     return run

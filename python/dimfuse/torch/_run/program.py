@@ -12,8 +12,10 @@ from typing import Any
 import torch
 from torch._C._dynamo import guards
 from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
 from torch.utils._sympy.printers import PythonPrinter
 
+from .._partition.layouts import CONVOLUTIONS, is_moved
 from .._partition.nodes import Nodes, Role
 from .._partition.schedule import Region, Schedule
 from .._partition.updates import IN_PLACE, has_effect
@@ -26,6 +28,10 @@ aten = torch.ops.aten
 # These parse their arguments faster than torch.ops does.
 _FUNCTIONS = {aten.mm.default: torch.mm, aten.addmm.default: torch.addmm, aten.bmm.default: torch.bmm}
 _TENSOR_NAME = re.compile(r"\bt_\w+\b(?!=)")  # not a keyword argument's
+
+
+class _Code(str):
+    """An argument that is already written in Python."""
 
 
 def _workspace(empty: Callable[..., Any], count: int) -> Any:
@@ -104,6 +110,8 @@ class Program:
         return f"{self._size(layout.shape)}, {self._size(layout.strides)}, {self._constant(layout.dtype)}"
 
     def _value(self, item: Any) -> str:
+        if isinstance(item, _Code):
+            return item
         if isinstance(item, Node):
             return self._node(item)
         if isinstance(item, list | tuple):
@@ -126,6 +134,7 @@ class Program:
     def _view(self, node: Node) -> str:
         root = self._nodes.root(node)
         base, offset = self._conformed(root), self._nodes.layout(root).offset
+        base += ".contiguous()" if is_moved(root) and not is_moved(node) else ""
         views = [
             f"view({base}, {self._size(view.shape)}, {self._size(view.strides)}, {self._size(view.offset - offset)})"
             for view in self._nodes.layouts[node]
@@ -150,11 +159,16 @@ class Program:
         for symbol, (node, text) in self._nodes.sizes.sources.items():
             self._lines.append(f"{symbol} = {text.format(self._names[node])}")
 
+    def _operand(self, user: Node, node: Node) -> _Code:
+        """Only a convolution is given a layout that was not traced."""
+        return _Code(self._node(node) + (".contiguous()" if is_moved(node) and user.target not in CONVOLUTIONS else ""))
+
     def _run(self, node: Node) -> None:
         if node.op == "get_attr":
             self._assign(node, self._constant(operator.attrgetter(node.target)(self._module)))
             return
-        arguments = [*map(self._value, node.args), *(f"{key}={self._value(each)}" for key, each in node.kwargs.items())]
+        given, named = map_arg((node.args, node.kwargs), lambda each: self._operand(node, each))
+        arguments = [*map(self._value, given), *(f"{key}={self._value(each)}" for key, each in named.items())]
         function = IN_PLACE[node.target] if node in self._nodes.in_place else _FUNCTIONS.get(node.target, node.target)
         if node in self._nodes.in_place or (has_effect(node) and node not in self._nodes.barriers):
             arguments[0] = _as_given(node.args[0])

@@ -1,0 +1,71 @@
+"""Pads the operands of a large half-precision product, since cuBLAS is several times slower on unaligned rows.
+
+Only a size that is a number is padded, so no guard is needed. The copies fuse with what comes before and after.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from .._sizes import expression, hint
+
+aten = torch.ops.aten
+
+_ALIGNMENT = 8  # elements in 16 bytes
+# At the traced sizes. A thin product is bound by memory, and a small one by its launch, so a copy would cost more.
+LEAST_SIDE, LEAST_WORK = 128, 2**30
+
+
+def _lacking(size: Any) -> int:
+    return -int(expression(size)) % _ALIGNMENT if expression(size).is_Integer else 0
+
+
+def _is_by_columns(x: Any) -> bool:
+    return hint(x.stride(-2)) == 1 and hint(x.stride(-1)) != 1
+
+
+def _grown(x: Any, rows: int, columns: int) -> Any:
+    """With so many more of zeros, and in the same order."""
+    if not rows and not columns:
+        return x
+    if not _is_by_columns(x):
+        return functional.pad(x, (0, columns, 0, rows))
+    turned = aten.t.default if x.ndim == 2 else lambda each: each.transpose(1, 2)
+    return turned(functional.pad(turned(x), (0, rows, 0, columns)))
+
+
+def _grown_addend(addend: Any, rows: int, columns: int) -> Any:
+    """It may be broadcast along either axis."""
+    amounts = [
+        0 if expression(size) == 1 else more for size, more in zip(addend.shape[::-1], (columns, rows), strict=False)
+    ]
+    return functional.pad(addend, [each for more in amounts for each in (0, more)]) if any(amounts) else addend
+
+
+def padded(op: Any, *operands: Any, **factors: Any) -> Any:
+    *addends, a, b = operands
+    if a.dtype not in (torch.float16, torch.bfloat16) or a.ndim != b.ndim or a.ndim < 2:
+        return NotImplemented
+    m, k, n = a.shape[-2], a.shape[-1], b.shape[-1]
+    if min(map(hint, (m, k, n))) < LEAST_SIDE or math.prod(hint(size) for size in (*a.shape, n)) < LEAST_WORK:
+        return NotImplemented
+    more_m, more_n = _lacking(m) if _is_by_columns(a) else 0, _lacking(n)
+    more_k = _lacking(k) if _is_by_columns(b) or not _is_by_columns(a) else 0
+    if not (more_m or more_k or more_n) or (more_k and expression(b.shape[-2]) != expression(k)):
+        return NotImplemented
+    addends = [_grown_addend(each, more_m, more_n) for each in addends]
+    product = op(*addends, _grown(a, more_m, more_k), _grown(b, more_k, more_n), **factors)
+    if not more_m and not more_n:
+        return product
+    product = product.narrow(-2, 0, m) if more_m else product
+    product = product.narrow(-1, 0, n) if more_n else product
+    return product.clone(memory_format=torch.contiguous_format)
+
+
+TABLE: dict[Any, Callable[..., Any]] = {
+    op: functools.partial(padded, op) for op in (aten.mm.default, aten.addmm.default, aten.bmm.default)
+}

@@ -1,0 +1,65 @@
+"""The gradient of a 2-D max pool, as an op of our own, which takes each maximum's offset within its window."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ... import Value
+from .site import Site, lowers, trailed, wide
+from .windows import Window, holders, inner_axes, offsets_within, read_windows
+
+
+def _corners(like: Any, windows: Sequence[Window]) -> tuple[Any, Any]:
+    """The first row and the first column of each window."""
+    rows, columns = (
+        torch.arange(count, device=like.device) * window.stride - window.padding
+        for count, window in zip(like.shape[-2:], windows, strict=True)
+    )
+    return rows[:, None], columns
+
+
+def offsets_of(indices: Any, width: Any, windows: Sequence[Window]) -> Any:
+    """From PyTorch's indices, which count the elements of a whole plane."""
+    top, left = _corners(indices, windows)
+    row = indices.div(width, rounding_mode="trunc")
+    return ((row - top) * windows[1].size + (indices - row * width - left)).to(torch.uint8)
+
+
+def _empty(dy: Any, _offsets: Any, shape: Sequence[int], *settings: Any) -> Any:
+    order = torch.channels_last if settings[-1] else torch.contiguous_format
+    return torch.empty(shape, dtype=dy.dtype, device=dy.device, memory_format=order)
+
+
+@torch.library.custom_op("dimfuse::max_pool_backward", mutates_args=())
+def max_pool_backward(
+    dy: torch.Tensor,
+    offsets: torch.Tensor,
+    shape: Sequence[int],
+    size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil: bool,
+    channels_last: bool,
+) -> torch.Tensor:
+    """This body runs where the op is left to PyTorch."""
+    top, left = _corners(dy, read_windows(2, size, stride, padding, 1, ceil))
+    indices = (top + offsets.long() // size[1]) * shape[-1] + left + offsets.long() % size[1]
+    like = _empty(dy, offsets, shape, channels_last)
+    return like.copy_(
+        torch.ops.aten.max_pool2d_with_indices_backward(dy, like, size, stride, padding, 1, ceil, indices)
+    )
+
+
+max_pool_backward.register_fake(_empty)
+
+
+@lowers("dimfuse::max_pool_backward")
+def gradient(
+    at: Site, dy: Value, offsets: Value, _shape: Any, size: Any, stride: Any, padding: Any, *more: Any
+) -> Value:
+    windows, lengths = read_windows(2, size, stride, padding, 1, more[0]), at.shape[-2:]
+    row, column = (offsets_within(at, *each).cast("i32") for each in zip(windows, lengths, strict=True))
+    own = (column < size[1]).where(trailed(row, 2) * size[1] + column, -1)
+    chosen = holders(offsets, windows, lengths, 0).cast("i32") == own
+    return chosen.where(wide(holders(dy, windows, lengths, 0)), 0).sum(inner_axes(windows))

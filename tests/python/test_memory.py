@@ -1,0 +1,167 @@
+"""What lies in memory, and how: the layouts inside a graph, padded products, and what the backward pass keeps."""
+
+import itertools
+import re
+
+import dimfuse.torch
+import pytest
+import torch
+from dimfuse.torch._backend import compilers
+from dimfuse.torch._decompositions import products
+from dimfuse.torch._lowerings.site import LOWERINGS, Lowering
+from dimfuse.torch._partition import releases
+from dimfuse.torch._sizes import Refused
+from torch._functorch.aot_autograd import aot_function
+from torch.nn import functional
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+aten = torch.ops.aten
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    dimfuse.torch.backend.reset()
+    torch.manual_seed(0)
+
+
+def traced(function, dynamic=False):
+    return aot_function(function, dynamic=dynamic, **compilers(cpu_device="cpu", record=False))
+
+
+def step(function, inputs):
+    y = function(*inputs)
+    return y, torch.autograd.grad(y, inputs, torch.arange(y.numel()).cos().view(y.shape).to(y))
+
+
+class Calls(TorchDispatchMode):
+    """The tensors that PyTorch's ops are given."""
+
+    def __init__(self, *ops):
+        super().__init__()
+        self.ops, self.seen = ops, []
+
+    def __torch_dispatch__(self, op, types, arguments=(), named=None):
+        if op.overloadpacket in self.ops:
+            self.seen += [each for each in arguments if torch.is_tensor(each) and each.ndim > 1]
+        return op(*arguments, **(named or {}))
+
+
+def convolutions(x, first, second):
+    """Group norm makes its operand contiguous on a GPU."""
+    y = functional.group_norm(functional.conv2d(x, first, padding=1).contiguous(), 2).relu()
+    y = functional.max_pool2d(y, 3, 2, 1)
+    return functional.group_norm(functional.conv2d(y, second, padding=1).contiguous(), 2) + y
+
+
+def images(side):
+    shapes = (2, 3, side, 13), (4, 3, 3, 3), (4, 4, 3, 3)
+    return [torch.randn(shape).to(memory_format=torch.channels_last).requires_grad_() for shape in shapes]
+
+
+def test_convolutions_get_their_channels_last_and_the_caller_gets_eagers_strides():
+    ours = torch.compile(convolutions, backend="dimfuse", options={"cpu": "reference"})
+    for inputs in (images(9), images(11)):
+        torch._dynamo.mark_dynamic(inputs[0], 2)
+        results = step(ours, inputs), step(convolutions, inputs)
+        assert_close(*results, rtol=1e-3, atol=1e-4)
+        assert results[0][0].stride() == results[1][0].stride()
+    ours = traced(convolutions)
+    step(ours, inputs)
+    with Calls(aten.convolution, aten.convolution_backward, aten.clone, aten.copy_) as calls:
+        torch.autograd.grad(ours(*inputs), inputs, results[0][0])
+    assert [each.stride(1) for each in calls.seen] == [1] * 10
+
+
+def test_pytorch_gets_eagers_layout_where_it_comes_to_run_an_op(monkeypatch):
+    def refuse(*_):
+        raise Refused("for a test")
+
+    for op in (aten.native_group_norm.default, torch.ops.dimfuse.max_pool_backward.default):
+        monkeypatch.setitem(LOWERINGS, op, Lowering(LOWERINGS[op].kind, refuse))
+    inputs, ours = images(7), traced(convolutions)
+    assert_close(step(ours, inputs), step(convolutions, inputs), rtol=1e-3, atol=1e-4)
+    with Calls(aten.native_group_norm) as calls:
+        y = ours(*inputs)
+    assert [each.is_contiguous() for each in calls.seen] == [True] * 2
+    dy = torch.randn(2, *y.shape)
+    batched = [torch.autograd.grad(each, inputs, dy, is_grads_batched=True) for each in (y, convolutions(*inputs))]
+    assert_close(*batched, rtol=1e-3, atol=1e-4)
+
+
+@pytest.fixture
+def small_products(monkeypatch):
+    monkeypatch.setattr(products, "LEAST_SIDE", 1)
+    monkeypatch.setattr(products, "LEAST_WORK", 1)
+
+
+def whole_numbers(*shape, turned=False):
+    """Small enough that each sum is exact."""
+    x = torch.randint(-2, 3, shape).half()
+    return (x.mT.contiguous().mT if turned else x).requires_grad_()
+
+
+@pytest.mark.usefixtures("small_products")
+def test_products_get_aligned_operands_forward_and_backward():
+    def function(a, b, bias, column, left, right):
+        return torch.addmm(bias, a, b, beta=2), torch.addmm(column, a, b), left @ right
+
+    for turn_a, turn_b in itertools.product([False, True], repeat=2):
+        inputs = [whole_numbers(5, 11, turned=turn_a), whole_numbers(11, 13, turned=turn_b)]
+        inputs += [whole_numbers(13), whole_numbers(5, 1)]
+        inputs += [whole_numbers(2, 9, 3, turned=turn_a), whole_numbers(2, 3, 7, turned=turn_b)]
+        ours, expected = traced(function), function(*inputs)
+        weights = [whole_numbers(*each.shape).detach() for each in expected]
+        torch.autograd.grad(ours(*inputs), inputs, weights)
+        with Calls(aten.mm, aten.addmm, aten.bmm) as calls:
+            results = ours(*inputs)
+            gradients = torch.autograd.grad(results, inputs, weights)
+        assert_close(results, expected, rtol=0, atol=0, check_stride=True)
+        assert_close(gradients, torch.autograd.grad(expected, inputs, weights), rtol=0, atol=0)
+        assert {max(each.stride()[-2:]) % 8 for each in calls.seen if each.shape[-1] > 1} == {0}
+
+
+@pytest.mark.usefixtures("small_products")
+def test_a_loss_over_a_padded_vocabulary_adds_no_guard_and_keeps_its_logits_in_half_precision():
+    layer = torch.nn.Linear(8, 101).half()
+
+    def function(x, targets):
+        return functional.cross_entropy(layer(x).float(), targets)
+
+    ours, saved = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": "reference"}), []
+    for rows in (21, 16, 3):
+        x, targets = torch.randn(rows, 8).half(), torch.randint(101, (rows,))
+        with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+            loss = ours(x, targets)
+        results = [(each, torch.autograd.grad(each, layer.parameters())) for each in (loss, function(x, targets))]
+        assert_close(*results, rtol=2e-3, atol=1e-3)
+    assert [(each.shape, each.dtype) for each in saved if each.numel() > 21 * 8] == [
+        ((rows, 104), torch.float16) for rows in (21, 16, 3)
+    ]
+    assert len(dimfuse.torch.report().graphs) == 2
+
+
+def test_a_norm_a_relu_and_a_pool_keep_little_but_their_input():
+    def function(x):
+        return functional.max_pool2d(functional.group_norm(x.float(), 2).relu(), 2)
+
+    x, saved = torch.randn(2, 4, 16, 16).half().requires_grad_(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+        traced(function)(x)
+    large = {each.dtype: each.numel() for each in saved if each.numel() > 4}
+    assert large == {torch.float16: 2048, torch.bool: 2048, torch.uint8: 512}
+
+
+def test_gradients_are_finished_before_they_hold_much(monkeypatch):
+    def function(x, *weights):
+        for weight in weights:
+            x = x @ weight.half()
+        return x
+
+    monkeypatch.setattr(releases, "MOST_HELD_BYTES", 2 * 8 * 8 * 2)
+    inputs = [whole_numbers(3, 8), *(torch.randn(8, 8, requires_grad=True) for _ in range(5))]
+    assert_close(step(traced(function), inputs), step(function, inputs))
+    backward = dimfuse.torch.report().graphs[1]
+    assert [region.ops.count("_to_copy") for region in backward.fused] == [2, 2, 1]
+    assert re.search(r"launch.*_mm\(.*launch.*_mm\(.*launch", backward.source, re.DOTALL)
