@@ -310,6 +310,46 @@ def test_a_number_is_rounded_to_half_precision_where_eager_rounds_it():
     agree(function, (torch.tensor([-7, 0.1, 0.7, 3, 100, 127], dtype=torch.float16),))
 
 
+def test_atan2_at_zeros_and_infinities():
+    x = torch.tensor([0, 1e-30, 1, 3, 1e30, torch.inf, torch.nan])
+    x = torch.cat([x, -x])
+    ours, theirs = (run(x[:, None], x) for run in (compiled(lambda y, x: y.atan2(x)), torch.atan2))
+    torch.testing.assert_close(ours, theirs, rtol=1e-6, atol=0, equal_nan=True)
+    assert torch.equal(ours.signbit()[theirs == 0], theirs.signbit()[theirs == 0])
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2], ids=str)
+def test_casts_to_and_from_8_bit_floats_have_eagers_bits(dtype):
+    def function(x, codes):
+        return x.t().to(dtype), codes.float(), torch.cat([codes, codes]).half()
+
+    halves = torch.arange(-(2**15), 2**15).short()
+    x = torch.stack([halves.view(torch.float16).float(), halves.view(torch.bfloat16).float()])
+    x = torch.cat([x, x.nextafter(x * 2), x.nextafter(x * 0)])
+    codes = torch.arange(256).byte().view(dtype)
+    ours = torch.compile(
+        function, backend="dimfuse", options={"cpu": "emulator" if "e4" in str(dtype) else "reference"}
+    )
+    for pair in zip(ours(x, codes), function(x, codes), strict=True):
+        assert pair[0].dtype == pair[1].dtype
+        assert torch.equal(*(each.float().nan_to_num(7e7, torch.inf, -torch.inf).view(torch.int32) for each in pair))
+    assert [each.reason for each in dimfuse.torch.report().left] == ["dimfuse only casts 8-bit floats"]
+
+
+def test_what_is_left_to_pytorch_obeys_its_rule_of_determinism():
+    def function(x, at):
+        return x.exp().put(at, x[:2]).cumsum(0)
+
+    ours, inputs = compiled(function), (torch.randn(5), torch.tensor([1, 3]))
+    torch.testing.assert_close(ours(*inputs), function(*inputs))
+    torch.use_deterministic_algorithms(True)
+    try:
+        with pytest.raises(RuntimeError, match="does not have a deterministic implementation"):
+            ours(*inputs)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_conform_restores_a_broadcast():
     dense = torch.arange(3.0).expand(2, 3).contiguous()
     restored = conform(dense, (2, 3), (0, 1), torch.float32)

@@ -94,6 +94,59 @@ def test_what_a_replay_cannot_do_runs_plainly(function):
     assert dimfuse.torch.report().graphs[-1].not_recorded
 
 
+def test_each_replay_has_new_masks_which_the_backward_pass_shares():
+    ours = torch.compile(lambda x: torch.dropout(x, 0.25, True), backend="dimfuse", mode="reduce-overhead")
+    x, masks = torch.ones(512, 512, device="cuda", requires_grad=True), []
+    for seed in (1, None, None, None, None, 1):
+        if seed:
+            torch.manual_seed(seed)
+        y = ours(x)
+        assert torch.equal(torch.autograd.grad(y, x, torch.ones_like(y))[0], y)
+        masks.append((y == 0).flatten().double())
+    assert torch.equal(masks[0], masks.pop())
+    assert (torch.stack(masks).mean(1) - 0.25).abs().max() < 5 * (0.25 * 0.75) ** 0.5 / 512
+    assert torch.stack(masks).corrcoef().triu(1).abs().max() < 5 / 512
+    report = dimfuse.torch.report()
+    assert (report.left, [graph.not_recorded for graph in report.graphs]) == ([], [None, None]), report
+
+
+@pytest.mark.parametrize("moves", [False, True], ids=["in one place", "moving"])
+def test_replays_update_their_inputs(moves):
+    def function(cache, total, at, x):
+        cache.index_copy_(0, at, x.tanh())
+        total.mul_(0.5).add_(cache.sum(0))
+        at += 1
+        return total * 2
+
+    def start():
+        return torch.zeros(8, 6, device="cuda"), torch.zeros(12, device="cuda")[::2], torch.tensor([0], device="cuda")
+
+    ours, kept = torch.compile(function, backend="dimfuse", mode="reduce-overhead"), [(start(), start())]
+    for x in torch.randn(6, 1, 6, device="cuda"):
+        kept.append(copy.deepcopy(kept[-1]) if moves else kept[-1])
+        mine, theirs = kept[-1]
+        torch.testing.assert_close((ours(*mine, x), mine), (function(*theirs, x), theirs))
+    assert dimfuse.torch.report().graphs[-1].not_recorded is None
+
+
+def test_group_norm_between_convolutions_and_an_odd_number_of_classes():
+    nn = torch.nn
+    layers = [nn.Conv2d(8, 32, 3), nn.GroupNorm(4, 32), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.Conv2d(32, 32, 3)]
+    model = nn.Sequential(*layers, nn.GroupNorm(4, 32), nn.Flatten(), nn.Linear(32 * 36, 5001))
+    model = model.to("cuda", memory_format=torch.channels_last)
+    x = torch.randn(256, 8, 18, 18, device="cuda").to(memory_format=torch.channels_last)
+
+    def loss(x):
+        with torch.autocast("cuda", torch.float16):
+            return nn.functional.cross_entropy(model(x).float(), torch.arange(256, device="cuda"), reduction="sum")
+
+    runs = torch.compile(loss, backend="dimfuse"), loss
+    assert_near(*(torch.autograd.grad(run(x), list(model.parameters())) for run in runs), 2e-2)
+    report = dimfuse.torch.report()
+    assert {each.reason for each in report.left} == {"a convolution", "a matrix product"}, report
+    assert all("5008" in graph.source for graph in report.graphs)
+
+
 def test_work_goes_on_the_current_stream_and_can_be_captured():
     graph = dimfuse.parse("input x: f32[M, N]; y = sum(x, axes=[0]); output y")
     direct, ours = graph.plan().compile(), torch.compile(lambda x: x.sum(0), backend="dimfuse", dynamic=True)

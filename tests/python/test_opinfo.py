@@ -24,7 +24,7 @@ new_zeros ones ones_like permute pow prod reciprocal remainder repeat reshape ro
 select_scatter sgn sigmoid sign sin slice slice_scatter softmax split split_with_sizes sqrt squeeze stack std sub sum t
 tanh transpose tril triu trunc unbind unsafe_split unsqueeze var var_mean view where zeros zeros_like __getitem__
 acos acosh asin asinh atan atanh bitwise_left_shift bitwise_right_shift cosh frac sinh tan true_divide unfold xlogy
-__rmod__ __rpow__ _softmax_backward_data torch.ops.aten._safe_softmax.default
+atan2 __rmod__ __rpow__ _softmax_backward_data torch.ops.aten._safe_softmax.default
 """
 FUNCTIONAL = """
 batch_norm cross_entropy elu embedding gelu group_norm hardsigmoid hardswish hardtanh layer_norm leaky_relu mish

@@ -24,6 +24,7 @@ ARITHMETIC = [
     lambda a, b: a + b,
     lambda a, b: a * b.sigmoid(),
     lambda a, b: a.tanh(),
+    lambda a, b: a.atan2(b.exp() + 1).relu(),
     lambda a, b: torch.where(a > 0.123, a, b),
     lambda a, b: (a.detach() + 0.0123) // (b.detach().abs() + 9.1),
     lambda a, b: functional.hardswish(a + 0.01).lerp(b, 0.3),

@@ -1,4 +1,4 @@
-"""Whole models, forward and backward: Hugging Face's, a convolutional one, and two ranks of DistributedDataParallel."""
+"""Whole models, forward and backward: Hugging Face's, a convolutional one, and parallelism on two ranks."""
 
 import copy
 import os
@@ -8,17 +8,21 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.utils import counters
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
 SMALL = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 4, "vocab_size": 50}
 PYTORCH_KEEPS = {"a matrix product", "fused attention", "a convolution", "an allocation", "a scalar on the host"}
 
 
-def compiled(model, cpu="reference"):
+def compiled(model, cpu="reference", dynamic=True):
     torch.compiler.reset()
     dimfuse.torch.backend.reset()
     counters.clear()
-    return torch.compile(model, backend="dimfuse", dynamic=True, options={"cpu": cpu})
+    return torch.compile(model, backend="dimfuse", dynamic=dynamic, options={"cpu": cpu})
 
 
 def assert_same_step(ours, theirs, loss):
@@ -69,20 +73,38 @@ class Classifier(nn.Sequential):
         return super().forward(x).log_softmax(-1)
 
 
+def replicated(model, _mesh):
+    return compiled(DistributedDataParallel(model))
+
+
+def sharded(model, mesh):
+    """The hooks that gather its parameters run outside the graph."""
+    return fully_shard(compiled(model, dynamic=False), mesh=mesh)
+
+
+def split_across_ranks(model, mesh):
+    return compiled(parallelize_module(model, mesh, {"1": ColwiseParallel(), "3": RowwiseParallel()}), dynamic=False)
+
+
 def train_one_rank(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
-    torch.manual_seed(0)
-    model = Classifier(nn.Linear(8, 16), nn.LayerNorm(16), nn.GELU(), nn.Linear(16, 4))
-    batches = torch.randn(2, 6, 8)
-    ours = compiled(DistributedDataParallel(copy.deepcopy(model)))
-    for each, batch in ((ours, batches[rank]), (model, batches.flatten(0, 1))):
-        each(batch)[:, 0].mean().backward()
-        torch.optim.SGD(each.parameters(), lr=0.5).step()
-    torch.testing.assert_close(list(ours.parameters()), list(model.parameters()))
-    assert_ours()
+    mesh = init_device_mesh("cpu", (2,))
+    for spread in (replicated, sharded, split_across_ranks):
+        torch.manual_seed(0)
+        model = Classifier(nn.LayerNorm(8), nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 4))
+        ours = spread(copy.deepcopy(model), mesh)
+        for batches in torch.randn(2, 2, 6, 8):
+            whole = batches.flatten(0, 1)
+            for each, batch in ((ours, whole if spread is split_across_ranks else batches[rank]), (model, whole)):
+                each.zero_grad()
+                each(batch)[:, 0].mean().backward()
+                torch.optim.SGD(each.parameters(), lr=0.5).step()
+        weights = [each.full_tensor() if isinstance(each, DTensor) else each for each in ours.parameters()]
+        torch.testing.assert_close(weights, list(model.parameters()))
+        assert_ours(but=["all_reduce", "wait_tensor"])
     torch.distributed.destroy_process_group()
 
 
-def test_a_step_in_two_processes_equals_one_on_both_batches(tmp_path):
+def test_steps_in_two_processes_equal_those_of_one_on_both_batches(tmp_path):
     torch.multiprocessing.spawn(train_one_rank, (tmp_path / "store",), nprocs=2)

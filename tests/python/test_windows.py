@@ -55,6 +55,15 @@ def test_a_max_pool_is_one_kernel_each_way_in_channels_last():
     assert len(report.graphs[1].fused[0].plan.steps) == 1
 
 
+def test_the_gradient_of_a_max_pool_finds_each_maximum_from_a_byte():
+    settings = [((3, 2), (2, 1), (1, 0)), (2, 3, 1), ((1, 5), (1, 4), (0, 2)), (16, 1, 8)]
+
+    def function(x):
+        return [functional.max_pool2d(x, *each, ceil_mode=ceil) for each in settings for ceil in (False, True)]
+
+    assert agree(function, [torch.randn(2, 17, 18).round()], dynamic=False).left == []
+
+
 def test_a_max_pool_picks_as_eager_does_among_nans_and_infinities():
     x = torch.tensor([[[float("nan"), 1, float("nan"), 2, *[-float("inf")] * 5]]])
     assert agree(lambda x: [functional.max_pool2d(x, (1, 3), (1, 2), (0, 1))], [x], dynamic=False).left == []

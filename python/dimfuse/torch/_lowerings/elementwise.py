@@ -58,6 +58,17 @@ def _lerp(start: Value, end: Value, weight: Value) -> Value:
     return (abs(weight) < 0.5).where(start + weight * (end - start), end - (end - start) * (1 - weight))
 
 
+def has_sign(x: Value) -> Value:
+    """True of -0 too."""
+    return (x < 0) | (1 / x < 0)
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    angle = _same("atan", (abs(y) == abs(x)).where((y != 0).cast(y.dtype), abs(y) / abs(x)))
+    angle = has_sign(x).where(math.pi - angle, angle)
+    return has_sign(y).where(-angle, angle)
+
+
 _ROUNDINGS = ("abs", "neg", "floor", "ceil", "round", "trunc")
 _FUNCTIONS = ("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh", "sigmoid", "erf")
 _MORE_FUNCTIONS = ("erfc", "log10", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")
@@ -91,6 +102,7 @@ formula("mul.Tensor mul.Scalar", _times)
 formula("addcmul", lambda x, a, b, value=None: x + _scaled(a, value) * b)
 formula("addcdiv", lambda x, a, b, value=None: x + _scaled(a / b, value))
 formula("lerp.Scalar lerp.Tensor", _lerp)
+formula("atan2", _atan2)
 formula("reciprocal", lambda x: 1 / x)
 formula("sign sgn", _sign)
 formula("frac", lambda x: x - _same("trunc", x))

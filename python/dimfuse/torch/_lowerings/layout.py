@@ -76,7 +76,7 @@ def unbind(at: Site, x: Value, axis: int = 0) -> list[Value]:
 
 # Copies
 
-lowers("clone lift_fresh_copy _to_copy prims::convert_element_type")(lambda at, x, *_, **__: x)
+lowers("clone lift_fresh_copy")(lambda at, x, *_, **__: x)
 lowers("copy copy_")(lambda at, _target, x, *_: x)
 
 

@@ -28,6 +28,8 @@ DTYPES = {
     getattr(torch, long_name(name)): name
     for name in ("bool", "i8", "i16", "i32", "i64", "u8", "f16", "bf16", "f32", "f64")
 }
+BYTE_FLOATS = (torch.float8_e4m3fn, torch.float8_e5m2)
+DTYPES |= dict.fromkeys(BYTE_FLOATS, "u8")
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from .._lowerings.site import DTYPES, LOWERINGS, Kind
+from .._lowerings.site import BYTE_FLOATS, DTYPES, LOWERINGS, Kind
 from .._sizes import Layout, Sizes, is_size
 from .layouts import is_moved, moved
 from .updates import CASTS, has_effect, operands, scatters_in_place, updates_of
@@ -28,6 +28,7 @@ _MOST_RANK = 14  # lowerings add up to two axes
 _KEPT_BY_PYTORCH = {
     "a matrix product": ("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_scaled_mm", "_int_mm"),
     "a convolution": ("convolution", "convolution_backward"),
+    "a scatter": ("embedding_dense_backward", "index_add", "index_copy", "index_put", "scatter", "scatter_add"),
     "a check of a size": ("_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"),
     "an allocation": ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted"),
 }
@@ -124,6 +125,8 @@ class Nodes:
                     return "a tensor is on the CPU" if layout.device.type == "cpu" else "a tensor is on another device"
                 if layout.dtype not in DTYPES:
                     return f"dimfuse has no type {layout.dtype}"
+                if layout.dtype in BYTE_FLOATS and (each in self.on_host or not _only_moves_or_casts(node)):
+                    return "dimfuse only casts 8-bit floats"
                 if not self.sizes.knows(layout.symbols):
                     return "a size depends on data"
                 if len(layout.shape) > _MOST_RANK:
@@ -161,6 +164,10 @@ def layouts_of(node: Node) -> list[Layout]:
     value = node.meta.get("val")
     found = [Layout.of(each) for each in (value if isinstance(value, tuple | list) else [value]) if each is not None]
     return [moved(layout) if is_moved(node) else layout for layout in found if layout] if all(found) else []
+
+
+def _only_moves_or_casts(node: Node) -> bool:
+    return node.target in (*CASTS, aten.clone.default) or LOWERINGS[node.target].kind is Kind.VIEW
 
 
 def _is_number(node: Node) -> bool:
