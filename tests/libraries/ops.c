@@ -5,6 +5,7 @@
 #include "support/trial.h"
 
 #include <stdio.h>
+#include <string.h>
 
 /* Each graph has no input, and gives true. */
 static const char *const truths[] = {
@@ -77,6 +78,38 @@ static const char *const depthwise[] = {
 TEST_EACH(depthwise_convolutions_have_a_kernel_of_their_own, DF_COUNT(depthwise)) {
   TRIAL(depthwise[_i], "H=5", .gpu = "small75");
   ck_assert_int_eq(emulator_calls("cudnnCreate"), 0);
+}
+
+static int between(uint64_t *state, int least, int most) {
+  *state = *state * 6364136223846793005U + 1442695040888963407U;
+  return least + (int)((*state >> 33) % (uint64_t)(most - least + 1));
+}
+
+/* It must reach only the windows that hold it. */
+static void plant_nan(cli_tensors inputs) { memset(inputs.items->data + 4, 0xff, 4); }
+
+TEST(so_do_random_ones) {
+  for (uint64_t seed = 0; seed < 60; seed++) {
+    uint64_t state = seed;
+    int sizes[2], taps[2], strides[2], dilations[2], padding[2];
+    for (int i = 0; i < 2; i++) {
+      taps[i] = between(&state, 1, i ? 20 : 3);
+      strides[i] = between(&state, 1, 3);
+      dilations[i] = between(&state, 2, 6) / 2;
+      padding[i] = between(&state, 0, 4);
+      sizes[i] = (taps[i] - 1) * dilations[i] + between(&state, 1, i ? 40 : 5);
+    }
+    int channels = (int[]){4, 12, 136}[between(&state, 0, 2)];
+    const char *type = (const char *[]){"f16", "bf16", "f32"}[seed % 3];
+    char text[320];
+    snprintf(text, sizeof text,
+             "input x: %s[2, %d, %d, %d], w: %s[%d, %d, %d, 1]; output y = convolution(x, w, strides=[%d, %d], "
+             "dilations=[%d, %d], before=[%d, %d], after=[%d, %d], groups=%d, channels_last=true)",
+             type, sizes[0], sizes[1], channels, type, channels, taps[0], taps[1], strides[0], strides[1], dilations[0],
+             dilations[1], padding[0], padding[1], padding[0], padding[1], channels);
+    ck_assert_ptr_nonnull(
+        strstr(TRIAL(text, "", .gpu = "small75", .seed = seed, .edit = plant_nan).variants, "depthwise"));
+  }
 }
 
 TEST(a_convolution_of_one_tap_is_a_product) {
