@@ -63,20 +63,24 @@ template <int BYTES, bool = false> DEV void store_if(u32 on, void *to, const u32
   if (on) emulator->store(BYTES, to, from);
 }
 
-template <int BYTES> DEV void copy_async(void *to, const void *from) {
+// Only dynamic shared memory is reached by its address.
+DEV u32 shared_address(const void *pointer) { return (const char *)pointer - emulator->dynamic_shared; }
+DEV u32 opaque(u32 word) { return word; }
+
+template <int BYTES> DEV void copy_async_if(u32 on, u32 to, const void *from) {
   static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
-  NOTE(EMULATED_LOAD, true, from, BYTES);
-  emulator->copy_async(BYTES, to, from);
+  NOTE(EMULATED_LOAD, on, from, BYTES);
+  if (on) emulator->copy_async(BYTES, emulator->dynamic_shared + to, from);
 }
 
-template <int BYTES> DEV void load_shared_if(bool on, const void *from, u32 *to) {
-  NOTE(EMULATED_SHARED, on, from, BYTES);
-  if (on) memcpy(&(to[0] = 0), emulator->check_shared((void *)from, BYTES), BYTES);
+template <int BYTES> DEV void load_shared_if(u32 on, u32 from, u32 *to) {
+  if (BYTES < 16) NOTE(EMULATED_SHARED, on, emulator->dynamic_shared + from, BYTES);
+  if (on) memcpy(&(to[0] = 0), emulator->check_shared(emulator->dynamic_shared + from, BYTES), BYTES);
 }
 
-template <class T> DEV void store_shared_if(bool on, T *to, T value) {
-  NOTE(EMULATED_SHARED, on, to, sizeof(T));
-  if (on) *(T *)emulator->check_shared(to, sizeof(T)) = value;
+template <int BYTES> DEV void store_shared_if(u32 on, u32 to, const u32 *from) {
+  NOTE(EMULATED_SHARED, on, emulator->dynamic_shared + to, BYTES);
+  if (on) memcpy(emulator->check_shared(emulator->dynamic_shared + to, BYTES), from, BYTES);
 }
 #undef NOTE
 

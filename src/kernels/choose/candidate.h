@@ -55,7 +55,9 @@ typedef struct df_staging {
   int skewed_side;  /* along which the packs lie, so that each starts a vector further on; or -1 */
   df_affine offset; /* in shared memory */
   int64_t runs, bytes;
-  int conflicts; /* the turns that a warp's access takes */
+  int combed_side;       /* a thread moves the same place of every `period`th run along it */
+  int64_t period, combs; /* so each place has this many threads */
+  int conflicts;         /* the turns that a warp's access takes */
 } df_staging;
 
 /* Cycles that a kernel would take if only one thing bounded it, and what the model makes of them together. */

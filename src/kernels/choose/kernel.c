@@ -212,21 +212,59 @@ static df_code steps_left(df_binding *b, int axis) {
   return b->candidate->order->overhanging >> axis & 1 ? affine(b, &left, 0) : 0;
 }
 
-static df_code shared_offset(df_binding *b, const df_staging *staging, const df_nest_access *access) {
-  const df_tiling *t = &b->candidate->tiling;
-  df_code offset = add_terms(b, add_terms(b, 0, &staging->offset, DF_ROW), &staging->offset, DF_COLUMN);
-  if (staging->skewed_side < 0) return offset;
+/* An index that device/tile.cuh has a name for. */
+static df_code named_index(df_binding *b, const char *text, unsigned varies, bool uniform) {
+  df_instruction it = {.kind = DF_CODE_COMPUTE, .op = DF_OP_COUNT, .text = text, .varies = varies, .uniform = uniform};
+  it.nonnegative = true;
+  return append(b, it);
+}
+
+/* Adds the bytes of so many steps. Those of neighbouring elements are a literal. */
+static df_code add_bytes(df_binding *b, df_code sum, df_code steps, int64_t elements, int element_bytes) {
+  if (!elements) return sum;
+  df_code size = elements == 1 ? literal(b, element_bytes) : number(b, "pitch", elements * element_bytes);
+  return add_term(b, sum, steps, size, is_uniform(b, sum) && is_uniform(b, steps));
+}
+
+static df_code add_skew(df_binding *b, df_code sum, df_code position) {
   df_instruction pack = {.kind = DF_CODE_QUOTIENT, .nonnegative = true, .uniform = true};
-  pack.operands[0] = variable_over(b, t->outer ? DF_ROW : DF_COLUMN, 0);
-  pack.operands[1] = literal(b, t->width);
+  pack.operands[0] = position;
+  pack.operands[1] = literal(b, b->candidate->tiling.width);
   df_code packs = append(b, pack);
-  return add_term(b, offset, packs, literal(b, DF_VECTOR_SIZE / access->element_bytes), is_uniform(b, offset));
+  return add_term(b, sum, packs, literal(b, DF_VECTOR_SIZE), is_uniform(b, sum));
+}
+
+/* In bytes from the box's origin. The thread's own part comes first. What its slot and its element add is a constant,
+ * or a multiple of one pitch, and the literals come last, since a load or a store adds one for nothing. */
+static df_code shared_offset(df_binding *b, const df_staging *staging, int bytes) {
+  const df_tiling *t = &b->candidate->tiling;
+  const df_digits *of = b->candidate->order->of;
+  int64_t steps[] = {[DF_ROW] = 0, [DF_COLUMN] = 0};
+  df_code firsts[] = {
+      [DF_ROW] = named_index(b, "at.row", DF_BY_ROW, true), [DF_COLUMN] = named_index(b, "team.first_column", 0, true)};
+  df_code sum = 0, slot = named_index(b, "at.column - team.first_column", DF_BY_COLUMN, true);
+  df_variable along = t->outer ? DF_ROW : DF_COLUMN;
+  for (df_variable variable = DF_ROW; variable <= DF_COLUMN; variable++) {
+    if (of[variable].count) steps[variable] = df_coefficient(&staging->offset, &of[variable], 0);
+    sum = add_bytes(b, sum, firsts[variable], steps[variable], bytes);
+  }
+  if (staging->skewed_side >= 0) sum = add_skew(b, sum, firsts[along]);
+  for (df_variable variable = DF_ROW; variable <= DF_COLUMN; variable++)
+    for (int digit = 1; digit < of[variable].count; digit++) {
+      int64_t coefficient = df_coefficient(&staging->offset, &of[variable], digit);
+      if (coefficient) sum = add_bytes(b, sum, variable_over(b, variable, digit), coefficient, bytes);
+    }
+  if (steps[DF_COLUMN] != 1) sum = add_bytes(b, sum, slot, steps[DF_COLUMN], bytes);
+  if (t->width > 1) sum = add_bytes(b, sum, named_index(b, "j", 0, false), steps[along], bytes);
+  if (steps[DF_COLUMN] == 1) sum = add_bytes(b, sum, slot, 1, bytes);
+  if (staging->skewed_side >= 0 && !t->outer) sum = add_skew(b, sum, slot);
+  return sum ? sum : literal(b, 0);
 }
 
 static void bind_box(df_binding *b, const df_staging *staging, df_code code) {
   const df_candidate *c = b->candidate;
   const df_nest_access *access = &c->nest->accesses[staging->access];
-  df_box box = {.access = code, .side_count = staging->side_count, .skewed_side = staging->skewed_side};
+  df_box box = {.access = code, .side_count = staging->side_count, .skewed_side = -1};
   box.corner = affine(b, &access->offset->index, 0);
   box.needed = may_be(b, access->instruction->operands[1], true);
   box.bytes = typed_number(b, SMALL, "box_bytes", staging->bytes);
@@ -234,10 +272,12 @@ static void bind_box(df_binding *b, const df_staging *staging, df_code code) {
   box.run_extent = number(b, "run_extent", c->tile_extents[staging->run_axis]);
   box.run_left = steps_left(b, staging->run_axis);
   box.vectors = typed_number(b, COUNT, "vectors", staging->vectors);
-  box.total = typed_number(b, SMALL, "total", staging->vectors * staging->runs);
+  box.combs = typed_number(b, SMALL, "combs", staging->combs);
   for (int i = 0; i < staging->side_count; i++) {
-    int axis = staging->sides[i];
-    box.sides[i].extent = typed_number(b, COUNT, "extent", c->tile_extents[axis]);
+    int place = (staging->combed_side + i) % staging->side_count, axis = staging->sides[place];
+    if (place == staging->skewed_side) box.skewed_side = i;
+    if (i == 0) box.length = typed_number(b, SMALL, "side_length", c->tile_extents[axis]);
+    box.sides[i].extent = typed_number(b, COUNT, "extent", i ? c->tile_extents[axis] : staging->period);
     box.sides[i].left = steps_left(b, axis);
     box.sides[i].stride = number(b, "stride", df_stride_of(access, axis));
     box.sides[i].pitch = typed_number(b, SMALL, "pitch", staging->offset.strides[axis]);
@@ -267,7 +307,7 @@ static df_code copy_access(df_binding *b, const df_instruction *it) {
 
   df_instruction access = with_operands(b, it, choice.class == DF_ACCESS_STAGED ? 2 : 0);
   if (choice.class == DF_ACCESS_STAGED) {
-    access.operands[0] = shared_offset(b, staging, &c->nest->accesses[index]);
+    access.operands[0] = shared_offset(b, staging, c->nest->accesses[index].element_bytes);
     access.operands[1] = 0;
     access.varies = df_is_in_pass(&c->nest->accesses[index]) ? DF_BY_ROW | DF_BY_COLUMN : DF_BY_ROW;
   }

@@ -23,7 +23,7 @@ typedef struct df_parameter {
  * end, or 0 for an axis that is not tiled. */
 typedef struct df_box {
   df_code access, corner, needed, bytes;
-  df_code run_step, run_extent, run_left, vectors, total;
+  df_code run_step, run_extent, run_left, vectors, combs, length;
   int side_count, skewed_side;
   struct {
     df_code extent, left, stride, pitch;

@@ -158,7 +158,8 @@ static void count_staging(model *m, const df_staging *staging) {
   double sectors = tiles * df_footprint(c->nest, access, &m->block, DF_SECTOR_BYTES);
   double lines = tiles * df_footprint(c->nest, access, &m->block, DF_LINE_BYTES) / DF_LINE_BYTES;
   double elements = m->threads * (is_in_pass ? m->steps : (double)c->repeats) * c->tiling.width;
-  m->sum.instructions += vectors * (COPY_WORK + SIDE_WORK * staging->side_count) + m->threads * BOX_WORK;
+  double starts = tiles * fmax(c->tiling.block, (double)(staging->combs * staging->vectors));
+  m->sum.instructions += vectors * COPY_WORK + starts * (BOX_WORK + SIDE_WORK * staging->side_count);
   m->sum.turns += elements / DF_WARP * (STAGED_TURNS + CONFLICT_TURNS * (staging->conflicts - 1));
   m->sum.turns += VECTOR_TURNS * vectors * DF_VECTOR_SIZE / DF_LINE_BYTES;
   m->sum.turns += lines * (df_is_load(access) ? LOAD_LINE_TURNS : STORE_LINE_TURNS);
@@ -168,8 +169,10 @@ static void count_staging(model *m, const df_staging *staging) {
   double bytes = tiles * df_footprint(c->nest, access, &m->block, 1);
   double edges = (tiles * df_footprint(c->nest, access, &m->block, DF_VECTOR_SIZE) - bytes) / (DF_VECTOR_SIZE / 2.0);
   m->sum.cache_bytes += EDGE_BYTES * edges + PARTIAL_STORE_BYTES * (sectors - bytes) / (DF_SECTOR_BYTES / 2.0);
-  m->sum.turns += STORE_LINE_TURNS * edges;
-  m->sum.instructions += EDGE_WORK * fmin(vectors, edges * DF_WARP);
+  m->sum.turns += EDGE_TURNS * edges;
+  double edge_threads = edges > 0 ? 2.0 * DF_VECTOR_SIZE / access->element_bytes : 0;
+  m->sum.instructions +=
+      tiles * edge_threads * ((double)staging->runs * EDGE_WORK + (double)staging->combs * SIDE_WORK);
 }
 
 /* Loads go through the L1 cache, which serves a block's second look at a sector. Each store goes on to the L2 cache. */
@@ -259,7 +262,7 @@ static double count_merging(model *m) {
       m->threads * (THREAD_WORK + (t->lanes ? 0 : FOLD_WORK) + each_merge * merges + ROW_WORK * row_work);
   m->sum.turns += m->threads / DF_WARP * merges * MERGE_TURNS;
   double exchanges = t->split == DF_SPLIT_CLUSTER ? CLUSTER_CYCLES + PEER_CYCLES * (double)c->pieces : 0;
-  if (t->split == DF_SPLIT_GRID) exchanges = GRID_CYCLES + GRID_PART_CYCLES * c->peer_parts;
+  if (t->split == DF_SPLIT_GRID) exchanges = GRID_CYCLES + GRID_PART_CYCLES * ceil(c->peer_parts / DF_PARTS_AT_ONCE);
   double barriers = c->staged_count ? STAGING_CYCLES * (double)c->rounds : 0;
   return times * (program->scan ? 1 : program->reducing_passes) *
              (SHUFFLE_CYCLES * c->merge_steps + BARRIER_CYCLES * c->merge_barriers + exchanges) +
@@ -271,7 +274,7 @@ static void count_partials(model *m) {
   m->sum.cache_bytes += (double)c->partial_bytes * PARTIALS_COST;
   if (!c->tiling.collects) return;
   double each = (double)df_ceil_div(c->partial_pieces, c->lanes) * (c->nest->program->scan ? 0.5 : 1);
-  m->sum.waits += COLLECT_WAIT * ceil(each / 4);
+  m->sum.waits += COLLECT_WAIT * ceil(each / DF_PARTS_AT_ONCE);
   m->sum.instructions += m->threads * each * df_states_in_pack(&c->tiling) * COLLECT_WORK;
 }
 

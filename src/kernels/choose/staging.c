@@ -17,9 +17,13 @@ bool df_can_stage(const df_nest *nest, const df_nest_access *access) {
   if (!access->offset->is_affine || !access->moving_count || df_stride_of(access, access->moving[0]) != 1) return false;
   if (nest->values[df_code_of(nest->program, it)].locates) return false; /* other loads start before it would arrive */
   if (df_is_load(access) && df_before_of(nest->call, it->number.integer)) return false;
-  if (df_is_load(access)) return access->is_streamed && df_is_in_pass(access) && !it->depth && access->density > 0.125;
+  if (df_is_load(access)) return df_is_in_pass(access) && !it->depth && access->density > 0.125;
   const df_nest_access *load = df_nest_heaviest(nest, DF_CODE_LOAD);
   return !it->operands[1] && (df_is_in_pass(access) || !load || LEAST_HEAVY_PART * access->bytes >= load->bytes);
+}
+
+bool df_shapes_tiles(const df_nest *nest, const df_nest_access *access) {
+  return (access->is_streamed || !df_is_load(access)) && df_can_stage(nest, access);
 }
 
 /* ---- Growing a tile */
@@ -82,7 +86,7 @@ double df_grow_tile(const df_nest *nest, const df_nest_access *lead, const df_ax
     double shortest = INFINITY, limited = INFINITY;
     for (const df_nest_access *access = nest->accesses; access < nest->accesses + nest->access_count; access++) {
       int64_t run;
-      int axis = df_can_stage(nest, access) ? next_axis_of(nest, access, tile, &run) : -1;
+      int axis = df_shapes_tiles(nest, access) ? next_axis_of(nest, access, tile, &run) : -1;
       if (axis < 0) continue;
       double worth = worth_of_run(access, run) - (access == lead ? 0.5 : 0);
       limited = fmin(limited, worth);
@@ -163,6 +167,23 @@ static bool find_sides(const df_candidate *c, int run_axes, df_staging *staging)
   return true;
 }
 
+/* Along the longest side, with as many combs as give each thread one. A comb's runs all have one alignment and skew. */
+static void choose_combs(const df_candidate *c, df_staging *staging) {
+  const df_nest_access *access = &c->nest->accesses[staging->access];
+  staging->period = staging->combs = 1;
+  if (!staging->side_count) return;
+  for (int i = 1; i < staging->side_count; i++)
+    if (c->tile_extents[staging->sides[i]] > c->tile_extents[staging->sides[staging->combed_side]])
+      staging->combed_side = i;
+  int axis = staging->sides[staging->combed_side];
+  int64_t vector = vector_elements(access), stride = df_stride_of(access, axis) | vector;
+  int64_t unit = vector / (stride & -stride), others = staging->runs / c->tile_extents[axis];
+  if (staging->combed_side == staging->skewed_side) unit = df_max64(unit, c->tiling.width);
+  int64_t filling = c->tiling.block / (staging->vectors * others) / unit * unit;
+  staging->period = df_min64(c->tile_extents[axis], df_max64(unit, filling));
+  staging->combs = staging->period * others;
+}
+
 bool df_lay_out_staging(const df_candidate *c, int index, df_staging *staging) {
   const df_nest_access *access = &c->nest->accesses[index];
   *staging = (df_staging){.access = index, .skewed_side = -1, .runs = 1};
@@ -190,5 +211,6 @@ bool df_lay_out_staging(const df_candidate *c, int index, df_staging *staging) {
     place_sides(c, &padded, run_span, padding);
     if (padded.conflicts < staging->conflicts) *staging = padded;
   }
+  choose_combs(c, staging);
   return true;
 }

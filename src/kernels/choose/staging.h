@@ -9,8 +9,11 @@ typedef struct df_tile {
   unsigned row_axes; /* the others are columns */
 } df_tile;
 
-/* Whether an access moves much, and in runs that a block can copy whole. */
+/* Whether an access has runs that a block can copy whole. */
 bool df_can_stage(const df_nest *nest, const df_nest_access *access);
+
+/* Whether it is large too, so that a tile should give it long runs. */
+bool df_shapes_tiles(const df_nest *nest, const df_nest_access *access);
 
 /* Widens a tile to about `elements`, each time for the access whose runs are shortest. In a map, the axes that the
  * lead's runs gain become rows. Returns the bytes in the shortest run that could be longer. */

@@ -60,6 +60,8 @@ enum {
   DF_SWEEP_SLOTS = 5,   /* for rmsnorm_backward at a width of 5120 */
   DF_SWEEP_CLUSTER_BLOCKS = 8,
 
+  DF_PARTS_AT_ONCE = 8, /* that a thread reads from other blocks, as in device/peers.cuh */
+
   /* ---- Instructions for a word of a state that goes through shared memory */
   DF_GATHER_WORK = 12,
   DF_FOLD_WORK = 12,

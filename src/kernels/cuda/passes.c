@@ -39,6 +39,7 @@ void df_write_place(df_source_writer *w, const char *expression, unsigned direct
   df_line(w, "%sauto at = %s;", by_row || by_column ? "" : "const ", expression);
   if (by_row) df_write_narrowing(w, by_row);
   if (by_column) df_write_narrowing(w, by_column);
+  if (by_column && df_is_tiled(w)) df_line(w, "at.counts = at.counts && %F;", by_column);
 }
 
 /* ---- Work that is the same in all columns */

@@ -266,11 +266,11 @@ static void end_vector_load(const df_source_writer *w, df_code code) {
 /* One element, where `code` is a load that is scattered or staged, or whose elements are all one. */
 static void put_element_load(const df_source_writer *w, df_code code, bool per_element) {
   const df_instruction *load = df_written(w, code);
-  if (load->access == DF_ACCESS_STAGED)
-    put(w, "box%d.read(", code);
-  else
-    put(w, "load_one(%M, ", code);
-  put(w, per_element ? "%J, " : "%F, ", load->operands[0]);
+  if (load->access == DF_ACCESS_STAGED) {
+    put(w, per_element ? "box%d.read(%J, at.in_box);\n" : "box%d.read(%F, at.in_box);\n", code, load->operands[0]);
+    return;
+  }
+  put(w, per_element ? "load_one(%M, %J, " : "load_one(%M, %F, ", code, load->operands[0]);
   put_condition(w, per_element ? "at.owns(j)" : "at.live", load->operands[1], per_element);
   put(w, ");\n");
 }
@@ -380,6 +380,9 @@ static bool write_ahead(df_source_writer *w, df_code code, df_code_set *seen) {
   return true;
 }
 
+/* Whether element j is one of its row's. */
+static const char *counted(const df_source_writer *w) { return df_is_tiled(w) ? "at.counts" : "at.owns(j)"; }
+
 /* A row that hangs over the end of the loop has a state of its own, which is never stored. Any other element that does
  * not exist has to be left out. */
 static void write_accumulation(df_source_writer *w, const df_instruction *it) {
@@ -388,7 +391,7 @@ static void write_accumulation(df_source_writer *w, const df_instruction *it) {
   indent(w);
   if (!df_skips_empty_slots(t) || (t->ragged && (closes || !t->outer || t->masked))) {
     put(w, "if (");
-    put_condition(w, "at.owns(j)", it->operands[1], true);
+    put_condition(w, counted(w), it->operands[1], true);
     put(w, ") ");
   } else if (it->operands[1]) {
     put(w, "if (%J) ", it->operands[1]);
@@ -410,7 +413,7 @@ static void write_inside(df_source_writer *w, df_code code) {
   const df_instruction *it = df_written(w, code);
   if (it->kind == DF_CODE_SCAN) {
     need(w, it->operands[0], true);
-    df_line(w, "x%d[j] = at.owns(j) ? %J : 0;", code, it->operands[0]);
+    df_line(w, "x%d[j] = %s ? %J : 0;", code, counted(w), it->operands[0]);
   } else if (is_value(it) || is_packed_store(it)) {
     df_code value = it->kind == DF_CODE_STORE ? it->operands[2] : code;
     need(w, value, true);

@@ -67,3 +67,6 @@ void df_write_narrowing(df_source_writer *w, df_code guard);
 /* Writes the statements that compute `targets`: stores, accumulations and a scan's terms, or values to keep in this
  * block. */
 void df_write_targets(df_source_writer *w, const df_code_set *targets);
+
+/* Whether its places are those of device/tile.cuh. */
+static inline bool df_is_tiled(const df_source_writer *w) { return w->kernel->boxes.count > 0; }

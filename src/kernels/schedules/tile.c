@@ -11,7 +11,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_THREAD_ELEMENTS = 32, MOST_TILE_VECTORS = 1 << 15 /* a Count's limit */ };
+enum { MOST_THREAD_ELEMENTS = 32, MOST_EXACT_SLOTS = 16, MOST_TILE_VECTORS = 1 << 15 /* a Count's limit */ };
 
 /* What a family of candidates has in common. */
 typedef struct proposal {
@@ -71,6 +71,10 @@ static bool is_direct(const proposal *p, const df_candidate *c, int index) {
   const df_nest_access *access = &c->nest->accesses[index];
   df_access_class class = c->packing.accesses[index].class;
   if (!df_can_stage(c->nest, access) || (df_is_load(access) && !df_moves_with_slots(c, access))) return true;
+  /* A small tensor is worth staging only where a warp would pick from many of its runs. */
+  bool spans_tile =
+      access->axes & df_axes_in(&c->order->of[DF_ROW]) && access->axes & df_axes_in(&c->order->of[DF_COLUMN]);
+  if (!df_shapes_tiles(c->nest, access) && !spans_tile) return true;
   return p->width > 1 && (class == DF_ACCESS_VECTOR || (class == DF_ACCESS_SPLAT && df_is_load(access)));
 }
 
@@ -121,19 +125,20 @@ static void offer_pieces(const proposal *p, df_candidate base, int64_t pieces) {
   if (best.order) df_enter(p->offers, &best);
 }
 
-/* Few counts, so that few sizes need a kernel of their own. Neighbouring slots are an odd count, for the banks. */
-static int64_t round_slots(int64_t slots, bool blocked) {
-  int64_t above = df_power_of_two_above(slots);
-  if (blocked && above >= DF_MOST_SLOTS && slots < above && 4 * slots > 3 * above) return above - 1;
-  return above >= DF_MOST_SLOTS && 4 * slots <= 3 * above ? above * 3 / 4 : above;
+static bool is_blocked(const proposal *p) { return p->offers->nest->program->scan && (p->outer || p->width == 1); }
+
+/* A few counts, so that few sizes need a kernel of their own. */
+static int64_t count_sure_slots(const df_candidate *c) {
+  int64_t slots = c->tiling.slots, sure = c->tiling.blocked ? c->packs - (c->lanes - 1) * slots : c->packs / c->lanes;
+  if (sure >= slots - 2) return df_clamp(sure, 0, slots);
+  return 3 * sure >= 2 * slots ? 2 * slots / 3 : 0;
 }
 
-static void offer_threads(const proposal *p, int64_t lanes) {
+static void offer_slots(const proposal *p, int64_t lanes, int64_t slots) {
   const df_nest *nest = p->offers->nest;
   int64_t pack_rows = p->outer ? p->width : 1, pack_columns = p->outer ? 1 : p->width;
-  bool blocked = nest->program->scan && pack_columns == 1, in_one_tile = !has_column_tiles(nest, &p->tile);
+  bool in_one_tile = !has_column_tiles(nest, &p->tile);
   df_tile tile = p->tile;
-  int64_t slots = round_slots(df_ceil_div(count_along(nest, &tile, false), lanes * pack_columns), blocked);
   int64_t turn_rows = p->block / lanes * pack_rows, repeats = df_ceil_div(count_along(nest, &tile, true), turn_rows);
   if (repeats > 1 && !in_one_tile) return;
   stretch(p, &tile, true, repeats * turn_rows);
@@ -156,12 +161,11 @@ static void offer_threads(const proposal *p, int64_t lanes) {
   c.packs = order->of[DF_COLUMN].total / pack_columns;
   c.tiles = order->of[DF_ROW_TILE].total;
   c.tiling.slots = (uint8_t)slots;
-  c.tiling.blocked = blocked;
+  c.tiling.blocked = is_blocked(p);
   c.tiling.repeats = repeats > 1;
   c.tiling.reuse = is_held ? df_reuse_in_registers(&c) : DF_REUSE_NONE;
   c.tiling.in_parts = !is_held && nest->program->reducing_passes && !p->outer;
-  int64_t sure = blocked ? c.packs - (lanes - 1) * slots : c.packs / lanes;
-  c.tiling.sure_slots = (uint8_t)(sure >= slots ? slots : 3 * sure >= 2 * slots ? 2 * slots / 3 : 0);
+  c.tiling.sure_slots = (uint8_t)count_sure_slots(&c);
   if (!df_checked_mul(c.tiles, order->of[DF_ROW].total, &c.partial_rows)) return;
   if (is_held) {
     offer_pieces(p, c, order->of[DF_COLUMN_TILE].total);
@@ -170,6 +174,14 @@ static void offer_threads(const proposal *p, int64_t lanes) {
   int64_t capacity = (int64_t)nest->call->target->multiprocessors * DF_STREAMING_THREADS / p->block;
   offer_pieces(p, c, 1);
   if (2 * c.tiles <= capacity) offer_pieces(p, c, capacity / c.tiles);
+}
+
+/* An empty slot costs as much as a full one, so only large counts are rounded. Where a thread's slots are neighbours,
+ * an odd count spreads the lanes over the banks. */
+static void offer_threads(const proposal *p, int64_t lanes, int64_t packs) {
+  int64_t slots = df_ceil_div(packs, lanes);
+  offer_slots(p, lanes, slots > MOST_EXACT_SLOTS && !is_blocked(p) ? df_round_up(slots, 2) : slots);
+  if (is_blocked(p) && lanes > 1 && slots % 2 == 0) offer_slots(p, lanes, slots + 1);
 }
 
 /* The teams that leave a thread nearly as many elements as it can hold, or half that; or that a tile has rows for. */
@@ -183,7 +195,7 @@ static void offer_tile(const proposal *p) {
   if (packs == 1 && is_map(nest)) return;
   for (int64_t lanes = df_max64(fewest, filling); lanes <= df_min64(df_max64(2 * fewest, filling), p->block);
        lanes *= 2)
-    if (lanes <= df_max64(fewest, filling) || packs >= DF_USUAL_SLOTS * lanes) offer_threads(p, lanes);
+    if (lanes <= df_max64(fewest, filling) || packs >= DF_USUAL_SLOTS * lanes) offer_threads(p, lanes, packs);
 }
 
 /* ---- Tiles to try */
@@ -214,7 +226,7 @@ static bool start_tile(proposal *p, int64_t elements) {
 static int64_t staged_element_bytes(const df_nest *nest) {
   int64_t bytes = 0;
   for (const df_nest_access *access = nest->accesses; access < nest->accesses + nest->access_count; access++)
-    if (df_can_stage(nest, access)) bytes += access->element_bytes;
+    if (df_shapes_tiles(nest, access)) bytes += access->element_bytes;
   return bytes;
 }
 
@@ -236,7 +248,10 @@ static void offer_sizes(proposal p) {
       sized.block = is_wide ? 2 * p.block : p.block;
       if (!start_tile(&sized, elements)) continue;
       shortest = df_grow_tile(nest, p.lead, p.axes, elements, &sized.tile);
-      if (shortest >= DF_SECTOR_BYTES - 1 || nest->program->pass_count == 1) offer_tile(&sized);
+      if (shortest < DF_SECTOR_BYTES - 1 && nest->program->pass_count > 1) continue;
+      offer_tile(&sized);
+      sized.block /= 2; /* so that each thread does more for what its start costs */
+      if (sized.block >= DF_SMALLEST_BLOCK && p.pieces == 1) offer_tile(&sized);
     }
     if (shortest >= DF_LINE_BYTES - 1) break;
   }
@@ -269,7 +284,7 @@ static const char *offer(df_offers *offers) {
     proposal p = {offers, offers->leads.accesses[i], &offers->leads.axes[i], .width = 1};
     if (!p.lead) continue;
     if (i == 0) offer_sizes(p);
-    if (!df_can_stage(nest, p.lead) || (p.width = direct_width(nest, p.lead)) == 1) continue;
+    if (!df_shapes_tiles(nest, p.lead) || (p.width = direct_width(nest, p.lead)) == 1) continue;
     p.outer = is_map(nest) || nest->axes[p.lead->moving[0]].kept;
     offer_sizes(p);
   }
@@ -296,7 +311,7 @@ static void bind(df_binding *b) {
 /* Declares `box7_at(round)`, which gives that round's Box. */
 static void declare_box(df_source_writer *w, const df_box *box) {
   df_code code = box->access;
-  df_line(w, "char *const memory%d = shared.take(%F);", code, box->bytes);
+  df_line(w, "const u32 memory%d = shared_address(shared.take(%F));", code, box->bytes);
   df_in_scope outer = df_open(w, "const auto box%d_at = [&](Index round) {", code);
   df_line(w, "const auto at = team.corner(round);");
   df_code needs[] = {box->corner, box->needed, box->run_left};
@@ -306,7 +321,8 @@ static void declare_box(df_source_writer *w, const df_box *box) {
   df_line(w, "box.run = %F * u32(smaller(%F, %F));", box->run_step, box->run_extent,
           box->run_left ? box->run_left : box->run_extent);
   df_line(w, "box.vectors = %F;", box->vectors);
-  df_line(w, box->needed ? "box.total = %F * %F;" : "box.total = %F;", box->total, box->needed);
+  df_line(w, box->needed ? "box.combs = %F * %F;" : "box.combs = %F;", box->combs, box->needed);
+  if (box->side_count) df_line(w, "box.length = %F;", box->length);
   for (int i = 0; i < box->side_count; i++) {
     df_write_first(w, box->sides[i].left);
     if (box->sides[i].left)

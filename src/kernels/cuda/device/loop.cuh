@@ -89,8 +89,11 @@ template <class T, int V, class S> struct Cells {
   DEV void copy(u32 slot, Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) const {
     if (Pack<T, V>::BYTES < 4 || !on || !is_inside(at, offset, length))
       write(slot, load_vector(at, tensor, offset, on, length));
-    else if (at.live)
-      FOR(step, STEPS) copy_async<4 * WORDS>(&cell(slot, step), (const char *)(tensor + Signed(offset)) + 16 * step);
+    else
+      FOR(step, STEPS) {
+        const char *from = (const char *)(tensor + Signed(offset)) + 16 * step;
+        copy_async_if<4 * WORDS>(at.live, shared_address(&cell(slot, step)), from);
+      }
   }
 };
 

@@ -63,9 +63,13 @@ template <class T, int V> struct Pack {
     return one;
   }
 
-  // Fills an element that is still 0, from a pack with no other bits.
+  // Sets element j from the low end of `one`, after those before it. The bits above it are left to chance.
   DEV void fill(int j, Pack<T, 1> one) {
-    FOR(k, one.WORDS) word[j * BITS / 32 + k] |= one.word[k] << j * BITS % 32;
+    const int shift = j * BITS % 32;
+    FOR(k, one.WORDS) {
+      u32 &to = word[j * BITS / 32 + k];
+      to = (to & (1u << shift) - 1) | one.word[k] << shift;
+    }
   }
 
   DEV Wide<T> operator[](int j) const {
@@ -266,10 +270,7 @@ DEV Loose<T, V> load_pairs(Place<V, RAGGED> at, const T *tensor, Index offset, I
     load_if<decltype(span)::STEP>(at.live && start < length, tensor + start, span.word + 4 * k);
   }
   Loose<T, V> picked;
-  FOR(j, V) {
-    picked.element[j] = span.element(j / REPEATS * STRIDE + PHASE);
-    if constexpr (sizeof(T) < 4) picked.element[j].word[0] &= (1 << span.BITS) - 1;
-  }
+  FOR(j, V) picked.element[j] = span.element(j / REPEATS * STRIDE + PHASE);
   return picked;
 }
 

@@ -7,7 +7,7 @@ struct Alone {};
 // it may exit afterwards. Two mailboxes take turns: with a barrier of the block between two exchanges, a peer can be
 // one exchange ahead, never two.
 struct Cluster {
-  static constexpr int MOST_BLOCKS = 16;
+  static constexpr int MOST_BLOCKS = 16, BATCH = 4;
   u64 *boxes;
   char *parts;
   u32 blocks, rank, part_bytes, turn = 0;
@@ -51,7 +51,7 @@ struct Cluster {
 
 // The same for any number of pieces, in a cooperative launch. They meet in scratch memory, which has two turns too.
 struct Grid {
-  static constexpr int MOST_BLOCKS = 1024;
+  static constexpr int MOST_BLOCKS = 1024, BATCH = 8;
   char *parts;
   u32 blocks, rank, part_bytes, turn = 0;
 
@@ -86,14 +86,14 @@ template <int BLOCK> struct Results {
   DEV u32 sharer() const { return threadIdx.x & (sharers - 1); }
 
   // Calls finish(result, state) in each sharer, with the merged part(result, 0) to part(result, parts - 1).
-  template <class State, class Part, class Finish> DEV void merge(u32 parts, Part part, Finish finish) const {
+  template <class State, int BATCH = 4, class Part, class Finish>
+  DEV void merge(u32 parts, Part part, Finish finish) const {
     const u32 at_once = BLOCK / sharers, own = threadIdx.x / sharers;
 #pragma unroll 1
     for (u32 first = 0; first < count; first += at_once) {
       const u32 result = first + own;
       State state;
-#pragma unroll 4
-      for (u32 i = sharer(); i < (result < count ? parts : 0); i += sharers) state.merge(part(result, i));
+      merge_parts<BATCH>(state, sharer(), sharers, result < count ? parts : 0, [&](u32 i) { return part(result, i); });
 #pragma unroll
       for (u32 step = 1; step < 32; step *= 2)
         if (step < sharers) state.merge(from_partner(state, step));
@@ -111,7 +111,7 @@ template <int BLOCK> struct Results {
     } else {
       merge<State>(parts, part,
                    [&](u32 result, const State &state) { peers.send(state, result, count, sharer(), sharers); });
-      merge<State>(peers.blocks, peers.template receive<State>(count), keep);
+      merge<State, Peers::BATCH>(peers.blocks, peers.template receive<State>(count), keep);
     }
     __syncthreads();
   }

@@ -60,21 +60,21 @@ template <int BYTES> DEV void load_coherent(const void *from, u32 *to) {
 }
 
 template <int BYTES, bool LAST_USE = false> DEV void store_if(u32 on, void *to, const u32 *from) {
-#define DF_STORE(rest) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." rest "; }"
+#define DF_STORE(rest) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st." rest "; }"
   if constexpr (BYTES == 16 && LAST_USE)
-    asm volatile(DF_STORE("cs.v4.u32 [%1], {%2, %3, %4, %5}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]),
+    asm volatile(DF_STORE("global.cs.v4.u32 [%1], {%2, %3, %4, %5}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]),
                  "r"(from[2]), "r"(from[3]));
   else if constexpr (BYTES == 16)
-    asm volatile(DF_STORE("v4.u32 [%1], {%2, %3, %4, %5}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]),
-                 "r"(from[3]));
+    asm volatile(DF_STORE("global.v4.u32 [%1], {%2, %3, %4, %5}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]),
+                 "r"(from[2]), "r"(from[3]));
   else if constexpr (BYTES == 8)
-    asm volatile(DF_STORE("v2.u32 [%1], {%2, %3}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]));
+    asm volatile(DF_STORE("global.v2.u32 [%1], {%2, %3}")::"r"(on), "l"(to), "r"(from[0]), "r"(from[1]));
   else if constexpr (BYTES == 4)
-    asm volatile(DF_STORE("u32 [%1], %2")::"r"(on), "l"(to), "r"(from[0]));
+    asm volatile(DF_STORE("global.u32 [%1], %2")::"r"(on), "l"(to), "r"(from[0]));
   else if constexpr (BYTES == 2)
-    asm volatile(DF_STORE("u16 [%1], %2")::"r"(on), "l"(to), "r"(from[0]));
+    asm volatile(DF_STORE("global.u16 [%1], %2")::"r"(on), "l"(to), "r"(from[0]));
   else
-    asm volatile(DF_STORE("u8 [%1], %2")::"r"(on), "l"(to), "r"(from[0]));
+    asm volatile(DF_STORE("global.u8 [%1], %2")::"r"(on), "l"(to), "r"(from[0]));
 }
 
 // Stops the kernel, and leaves an error on its stream.
@@ -90,37 +90,51 @@ DEV char *dynamic_shared() {
 
 DEV u32 shared_address(const void *pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
-// For the accesses whose banks depend on the sizes. The first is as load_if, up to 8 bytes. T is an unsigned integer.
-template <int BYTES> DEV void load_shared_if(bool on, const void *from, u32 *to) {
-  u32 address = shared_address(from);
-  if constexpr (BYTES == 8)
-    asm volatile(DF_LOAD("%2, 0; @p ld.shared.v2.u32 {%0, %1}, [%3]")
-                 : "+r"(to[0]), "+r"(to[1])
-                 : "r"(u32(on)), "r"(address));
-  else if constexpr (BYTES == 4)
-    asm volatile(DF_LOAD("%1, 0; @p ld.shared.u32 %0, [%2]") : "+r"(to[0]) : "r"(u32(on)), "r"(address));
-  else if constexpr (BYTES == 2)
-    asm volatile(DF_LOAD("%1, 0; @p ld.shared.u16 %0, [%2]") : "+r"(to[0]) : "r"(u32(on)), "r"(address));
-  else
-    asm volatile(DF_LOAD("%1, 0; @p ld.shared.u8 %0, [%2]") : "+r"(to[0]) : "r"(u32(on)), "r"(address));
+// The same value, which the compiler then keeps in a register and does not look into.
+DEV u32 opaque(u32 word) {
+  asm volatile("" : "+r"(word));
+  return word;
 }
 
-template <class T> DEV void store_shared_if(bool on, T *to, T value) {
-  if (on) *to = value;
+// As load_if and store_if, at a shared_address.
+template <int BYTES> DEV void load_shared_if(u32 on, u32 from, u32 *to) {
+  if constexpr (BYTES == 16)
+    asm volatile(DF_LOAD("%4, 0; @p ld.shared.v4.u32 {%0, %1, %2, %3}, [%5]")
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
+                 : "r"(on), "r"(from));
+  else if constexpr (BYTES == 8)
+    asm volatile(DF_LOAD("%2, 0; @p ld.shared.v2.u32 {%0, %1}, [%3]") : "+r"(to[0]), "+r"(to[1]) : "r"(on), "r"(from));
+  else if constexpr (BYTES == 4)
+    asm volatile(DF_LOAD("%1, 0; @p ld.shared.u32 %0, [%2]") : "+r"(to[0]) : "r"(on), "r"(from));
+  else if constexpr (BYTES == 2)
+    asm volatile(DF_LOAD("%1, 0; @p ld.shared.u16 %0, [%2]") : "+r"(to[0]) : "r"(on), "r"(from));
+  else
+    asm volatile(DF_LOAD("%1, 0; @p ld.shared.u8 %0, [%2]") : "+r"(to[0]) : "r"(on), "r"(from));
+}
+
+template <int BYTES> DEV void store_shared_if(u32 on, u32 to, const u32 *from) {
+  if constexpr (BYTES == 8)
+    asm volatile(DF_STORE("shared.v2.u32 [%1], {%2, %3}")::"r"(on), "r"(to), "r"(from[0]), "r"(from[1]));
+  else if constexpr (BYTES == 4)
+    asm volatile(DF_STORE("shared.u32 [%1], %2")::"r"(on), "r"(to), "r"(from[0]));
+  else if constexpr (BYTES == 2)
+    asm volatile(DF_STORE("shared.u16 [%1], %2")::"r"(on), "r"(to), "r"(from[0]));
+  else
+    asm volatile(DF_STORE("shared.u8 [%1], %2")::"r"(on), "r"(to), "r"(from[0]));
 }
 
 // Starts to copy 4, 8 or 16 bytes from global to shared memory. They are there, for this thread, after await_copies.
-template <int BYTES> DEV void copy_async(void *to, const void *from) {
+template <int BYTES> DEV void copy_async_if(u32 on, u32 to, const void *from) {
 #if __CUDA_ARCH__ >= 800
+#define DF_COPY(cache) "{ .reg .pred p; setp.ne.u32 p, %0, 0; @p cp.async." cache ".shared.global [%1], [%2], %3; }"
   if constexpr (BYTES == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+    asm volatile(DF_COPY("cg")::"r"(on), "r"(to), "l"(from), "n"(BYTES) : "memory");
   else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(to)), "l"(from), "n"(BYTES)
-                 : "memory");
+    asm volatile(DF_COPY("ca")::"r"(on), "r"(to), "l"(from), "n"(BYTES) : "memory");
 #else
   u32 words[BYTES / 4] = {};
-  load_if<BYTES>(true, from, words);
-  for (int i = 0; i < BYTES / 4; i++) ((u32 *)to)[i] = words[i];
+  load_if<BYTES>(on, from, words);
+  for (int i = 0; on && i < BYTES / 4; i++) ((u32 *)__cvta_shared_to_generic(to))[i] = words[i];
 #endif
 }
 

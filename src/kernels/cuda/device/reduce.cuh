@@ -122,8 +122,10 @@ template <class State> struct Words {
     return words;
   }
   DEV State state() const {
+    u32 copy[COUNT]; // by words, or the compiler may read memory by bytes
+    FOR(k, COUNT) copy[k] = word[k];
     State state;
-    memcpy((void *)&state, word, sizeof state);
+    memcpy((void *)&state, copy, sizeof state);
     return state;
   }
   template <bool COHERENT = false> static DEV State load(const void *from) {
@@ -146,6 +148,19 @@ template <class State> DEV State either(bool first, const State &a, const State 
   Words<State> words = Words<State>::of(a), others = Words<State>::of(b);
   FOR(k, words.COUNT) words.word[k] = first ? words.word[k] : others.word[k];
   return words.state();
+}
+
+// Merges part(first), part(first + step) and so on, below `end`. BATCH of them are read at once, so that each does not
+// wait for the one before it.
+template <int BATCH, class State, class Part>
+DEV void merge_parts(State &state, u32 first, u32 step, u32 end, Part part) {
+#pragma unroll 1
+  for (; first < end; first += BATCH * step) {
+    State parts[BATCH];
+    FOR(k, BATCH) parts[k] = part(first + k * step < end ? first + k * step : first);
+    FOR(k, BATCH)
+      if (first + k * step < end) state.merge(parts[k]);
+  }
 }
 
 // The state of the thread of this warp whose number differs in these bits.

@@ -31,11 +31,12 @@ template <class S> struct Threads {
 
   // Merges part(0) to part(count - 1), which are at most MOST.
   template <int MOST, class State, class Part> static DEV State combine(u32 count, Part part) {
-    constexpr int SPAN = MOST * ACROSS < IN_WARP ? MOST * ACROSS : IN_WARP;
+    constexpr int SPAN = MOST * ACROSS < IN_WARP ? MOST * ACROSS : IN_WARP, SHARERS = SPAN / ACROSS;
     State state;
-    u32 i = threadIdx.x % SPAN / ACROSS;
-    if (i < count) state = part(i);
-    for (i += SPAN / ACROSS; i < count; i += SPAN / ACROSS) state.merge(part(i));
+    const u32 first = threadIdx.x % SPAN / ACROSS;
+    if (first < count) state = part(first);
+    if constexpr (MOST > SHARERS)
+      merge_parts<MOST / SHARERS - 1 < 8 ? MOST / SHARERS - 1 : 8>(state, first + SHARERS, SHARERS, count, part);
     butterfly<ACROSS, SPAN>(state);
     return state;
   }
@@ -104,11 +105,14 @@ DEV void publish(const Team &team, typename Team::At at, Each<State, N> state) {
 // Gives every thread the result of the first so many pieces that an earlier kernel published.
 template <class Team, class State, int N>
 DEV void collect(const Team &team, typename Team::At at, Each<State, N> &state, u32 pieces) {
-#pragma unroll 4
-  for (u32 piece = team.lane(); piece < (at.live ? pieces : 0); piece += Team::THREADS / Team::ACROSS)
+  constexpr int BATCH = sizeof(state) <= 16 ? 8 : 2;
+  merge_parts<BATCH>(state, team.lane(), Team::THREADS / Team::ACROSS, at.live ? pieces : 0, [&](u32 piece) {
+    Each<State, N> part;
     FOR(j, N)
       if (N == 1 || at.owns(j))
-        state[j].merge(Words<State>::load(team.loop.template partial<State>(piece, team.partial_row() + j)));
+        part[j] = Words<State>::load(team.loop.template partial<State>(piece, team.partial_row() + j));
+    return part;
+  });
   Alone alone;
   team.reduce(state, alone);
 }
