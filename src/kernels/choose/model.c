@@ -46,7 +46,7 @@ static double registers_for_accesses(const df_candidate *c) {
     if (!df_moves_with_slots(c, &c->nest->accesses[i])) continue;
     if (class == DF_ACCESS_SCATTERED || class == DF_ACCESS_RUN || class == DF_ACCESS_WINDOW)
       words += LOOSE_REGISTERS * t->width;
-    if (class == DF_ACCESS_STAGED) words += BOX_REGISTERS + STAGED_REGISTERS * t->slots * (t->width - 1);
+    if (class == DF_ACCESS_STAGED) words += STAGED_REGISTERS * t->slots * (t->width - 1);
   }
   bool is_in_cells = t->holding == DF_HOLD_SHARED || t->holding == DF_HOLD_OVERFLOWING;
   return words + c->held_words * (is_in_cells ? CELL_REGISTERS : HELD_REGISTERS * t->slots);
@@ -175,6 +175,12 @@ static void count_staging(model *m, const df_staging *staging) {
       tiles * edge_threads * ((double)staging->runs * EDGE_WORK + (double)staging->combs * SIDE_WORK);
 }
 
+/* The L1 cache has what shared memory leaves. */
+static double l1_bytes(const model *m) {
+  double taken = m->resident * (double)(m->c->shared_bytes + m->c->static_bytes);
+  return L1_BYTES / (1 + L1_SHRINKING * taken / m->c->nest->call->target->multiprocessor_shared_bytes);
+}
+
 /* Loads go through the L1 cache, which serves a block's second look at a sector. Each store goes on to the L2 cache. */
 static void count_direct(model *m, const df_nest_access *access, df_access_class class, double packs, double touches) {
   const df_nest *nest = m->c->nest;
@@ -192,7 +198,7 @@ static void count_direct(model *m, const df_nest_access *access, df_access_class
     if (!df_moves_with_slots(m->c, access)) boxes = m->blocks * (double)m->c->repeats;
     double sectors = boxes * df_footprint(nest, access, &m->block, DF_SECTOR_BYTES) * access->density;
     double requests = boxes * df_footprint(nest, access, &m->block, DF_LINE_BYTES) / DF_LINE_BYTES * access->density;
-    m->sum.cache_bytes += (sectors + REQUEST_BYTES * requests) * fmin(1, access->bytes / L1_BYTES);
+    m->sum.cache_bytes += (sectors + REQUEST_BYTES * requests) * fmin(1, access->bytes / l1_bytes(m));
     return;
   }
   double sectors = df_footprint(nest, access, &m->warp, DF_SECTOR_BYTES) / DF_SECTOR_BYTES * m->warp_spread / apart;
@@ -217,6 +223,10 @@ static void count_access(model *m, const df_nest_access *access, df_access_choic
   double missed = reloads > 0 ? missed_part(m, access->bytes * reloaded_part(m, choice)) : 0;
   count_memory(m, access, 1 + reloads * missed);
   if (choice.class != DF_ACCESS_STAGED) count_direct(m, access, choice.class, packs, touches);
+  /* Only whole vectors reach a cell without the thread. */
+  bool is_in_cells = c->tiling.holding == DF_HOLD_SHARED || c->tiling.holding == DF_HOLD_OVERFLOWING;
+  if (is_in_cells && choice.held && (choice.class != DF_ACCESS_VECTOR || c->tiling.width * access->element_bytes < 4))
+    m->sum.waits += CELL_WAIT * m->steps / c->tiling.slots * (1 + reloads);
   /* What is not loaded ahead is waited for where it is used, from a cache. */
   if (in_slots && df_is_load(access) && !choice.held && choice.class != DF_ACCESS_STAGED)
     m->sum.waits +=
@@ -239,7 +249,7 @@ static void count_passes(model *m) {
   m->sum.instructions += m->threads * m->steps * slot_work;
   if (t->holding == DF_HOLD_SHARED || t->holding == DF_HOLD_OVERFLOWING) {
     double touches = m->threads * m->steps * (program->pass_count + 1);
-    m->sum.instructions += touches * ceil(c->held_words / 4.0);
+    m->sum.instructions += CELL_WORK * touches * ceil(c->held_words / 4.0);
     m->sum.turns += CELL_TURNS * touches * c->held_words / DF_WARP;
   }
   double rounds = t->holding == DF_HOLD_NOTHING ? m->steps / t->slots * program->pass_count : 0;
@@ -262,7 +272,9 @@ static double count_merging(model *m) {
       m->threads * (THREAD_WORK + (t->lanes ? 0 : FOLD_WORK) + each_merge * merges + ROW_WORK * row_work);
   m->sum.turns += m->threads / DF_WARP * merges * MERGE_TURNS;
   double exchanges = t->split == DF_SPLIT_CLUSTER ? CLUSTER_CYCLES + PEER_CYCLES * (double)c->pieces : 0;
-  if (t->split == DF_SPLIT_GRID) exchanges = GRID_CYCLES + GRID_PART_CYCLES * ceil(c->peer_parts / DF_PARTS_AT_ONCE);
+  if (t->split == DF_SPLIT_GRID)
+    exchanges = GRID_CYCLES + GRID_PART_CYCLES * ceil(c->peer_parts / DF_PARTS_AT_ONCE) +
+                GRID_BYTE_CYCLES * (double)c->partial_bytes * (double)c->pieces;
   double barriers = c->staged_count ? STAGING_CYCLES * (double)c->rounds : 0;
   return times * (program->scan ? 1 : program->reducing_passes) *
              (SHUFFLE_CYCLES * c->merge_steps + BARRIER_CYCLES * c->merge_barriers + exchanges) +
@@ -350,7 +362,8 @@ df_estimate df_estimate_kernel(const df_candidate *c) {
   e.pipe = m.sum.turns * busiest;
   e.issue = m.sum.instructions * busiest / INSTRUCTIONS_PER_CYCLE;
   e.latency = count_waves(&m, blocks_in_each) * alone;
-  double cycles = smooth_maximum(&e) + RAMP_SHARE * alone + EXPOSED_SHARE * merging;
+  double overlapping = c->nest->program->closing_bytes ? (double)c->repeats : 1; /* a sweep loads a row ahead */
+  double cycles = smooth_maximum(&e) + (RAMP_SHARE * alone + EXPOSED_SHARE * merging) / overlapping;
   e.microseconds = LAUNCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND;
   return e;
 }

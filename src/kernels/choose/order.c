@@ -99,6 +99,15 @@ const df_order *df_order_of_results(const df_nest *nest, const df_order *order) 
   return results;
 }
 
+void df_order_put_first(df_digits *digits, int axis) {
+  for (int i = digits->count - 1; i > 0; i--) {
+    if (digits->at[i].axis != axis) continue;
+    df_digit moved = digits->at[i];
+    digits->at[i] = digits->at[i - 1];
+    digits->at[i - 1] = moved;
+  }
+}
+
 unsigned df_axes_in(const df_digits *digits) {
   unsigned axes = 0;
   for (int i = 0; i < digits->count; i++) axes |= 1U << digits->at[i].axis;

@@ -48,24 +48,39 @@ static bool is_aligned(const df_nest *nest, const df_nest_access *access, int ru
   return starts % vector_elements(access) == 0;
 }
 
-/* A store's run loses more than a load's at each end that is inside a sector. */
-static double worth_of_run(const df_nest_access *access, int64_t run) {
+/* Whether runs of so many elements, one after the other, meet inside a sector. */
+static bool shares_sectors(const df_nest_access *access, int64_t run) {
   int64_t ends = access->start;
   for (int i = 0; i < access->moving_count; i++)
     if (df_stride_of(access, access->moving[i]) > run)
       ends |= df_stride_of(access, access->moving[i]) * access->element_bytes;
-  return (double)run * access->element_bytes / (!df_is_load(access) && ends % DF_SECTOR_BYTES ? 2 : 1);
+  return ends % DF_SECTOR_BYTES;
 }
 
-static int64_t volume_of(const df_nest *nest, const df_tile *tile) {
-  int64_t volume = 1;
-  for (int axis = 0; axis < nest->rank; axis++) volume *= tile->extents[axis];
-  return volume;
+/* A store's run loses more than a load's at each such end. */
+static double worth_of_run(const df_nest_access *access, int64_t run) {
+  return (double)run * access->element_bytes / (!df_is_load(access) && shares_sectors(access, run) ? 2 : 1);
+}
+
+int df_axis_of_shared_sectors(const df_nest *nest, const df_tile *tile) {
+  const df_nest_access *store = df_nest_heaviest(nest, DF_CODE_STORE);
+  int64_t run;
+  int axis = store ? next_axis_of(nest, store, tile, &run) : -1;
+  return axis >= 0 && shares_sectors(store, run) ? axis : -1;
+}
+
+int64_t df_count_along(const df_nest *nest, const df_tile *tile, bool rows) {
+  int64_t count = 1;
+  for (int axis = 0; axis < nest->rank; axis++)
+    if (df_is_row(tile, axis) == rows) count *= tile->extents[axis];
+  return count;
 }
 
 /* Doubles an axis, or takes all of it where little would be left over. */
 static bool widen(const df_nest *nest, df_tile *tile, int axis, int64_t elements) {
-  int64_t room = elements / (volume_of(nest, tile) / tile->extents[axis]), whole = nest->axes[axis].extent;
+  int64_t rows = df_count_along(nest, tile, true), whole = nest->axes[axis].extent;
+  int64_t room = elements / (rows * df_count_along(nest, tile, false) / tile->extents[axis]);
+  if (df_is_row(tile, axis)) room = df_min64(room, tile->most_rows / (rows / tile->extents[axis]));
   int64_t doubled = 2 * tile->extents[axis];
   if (whole <= room && 2 * whole <= 3 * doubled)
     tile->extents[axis] = whole;

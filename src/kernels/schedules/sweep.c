@@ -48,7 +48,7 @@ static void offer_teams(df_offers *offers, df_candidate c, int64_t across) {
     df_cut_for_cluster(&sized, pieces);
     sized.tiling.slots = (uint8_t)df_ceil_div(sized.chunk, lanes);
     int fitting = (int)df_min64(df_estimate_resident(&sized), DF_STREAMING_THREADS / block);
-    for (int resident = fitting + (fitting == 1); resident > 0 && resident >= fitting - 1; resident--)
+    for (int resident = fitting; resident > 0 && resident >= fitting - 1; resident--)
       offer_grid(offers, sized, resident);
   }
 }

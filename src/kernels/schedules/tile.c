@@ -26,18 +26,10 @@ typedef struct proposal {
 } proposal;
 
 static bool is_map(const df_nest *nest) { return nest->program->is_map; }
-static bool is_row(const df_tile *tile, int axis) { return tile->row_axes >> axis & 1; }
-
-static int64_t count_along(const df_nest *nest, const df_tile *tile, bool rows) {
-  int64_t count = 1;
-  for (int axis = 0; axis < nest->rank; axis++)
-    if (is_row(tile, axis) == rows) count *= tile->extents[axis];
-  return count;
-}
 
 /* Whether a row's columns are more than one tile, which a block takes in rounds or shares with others. */
 static bool has_column_tiles(const df_nest *nest, const df_tile *tile) {
-  return !is_map(nest) && count_along(nest, tile, false) < nest->columns;
+  return !is_map(nest) && df_count_along(nest, tile, false) < nest->columns;
 }
 
 /* ---- From a tile to candidates */
@@ -47,9 +39,11 @@ static const df_order *order_for(const proposal *p, const df_tile *tile) {
   df_order *order = df_order_new(nest);
   for (int i = 0; order && i < p->axes->count; i++) {
     int axis = p->axes->at[i];
-    df_variable between = is_row(tile, axis) || is_map(nest) ? DF_ROW_TILE : DF_COLUMN_TILE;
-    df_order_add_tiled(order, nest, axis, tile->extents[axis], is_row(tile, axis) ? DF_ROW : DF_COLUMN, between);
+    df_variable between = df_is_row(tile, axis) || is_map(nest) ? DF_ROW_TILE : DF_COLUMN_TILE;
+    df_order_add_tiled(order, nest, axis, tile->extents[axis], df_is_row(tile, axis) ? DF_ROW : DF_COLUMN, between);
   }
+  /* The parts of a sector must reach the L2 cache close in time, or each costs a read of memory, as in seed 86. */
+  if (order) df_order_put_first(&order->of[DF_ROW_TILE], df_axis_of_shared_sectors(nest, tile));
   return order;
 }
 
@@ -59,8 +53,8 @@ static void stretch(const proposal *p, df_tile *tile, bool rows, int64_t room) {
   for (int i = p->axes->count - 1; i >= 0; i--) {
     int axis = p->axes->at[i];
     int64_t *extent = &tile->extents[axis], whole = nest->axes[axis].extent;
-    if (is_row(tile, axis) != rows || *extent == 1 || *extent == whole) continue;
-    int64_t most = room / (count_along(nest, tile, rows) / *extent),
+    if (df_is_row(tile, axis) != rows || *extent == 1 || *extent == whole) continue;
+    int64_t most = room / (df_count_along(nest, tile, rows) / *extent),
             unit = df_min64(*extent & -*extent, DF_VECTOR_SIZE);
     *extent = most >= whole ? whole : df_max64(*extent, most / unit * unit);
     return;
@@ -139,7 +133,7 @@ static void offer_slots(const proposal *p, int64_t lanes, int64_t slots) {
   int64_t pack_rows = p->outer ? p->width : 1, pack_columns = p->outer ? 1 : p->width;
   bool in_one_tile = !has_column_tiles(nest, &p->tile);
   df_tile tile = p->tile;
-  int64_t turn_rows = p->block / lanes * pack_rows, repeats = df_ceil_div(count_along(nest, &tile, true), turn_rows);
+  int64_t turn_rows = p->block / lanes * pack_rows, repeats = df_ceil_div(df_count_along(nest, &tile, true), turn_rows);
   if (repeats > 1 && !in_one_tile) return;
   stretch(p, &tile, true, repeats * turn_rows);
   if (p->pieces == 1) stretch(p, &tile, false, slots * lanes * pack_columns);
@@ -187,8 +181,8 @@ static void offer_threads(const proposal *p, int64_t lanes, int64_t packs) {
 /* The teams that leave a thread nearly as many elements as it can hold, or half that; or that a tile has rows for. */
 static void offer_tile(const proposal *p) {
   const df_nest *nest = p->offers->nest;
-  int64_t items = df_ceil_div(count_along(nest, &p->tile, true), p->outer ? p->width : 1);
-  int64_t packs = df_ceil_div(count_along(nest, &p->tile, false), p->outer ? 1 : p->width);
+  int64_t items = df_ceil_div(df_count_along(nest, &p->tile, true), p->outer ? p->width : 1);
+  int64_t packs = df_ceil_div(df_count_along(nest, &p->tile, false), p->outer ? 1 : p->width);
   int64_t most_slots = df_max64(MOST_THREAD_ELEMENTS / p->width, DF_MOST_SLOTS);
   int64_t fewest = df_power_of_two_above(df_ceil_div(packs, most_slots));
   int64_t filling = df_clamp(p->block / df_power_of_two_above(items), 1, df_power_of_two_above(packs));
@@ -206,7 +200,8 @@ static bool start_tile(proposal *p, int64_t elements) {
   int outermost = -1;
   bool is_short = !is_map(nest) && nest->columns <= MOST_THREAD_ELEMENTS,
        is_whole = is_short || nest->program->pass_count > 1;
-  p->tile = (df_tile){0};
+  /* A row that takes rounds keeps its threads throughout. */
+  p->tile = (df_tile){.most_rows = is_map(nest) || is_whole ? elements : p->block * (p->outer ? p->width : 1)};
   for (int i = 0; i < p->axes->count; i++) {
     int axis = p->axes->at[i];
     bool is_kept = !is_map(nest) && nest->axes[axis].kept, is_held = !is_kept && is_whole;
@@ -220,7 +215,7 @@ static bool start_tile(proposal *p, int64_t elements) {
     *extent = df_ceil_div(*extent, p->pieces);
     if (*extent > DF_VECTOR_SIZE) *extent = df_round_up(*extent, DF_VECTOR_SIZE / 2);
   }
-  return count_along(nest, &p->tile, false) <= elements;
+  return df_count_along(nest, &p->tile, false) <= elements;
 }
 
 static int64_t staged_element_bytes(const df_nest *nest) {

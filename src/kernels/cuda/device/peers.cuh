@@ -50,6 +50,7 @@ struct Cluster {
 };
 
 // The same for any number of pieces, in a cooperative launch. They meet in scratch memory, which has two turns too.
+// Every block reads all of it, so the parts of one item are neighbours, as the threads are that read them.
 struct Grid {
   static constexpr int MOST_BLOCKS = 1024, BATCH = 8;
   char *parts;
@@ -64,16 +65,17 @@ struct Grid {
     return (Words<State> *)(parts + turn % 2 * blocks * part_bytes);
   }
 
-  template <class State> DEV void send(const State &state, u32 item, u32 items, u32 sharer, u32) const {
-    Words<State>::of(state).store(inbox<State>() + rank * items + item, sharer == 0);
+  template <class State> DEV void send(const State &state, u32 item, u32, u32 sharer, u32) const {
+    Words<State>::of(state).store(inbox<State>() + item * blocks + rank, sharer == 0);
   }
 
-  template <class State> DEV auto receive(u32 items) {
+  template <class State> DEV auto receive(u32) {
     const Words<State> *all = inbox<State>();
+    const u32 count = blocks;
     grid_barrier();
     turn++;
     return [=](u32 item, u32 block) {
-      return Words<State>::template load</* COHERENT */ true>(all + block * items + item);
+      return Words<State>::template load</* COHERENT */ true>(all + item * count + block);
     };
   }
 };
