@@ -104,6 +104,20 @@ def test_forward_mode_tangents_are_kept(training):
     agree(lambda x: (x * x).sin(), use)
 
 
+def test_tangents_pass_through_the_gradients_that_are_ops_of_our_own():
+    def use(run):
+        x, direction = torch.randn(1, 2, 4, 4, requires_grad=True), torch.randn(1, 2, 2, 2)
+        y = run(x)
+        with forward_ad.dual_level():
+            (dual,) = torch.autograd.grad(y, x, forward_ad.make_dual(direction, direction))
+            return forward_ad.unpack_dual(dual).tangent
+
+    def function(x):
+        return functional.max_pool2d(x, 2) + functional.interpolate(x, size=2, mode="bilinear") + x[..., :2, :2]
+
+    agree(function, use, dynamic=False)
+
+
 def test_jagged_tensors():
     def use(run):
         results = []

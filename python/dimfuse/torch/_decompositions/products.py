@@ -50,6 +50,8 @@ def padded(op: Any, *operands: Any, **factors: Any) -> Any:
     *addends, a, b = operands
     if a.dtype not in (torch.float16, torch.bfloat16) or a.ndim != b.ndim or a.ndim < 2:
         return NotImplemented
+    if any(hint(stride) == 0 for each in (a, b) for stride in each.stride()[:-2]):  # a copy for each of a batch
+        return NotImplemented
     m, k, n = a.shape[-2], a.shape[-1], b.shape[-1]
     if min(map(hint, (m, k, n))) < LEAST_SIDE or math.prod(hint(size) for size in (*a.shape, n)) < LEAST_WORK:
         return NotImplemented

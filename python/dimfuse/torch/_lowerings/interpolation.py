@@ -12,7 +12,7 @@ import torch
 from torch._prims_common import suggest_memory_format
 
 from ... import Dim, Value
-from .site import Site, lowers, trailed, wide
+from .site import Site, lowers, own_op, trailed, wide
 
 # How many elements of the input a result is drawn from, along an axis.
 TAPS = {"nearest": 1, "nearest-exact": 1, "linear": 2, "bilinear": 2, "trilinear": 2, "bicubic": 4}
@@ -20,11 +20,11 @@ _CUBIC = -0.75
 _SPARE = 2  # results in a run, for the rounding of its ends
 
 
-@torch.library.custom_op("dimfuse::interpolate_backward", mutates_args=())
+@own_op
 def interpolate_backward(
     dy: torch.Tensor, shape: Sequence[int], mode: str, corners: bool, scales: Sequence[float]
 ) -> torch.Tensor:
-    """`scales` is empty where the sizes give them. This body runs where the op is left to PyTorch."""
+    """`scales` is empty where the sizes give them."""
     name = "_upsample_nearest_exact" if mode == "nearest-exact" else f"upsample_{mode}"
     op = getattr(torch.ops.aten, f"{name}{dy.ndim - 2}d_backward")
     dx = op(dy, dy.shape[2:], shape, *([corners] if TAPS[mode] > 1 else []), *scales)

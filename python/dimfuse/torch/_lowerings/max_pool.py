@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ... import Value
-from .site import Site, lowers, trailed, wide
+from .site import Site, lowers, own_op, trailed, wide
 from .windows import Window, holders, inner_axes, offsets_within, read_windows
 
 
@@ -31,7 +31,7 @@ def _empty(dy: Any, _offsets: Any, shape: Sequence[int], *settings: Any) -> Any:
     return torch.empty(shape, dtype=dy.dtype, device=dy.device, memory_format=order)
 
 
-@torch.library.custom_op("dimfuse::max_pool_backward", mutates_args=())
+@own_op
 def max_pool_backward(
     dy: torch.Tensor,
     offsets: torch.Tensor,
@@ -42,7 +42,6 @@ def max_pool_backward(
     ceil: bool,
     channels_last: bool,
 ) -> torch.Tensor:
-    """This body runs where the op is left to PyTorch."""
     top, left = _corners(dy, read_windows(2, size, stride, padding, 1, ceil))
     indices = (top + offsets.long() // size[1]) * shape[-1] + left + offsets.long() % size[1]
     like = _empty(dy, offsets, shape, channels_last)

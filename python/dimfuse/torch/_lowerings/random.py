@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ... import Value
-from .site import Kind, Site, lowers
+from .site import Kind, Site, lowers, own_op
 
 
 def _signed(bits: int) -> int:
@@ -31,9 +31,9 @@ def _empty(shape: Sequence[int], seed: Any, digits: int, order: Sequence[int]) -
     return torch.empty_permuted(shape, order, dtype=torch.int32 if digits <= 31 else torch.int64, device=seed.device)
 
 
-@torch.library.custom_op("dimfuse::random_bits", mutates_args=())
+@own_op
 def random_bits(shape: Sequence[int], seed: torch.Tensor, digits: int, order: Sequence[int]) -> torch.Tensor:
-    """Integers below 2**digits, whose axes lie in memory in that order. This body runs where PyTorch is left the op."""
+    """Integers below 2**digits, whose axes lie in memory in that order."""
     bits = _empty(shape, seed, digits, order)
     places = torch.arange(bits.numel(), device=seed.device).view(bits.shape)
     return bits.copy_(_mixed(places, seed, digits, lambda x, count: (x >> count) & (2 ** (64 - count) - 1)))

@@ -49,6 +49,7 @@ class Lowering:
 
 LOWERINGS: dict[Any, Lowering] = {}
 LACKING: list[str] = []
+BODIES: dict[Any, Callable[..., Any]] = {}  # of our own ops
 
 
 def lowers(names: str, kind: Kind = Kind.MAP) -> Callable[[_Function], _Function]:
@@ -66,6 +67,13 @@ def lowers(names: str, kind: Kind = Kind.MAP) -> Callable[[_Function], _Function
         return build
 
     return register
+
+
+def own_op(body: Callable[..., Any]) -> Any:
+    """Defines the op dimfuse::NAME. Its body runs where the op is left to PyTorch."""
+    defined = torch.library.custom_op(f"dimfuse::{body.__name__}", body, mutates_args=())
+    BODIES[getattr(torch.ops.dimfuse, body.__name__).default] = body
+    return defined
 
 
 def widened(dtype: str) -> str:

@@ -19,7 +19,7 @@ _LAST_CHECKPOINT = 2**31  # the partitioner saves what one checkpoint hands to a
 
 def _seeds(graph: Graph) -> list[Node]:
     drawn = graph.find_nodes(op="call_function", target=aten.randint.low)
-    return [node for node in drawn if node.args[:2] == SEEDS and not node.args[2]]
+    return [node for node in drawn if any(user.target is torch.ops.dimfuse.random_bits.default for user in node.users)]
 
 
 def save_only_seeds(joint: Graph) -> None:

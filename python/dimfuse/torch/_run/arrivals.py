@@ -12,10 +12,11 @@ import torch
 from torch._C._dynamo import guards
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd import forward_ad
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Interpreter
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from ... import ShapeError
+from .._lowerings.site import BODIES
 from .._partition.layouts import is_moved
 
 
@@ -117,6 +118,13 @@ def guard_forward(compiled: Callable[..., Any], module: GraphModule, examples: S
     return run
 
 
+class _WithTangents(Interpreter):
+    """A custom op would drop them, where its body does not."""
+
+    def call_function(self, target: Any, arguments: Any, named: Any) -> Any:
+        return BODIES.get(target, target)(*arguments, **named)
+
+
 def guard_backward(compiled: Callable[[list[Any]], Any], module: GraphModule) -> Callable[[list[Any]], Any]:
     """The gradients that come in may be batched, or have tangents of their own."""
     placeholders = module.graph.find_nodes(op="placeholder")
@@ -129,7 +137,8 @@ def guard_backward(compiled: Callable[[list[Any]], Any], module: GraphModule) ->
     def run(inputs: list[Any]) -> Any:
         if _have_tangents(inputs) or not all(torch._C._has_storage(inputs[i]) for i in gradients):
             pairs = zip(placeholders, inputs, strict=True)
-            return module(*(each.contiguous() if is_moved(node) else each for node, each in pairs))
+            plain = _WithTangents(module).run if _have_tangents(inputs) else module
+            return plain(*(each.contiguous() if is_moved(node) else each for node, each in pairs))
         return compiled(inputs)
 
     return run
