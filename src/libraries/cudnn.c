@@ -5,7 +5,7 @@
 
 #include "base/checked.h"
 
-enum { FIRST_ENGINES = 4, MOST_ENGINES = 64, MOST_NOTES = 32 };
+enum { FIRST_ENGINES = 4, MOST_ENGINES = 64, MOST_NOTES = 32, MOST_IMAGE_CHANNELS = 4, MOST_FIRST_TAPS = 7 * 7 };
 
 /* In the order of making. The first three are also the tensors' ids, less 1. */
 enum { X, WEIGHT, RESULT, WINDOW, OPERATION, GRAPH, ENGINE, PLAN, PART_COUNT };
@@ -140,9 +140,19 @@ static void describe(maker *m, const df_cudnn_problem *problem, df_cudnn_handle 
 
 typedef struct demands {
   df_cudnn_handle handle;
-  bool strict_f32;
+  bool strict_f32, is_first_layer;
   size_t scratch_bytes;
 } demands;
+
+/* A half-precision layer over an image's few channels. cuDNN's engine for those is over twice as fast as its others. It
+ * is marked as one that may round partial sums, but these sums are short, and its results are as close as the others'.
+ */
+static bool is_first_layer(const df_cudnn_problem *problem) {
+  const int64_t *weight = problem->shapes[WEIGHT];
+  return df_dtype_size((df_dtype)problem->dtype) == 2 && problem->rank == 4 && !problem->transposed &&
+         problem->shapes[X][1] == weight[1] && weight[1] <= MOST_IMAGE_CHANNELS &&
+         weight[2] * weight[3] <= MOST_FIRST_TAPS;
+}
 
 /* Transforms spread a NaN beyond its window and are not exact on integers. An engine that compiles takes seconds. */
 static bool is_trusted(maker *m, df_cudnn_descriptor configuration, const demands *wanted) {
@@ -153,7 +163,8 @@ static bool is_trusted(maker *m, df_cudnn_descriptor configuration, const demand
   int64_t count = get(m, engine, DF_CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, DF_CUDNN_TYPE_NUMERICAL_NOTE, MOST_NOTES, notes);
   for (int i = 0; i < df_min64(count, MOST_NOTES); i++)
     trusted &= notes[i] == DF_CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
-               (notes[i] == DF_CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !wanted->strict_f32);
+               (notes[i] == DF_CUDNN_NUMERICAL_NOTE_TENSOR_CORE && !wanted->strict_f32) ||
+               (notes[i] == DF_CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION && wanted->is_first_layer);
   count = get(m, engine, DF_CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, DF_CUDNN_TYPE_BEHAVIOR_NOTE, MOST_NOTES, notes);
   for (int i = 0; i < df_min64(count, MOST_NOTES); i++)
     trusted &= notes[i] != DF_CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
@@ -223,7 +234,7 @@ df_resource *df_cudnn_plan(df_session *session, const df_cudnn_problem *problem,
   if (!made) return NULL;
   made->cudnn = m.cudnn;
   demands wanted = {session->handles[DF_CUDNN]->handle, problem->dtype == DF_F32 && !session->options->allow_tf32,
-                    scratch_bytes};
+                    is_first_layer(problem), scratch_bytes};
   describe(&m, problem, wanted.handle, made->parts);
   static const int searches[][2] = {{DF_CUDNN_HEUR_MODE_A, FIRST_ENGINES}, /* each that is listed takes time */
                                     {DF_CUDNN_HEUR_MODE_A, MOST_ENGINES},

@@ -9,7 +9,7 @@
 
 enum { MOST_FUNCTIONS = 128, NAME_BYTES = 64 };
 
-int emulator_live, emulator_kernels, emulator_tensor_core_runs;
+int emulator_live, emulator_kernels, emulator_tensor_core_runs, emulator_rounded_sum_runs;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 

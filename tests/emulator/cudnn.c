@@ -8,7 +8,15 @@
 #include <string.h>
 
 enum { BAD_PARAM = DF_CUDNN_STATUS_BAD_PARAM, INTERNAL_ERROR = 4000, EXECUTION_FAILED = 5000 };
-enum { MOST_ATTRIBUTES = 8, MOST_AXES = 5, NO_NOTE = -1, DOWN_CONVERTS = 1, FFT = 3, NONDETERMINISTIC = 4 };
+enum {
+  MOST_ATTRIBUTES = 8,
+  MOST_AXES = 5,
+  NO_NOTE = -1,
+  DOWN_CONVERTS = 1,
+  ROUNDS_SUMS = 2,
+  FFT = 3,
+  NONDETERMINISTIC = 4
+};
 
 static const struct {
   int note, behaviour;
@@ -19,6 +27,7 @@ static const struct {
                {FFT, NO_NOTE, 0, false},
                {NO_NOTE, DF_CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION, 0, false},
                {NO_NOTE, NO_NOTE, INT64_C(1) << 50, false},
+               {ROUNDS_SUMS, NO_NOTE, 4096, true},
                {DF_CUDNN_NUMERICAL_NOTE_TENSOR_CORE, NO_NOTE, 4096, true},
                {DF_CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP, NO_NOTE, 4096, true}};
 
@@ -172,6 +181,7 @@ int cudnnBackendExecute(df_cudnn_handle handle, df_cudnn_descriptor plan, df_cud
                        (size_t)engines[configuration->engine].scratch_bytes, why))
     return emulator_complain(EXECUTION_FAILED, "engine %d should not have been chosen %s", configuration->engine, why);
   if (engines[configuration->engine].note == DF_CUDNN_NUMERICAL_NOTE_TENSOR_CORE) emulator_tensor_core_runs++;
+  if (engines[configuration->engine].note == ROUNDS_SUMS) emulator_rounded_sum_runs++;
   convolution work = work_of_graph(part(configuration, DF_CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH));
   tensor *tensors[] = {&work.image, &work.weight, &work.map};
   for (int i = 0; i < 3 * 3; i++)

@@ -31,6 +31,9 @@ int emulator_kernels_run(void);
 /* How many convolutions cuDNN has run on tensor cores, where f32 is TF32. */
 extern int emulator_tensor_core_runs;
 
+/* How many it has run on an engine that is marked as rounding its partial sums. */
+extern int emulator_rounded_sum_runs;
+
 /* Allocations, modules, streams, events, graphs, programs, handles and context references that are not yet freed. */
 int emulator_live_objects(void);
 

@@ -60,6 +60,15 @@ TEST_EACH(convolutions_agree_with_the_reference, DF_COUNT(convolutions)) {
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
 
+TEST_EACH(only_a_first_layer_in_half_precision_may_round_its_sums, 4) {
+  char text[160];
+  snprintf(text, sizeof text,
+           "input x: %s[1, 9, 9, C], w: %s[2, T, T, C]; output y = convolution(x, w, channels_last=true)",
+           _i == 1 ? "f32" : "f16", _i == 1 ? "f32" : "f16");
+  TRIAL(text, _i == 2 ? "C=8,T=3" : _i == 3 ? "C=3,T=9" : "C=3,T=7", .gpu = "small75");
+  ck_assert_int_eq(emulator_rounded_sum_runs, _i == 0);
+}
+
 static const char *const depthwise[] = {
     "input x: f16[2, 12, H, 11], w: f16[12, 1, 7, 7]; output y = convolution(x, w, before=[3, 3], after=[3, 3], "
     "groups=12)",
