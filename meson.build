@@ -12,7 +12,7 @@ private_headers = include_directories('include', 'src')
 library_sources = []
 library_dependencies = [cc.find_library('m'), dependency('threads'), dependency('dl')]
 foreach stage : ['base', 'shape', 'graph', 'reference', 'fusion', 'kernels', 'cuda', 'libraries', 'runtime',
-                 'formats', 'reports']
+                 'formats', 'reports', 'saved']
   subdir('src' / stage)
 endforeach
 

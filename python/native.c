@@ -415,6 +415,30 @@ static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *k
   return (PyObject *)self;
 }
 
+/* ---- Callbacks for the library. In Python they would swallow a KeyboardInterrupt. */
+
+static void show_progress(void *user, int done, int total) {
+  (void)user;
+  fputs("\r\033[K", stderr);
+  if (done < total) fprintf(stderr, "compiling kernels: %d of %d", done, total);
+}
+
+typedef struct {
+  int descriptor, error;
+} open_file;
+
+static df_status write_file(void *user, const char *bytes, size_t length) {
+  open_file *file = user;
+  for (size_t done = 0; done < length && !file->error;) {
+    ssize_t count = write(file->descriptor, bytes + done, length - done);
+    if (count >= 0)
+      done += (size_t)count;
+    else if (errno != EINTR)
+      file->error = errno;
+  }
+  return file->error ? DF_ERROR_IO : DF_OK;
+}
+
 PyMODINIT_FUNC PyInit__native(void); /* NOLINT(bugprone-reserved-identifier) */
 
 PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
@@ -428,7 +452,10 @@ PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "dimfuse._native", .m_size = -1};
   PyObject *module = PyModule_Create(&definition);
   PyObject *type = module ? PyType_FromSpec(&spec) : NULL;
-  if (!type || PyModule_AddObjectRef(module, "Runner", type) < 0) Py_CLEAR(module);
+  if (!type || PyModule_AddObjectRef(module, "Runner", type) < 0 ||
+      PyModule_AddIntConstant(module, "SHOW_PROGRESS", (long)show_progress) < 0 ||
+      PyModule_AddIntConstant(module, "WRITE", (long)write_file) < 0)
+    Py_CLEAR(module);
   Py_XDECREF(type);
   return module;
 }

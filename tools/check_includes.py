@@ -10,6 +10,7 @@ STAGES = ["base", "shape", "graph", "reference", "fusion", "kernels", "cuda", "l
 MAY_USE = {stage: STAGES[: i + 1] for i, stage in enumerate(STAGES)}
 MAY_USE["formats"] = [*MAY_USE["fusion"], "formats"]
 MAY_USE["reports"] = [*MAY_USE["formats"], "reports"]
+MAY_USE["saved"] = [*STAGES, "formats", "saved"]
 # The lowest stage that a public header serves, where that is not its name.
 STAGE_OF_HEADER = {"context": "base", "dim": "shape", "code": "cuda", "runtime": "cuda"}
 

@@ -4,6 +4,7 @@
  *   planning   graph.h, fusion.h  a graph in, groups and verdicts out; formats.h reads and writes files
  *   code       code.h             CUDA text, arguments and geometry, for the host to compile and launch
  *   execution  runtime.h          a compiled plan, called on the host's own memory and stream
+ *   shipping   saved.h            a graph with its kernels in one file, which runs with no compiler
  *
  * context.h has the conventions that all of them follow. */
 #ifndef DIMFUSE_DIMFUSE_H
@@ -16,6 +17,7 @@
 #include <dimfuse/fusion.h>
 #include <dimfuse/graph.h>
 #include <dimfuse/runtime.h>
+#include <dimfuse/saved.h>
 #include <dimfuse/shape.h>
 
 #endif

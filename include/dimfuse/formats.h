@@ -33,9 +33,9 @@ typedef struct df_load_options {
   int host_op_count;
 } df_load_options;
 
-/* Reads an ONNX model, or .df text if the path ends in ".df" or the content is text. The graph is the caller's, for
- * df_graph_free. A model's external data is mapped when it is first needed, and must not change while the graph lives.
- * A failure's message starts with the path. */
+/* Reads an ONNX model, a saved one (see saved.h), or .df text if the path ends in ".df" or the content is text. The
+ * graph is the caller's, for df_graph_free. A saved model is mapped, and so is external data when it is first needed:
+ * neither may change while the graph lives. A failure's message starts with the path. */
 DF_API df_graph *df_graph_load(df_context *context, const char *path, const df_load_options *options);
 
 /* The same for .df text. */

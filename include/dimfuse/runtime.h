@@ -211,6 +211,19 @@ DF_API df_status df_call_execute(df_call *call, int count, const df_tensor *inpu
  * graph with these sizes, and addresses that are the same modulo 16. The graph needs the call to stay alive. */
 DF_API df_status df_call_prepare(df_call *call, int count, const df_tensor *outputs);
 
+/* A symbol's values from `least` to `most`, both included. This struct never grows. */
+typedef struct df_size_range {
+  const char *symbol;
+  int64_t least, most;
+} df_size_range;
+
+/* Compiles, in parallel, the kernels that aligned tensors need at those sizes, and copies the constants to the device.
+ * Any other symbol needs df_call_set_symbol, or must follow from these. Sizes that break a constraint are left out,
+ * unless all do. Up to 16,384 sets of sizes are all tried; of more, a sample is, and a rare size may still compile when
+ * it comes. It changes no choice, and leaves the call unbound. `progress` may be NULL, and is as an executable's. */
+DF_API df_status df_call_prepare_range(df_call *call, int count, const df_size_range *ranges,
+                                       void (*progress)(void *user, int done, int total), void *user);
+
 /* Waits for the stream. Fails with DF_ERROR_INDEX if a gather index was out of range in any run of this call, and
  * that is not yet reported. */
 DF_API df_status df_call_check(df_call *call, void *stream);

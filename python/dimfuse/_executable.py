@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from . import _declarations as c
 from ._arrays import Exchange, scalar_bytes
 from ._errors import ArgumentError, ShapeError, fail
-from ._library import Context, Frozen, decode, encode, integer, library, options, own
+from ._library import Context, Frozen, decode, encode, integer, library, options, own, unlocked_library
 from ._native import Runner
 from ._opaque import Host, RunOpaque
+from ._sizes import Sizes, progress, size_ranges
 
 if TYPE_CHECKING:
     from ._plan import Plan
@@ -94,6 +95,15 @@ class Executable(Frozen):
     def prepare(self, /, *inputs: Any, out: Any = None, **named: Any) -> None:
         """Compiles what that call needs, after which a CUDA graph can capture it. Threads do so in parallel."""
         self._call(self._in_order(inputs, named), out, only_prepare=True)
+
+    def prepare_range(self, /, **dims: Sizes) -> None:
+        """Compiles, in parallel, what calls need at those values of the symbols, each a number or a `range`."""
+        context, ranges = Context(), size_ranges(dims)
+        call = context.check(library.df_call_new(context.handle, self._handle))
+        try:
+            context.check(unlocked_library.df_call_prepare_range(call, len(ranges), ranges, progress(), None))
+        finally:
+            library.df_call_free(call)
 
     def check(self, stream: int = 0) -> None:
         """Waits for the stream, and raises GatherError if an index was out of range. So would a later call."""

@@ -9,15 +9,19 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterable, Sequence
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from . import _declarations as c
+from . import _native
 from ._dims import Answer, Condition, Dim, DimLike, Scope
 from ._errors import ArgumentError
+from ._executable import cuda_folders
 from ._library import Context, array, decode, encode, integer, library, options, own, read_array
 from ._plan import Plan
+from ._sizes import Sizes, progress, size_ranges
 from ._value import Operand, Value, dtype_number
 
 _LOOKUP = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
@@ -53,6 +57,7 @@ class _Reading:
     inputs: tuple[str, ...]
     counts: tuple[int, ...]  # of its inputs, outputs and names, when it was read
     assumed_since: tuple[str, ...] = ()
+    saved: str | None = None  # the path of a .dfx file, which alone has its weights and kernels
 
 
 class Graph:
@@ -204,6 +209,42 @@ class Graph:
         """Decides, for all sizes, which nodes share a kernel."""
         return Plan(self)
 
+    def save(
+        self, path: str | os.PathLike[str], dims: Mapping[str, Sizes] | None = None, arch: Iterable[int] | int = ()
+    ) -> None:
+        """Writes a .dfx file: the graph, its weights and its kernels, which run at any size with no compiler.
+
+        `dims` has the sizes to be fast at, each a number or a `range`. `arch` is 90 for sm_90, or several such; by
+        default it is that of GPU 0, or else 90. The file is replaced only once the new one is whole.
+        """
+        ranges = size_ranges(dims or {})
+        gpus = array((integer(each, 32) for each in (arch if isinstance(arch, Iterable) else [arch])), ctypes.c_int)
+        how = options(
+            c.df_save_options,
+            ranges=ctypes.addressof(ranges),
+            range_count=len(ranges),
+            architectures=ctypes.addressof(gpus),
+            architecture_count=len(gpus),
+            library_path=encode(":".join(cuda_folders())),
+            progress=progress(),
+        )
+        target = os.path.realpath(path)
+        if os.path.exists(target) and not os.path.isfile(target):
+            raise ArgumentError(f"{os.fspath(path)} is not a regular file")
+        draft = f"{target}.{uuid.uuid4().hex[:8]}.part"
+        try:
+            with open(draft, "xb") as file:
+                state = array([file.fileno(), 0], ctypes.c_int)
+                library.df_graph_save(self._handle, how, _native.WRITE, state)
+                if state[1]:
+                    library.df_context_clear(self._context.handle)
+                    raise OSError(state[1], os.strerror(state[1]), os.fspath(path))
+                self._context.check(None)
+            os.replace(draft, target)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(draft)
+
     def clone(self) -> Graph:
         """A copy that shares the constants. Neither sees the values and facts that the other gains.
 
@@ -227,6 +268,8 @@ class Graph:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy shares nothing. It is read from the ONNX model if the graph is still that, and else from its text."""
         if self._reading and self._reading.counts == self._counts():
+            if self._reading.saved:
+                return _read_again, (b"", self._reading)
             with contextlib.suppress(ArgumentError):  # it was a .df file
                 return _read_again, (self._model(), self._reading)
         return parse, (str(self),)
@@ -256,12 +299,22 @@ def _read(function: Any, source: tuple[Any, ...], assume: tuple[str, ...], input
 
 
 def _read_again(model: bytes, reading: _Reading) -> Graph:
-    source = model, len(model), reading.folder and encode(reading.folder)
-    graph = _read(library.df_graph_from_onnx, source, reading.assume, reading.inputs)
+    if reading.saved:
+        graph = _read(library.df_graph_load, (encode(reading.saved),), reading.assume, reading.inputs)
+    else:
+        source = model, len(model), reading.folder and encode(reading.folder)
+        graph = _read(library.df_graph_from_onnx, source, reading.assume, reading.inputs)
     graph._reading = replace(reading, counts=graph._counts(), assumed_since=())
     for condition in reading.assumed_since:
         graph.assume(condition)
     return graph
+
+
+def _is_saved(path: str | os.PathLike[str]) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(8) == b"dimfuse\0"
 
 
 class _Model(Protocol):
@@ -273,18 +326,19 @@ def load(
     assume: Iterable[Condition | str] | str = (),
     inputs: Iterable[str] | str = (),
 ) -> Graph:
-    """Reads an ONNX model or a .df file. In place of a path it takes a model's bytes, or an `onnx.ModelProto`.
+    """Reads an ONNX model, or a .df or .dfx file. In place of a path it takes a model's bytes, or a `ModelProto`.
 
     What is assumed holds from the first node on. `inputs` names those that have a default and will be given a tensor.
     """
-    conditions, names, folder = _texts(assume), _texts(inputs), None
+    conditions, names, folder, saved = _texts(assume), _texts(inputs), None, None
     if isinstance(path, str | os.PathLike):
         graph = _read(library.df_graph_load, (encode(os.fspath(path)),), conditions, names)
         folder = os.path.realpath(os.path.dirname(path))
+        saved = os.path.realpath(path) if _is_saved(path) else None
     else:
         content = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else path.SerializeToString()
         graph = _read(library.df_graph_from_onnx, (content, len(content), None), conditions, names)
-    graph._reading = _Reading(folder, conditions, names, graph._counts())
+    graph._reading = _Reading(folder, conditions, names, graph._counts(), saved=saved)
     return graph
 
 

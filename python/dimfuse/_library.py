@@ -11,14 +11,19 @@ from . import _native
 from ._errors import ArgumentError, LimitError, fail
 
 
-class _Library(ctypes.PyDLL):
+class _Library(ctypes.CDLL):
     def __getattr__(self, name: str) -> Any:
         function = super().__getattr__(name)
         function.restype, function.argtypes = c.FUNCTIONS[name]
         return function
 
 
-library: Any = _Library(_native.__file__)
+class _LockedLibrary(_Library, ctypes.PyDLL):
+    pass
+
+
+library: Any = _LockedLibrary(_native.__file__)
+unlocked_library: Any = _Library(_native.__file__)  # for long work on objects that no other thread has
 
 
 def own(owner: object, free: Any, handle: int) -> int:

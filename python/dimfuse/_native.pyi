@@ -4,6 +4,9 @@ from typing import Any
 _Allocate = Callable[[int], Any]  # gives a DLPack capsule of so many bytes
 _Layout = tuple[tuple[int, ...], str]  # shape and type
 
+SHOW_PROGRESS: int  # the address of a `progress` function, which writes to standard error
+WRITE: int  # and of a `write` function, whose `user` points to two ints: a file descriptor, and room for errno
+
 class Runner:
     """Calls of a `df_executable`, which it takes over, from any number of threads."""
 

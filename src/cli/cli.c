@@ -107,6 +107,12 @@ static void print_failure(const char *message) {
   fputc('\n', stderr);
 }
 
+void cli_show_progress(void *user, int done, int total) {
+  (void)user;
+  fputs("\r\033[K", stderr);
+  if (done < total) fprintf(stderr, "compiling kernels: %d of %d", done, total);
+}
+
 cli_exit cli_finish(cli_call *cli, cli_exit status) {
   cli_settle_outputs(cli);
   if (cli_failed(cli)) {

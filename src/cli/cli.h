@@ -46,7 +46,8 @@ typedef struct cli_command {
   cli_exit (*run)(cli_call *cli);
 } cli_command;
 
-extern const cli_command cli_prove, cli_simplify, cli_bounds, cli_shapes, cli_fuse, cli_run, cli_bench, cli_doctor;
+extern const cli_command cli_prove, cli_simplify, cli_bounds, cli_shapes, cli_fuse, cli_run, cli_bench, cli_compile,
+    cli_doctor;
 
 /* Reads what follows the command's name, which is argv[0]. False after a failure, or after printing help. */
 bool cli_parse(cli_call *cli, int argc, char **argv);
@@ -59,6 +60,7 @@ const char *cli_nth_value(const cli_call *cli, const char *name, int n);
 
 /* The option's argument as a whole number from `least` to `most`, or `otherwise` where it is not given. */
 int64_t cli_number(cli_call *cli, const char *name, int64_t least, int64_t most, int64_t otherwise);
+int64_t cli_nth_number(cli_call *cli, const char *name, int n, int64_t least, int64_t most, int64_t otherwise);
 
 /* ---- Failure and memory: cli.c */
 
@@ -80,6 +82,9 @@ char *cli_format(cli_call *cli, const char *format, ...) CLI_PRINTF(2);
 
 /* A user's name in double quotes, with control characters escaped; "" when memory runs out. */
 const char *cli_quote(cli_call *cli, const char *name);
+
+/* Counts the kernels as they compile, on standard error, and leaves that line empty at the end. */
+void cli_show_progress(void *user, int done, int total);
 
 /* Prints the failure, if any, and frees everything. Returns the process's exit status. */
 cli_exit cli_finish(cli_call *cli, cli_exit status);
@@ -118,6 +123,9 @@ df_graph *cli_load_graph(cli_call *cli, const char *path);
 
 /* What --dims gives, by symbol number, with -1 where it says nothing. NULL after a failure. */
 int64_t *cli_given_sizes(cli_call *cli, df_graph *graph);
+
+/* The same where it may give ranges, as S=1..512: returns their starts, and fills `most` with their ends. */
+int64_t *cli_given_ranges(cli_call *cli, df_graph *graph, int64_t *most);
 
 /* Replaces each -1 by a small size that the constraints allow, as far as one is found. */
 void cli_complete_sizes(cli_call *cli, df_graph *graph, int64_t *sizes);

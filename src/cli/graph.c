@@ -33,7 +33,8 @@ static void fail_on_symbol(cli_call *cli, df_scope *scope, const char *name) {
   if (known) cli_fail(cli, "--dims: the graph has no symbol %s; it has %s", cli_quote(cli, name), known);
 }
 
-static void give_size(cli_call *cli, df_scope *scope, const char *name, int64_t size, int64_t *sizes) {
+/* Returns the symbol's number, or -1 after a failure. */
+static int give_size(cli_call *cli, df_scope *scope, const char *name, int64_t size, int64_t *sizes) {
   int number = df_scope_find_symbol(scope, name);
   if (number < 0)
     fail_on_symbol(cli, scope, name);
@@ -41,25 +42,36 @@ static void give_size(cli_call *cli, df_scope *scope, const char *name, int64_t 
     cli_fail(cli, "--dims gives %s twice", cli_quote(cli, name));
   else
     sizes[number] = size;
+  return cli_failed(cli) ? -1 : number;
 }
 
-/* size: NAME "=" NUMBER ("," | end). Returns where the next one starts, or NULL for text that is no size. */
-static const char *read_size(cli_call *cli, df_scope *scope, const char *text, int64_t *sizes) {
+/* Returns what follows it, or NULL for text that is no number. */
+static const char *read_number(const char *text, int64_t *number) {
+  if (!isdigit((unsigned char)*skip_spaces(text))) return NULL;
+  char *end;
+  errno = 0;
+  *number = strtoll(text, &end, 10);
+  return errno ? NULL : skip_spaces(end);
+}
+
+/* size: NAME "=" NUMBER [".." NUMBER] ("," | end), with the second number only where there is `most`. Returns where the
+ * next one starts, or NULL for text that is no size. */
+static const char *read_size(cli_call *cli, df_scope *scope, const char *text, int64_t *sizes, int64_t *most) {
   text = skip_spaces(text);
   int length = (int)strcspn(text, "=, \t");
   const char *equals = skip_spaces(text + length);
-  if (length == 0 || *equals != '=' || !isdigit((unsigned char)*skip_spaces(equals + 1))) return NULL;
-  char *end;
-  errno = 0;
-  int64_t size = strtoll(equals + 1, &end, 10);
-  const char *next = skip_spaces(end);
-  if (errno || (*next && *next != ',')) return NULL;
+  int64_t first = 0;
+  const char *next = length && *equals == '=' ? read_number(equals + 1, &first) : NULL;
+  int64_t last = first;
+  if (next && most && !strncmp(next, "..", 2)) next = read_number(next + 2, &last);
+  if (!next || (*next && *next != ',') || last < first) return NULL;
   const char *name = cli_format(cli, "%.*s", length, text);
-  if (name) give_size(cli, scope, name, size, sizes);
+  int number = name ? give_size(cli, scope, name, first, sizes) : -1;
+  if (most && number >= 0) most[number] = last;
   return next + (*next == ',');
 }
 
-int64_t *cli_given_sizes(cli_call *cli, df_graph *graph) {
+int64_t *cli_given_ranges(cli_call *cli, df_graph *graph, int64_t *most) {
   df_scope *scope = df_graph_scope(graph);
   int64_t *sizes = cli_allocate(cli, (size_t)df_scope_symbol_count(scope), sizeof *sizes);
   if (!sizes) return NULL;
@@ -67,11 +79,15 @@ int64_t *cli_given_sizes(cli_call *cli, df_graph *graph) {
   const char *text;
   for (int n = 0; (text = cli_nth_value(cli, "dims", n)); n++) {
     const char *at = text;
-    while (at && *at) at = read_size(cli, scope, at, sizes);
-    if (!at) cli_fail(cli, "--dims takes sizes from 0 up, such as B=8,S=512, not %s", cli_quote(cli, text));
+    while (at && *at) at = read_size(cli, scope, at, sizes, most);
+    if (!at)
+      cli_fail(cli, "--dims takes sizes from 0 up, such as B=8,S=%s512, not %s", most ? "1.." : "",
+               cli_quote(cli, text));
   }
   return cli_failed(cli) ? NULL : sizes;
 }
+
+int64_t *cli_given_sizes(cli_call *cli, df_graph *graph) { return cli_given_ranges(cli, graph, NULL); }
 
 /* False where the constraints rule it out. */
 static bool try_size(cli_call *cli, df_scope *scope, int number, int64_t size) {

@@ -4,8 +4,8 @@
 #include <string.h>
 
 /* In the order of the help. */
-static const cli_command *const commands[] = {&cli_prove, &cli_simplify, &cli_bounds, &cli_shapes, &cli_fuse,
-                                              &cli_run,   &cli_bench,    &cli_doctor, NULL};
+static const cli_command *const commands[] = {&cli_prove, &cli_simplify, &cli_bounds,  &cli_shapes, &cli_fuse,
+                                              &cli_run,   &cli_bench,    &cli_compile, &cli_doctor, NULL};
 
 static void print_help(void) {
   puts("usage: dimfuse COMMAND [ARGUMENTS]\n\n"
@@ -13,9 +13,10 @@ static void print_help(void) {
        "commands:");
   for (const cli_command *const *command = commands; *command; command++)
     printf("  %-10s%s\n", (*command)->name, (*command)->summary);
-  puts("\nA GRAPH is an ONNX model or a .df text file. 'dimfuse COMMAND --help' gives a\n"
-       "command's options, and 'dimfuse --version' the version. The exit status is 0 for\n"
-       "success, 1 when the answer is no, and 2 for an error.");
+  puts("\nA GRAPH is an ONNX model, a .df text file or a compiled .dfx file.\n"
+       "'dimfuse COMMAND --help' gives a command's options, and 'dimfuse --version' the\n"
+       "version. The exit status is 0 for success, 1 when the answer is no, and 2 for an\n"
+       "error.");
 }
 
 static const cli_command *find_command(cli_call *cli, const char *name) {

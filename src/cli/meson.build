@@ -13,6 +13,7 @@ cli_shared_sources = files(
 )
 cli_sources = cli_shared_sources + files(
   'commands/bench.c',
+  'commands/compile.c',
   'commands/doctor.c',
   'commands/fuse.c',
   'commands/questions.c',

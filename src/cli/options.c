@@ -132,7 +132,11 @@ const char *cli_value(const cli_call *cli, const char *name) { return cli_nth_va
 bool cli_flag(const cli_call *cli, const char *name) { return cli_value(cli, name) != NULL; }
 
 int64_t cli_number(cli_call *cli, const char *name, int64_t least, int64_t most, int64_t otherwise) {
-  const char *text = cli_value(cli, name);
+  return cli_nth_number(cli, name, 0, least, most, otherwise);
+}
+
+int64_t cli_nth_number(cli_call *cli, const char *name, int n, int64_t least, int64_t most, int64_t otherwise) {
+  const char *text = cli_nth_value(cli, name, n);
   if (!text) return otherwise;
   char *end;
   errno = 0;

@@ -10,12 +10,6 @@
 
 enum { MOST_LISTED_INPUTS = 8 };
 
-static void show_progress(void *user, int done, int total) {
-  (void)user;
-  fputs("\r\033[K", stderr);
-  if (done < total) fprintf(stderr, "compiling kernels: %d of %d", done, total);
-}
-
 static df_device *open_device(cli_runner *runner) {
   cli_call *cli = runner->cli;
   const char *name = cli_value(cli, "device");
@@ -43,12 +37,14 @@ static void read_files(cli_runner *runner) {
   for (int n = 0; (argument = cli_nth_value(cli, "inputs", n)) && !cli_failed(cli); n++)
     cli_read_tensors(cli, argument, given);
   int count = 0;
+  bool replaces_default = false;
   for (int i = 0; i < given.count && !cli_failed(cli); i++) {
     cli_tensor *tensor = &given.items[i];
     tensor->name = cli_format(cli, "%s", tensor->name);
-    if (tensor->has_default && tensor->data) names[count++] = tensor->name;
+    if (tensor->data) names[count++] = tensor->name;
+    replaces_default |= tensor->has_default && tensor->data;
   }
-  if (!count || cli_failed(cli)) return;
+  if (!replaces_default || cli_failed(cli)) return;
   df_graph *first = runner->graph;
   runner->graph = df_graph_with_inputs(first, count, names);
   df_graph_free(first);
@@ -67,13 +63,13 @@ bool cli_start(cli_call *cli, cli_runner *runner) {
                                    .allow_tf32 = cli_flag(cli, "allow-tf32"),
                                    .no_replay = true,
                                    .cooperative_commands = true,
-                                   .progress = isatty(STDERR_FILENO) ? show_progress : NULL};
+                                   .progress = isatty(STDERR_FILENO) ? cli_show_progress : NULL};
   cli_runner_open(runner, device, &options);
   return cli_fail_within(cli, "%s: ", cli->operand) != CLI_ERROR;
 }
 
 void cli_stop(cli_runner *runner) {
-  if (cli_failed(runner->cli) && isatty(STDERR_FILENO)) show_progress(NULL, 0, 0);
+  if (cli_failed(runner->cli) && isatty(STDERR_FILENO)) cli_show_progress(NULL, 0, 0);
   cli_runner_close(runner);
   df_plan_free(runner->plan);
   df_graph_free(runner->graph);

@@ -26,6 +26,9 @@ typedef struct worker {
 
 struct df_build {
   df_device *device;
+  const df_saved_kernels *saved;
+
+  pthread_mutex_t lock; /* held while these are set */
   const df_nvrtc *nvrtc;
   int version; /* NVRTC's: 1204 for 12.4 */
   bool as_ptx; /* NVRTC does not know the GPU, so the driver finishes the work */
@@ -42,6 +45,23 @@ struct df_build {
   int worker_count;
   worker workers[];
 };
+
+static df_kernel_key key_of(const df_device *device, const df_text *source) {
+  XXH128_hash_t hash = XXH3_128bits(source->bytes, source->length);
+  return (df_kernel_key){device->target.architecture, 0, {hash.high64, hash.low64}};
+}
+
+/* A driver loads what its own CUDA compiled, or an earlier one. */
+static const char *saved_image(const df_device *device, const df_saved_kernels *saved, df_kernel_key key) {
+  const char *image = NULL;
+  for (key.cuda = device->cuda_major; saved && !image && key.cuda >= DF_OLDEST_CUDA; key.cuda--)
+    image = df_table_find(&saved->images, &key, sizeof key);
+  return image;
+}
+
+bool df_is_saved(const df_device *device, const df_saved_kernels *saved, const df_text *source) {
+  return saved_image(device, saved, key_of(device, source));
+}
 
 static df_module *add_module(df_device *device, const df_text *source, int kernel_count, const df_launch *launches) {
   df_module *module = DF_NEW(&device->arena, df_module, 1);
@@ -60,11 +80,13 @@ static df_module *add_module(df_device *device, const df_text *source, int kerne
 df_module *df_module_find(df_env *env, df_device *device, const df_text *source, int kernel_count,
                           const df_launch *launches) {
   if (df_failed(env)) return NULL;
-  XXH128_hash_t hash = XXH3_128bits(source->bytes, source->length);
+  df_kernel_key key = key_of(device, source);
   pthread_mutex_lock(&device->lock);
-  df_module *module = df_table_find(&device->modules_by_source, &hash, sizeof hash);
-  if (!module && (module = add_module(device, source, kernel_count, launches)))
-    df_table_set(&device->modules_by_source, &device->arena, &hash, sizeof hash, module);
+  df_module *module = df_table_find(&device->modules_by_source, &key, sizeof key);
+  if (!module && (module = add_module(device, source, kernel_count, launches))) {
+    module->key = key;
+    df_table_set(&device->modules_by_source, &device->arena, &key, sizeof key, module);
+  }
   df_fail_from(env, &device->env);
   pthread_mutex_unlock(&device->lock);
   return df_failed(env) ? NULL : module;
@@ -72,7 +94,8 @@ df_module *df_module_find(df_env *env, df_device *device, const df_text *source,
 
 void df_modules_unload(df_device *device) {
   for (df_module *module = device->modules; module; module = module->older) {
-    if (module->ready) device->cuda->cuModuleUnload(module->handle);
+    if (module->ready && device->cuda) device->cuda->cuModuleUnload(module->handle);
+    df_release(&device->env, module->image);
     pthread_mutex_destroy(&module->lock);
   }
 }
@@ -84,11 +107,57 @@ static bool nvrtc_succeeded(df_env *env, const df_nvrtc *nvrtc, int status) {
   return false;
 }
 
+/* ---- Starting NVRTC */
+
+/* The defaults are kept for numbers: no fast math, and subnormals. An option that NVRTC does not know is an error. */
+static void choose_options(df_env *env, df_build *build) {
+  const df_nvrtc *nvrtc = build->nvrtc;
+  int major = 0, minor = 0, count = 0, known[MOST_ARCHITECTURES], nearest = 0;
+  int wanted = build->device->target.architecture;
+  if (!nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcVersion(&major, &minor)) ||
+      !nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcGetNumSupportedArchs(&count)) ||
+      (count <= MOST_ARCHITECTURES && !nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcGetSupportedArchs(known))))
+    return;
+  for (int i = 0; i < count && count <= MOST_ARCHITECTURES; i++)
+    if (known[i] <= wanted && known[i] > nearest) nearest = known[i];
+  if (!nearest) {
+    df_fail(env, DF_ERROR_DEVICE, "NVRTC %d.%d cannot compile for sm_%d", major, minor, wanted);
+    return;
+  }
+  build->version = 100 * major + minor;
+  build->as_ptx = nearest != wanted;
+  snprintf(build->architecture_option, sizeof build->architecture_option, "--gpu-architecture=%s_%d",
+           build->as_ptx ? "compute" : "sm", nearest);
+  build->options[build->option_count++] = build->architecture_option;
+  build->options[build->option_count++] = "--std=c++17";
+  if (build->version >= 1204) {
+    build->options[build->option_count++] = "--minimal";
+    build->options[build->option_count++] = "--modify-stack-limit=false";
+  }
+  if (build->version >= 1209) build->options[build->option_count++] = "--no-cache";
+}
+
+/* The first worker that has to compile does this for all. */
+static bool start_nvrtc(df_env *env, df_build *build) {
+  pthread_mutex_lock(&build->lock);
+  if (!build->option_count && (build->nvrtc = df_load_nvrtc(env, build->device->library_path)))
+    choose_options(env, build);
+  pthread_mutex_unlock(&build->lock);
+  if (build->saved)
+    df_fail_within(env,
+                   "the saved model, from dimfuse %s, lacks a kernel that dimfuse %s needs on sm_%d with CUDA %d: ",
+                   build->saved->release, DF_VERSION, build->device->target.architecture, build->device->cuda_major);
+  return !df_failed(env);
+}
+
 /* 12.0 lacks st.async, by which the blocks of a cluster write to each other. */
-bool df_compiles_clusters(df_env *env, const df_device *device) {
-  const df_nvrtc *nvrtc = df_load_nvrtc(env, device->library_path);
-  int major = 0, minor = 0;
-  return nvrtc && nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcVersion(&major, &minor)) && 100 * major + minor >= 1201;
+static bool can_compile(df_env *env, const df_build *build, const df_module *module) {
+  for (int i = 0; i < module->kernel_count && build->version < 1201; i++) {
+    if (module->launches[i].cluster_blocks <= 1 && !module->launches[i].cooperative) continue;
+    build->device->lacks_clusters = true;
+    return !df_fail(env, DF_ERROR_DEVICE, "NVRTC 12.0 cannot compile a kernel with clusters; install a later one");
+  }
+  return true;
 }
 
 /* ---- One module */
@@ -103,10 +172,11 @@ static void fail_with_log(df_env *env, const df_nvrtc *nvrtc, df_nvrtc_program p
 }
 
 /* The image is for df_release, even after a failure. */
-static char *compile(df_env *env, const df_build *build, const char *source, size_t *bytes) {
+static char *compile(df_env *env, df_build *build, const df_module *module, size_t *bytes) {
+  if (!start_nvrtc(env, build) || !can_compile(env, build, module)) return NULL;
   const df_nvrtc *nvrtc = build->nvrtc;
   df_nvrtc_program program;
-  if (!nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcCreateProgram(&program, source, "dimfuse.cu", 0, NULL, NULL)))
+  if (!nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcCreateProgram(&program, module->source, "dimfuse.cu", 0, NULL, NULL)))
     return NULL;
   char *image = NULL;
   int status = nvrtc->nvrtcCompileProgram(program, build->option_count, build->options);
@@ -120,15 +190,16 @@ static char *compile(df_env *env, const df_build *build, const char *source, siz
   return image;
 }
 
-static char *find_image(df_env *env, const df_build *build, const df_module *module) {
+/* The key says what can load an image, and not what made it, which only loading NVRTC could tell. */
+static char *find_image(df_env *env, df_build *build, const df_module *module) {
+  const df_device *device = build->device;
   df_text key = {.env = env};
-  df_text_printf(&key, "nvrtc %d", build->version);
-  for (int i = 0; i < build->option_count; i++) df_text_printf(&key, " %s", build->options[i]);
-  df_text_put(&key, "\n");
+  df_text_printf(&key, "dimfuse %s, CUDA %d, %s, sm_%d\n", DF_VERSION, device->cuda_major, device->name,
+                 device->target.architecture);
   df_text_append(&key, module->source, module->source_length);
   char *image = df_cache_read(env, &build->device->cache, &key);
   size_t bytes = 0;
-  if (!image && !df_failed(env) && (image = compile(env, build, module->source, &bytes)))
+  if (!image && !df_failed(env) && (image = compile(env, build, module, &bytes)))
     df_cache_write(env, &build->device->cache, &key, image, bytes);
   df_text_free(&key);
   return image;
@@ -148,11 +219,18 @@ static bool set_attributes(df_env *env, const df_device *device, df_cu_function 
           DF_CUDA(env, cuda, cuFuncSetAttribute, kernel, DF_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
 }
 
-static void build_module(df_env *env, const df_build *build, df_module *module) {
+static void keep_image(df_env *env, df_build *build, df_module *module) {
+  module->image = compile(env, build, module, &module->image_bytes);
+  module->key.cuda = build->version / 100;
+  module->ready = !df_failed(env);
+}
+
+static void load_module(df_env *env, df_build *build, df_module *module) {
   const df_device *device = build->device;
-  char *image = find_image(env, build, module);
+  const char *saved = saved_image(device, build->saved, module->key);
+  char *image = saved ? NULL : find_image(env, build, module);
   df_chore chore = df_chore_begin(env, device);
-  if (DF_CUDA(env, device->cuda, cuModuleLoadData, &module->handle, image)) {
+  if (DF_CUDA(env, device->cuda, cuModuleLoadData, &module->handle, saved ? saved : image)) {
     for (int i = 0; i < module->kernel_count; i++)
       if (DF_CUDA(env, device->cuda, cuModuleGetFunction, &module->kernels[i], module->handle,
                   module->launches[i].kernel))
@@ -173,36 +251,11 @@ static void *work(void *argument) {
     if (build->abandoned) continue;
     df_module *module = build->modules[i];
     pthread_mutex_lock(&module->lock);
-    if (!module->ready) build_module(&self->env, build, module);
+    if (!module->ready) (build->device->cuda ? load_module : keep_image)(&self->env, build, module);
     pthread_mutex_unlock(&module->lock);
     if (df_failed(&self->env)) build->abandoned = true;
   }
   return NULL;
-}
-
-/* The defaults are kept for numbers: no fast math, and subnormals. An option that NVRTC does not know is an error. */
-static void choose_options(df_env *env, df_build *build) {
-  const df_nvrtc *nvrtc = build->nvrtc;
-  int major = 0, minor = 0, count = 0, known[MOST_ARCHITECTURES], nearest = 0;
-  int wanted = build->device->target.architecture;
-  if (!nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcVersion(&major, &minor)) ||
-      !nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcGetNumSupportedArchs(&count)) ||
-      (count <= MOST_ARCHITECTURES && !nvrtc_succeeded(env, nvrtc, nvrtc->nvrtcGetSupportedArchs(known))))
-    return;
-  for (int i = 0; i < count && count <= MOST_ARCHITECTURES; i++)
-    if (known[i] <= wanted && known[i] > nearest) nearest = known[i];
-  if (!nearest) df_fail(env, DF_ERROR_DEVICE, "NVRTC %d.%d cannot compile for sm_%d", major, minor, wanted);
-  build->version = 100 * major + minor;
-  build->as_ptx = nearest != wanted;
-  snprintf(build->architecture_option, sizeof build->architecture_option, "--gpu-architecture=%s_%d",
-           build->as_ptx ? "compute" : "sm", nearest);
-  build->options[build->option_count++] = build->architecture_option;
-  build->options[build->option_count++] = "--std=c++17";
-  if (build->version >= 1204) {
-    build->options[build->option_count++] = "--minimal";
-    build->options[build->option_count++] = "--modify-stack-limit=false";
-  }
-  if (build->version >= 1209) build->options[build->option_count++] = "--no-cache";
 }
 
 static int longest_first(const void *a, const void *b) {
@@ -240,23 +293,28 @@ static void start_workers(df_env *env, df_build *build, int count) {
   if (!build->worker_count) df_fail(env, DF_ERROR_MEMORY, "no thread could be started to compile kernels");
 }
 
-df_build *df_build_start(df_env *env, df_device *device, int count, df_module **modules) {
+static void free_build(const df_env *env, df_build *build) {
+  pthread_mutex_destroy(&build->lock);
+  sem_destroy(&build->finished);
+  df_release(env, build);
+}
+
+df_build *df_build_start(df_env *env, df_device *device, int count, df_module **modules,
+                         const df_saved_kernels *saved) {
   if (df_failed(env) || !(count = keep_distinct_work(count, modules))) return NULL;
   int worker_count = workers_for(count);
-  const df_nvrtc *nvrtc = df_load_nvrtc(env, device->library_path);
-  df_build *build = nvrtc ? df_allocate(env, 1, sizeof *build + (size_t)worker_count * sizeof(worker)) : NULL;
+  df_build *build = df_allocate(env, 1, sizeof *build + (size_t)worker_count * sizeof(worker));
   if (!build) return NULL;
   build->device = device;
-  build->nvrtc = nvrtc;
+  build->saved = saved;
   build->module_count = count;
   build->modules = modules;
   sem_init(&build->finished, 0, 0);
   sigaction(SIGINT, NULL, &build->interrupt);
-  choose_options(env, build);
-  if (!df_failed(env)) start_workers(env, build, worker_count);
+  pthread_mutex_init(&build->lock, NULL);
+  start_workers(env, build, worker_count);
   if (!df_failed(env)) return build;
-  sem_destroy(&build->finished);
-  df_release(env, build);
+  free_build(env, build);
   return NULL;
 }
 
@@ -278,7 +336,6 @@ df_status df_build_finish(df_env *env, df_build *build, void (*progress)(void *u
     df_fail_from(env, &build->workers[i].env);
   }
   restore_interrupt(&build->interrupt);
-  sem_destroy(&build->finished);
-  df_release(env, build);
+  free_build(env, build);
   return env->status;
 }

@@ -75,7 +75,10 @@ df_status df_device_query(df_env *env, df_device *device, const df_driver *cuda,
       !DF_CUDA(env, cuda, cuDeviceGetName, device->name, sizeof device->name - 1, device->handle) ||
       !DF_CUDA(env, cuda, cuDeviceTotalMem_v2, &memory_bytes, device->handle))
     return env->status;
+  int version = 0;
+  (void)DF_CUDA(env, cuda, cuDriverGetVersion, &version);
   device->cuda = cuda;
+  device->cuda_major = version / 1000;
   int architecture = 10 * attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                      attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   int multiprocessors = attribute(env, device, DF_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
@@ -180,6 +183,7 @@ df_device *df_device_new_offline(df_context *context, int architecture, int mult
       .memory_speed = typical_gpus[row].memory_speed,
       .cooperates = true,
   };
+  device->cuda_major = DF_NEWEST_CUDA;
   device->info.architecture = architecture;
   device->info.multiprocessors = multiprocessors;
   snprintf(device->name, sizeof device->name, "the offline GPU");
@@ -200,6 +204,8 @@ void df_device_free(df_device *device) {
     df_modules_unload(device);
     df_chore_end(device, chore);
     device->cuda->cuDevicePrimaryCtxRelease_v2(device->handle);
+  } else {
+    df_modules_unload(device);
   }
   df_arena_free(&device->arena);
   pthread_mutex_destroy(&device->lock);

@@ -23,7 +23,9 @@ struct df_device {
   const df_driver *cuda; /* NULL for the CPU, and for an offline GPU */
   int handle;
   df_cu_context context; /* the primary one */
+  int cuda_major;        /* the driver's; for an offline GPU, any */
 
+  atomic_bool lacks_clusters;            /* NVRTC has turned out too old for them */
   _Atomic(struct df_resource *) retired; /* to be destroyed */
 
   pthread_mutex_t lock; /* over the rest */

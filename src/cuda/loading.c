@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OLDEST_CUDA = 12, NEWEST_CUDA = 13, CUDNN_MAJOR = 9 };
+enum { CUDNN_MAJOR = 9 };
 
 #define NAME_OF(Result, name, parameters) #name,
 static const char *const driver_names[] = {DF_DRIVER_FUNCTIONS(NAME_OF) NULL};
@@ -74,7 +74,7 @@ static bool bind_functions(df_env *env, const library *wanted, void *handle) {
     void *function = dlsym(handle, wanted->names[i]);
     if (!function) {
       df_fail(env, DF_ERROR_DEVICE, "%s lacks %s: dimfuse needs CUDA %d or later", wanted->title, wanted->names[i],
-              OLDEST_CUDA);
+              DF_OLDEST_CUDA);
       return false;
     }
     memcpy((char *)wanted->table + i * sizeof function, &function, sizeof function);
@@ -93,7 +93,7 @@ static bool open_driver(df_env *env) {
   DF_NEWER_DRIVER_FUNCTIONS(BIND_IF_THERE)
   int status = driver_table.cuInit(0), version = 0;
   if (!df_driver_succeeded(env, &driver_table, status, "cuInit")) df_fail_within(env, "no GPU: ");
-  if (DF_CUDA(env, &driver_table, cuDriverGetVersion, &version) && version < OLDEST_CUDA * 1000)
+  if (DF_CUDA(env, &driver_table, cuDriverGetVersion, &version) && version < DF_OLDEST_CUDA * 1000)
     df_fail(env, DF_ERROR_DEVICE, "the NVIDIA driver is for CUDA %d.%d; install driver 525 or later", version / 1000,
             version % 1000 / 10);
   return !df_failed(env);
@@ -147,17 +147,16 @@ static int newest_cuda(df_env *env) {
   const df_driver *cuda = df_load_driver(env);
   int version = 0;
   if (!cuda || !DF_CUDA(env, cuda, cuDriverGetVersion, &version)) return 0;
-  return version / 1000 < NEWEST_CUDA ? version / 1000 : NEWEST_CUDA;
+  return version / 1000 < DF_NEWEST_CUDA ? version / 1000 : DF_NEWEST_CUDA;
 }
 
-static bool open_toolkit_library(df_env *env, const library *wanted, const char *path) {
-  int newest = newest_cuda(env);
-  void *handle = newest ? search(wanted, path, (versions){OLDEST_CUDA, newest}) : NULL;
+static bool open_toolkit_library(df_env *env, const library *wanted, const char *path, int newest) {
+  void *handle = newest ? search(wanted, path, (versions){DF_OLDEST_CUDA, newest}) : NULL;
   if (handle) return bind_functions(env, wanted, handle);
   df_fail(env, DF_ERROR_DEVICE,
           "%s.so.%d was not found; install the CUDA Toolkit %d, or the Python package nvidia-%s%s, and put the "
           "library's folder on LD_LIBRARY_PATH",
-          wanted->stem, newest, newest, wanted->package, newest == OLDEST_CUDA ? "-cu12" : "");
+          wanted->stem, newest, newest, wanted->package, newest == DF_OLDEST_CUDA ? "-cu12" : "");
   return false;
 }
 
@@ -169,7 +168,10 @@ static int folder_length(const char *file) {
 
 /* NVRTC looks for its builtins by name alone, which misses the ones beside a copy that was loaded by its path. */
 static bool open_nvrtc(df_env *env, const char *path) {
-  if (!open_toolkit_library(env, &nvrtc, path)) return false;
+  df_env trial; /* with no GPU it can still compile for one */
+  df_env_init(&trial, &env->allocator);
+  bool has_driver = df_load_driver(&trial);
+  if (!open_toolkit_library(env, &nvrtc, path, has_driver ? newest_cuda(env) : DF_NEWEST_CUDA)) return false;
   int major = 0, minor = 0;
   nvrtc_table.nvrtcVersion(&major, &minor);
   const char *file = df_library_file(&nvrtc_table);
@@ -188,7 +190,7 @@ const df_nvrtc *df_load_nvrtc(df_env *env, const char *path) {
 
 const df_cublas *df_load_cublas(df_env *env, const char *path) {
   pthread_mutex_lock(&cublas.lock);
-  bool loaded = cublas.loaded = cublas.loaded || open_toolkit_library(env, &cublas, path);
+  bool loaded = cublas.loaded = cublas.loaded || open_toolkit_library(env, &cublas, path, newest_cuda(env));
   pthread_mutex_unlock(&cublas.lock);
   return loaded ? &cublas_table : NULL;
 }

@@ -4,8 +4,10 @@
 #include "base/env.h"
 #include "cuda/cudnn.h"
 
+enum { DF_OLDEST_CUDA = 12, DF_NEWEST_CUDA = 13 };
+
 /* Each returns NULL on failure, with a message that says what to install. `path` is folders separated by colons, or
- * NULL. The driver is initialised, and has a GPU. */
+ * NULL. The driver is initialised, and has a GPU. Only NVRTC does without it. */
 const df_driver *df_load_driver(df_env *env);
 const df_nvrtc *df_load_nvrtc(df_env *env, const char *path);
 const df_cublas *df_load_cublas(df_env *env, const char *path);

@@ -108,7 +108,7 @@ df_status df_device_copy(df_context *context, df_device *device, void *to, const
     return df_fail(env, DF_ERROR_ARGUMENT, "the addresses of a copy must be multiples of %d", COPY_VECTOR_BYTES);
   const df_text source = {.bytes = (char *)copy_source, .length = sizeof copy_source - 1};
   df_module *module = df_module_find(env, device, &source, 1, &(df_launch){.kernel = "df_copy"});
-  if (!module || df_build_finish(env, df_build_start(env, device, 1, &module), NULL, NULL)) return env->status;
+  if (!module || df_build_finish(env, df_build_start(env, device, 1, &module, NULL), NULL, NULL)) return env->status;
 
   unsigned long long length = bytes;
   unsigned threads = (unsigned)df_min64(COPY_THREADS, device->target.block_threads);

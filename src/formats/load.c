@@ -1,9 +1,8 @@
 /* The ways in: a path, .df text, or the bytes of a model. */
 #include "base/context.h"
-#include "formats/assumptions.h"
 #include "formats/df/read.h"
+#include "formats/dfx/saved.h"
 #include "formats/onnx/import.h"
-#include "formats/pins.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -44,22 +43,9 @@ static void fail_to_read(df_env *env) {
 
 /* ---- Text */
 
-/* `path` is for messages, and may be NULL. */
-static df_graph *read_text(df_context *context, const char *path, const char *text, size_t length,
-                           const df_load_options *options) {
-  df_graph *graph = df_read_df(context, path, text, length, options);
-  if (!graph) return NULL;
-  df_check_pins(graph, options);
-  df_assume_all(graph, options);
-  if (!df_failed(&context->env)) return graph;
-  if (path) df_fail_within(&context->env, "%s: ", path);
-  df_graph_free(graph);
-  return NULL;
-}
-
 df_graph *df_graph_parse(df_context *context, const char *text, const df_load_options *given) {
   df_load_options options;
-  return accept_call(context, text, given, &options) ? read_text(context, NULL, text, strlen(text), &options) : NULL;
+  return accept_call(context, text, given, &options) ? df_read_df(context, NULL, text, strlen(text), &options) : NULL;
 }
 
 /* ---- ONNX */
@@ -89,10 +75,9 @@ static void note_folders(onnx_model *model, const char *path) {
 /* ---- Files */
 
 /* A file is read, not mapped: weights stay in its bytes, and the user may write over it while the graph lives. */
-static df_text read_file(df_env *env, const char *path) {
+static df_text read_file(df_env *env, int descriptor) {
   df_text file = {.env = env};
   struct stat status;
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
   if (descriptor < 0 || fstat(descriptor, &status)) {
     fail_to_read(env);
   } else if (accept_size(env, (uint64_t)status.st_size)) {
@@ -105,7 +90,6 @@ static df_text read_file(df_env *env, const char *path) {
     if (count > 0) df_text_append(&file, chunk, (size_t)count);
     if (count < 0 && errno != EINTR) fail_to_read(env);
   }
-  if (descriptor >= 0) close(descriptor);
   return file;
 }
 
@@ -122,13 +106,27 @@ static bool is_text(const char *path, const df_text *file) {
   return true;
 }
 
+static bool is_saved(const char *path, int descriptor) {
+  char start[16];
+  ssize_t length = pread(descriptor, start, sizeof start, 0);
+  return ends_with(path, ".dfx") || (length > 0 && df_is_archive(start, (size_t)length));
+}
+
 df_graph *df_graph_load(df_context *context, const char *path, const df_load_options *given) {
   df_load_options options;
   if (!accept_call(context, path, given, &options)) return NULL;
   df_env *env = &context->env;
-  df_text file = read_file(env, path);
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (descriptor >= 0 && is_saved(path, descriptor)) {
+    df_graph *graph = df_dfx_load(context, descriptor, &options);
+    close(descriptor);
+    df_fail_within(env, "%s: ", path);
+    return graph;
+  }
+  df_text file = read_file(env, descriptor);
+  if (descriptor >= 0) close(descriptor);
   if (!df_failed(env) && is_text(path, &file)) {
-    df_graph *graph = read_text(context, path, file.bytes, file.length, &options);
+    df_graph *graph = df_read_df(context, path, file.bytes, file.length, &options);
     df_text_free(&file);
     return graph;
   }

@@ -5,6 +5,9 @@ library_sources += files(
   'df/read.c',
   'df/scan.c',
   'df/write.c',
+  'dfx/archive.c',
+  'dfx/read.c',
+  'dfx/write.c',
   'load.c',
   'pins.c',
 )

@@ -333,6 +333,7 @@ df_graph *df_graph_clone(df_graph *graph) {
     (void)DF_PUSH(&clone->arena, &clone->outputs, clone_name(clone, graph->outputs.items[i]));
   for (int i = 0; i < graph->pinned.count; i++) (void)DF_PUSH(&clone->arena, &clone->pinned, graph->pinned.items[i]);
   clone->outcomes = graph->outcomes;
+  clone->kernels = graph->kernels;
   clone->origin = graph->origin;
   clone->source_count = graph->source_count;
   if (!df_failed(clone->env)) return clone;

@@ -181,6 +181,7 @@ struct df_graph {
   DF_LIST(struct df_owned) owned;
   DF_LIST(const char *) pinned; /* the names of constants that were inputs in its file */
   df_outcomes outcomes;
+  const struct df_saved_kernels *kernels; /* that its file has; or NULL */
 
   const df_origin *origin; /* of the nodes being built */
   int source_count;

@@ -2,6 +2,7 @@
 #include "kernels/choice.h"
 
 #include "base/checked.h"
+#include "kernels/general.h"
 #include "kernels/region.h"
 
 #include <math.h>
@@ -62,7 +63,7 @@ void df_name_kernel(char name[DF_KERNEL_NAME_BYTES], const df_kernel *kernel, in
 
 bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *bound) {
   int64_t saved_at[DF_MOST_TENSORS], partials_at = df_lay_out_saved(call, way->route, saved_at);
-  int index_bits = index_bits_of(call, way);
+  int index_bits = way->is_general ? 64 : index_bits_of(call, way);
   for (int i = 0; i < way->count; i++)
     for (const df_candidate *c = way->candidates[i]; c; c = c->next) {
       df_binding b = {.candidate = c, .arena = call->arena, .saved_at = saved_at};
@@ -117,6 +118,7 @@ typedef struct request {
   situation *now;
   size_t key_bytes;
   const df_choice *aligned; /* the choice for aligned tensors, whose scratch memory this one has to fit in; or NULL */
+  bool only_at_hand;
 } request;
 
 static int64_t most_scratch_bytes(const request *r) {
@@ -133,7 +135,6 @@ static int64_t scratch_bytes_of(const request *r, const df_way *way) {
   if (!cooperates || !(apart.now = df_arena_copy(r->call.arena, r->now, 1, r->key_bytes))) return way->scratch_bytes;
   apart.now->target.cooperates = false;
   apart.call.target = &apart.now->target;
-  apart.call.flat = false;
   const df_choice *other = recall(&apart);
   return df_max64(way->scratch_bytes, other ? (int64_t)other->scratch_bytes : 0);
 }
@@ -143,55 +144,116 @@ static const df_choice *choice_of(const request *r, const df_way *way) {
   df_env *env = r->call.arena->env;
   df_bound_way bound = {.variant.env = env};
   const df_choice *choice = NULL;
-  if (way->route && !df_failed(env) && df_bind_way(&r->call, way, &bound))
+  if (way && way->route && !df_failed(env) && df_bind_way(&r->call, way, &bound))
     choice = keep(r->chooser, r->call.family, &bound, r->aligned ? most_scratch_bytes(r) : scratch_bytes_of(r, way));
   df_text_free(&bound.variant);
   return choice;
 }
 
-/* What won the ranking of the call's region, which is made if it is new. NULL for a call that has no region. */
-static const df_pick *pick_for_region(const request *r) {
-  static const df_pick none = {.route = -1};
-  df_chooser *chooser = r->chooser;
-  situation *region = df_arena_copy(r->call.arena, r->now, 1, r->key_bytes);
-  if (!region || !df_find_region(&r->call, region->formulas)) return NULL;
-  XXH128_hash_t key = XXH3_128bits(region, r->key_bytes);
-  const df_pick *pick = df_table_find(&chooser->regions, &key, sizeof key);
-  if (!pick) {
-    df_call_numbers call = r->call;
-    call.formulas = region->formulas;
-    df_ranking ranking = df_rank(&call, INT64_MAX, false);
-    if (df_failed(call.arena->env)) return NULL;
-    pick = ranking.ways.count ? df_pick_of(&chooser->region_arena, call.family, ranking.ways.items) : &none;
-    if (!pick || !df_table_set(&chooser->regions, &chooser->region_arena, &key, sizeof key, pick)) return NULL;
-  }
-  return pick == &none ? NULL : pick;
+/* Finding out takes the variant's text, so the answer is remembered. */
+static bool is_at_hand(df_chooser *chooser, df_variant variant) {
+  static const bool answers[] = {false, true};
+  if (!variant.length) return true;
+  XXH128_hash_t key = XXH3_128bits(variant.bytes, variant.length);
+  const bool *answer = df_table_find(&chooser->regions, &key, sizeof key);
+  if (answer) return *answer;
+  answer = &answers[chooser->has_kernel(chooser->arena.env, chooser->user, variant)];
+  if (!df_failed(chooser->arena.env)) df_table_set(&chooser->regions, &chooser->region_arena, &key, sizeof key, answer);
+  return *answer;
 }
 
-static const df_choice *choose_by_region(const request *r) {
-  const df_pick *pick = r->call.target->place ? NULL : pick_for_region(r);
-  if (!pick) return NULL;
-  df_way way = df_way_like(&r->call, pick, most_scratch_bytes(r));
+static bool is_way_at_hand(df_chooser *chooser, df_call_numbers call, const df_way *way) {
+  df_arena scratch = {.env = call.arena->env};
+  df_bound_way bound = {.variant.env = scratch.env};
+  call.arena = &scratch;
+  bool is =
+      df_bind_way(&call, way, &bound) && is_at_hand(chooser, (df_variant){bound.variant.bytes, bound.variant.length});
+  df_text_free(&bound.variant);
+  df_arena_free(&scratch);
+  return is;
+}
+
+/* The first way of a ranking at the numbers of `call` that meets the request, or NULL. */
+static const df_way *best_way(const request *r, const df_call_numbers *call, int64_t most_bytes) {
+  df_env *env = call->arena->env;
+  unsigned place = call->target->place;
+  df_ranking ranking = df_failed(env) ? (df_ranking){0} : df_rank(call, most_bytes, place || r->only_at_hand);
+  if (!ranking.ways.count || df_failed(env)) return NULL;
+  if (!r->only_at_hand) return &ranking.ways.items[place % (unsigned)ranking.ways.count];
+  for (int i = 0; i < ranking.ways.count && !df_failed(env); i++)
+    if (is_way_at_hand(r->chooser, *call, &ranking.ways.items[i])) return &ranking.ways.items[i];
+  return NULL;
+}
+
+static const df_pick no_pick;
+
+/* What won the ranking of the call's region, which is made if it is new. NULL for a call that has no region. */
+static const df_pick *pick_for_region(const request *r) {
+  df_chooser *chooser = r->chooser;
+  situation *region = df_arena_copy(r->call.arena, r->now, 1, r->key_bytes);
+  if (!region || r->call.target->place || !df_find_region(&r->call, region->formulas)) return NULL;
+  XXH128_hash_t key = XXH3_128bits_withSeed(region, r->key_bytes, 1 + r->only_at_hand);
+  const df_pick *pick = df_table_find(&chooser->regions, &key, sizeof key);
+  if (pick) return pick;
+  df_call_numbers call = r->call;
+  call.formulas = region->formulas;
+  const df_way *way = best_way(r, &call, INT64_MAX);
+  pick = way ? df_pick_of(&chooser->region_arena, call.family, way) : &no_pick;
+  if (df_failed(call.arena->env)) return NULL;
+  return df_table_set(&chooser->regions, &chooser->region_arena, &key, sizeof key, pick) ? pick : NULL;
+}
+
+/* The like of its region's pick, or else the first of its own ranking. Where the nest's strides are too many for a
+ * kernel's parameters, or no candidate fits, the loop stays flat. */
+static const df_choice *choose_best(request r) {
+  const df_pick *pick = pick_for_region(&r);
+  const df_choice *choice = NULL;
+  if (pick == &no_pick && r.only_at_hand) return NULL;
+  if (pick && pick != &no_pick) {
+    df_way way = df_way_like(&r.call, pick, most_scratch_bytes(&r));
+    choice = choice_of(&r, &way);
+    if (choice && r.only_at_hand && !is_at_hand(r.chooser, choice->variant)) choice = NULL;
+  }
+  if (!choice) choice = choice_of(&r, best_way(&r, &r.call, most_scratch_bytes(&r)));
+  r.call.flat = true;
+  if (!choice && !r.only_at_hand) choice = choice_of(&r, best_way(&r, &r.call, most_scratch_bytes(&r)));
+  return choice;
+}
+
+static const df_choice *general_choice(const request *r) {
+  df_way way = df_failed(r->call.arena->env) ? (df_way){0} : df_general_way(&r->call);
   return choice_of(r, &way);
 }
 
-static const df_choice *choose_by_ranking(const request *r) {
-  unsigned place = r->call.target->place;
-  if (df_failed(r->call.arena->env)) return NULL;
-  df_ranking ranking = df_rank(&r->call, most_scratch_bytes(r), place);
-  return ranking.ways.count ? choice_of(r, &ranking.ways.items[place % (unsigned)ranking.ways.count]) : NULL;
+/* Where the general variant is at hand, nothing need be compiled. */
+static const df_choice *instead_of(request r, const df_choice *best) {
+  const df_choice *general = general_choice(&r);
+  if (!general || !is_at_hand(r.chooser, general->variant)) return best;
+  r.only_at_hand = true;
+  const df_choice *choice = choose_best(r);
+  return choice ? choice : general;
 }
 
-/* Where the nest's strides are too many for a kernel's parameters, or no candidate fits, the loop stays flat. */
 static const df_choice *choose_anew(request r) {
   df_arena scratch = {.env = r.chooser->arena.env};
   r.call.arena = &scratch;
-  const df_choice *choice = choose_by_region(&r);
-  if (!choice) choice = choose_by_ranking(&r);
-  r.call.flat = true;
-  if (!choice) choice = choose_by_ranking(&r);
+  r.call.flat = r.only_at_hand = false;
+  const df_choice *choice = r.call.target->place == DF_GENERAL_PLACE ? general_choice(&r) : NULL;
+  if (!choice) choice = choose_best(r);
+  if (choice && r.chooser->has_kernel && !is_at_hand(r.chooser, choice->variant)) choice = instead_of(r, choice);
   if (!choice) too_large(scratch.env);
   df_arena_free(&scratch);
+  return df_failed(scratch.env) ? NULL : choice;
+}
+
+const df_choice *df_choose_general(df_arena *arena, const df_family *family, const df_target *target) {
+  df_chooser chooser = {.arena = *arena};
+  df_target unlimited = *target;
+  unlimited.grid_blocks = INT32_MAX;
+  request r = {&chooser, df_made_up_call(&(df_call_numbers){&chooser.arena, family, &unlimited, NULL, NULL, true}),
+               .now = NULL};
+  const df_choice *choice = general_choice(&r);
+  *arena = chooser.arena;
   return choice;
 }
 
@@ -215,7 +277,7 @@ const df_choice *df_choose(df_chooser *chooser, const df_family *family, const d
   memcpy(now->fingerprint, family->fingerprint, sizeof now->fingerprint);
   now->target = *target;
   uint8_t *misalignments = (uint8_t *)(now->formulas + formula_count);
-  request r = {chooser, {&chooser->arena, family, target, .misalignments = misalignments}, now, key_bytes, NULL};
+  request r = {chooser, {&chooser->arena, family, target, .misalignments = misalignments}, now, key_bytes, NULL, false};
   const df_choice *choice = df_evaluate_family(&r.call, chooser->symbols, now->formulas) ? recall(&r) : NULL;
 
   bool is_aligned = true;

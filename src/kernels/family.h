@@ -35,10 +35,12 @@ typedef struct df_target {
   int cache_bytes;    /* of the L2 cache */
   int memory_speed;   /* peak bytes in a multiprocessor's cycle, for the whole chip */
   int cooperates;     /* whether a launch may be cooperative, so that all of its blocks can wait for each other */
-  /* For tests and benchmarks: the place in the ranking, modulo its length, to take instead of the first. */
+  /* For tests and benchmarks: the place in the ranking, modulo its length, to take instead of the first; or
+   * DF_GENERAL_PLACE. */
   unsigned place;
 } df_target;
 
+enum { DF_GENERAL_PLACE = 1 << 30 }; /* takes the variant that is right at any size */
 enum { DF_MOST_ARGUMENTS = 512, DF_KERNEL_NAME_BYTES = 31 };
 
 /* Equal bytes give equal text. They are aligned for any type, and may be copied. */
@@ -83,6 +85,10 @@ typedef struct df_chooser {
   const int64_t *symbols;
   df_arena arena, region_arena;
   df_table choices, regions;
+  /* Unless NULL, says which variants are at hand, compiled. Of a family whose general variant is, only those are
+   * chosen. */
+  bool (*has_kernel)(df_env *env, const void *user, df_variant variant);
+  const void *user;
 } df_chooser;
 
 static inline df_chooser df_chooser_new(df_env *env) { return (df_chooser){.arena.env = env, .region_arena.env = env}; }
@@ -95,6 +101,10 @@ void df_chooser_aim(df_chooser *chooser, const int64_t *symbols);
  * is NULL for aligned ones. NULL on failure, as for sizes that overflow. */
 const df_choice *df_choose(df_chooser *chooser, const df_family *family, const df_target *target,
                            const uintptr_t *addresses);
+
+/* A choice, in the arena and at no size in particular, of the one variant that is right at any size. A launch of that
+ * variant which has nothing to do has no blocks. NULL on failure. */
+const df_choice *df_choose_general(df_arena *arena, const df_family *family, const df_target *target);
 
 /* Appends the nest, a line for each of the first `most` candidates with its time by the model, and why schedules
  * decline. Returns the length of the ranking. */

@@ -29,6 +29,7 @@ library_sources += files(
   'emit.c',
   'explain.c',
   'family.c',
+  'general.c',
   'lower/index.c',
   'lower/lower.c',
   'lower/one_pass.c',

@@ -60,7 +60,7 @@ static bool begin_offers(const ranker *r, const df_route *route, int index, df_o
   return true;
 }
 
-static bool has_work(const df_nest *nest) {
+bool df_has_work(const df_nest *nest) {
   DF_EACH_INSTRUCTION(nest->program, it)
     if (df_is_effect(it) && nest->rows > 0 && (nest->columns > 0 || !(it->varies & DF_BY_COLUMN))) return true;
   return false;
@@ -89,13 +89,17 @@ static void gather(ranker *r, const df_route *route, int index, df_offers *offer
 
 /* ---- Routes */
 
+const df_route *df_plainest_route(const df_family *family) {
+  const df_route *route = family->routes;
+  while (route->needs_columns) route++;
+  return route;
+}
+
 /* Misaligned tensors may need more partial results than a way has room for. The plainest route can do without any, so
  * each way leaves room for that one. */
 static int64_t fallback_bytes(const df_call_numbers *call) {
-  const df_route *plainest = call->family->routes;
-  while (plainest->needs_columns) plainest++;
   int64_t saved_at[DF_MOST_TENSORS];
-  return df_lay_out_saved(call, plainest, saved_at);
+  return df_lay_out_saved(call, df_plainest_route(call->family), saved_at);
 }
 
 static void total_up(const ranker *r, df_way *way, int64_t saved_bytes) {
@@ -130,7 +134,7 @@ static void rank_route(ranker *r, const df_route *route) {
     df_offers *next = &offers[way.count];
     if (!begin_offers(r, route, i, next)) return;
     if (i == 0 && route->needs_columns && (!next->nest->rows || !next->nest->columns)) return;
-    if (!has_work(next->nest)) continue;
+    if (!df_has_work(next->nest)) continue;
     next->most_partial_bytes = r->most_scratch_bytes - saved_bytes;
     if (!r->pick) floor += df_least_time(next->nest, next->follows);
     if (!r->is_whole && r->best.route && with_margin(floor) >= r->best.microseconds) return;

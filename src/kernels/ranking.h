@@ -9,6 +9,7 @@ typedef struct df_way {
   const df_candidate *candidates[2 * DF_GROUP_MOST_REDUCTIONS + 1];
   double microseconds;
   int64_t scratch_bytes;
+  bool is_general; /* see general.h */
 } df_way;
 
 /* Why a schedule has no candidate for a program. */
@@ -25,6 +26,11 @@ typedef struct df_ranking {
 
 /* Finds the quickest way alone, or with `is_whole` also each that differs from a route's best in one candidate. */
 df_ranking df_rank(const df_call_numbers *call, int64_t most_scratch_bytes, bool is_whole);
+
+/* The first that is right for any loop. */
+const df_route *df_plainest_route(const df_family *family);
+
+bool df_has_work(const df_nest *nest);
 
 /* What a way leaves to other sizes: enough to find the like of it there without a ranking. */
 typedef struct df_pick {

@@ -8,7 +8,7 @@
 
 enum {
   MOST_EXACT_SYMBOL = 16,
-  LARGE_BYTES = 128 << 10, /* for each multiprocessor: 17 MB, or about 8 us, on an H100 */
+  LARGE_BYTES = 96 << 10, /* for each multiprocessor: 13 MB, or about 6 us, on an H100 */
 };
 
 static bool is_large(const df_call_numbers *call) {

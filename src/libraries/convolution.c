@@ -213,4 +213,4 @@ static void launch(df_session *session, const df_task *task) {
 }
 
 const df_library df_convolution_row = {
-    .scratch_bytes = scratch_bytes, .list = list, .prepare = prepare, .launch = launch};
+    .scratch_bytes = scratch_bytes, .list = list, .prepare = prepare, .launch = launch, .has_kernels = true};

@@ -73,6 +73,7 @@ typedef struct df_library {
   void (*prepare)(df_session *session, df_tasks *tasks, int index);
   void (*launch)(df_session *session, const df_task *task);
   bool takes_strides;  /* else its operands are dense */
+  bool has_kernels;    /* of device/, at some sizes */
   bool goes_by_layout; /* its tasks follow from its tensors' types and layouts alone, and have an operand for each */
   bool needs_the_host; /* as it runs, so no graph can replay it */
 } df_library;

@@ -96,7 +96,7 @@ static void list_argsort(const df_job *job) {
   if (s.rows) list_sort(job, &s, job->command.operands[0], (keying){dtype, 0, flip}, &job->command.operands[1]);
 }
 
-const df_library df_argsort_row = {.scratch_bytes = argsort_scratch, .list = list_argsort};
+const df_library df_argsort_row = {.scratch_bytes = argsort_scratch, .list = list_argsort, .has_kernels = true};
 
 /* ---- Scatters */
 
@@ -131,7 +131,7 @@ static void list_put(const df_job *job) {
   df_add_task(job, df_kernel_task(job, DF_PUT_ROWS, elements, DF_COUNT(operands), operands));
 }
 
-const df_library df_put_row = {.scratch_bytes = put_scratch, .list = list_put};
+const df_library df_put_row = {.scratch_bytes = put_scratch, .list = list_put, .has_kernels = true};
 
 /* ---- Searching */
 
@@ -143,4 +143,4 @@ static void list_search(const df_job *job) {
   if (count) df_add_task(job, df_kernel_task(job, DF_SEARCH_SORTED, count, DF_COUNT(operands), operands));
 }
 
-const df_library df_search_row = {.list = list_search};
+const df_library df_search_row = {.list = list_search, .has_kernels = true};

@@ -19,7 +19,7 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   call->session = (df_session){.env = env, .device = executable->device, .options = &executable->options};
   call->first_step = executable->plan->setup_count;
   call->env = call->arena.env = call->setup.arena.env = env;
-  call->chooser = df_chooser_new(env);
+  call->chooser = df_executable_chooser(env, executable);
   const df_signature *signature = &executable->signature;
   call->values = DF_NEW(&call->arena, uint64_t, signature->port_count + DF_OTHER_VALUES);
   call->alignments = DF_NEW(&call->arena, uint8_t, signature->port_count);

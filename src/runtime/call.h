@@ -141,7 +141,32 @@ void df_task_list_clear(df_device *device, df_task_list *list);
 /* streams.c: loads the bound call's tasks as a stream allows them, and with `run` queues them there. */
 df_status df_call_on_stream(df_call *call, bool run, void *stream);
 
-/* load.c: compiles the list's kernels and makes all else that it needs. */
+/* The largest cluster to ask for first. */
+static inline int df_device_cluster_limit(const df_device *device) {
+  return device->lacks_clusters ? 1 : DF_WHOLE_GRID;
+}
+
+/* Clears the failure of a build for that limit, and returns true, if it came of NVRTC being too old for clusters. */
+bool df_retry_without_clusters(df_env *env, const df_device *device, int limit);
+
+/* ranges.c: gathers the modules that many sizes need. Start it with its call, and its arena's environment. */
+typedef struct df_wanted {
+  df_call *call;
+  df_arena arena;
+  DF_LIST(df_module *) modules;
+  df_table seen;
+} df_wanted;
+
+/* Leaves the call bound to one of the sizes. A symbol that has no value otherwise takes `usual`, if that is one. */
+df_status df_want_range(df_wanted *wanted, int count, const df_size_range *ranges, int64_t usual);
+
+/* Enough to run at any size: each group's general variant, and the library's kernels. */
+void df_want_any_size(df_wanted *wanted);
+
+/* load.c: the module of a kernel's task, which may not be built yet. NULL on failure. */
+df_module *df_call_module(df_call *call, const df_task *task);
+
+/* Compiles the list's kernels and makes all else that it needs. */
 df_status df_call_load(df_call *call, df_task_list *list);
 
 /* launch.c: a kernel's task at the call's present addresses, as the driver takes it. It points into itself. */

@@ -156,6 +156,22 @@ void df_executable_free(df_executable *executable) {
   df_plan_free(lender);
 }
 
+static bool has_kernel(df_env *env, const void *user, df_variant variant) {
+  const df_executable *executable = user;
+  df_text source = {.env = env};
+  df_variant_emit(&source, variant);
+  bool is_saved = !df_failed(env) && df_is_saved(executable->device, df_executable_kernels(executable), &source);
+  df_text_free(&source);
+  return is_saved;
+}
+
+df_chooser df_executable_chooser(df_env *env, const df_executable *executable) {
+  df_chooser chooser = df_chooser_new(env);
+  chooser.has_kernel = df_executable_kernels(executable) ? has_kernel : NULL;
+  chooser.user = executable;
+  return chooser;
+}
+
 /* One allocation, from the executable's allocator: the record, its launches, its variant, then its description. */
 static df_known_variant *new_variant(df_env *env, const df_executable *executable, const df_choice *choice) {
   _Static_assert(sizeof(df_launch) % 8 == 0, "the variant's bytes are aligned");

@@ -103,6 +103,14 @@ static inline int df_earlier_twin(const df_executable *executable, int step, int
   return twin < step && twin >= first && executable->steps[twin].place == executable->steps[step].place ? twin : -1;
 }
 
+/* The kernels that its graph's file has, or NULL. */
+static inline const df_saved_kernels *df_executable_kernels(const df_executable *executable) {
+  return executable->plan->graph->original->kernels;
+}
+
+/* A chooser that keeps to those kernels, where they are enough. */
+df_chooser df_executable_chooser(df_env *env, const df_executable *executable);
+
 /* As df_executable_new, for exactly this plan. */
 df_executable *df_executable_of_plan(df_plan *plan, df_device *device, const df_executable_options *options);
 

@@ -15,7 +15,7 @@ static void compile_alone(df_env *env, df_device *device, const df_host_op *op) 
   df_text_put(&source, "; }\n");
   df_module *module =
       df_failed(env) ? NULL : df_module_find(env, device, &source, 1, &(df_launch){.kernel = "df_host_op"});
-  if (module) df_build_finish(env, df_build_start(env, device, 1, &module), NULL, NULL);
+  if (module) df_build_finish(env, df_build_start(env, device, 1, &module, NULL), NULL, NULL);
   df_text_free(&source);
   df_fail_within(env, "op \"%.200s\": ", op->name);
 }

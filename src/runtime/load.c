@@ -4,7 +4,7 @@
 
 typedef DF_LIST(df_module *) module_list;
 
-static df_module *find_module(df_call *call, const df_task *task) {
+df_module *df_call_module(df_call *call, const df_task *task) {
   df_device *device = call->executable->device;
   df_known_variant *known = task->variant;
   _Atomic(df_module *) *kept = known ? &known->module : &call->executable->library_module;
@@ -24,17 +24,18 @@ static df_build *start_build(df_call *call, df_task_list *const lists[2], df_are
   for (int which = 0; which < 2; which++) {
     for (int i = 0; lists[which] && i < lists[which]->tasks.count && !df_failed(call->env); i++) {
       const df_task *task = &lists[which]->tasks.items[i];
-      df_module *module = task->library ? NULL : find_module(call, task);
+      df_module *module = task->library ? NULL : df_call_module(call, task);
       if (module && !module->ready) (void)DF_PUSH(arena, &modules, module);
     }
   }
-  return df_build_start(call->env, call->executable->device, modules.count, modules.items);
+  return df_build_start(call->env, call->executable->device, modules.count, modules.items,
+                        df_executable_kernels(call->executable));
 }
 
 static void take_kernels(df_call *call, df_task_list *list) {
   for (int i = 0; list && i < list->tasks.count; i++) {
     df_task *task = &list->tasks.items[i];
-    if (!task->library) task->kernel = find_module(call, task)->kernels[task->launch];
+    if (!task->library) task->kernel = df_call_module(call, task)->kernels[task->launch];
   }
 }
 

@@ -12,6 +12,7 @@ library_sources += files(
   'load.c',
   'outcomes.c',
   'overlap.c',
+  'ranges.c',
   'refusal.c',
   'replay.c',
   'segments.c',

@@ -111,7 +111,7 @@ static void measure_setup_scratch(df_executable *executable) {
   int64_t *slots = DF_NEW(&arena, int64_t, executable->formulas.steps.count);
   if (no_symbols && slots && !df_formulas_evaluate(&executable->formulas, no_symbols, slots))
     limited(arena.env, false, 0);
-  df_chooser chooser = df_chooser_new(arena.env);
+  df_chooser chooser = df_executable_chooser(arena.env, executable);
   df_chooser_aim(&chooser, no_symbols);
   for (int s = 0; s < executable->plan->setup_count && !df_failed(arena.env); s++)
     executable->setup_scratch_bytes =

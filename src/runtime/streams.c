@@ -35,17 +35,23 @@ static int allowed_cluster(df_call *call, df_task_list *list, void *stream) {
   return allowed;
 }
 
+bool df_retry_without_clusters(df_env *env, const df_device *device, int limit) {
+  bool retries = limit > 1 && device->lacks_clusters && env->status == DF_ERROR_DEVICE;
+  if (retries) df_env_clear(env);
+  return retries;
+}
+
 /* The call's tasks, loaded, with no cluster that the compiler or the stream refuses. NULL on failure. */
 static df_task_list *tasks_for_stream(df_call *call, void *stream) {
   df_device *device = call->executable->device;
-  for (int limit = DF_WHOLE_GRID;;) {
+  for (int limit = df_device_cluster_limit(device);;) {
     df_task_list *list = df_call_tasks(call, limit);
     if (!list) return NULL;
     int allowed = 1;
-    if (list->loaded || list->largest_cluster == 1 || df_compiles_clusters(call->env, device)) {
-      if (!list->loaded && df_call_load(call, list)) return NULL;
-      if (list->largest_cluster > 1) allowed = allowed_cluster(call, list, stream);
-    }
+    if (!list->loaded && df_call_load(call, list))
+      df_retry_without_clusters(call->env, device, list->largest_cluster);
+    else if (list->largest_cluster > 1)
+      allowed = allowed_cluster(call, list, stream);
     if (df_failed(call->env)) return NULL;
     if (allowed >= list->largest_cluster) return list;
     while (limit > 1 && limit > allowed) limit /= 2;

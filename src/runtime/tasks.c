@@ -90,6 +90,7 @@ static void add_kernels(const lister *l, int step) {
   task.command.variant = task.variant->description;
   for (; task.launch < choice->launch_count; task.launch++) {
     const df_launch *launch = &choice->launches[task.launch];
+    if (!launch->blocks) continue;
     df_operand *operands = DF_NEW(&l->list->arena, df_operand, launch->argument_count);
     for (int i = 0; operands && i < launch->argument_count; i++)
       operands[i] = kernel_operand(l, step, scratch, &choice->arguments[launch->first_argument + i]);

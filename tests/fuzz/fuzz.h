@@ -7,4 +7,5 @@
 void fuzz_dims(const uint8_t *bytes, size_t length);
 void fuzz_df(const uint8_t *bytes, size_t length);
 void fuzz_onnx(const uint8_t *bytes, size_t length);
+void fuzz_dfx(const uint8_t *bytes, size_t length);
 void fuzz_tensors(const uint8_t *bytes, size_t length);

@@ -1,5 +1,9 @@
-/* Dim expressions and claims; and .df text and ONNX models through to a plan and its reports. */
+/* Dim expressions and claims; and .df text, ONNX models and saved ones through to a plan and its reports. */
 #include "fuzz.h"
+
+#include "base/context.h"
+#include "base/text.h"
+#include "formats/dfx/saved.h"
 
 #include <dimfuse/formats.h>
 #include <dimfuse/fusion.h>
@@ -81,4 +85,42 @@ void fuzz_df(const uint8_t *bytes, size_t length) {
 void fuzz_onnx(const uint8_t *bytes, size_t length) {
   df_context *context = df_context_new(NULL);
   exercise(context, df_graph_from_onnx(context, bytes, length, NULL, NULL));
+}
+
+static df_status append(void *user, const char *bytes, size_t length) {
+  df_text_append(user, bytes, length);
+  return DF_OK;
+}
+
+static void read_archive(const char *bytes, size_t length) {
+  df_context *context = df_context_new(NULL), *keeper = df_context_retain(context);
+  df_arena arena = {.env = &context->env};
+  char release[32];
+  df_members members = df_archive_read(&arena, bytes, length, release);
+  exercise(context, df_dfx_read(context, &members, &(df_load_options){0}));
+  df_arena_free(&arena);
+  df_context_free(keeper);
+}
+
+/* Few mutations keep the checksums true. So bytes that are no archive are made into one: a member after each "\n@",
+ * whose first line is its name. */
+void fuzz_dfx(const uint8_t *bytes, size_t length) {
+  const char *at = (const char *)bytes, *end = at + length;
+  read_archive(at, length);
+  df_env env;
+  df_env_init(&env, NULL);
+  df_arena arena = {.env = &env};
+  df_members members = {0};
+  for (const char *line; at < end && (line = memchr(at, '\n', (size_t)(end - at)));) {
+    const char *next = memmem(line + 1, (size_t)(end - line - 1), "\n@", 2);
+    df_member member = {.bytes = line + 1, .length = (size_t)((next ? next : end) - line - 1)};
+    memcpy(member.name, at, (size_t)(line - at) % sizeof member.name);
+    (void)DF_PUSH(&arena, &members, member);
+    at = next ? next + 2 : end;
+  }
+  df_text archive = {.env = &env};
+  df_archive_write(&env, &members, append, &archive);
+  read_archive(archive.bytes, archive.length);
+  df_text_free(&archive);
+  df_arena_free(&arena);
 }

@@ -10,9 +10,8 @@ static const struct {
   const char *files;
   void (*run)(const uint8_t *bytes, size_t length);
 } targets[] = {
-    {SOURCE_ROOT "/tests/fuzz/cases/dims/*", fuzz_dims},
-    {SOURCE_ROOT "/tests/fuzz/cases/df/*", fuzz_df},
-    {SOURCE_ROOT "/tests/fuzz/cases/onnx/*", fuzz_onnx},
+    {SOURCE_ROOT "/tests/fuzz/cases/dims/*", fuzz_dims},       {SOURCE_ROOT "/tests/fuzz/cases/df/*", fuzz_df},
+    {SOURCE_ROOT "/tests/fuzz/cases/onnx/*", fuzz_onnx},       {SOURCE_ROOT "/tests/fuzz/cases/dfx/*", fuzz_dfx},
     {SOURCE_ROOT "/tests/fuzz/cases/tensors/*", fuzz_tensors},
 };
 

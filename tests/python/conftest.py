@@ -9,6 +9,7 @@ import pytest
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 SKIPPED = 77  # to Meson
+WITHOUT_TORCH = {"test_package", "test_exchange", "test_saved"}
 
 
 def pytest_addoption(parser):
@@ -18,6 +19,6 @@ def pytest_addoption(parser):
 
 
 def pytest_collection(session):
-    needs_torch = any("test_package" not in name and "test_exchange" not in name for name in session.config.args)
+    needs_torch = any(Path(name).stem not in WITHOUT_TORCH for name in session.config.args)
     if needs_torch and not importlib.util.find_spec("torch"):
         pytest.exit("skipped: the backend's tests need PyTorch; set DIMFUSE_PYTHON to a Python that has it", SKIPPED)

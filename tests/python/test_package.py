@@ -340,7 +340,7 @@ def test_a_copy_of_a_model_runs_each_outcome_and_keeps_what_was_added(tmp_path):
     assert [run(np.float32([2]), np.array(c)).item() for c in (True, False)] == [-6, 6]
     graph.output("twice", graph.inputs["x"] * 2)
     assert list(copy.deepcopy(graph).outputs) == ["y", "twice"]
-    assert copy.deepcopy(dimfuse.load("data/softmax.df")).plan().steps[0].kind == "reduce"
+    assert copy.deepcopy(dimfuse.load(DATA / "softmax.df")).plan().steps[0].kind == "reduce"
 
 
 def test_a_call_takes_sizes_that_break_only_a_dims_name():

@@ -35,6 +35,11 @@ static int draw_place(char *ranking, const char *pattern, uint64_t *state) {
   return chosen;
 }
 
+/* The variant that a saved model falls back on is in no ranking. */
+static bool takes_general(const trial *setting, uint64_t *state) {
+  return setting->wanted ? !strcmp(setting->wanted, "general") : one_in(state, 16);
+}
+
 void set_sizes(df_call *call, const int64_t *sizes) {
   for (int i = 0; i < SYMBOL_COUNT; i++) df_call_set_symbol(call, (char[]){SYMBOLS[i], '\0'}, sizes[i]);
 }
@@ -53,6 +58,10 @@ bool draw_candidates(df_context *context, df_executable *executable, const trial
     int place = ranking ? draw_place(ranking, setting->wanted, &state) : -1;
     lowered->place = place < 0 ? 0 : (unsigned)place;
     found |= place >= 0;
+    if (draws && takes_general(setting, &state)) {
+      lowered->place = DF_GENERAL_PLACE;
+      found = true;
+    }
     df_string_free(context, ranking);
   }
   df_call_free(call);

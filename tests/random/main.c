@@ -18,7 +18,7 @@ static const char usage[] =
     "                     [--elements MOST] [--gpus COUNT] [--one-size] [--no-shrink] [--print]\n"
     "                     [--wanted PATTERN]\n"
     "Graphs take turns on the first COUNT GPUs. With 0, plans run on the CPU.\n"
-    "--wanted runs only the sizes with a candidate that matches, such as '*tile*cluster*'.\n";
+    "--wanted runs only the sizes with a candidate that matches, such as '*tile*cluster*', or is 'general'.\n";
 
 static struct {
   long long seed, count, seconds, jobs, elements, gpus, one_size, no_shrink, print;

@@ -1,6 +1,8 @@
 /* The statements of .df text, and the place that goes with a failure. */
 #include "formats/df/read.h"
 
+#include "base/context.h"
+#include "formats/assumptions.h"
 #include "formats/df/syntax.h"
 #include "formats/pins.h"
 
@@ -272,8 +274,8 @@ static void place_failure(df_env *env, const char *name, const char *text, const
   df_fail(env, status, "%s:%ld:%ld: %.500s\n  %s\n  %*s^", name, line, column, cause, shown, (int)indent, "");
 }
 
-df_graph *df_read_df(df_context *context, const char *path, const char *text, size_t length,
-                     const df_load_options *options) {
+static df_graph *read_graph(df_context *context, const char *path, const char *text, size_t length,
+                            const df_load_options *options) {
   const char *name = path ? path : "<text>";
   df_graph *graph = df_graph_new(context);
   if (!graph) return NULL;
@@ -294,6 +296,18 @@ df_graph *df_read_df(df_context *context, const char *path, const char *text, si
     df_fail_within(reader.env, "%s: ", name);
   df_arena_free(&reader.arena);
   if (!df_failed(reader.env)) return graph;
+  df_graph_free(graph);
+  return NULL;
+}
+
+df_graph *df_read_df(df_context *context, const char *path, const char *text, size_t length,
+                     const df_load_options *options) {
+  df_graph *graph = read_graph(context, path, text, length, options);
+  if (!graph) return NULL;
+  df_check_pins(graph, options);
+  df_assume_all(graph, options);
+  if (!df_failed(&context->env)) return graph;
+  if (path) df_fail_within(&context->env, "%s: ", path);
   df_graph_free(graph);
   return NULL;
 }

@@ -120,6 +120,14 @@ static const struct onnx_mapping *ask_host(onnx_model *model, const char *locati
   return bytes ? answer : NULL;
 }
 
+static bool note_opened(onnx_model *model, const char *location, const struct onnx_mapping *mapping) {
+  size_t length = strlen(location);
+  if (df_table_find(&model->opened_locations, location, length)) return true;
+  onnx_data_file file = {location, mapping->bytes, (size_t)mapping->size};
+  if (!DF_PUSH(&model->arena, &model->opened, file)) return false;
+  return df_table_set(&model->opened_locations, &model->arena, location, length, location);
+}
+
 const void *df_onnx_map(onnx_model *model, const onnx_extent *extent) {
   df_env *env = model->arena.env;
   if (df_failed(env)) return NULL;
@@ -131,7 +139,7 @@ const void *df_onnx_map(onnx_model *model, const onnx_extent *extent) {
     df_fail(env, DF_ERROR_FORMAT, "its external data '%s' is a Git LFS pointer; fetch the data with `git lfs pull`",
             extent->location);
   else if (mapping && extent->length <= mapping->size - extent->offset)
-    return mapping->bytes + extent->offset;
+    return note_opened(model, extent->location, mapping) ? mapping->bytes + extent->offset : NULL;
   else if (mapping)
     df_fail(env, DF_ERROR_FORMAT,
             "its external data '%s' is too short: it has %" PRId64 " bytes, and %" PRId64

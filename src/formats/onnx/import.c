@@ -89,6 +89,7 @@ static df_graph *attempt(df_context *context, const onnx_reading *wanted, unsign
         .arena = {.env = graph->env},
         .inlining_left = MOST_INLINED_BYTES + INLINED_BYTES_PER_FILE_BYTE * (int64_t)reading->model->bytes.len,
     };
+    graph->kernels = reading->model->kernels;
     graph->loading = true;
     import_main_graph(&importer, &reading->options);
     graph->loading = false;

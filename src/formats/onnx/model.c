@@ -94,14 +94,14 @@ static const void *unpack(onnx_model *model, const ProtobufCMessageDescriptor *t
   return df_onnx_unpack(model->arena.env, &allocator, type, bytes);
 }
 
-onnx_model *df_onnx_decode(df_env *env, void *bytes, size_t length) {
+static onnx_model *decode(df_env *env, void *bytes, size_t length, bool borrows) {
   df_arena arena = {.env = env};
   onnx_model *model = df_failed(env) ? NULL : DF_NEW(&arena, onnx_model, 1);
   if (!model) {
-    df_release(env, bytes);
+    if (!borrows) df_release(env, bytes);
     return NULL;
   }
-  *model = (onnx_model){.arena = arena, .references = 1, .bytes = {length, bytes}};
+  *model = (onnx_model){.arena = arena, .references = 1, .bytes = {length, bytes}, .borrows_bytes = borrows};
   model->budget = DECODED_BYTES_SPARE + DECODED_BYTES_PER_BYTE * length;
   model->root = length ? unpack(model, &df_onnx__model__descriptor, model->bytes) : NULL;
   if (!model->root)
@@ -113,6 +113,12 @@ onnx_model *df_onnx_decode(df_env *env, void *bytes, size_t length) {
   if (!df_failed(env)) return model;
   df_onnx_free(model);
   return NULL;
+}
+
+onnx_model *df_onnx_decode(df_env *env, void *bytes, size_t length) { return decode(env, bytes, length, false); }
+
+onnx_model *df_onnx_decode_borrowed(df_env *env, const void *bytes, size_t length) {
+  return decode(env, (void *)bytes, length, true);
 }
 
 onnx_model *df_onnx_decode_again(df_env *env, const onnx_model *first) {
@@ -128,7 +134,8 @@ onnx_model *df_onnx_decode_again(df_env *env, const onnx_model *first) {
                           .folder = first->folder,
                           .linked_folder = first->linked_folder,
                           .find_data = first->find_data,
-                          .user = first->user};
+                          .user = first->user,
+                          .kernels = first->kernels};
   return model;
 }
 
@@ -141,6 +148,7 @@ void df_onnx_free(onnx_model *model) {
   if (!model || --model->references) return;
   if (!model->borrows_bytes) df_release(model->arena.env, model->bytes.data);
   df_onnx_unmap(model);
+  if (model->lender) model->release_lender(model->arena.env, model->lender);
   df_arena arena = model->arena;
   df_arena_free(&arena);
 }

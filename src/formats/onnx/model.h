@@ -13,6 +13,13 @@ typedef DfOnnx__Sparse onnx_sparse;
 typedef DfOnnx__Tensor onnx_tensor;
 typedef DfOnnx__TensorType onnx_tensor_type;
 
+/* A whole file of external data. */
+typedef struct onnx_data_file {
+  const char *location;
+  const void *bytes;
+  size_t length;
+} onnx_data_file;
+
 typedef struct onnx_model {
   df_arena arena; /* holds this struct too */
   int references;
@@ -28,10 +35,20 @@ typedef struct onnx_model {
   struct onnx_mapping *mappings;
   const void *(*find_data)(void *user, const char *location, size_t *length); /* the host's, in place of files */
   void *user;
+  DF_LIST(onnx_data_file) opened; /* so far, each once */
+  df_table opened_locations;
+
+  /* Of a saved model: what holds its bytes, which goes when it does, and its kernels. */
+  void *lender;
+  void (*release_lender)(df_env *env, void *lender);
+  const struct df_saved_kernels *kernels;
 } onnx_model;
 
 /* Decodes bytes from df_allocate, and takes them, even on failure. The model has exactly one graph. */
 onnx_model *df_onnx_decode(df_env *env, void *bytes, size_t length);
+
+/* The same for bytes that outlast the model. */
+onnx_model *df_onnx_decode_borrowed(df_env *env, const void *bytes, size_t length);
 
 /* The same model in another environment, which shares only what never changes. It must be freed first. */
 onnx_model *df_onnx_decode_again(df_env *env, const onnx_model *first);

@@ -226,7 +226,7 @@ static void offer_rings(df_offers *offers, const df_candidate *base, df_arranger
 
 /* ---- Not at all */
 
-static bool has_inexact_state(const df_program *program) {
+bool df_has_inexact_state(const df_program *program) {
   DF_EACH_INSTRUCTION(program, it)
     if (it->kind == DF_CODE_REDUCE && df_dtype_is_real(it->dtype) && it->op != DF_MAX && it->op != DF_MIN) return true;
   return false;
@@ -276,7 +276,7 @@ static void offer_reloading(df_offers *offers, const df_candidate *base, df_arra
   if (!df_hold(&held, DF_HOLD_NOTHING)) return;
   held.tiling.slots = (uint8_t)slots_for(held.held_words);
   /* Each row of an outer pack would need a second large state, and its sum is shorter by the width anyway. */
-  held.tiling.in_parts = has_inexact_state(program) && !(program->has_one_pass_state && held.tiling.outer);
+  held.tiling.in_parts = df_has_inexact_state(program) && !(program->has_one_pass_state && held.tiling.outer);
 
   /* From the widest team down, to those that take a few rounds, or until one fits the device. */
   int64_t widest = df_min64(DF_BLOCK_THREADS, target->block_threads), lanes = 0;

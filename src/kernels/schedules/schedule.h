@@ -88,6 +88,9 @@ bool df_hold_all(df_candidate *c);
 /* Cuts the row into the pieces of a cluster, or into one. */
 void df_cut_for_cluster(df_candidate *c, int64_t pieces);
 
+/* Whether a reduction's rounding errors grow with its length. */
+bool df_has_inexact_state(const df_program *program);
+
 /* Whether values are better handed on in registers than computed again. */
 df_reuse df_reuse_in_registers(const df_candidate *c);
 
