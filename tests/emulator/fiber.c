@@ -3,20 +3,31 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10, MOST_STACKS = 16 * 1024, CACHE_LINE = 64, COLOURS = 32 };
+enum { STACK_BYTES = 256 << 10, GUARD_BYTES = 64 << 10, CACHE_LINE = 64, COLOURS = 32 };
 
-static char *spare_stacks[MOST_STACKS];
-static int spare_count, made_count;
+/* A guard is a mapping of its own, and Linux allows a process 65,530. A cooperative grid may need more stacks. */
+enum { MOST_GUARDS = 16 * 1024 };
+
+static char *spare_stack; /* its top word names the next */
+static int made_count;
 
 /* A stack is known by its top. Tops are staggered, or all would compete for the same few lines of the cache. */
 char *fiber_take_stack(void) {
-  if (spare_count) return spare_stacks[--spare_count];
-  char *memory = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED || mprotect(memory + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE) != 0) abort();
+  char *stack = spare_stack;
+  if (stack) {
+    spare_stack = ((char **)stack)[-1];
+    return stack;
+  }
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK;
+  char *memory = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (memory == MAP_FAILED || (made_count < MOST_GUARDS && mprotect(memory, GUARD_BYTES, PROT_NONE) != 0)) abort();
   return memory + GUARD_BYTES + STACK_BYTES - made_count++ % COLOURS * CACHE_LINE;
 }
 
-void fiber_give_stack(char *stack) { spare_stacks[spare_count++] = stack; }
+void fiber_give_stack(char *stack) {
+  ((char **)stack)[-1] = spare_stack;
+  spare_stack = stack;
+}
 
 #ifdef __x86_64__
 

@@ -13,6 +13,10 @@ TEST(a_grid_reads_what_fits_in_its_shared_memory_once) {
   ck_assert_int_lt(result.loaded[0], 2 * 60001 + 16);
 }
 
+TEST(a_grid_may_have_tens_of_thousands_of_threads) {
+  FORCE("inner overflowing grid", "input x: f32[M, N]; output y = softmax(x)", "M=1,N=900000", .gpu = "h100");
+}
+
 TEST(a_grid_reads_again_only_what_does_not_fit) {
   trial_result result = FORCE("team online inner overflowing grid", "input x: f32[M, N]; output y = softmax(x)",
                               "M=1,N=300000", .gpu = "few");
