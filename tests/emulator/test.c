@@ -29,7 +29,7 @@ static const char source[] =
     "  switch (which) {\n"
     "  case 's': STORE(y + i, block_sum<true>(LOAD(x + i))); break;\n"
     "  case 'r': STORE(y + i, block_sum<false>(LOAD(x + i))); break;\n"
-    "  case 'a': copy_async<4>(s + t, x + i); v[0] = s[t]; await_copies(); STORE(y + i, s[t] - v[0]); break;\n"
+    "  case 'a': copy_async_if<4>(1, 4 * t, x + i); v[0] = s[t]; await_copies(); STORE(y + i, s[t] - v[0]); break;\n"
     "  case 'o': load_if<1>(i == 0, (char *)(x + 512), v); break;\n"
     "  case 'm': load_if<16>(true, x + 1, v); break;\n"
     "  case 'b': if (t) __syncthreads(); break;\n"
