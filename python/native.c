@@ -199,6 +199,7 @@ static bool read_tuple(runner *self, slot *s, PyObject *tuple, int first, int co
   for (int i = first; i < first + count; i++) {
     PyObject *item = PyTuple_GetItem(tuple, i - first);
     s->tensors[i] = self->declared[i];
+    if (item == Py_None) continue; /* the last step's output feeds it */
     if (self->by_value[i]) s->tensors[i].data = PyBytes_AsString(item);
     if (self->by_value[i] ? !s->tensors[i].data : !read_capsule(item, i >= self->input_count, &s->tensors[i]))
       return false;
@@ -276,11 +277,24 @@ static PyObject *runner_call(PyObject *object, PyObject *arguments) {
   return finish(self, s);
 }
 
-/* ---- Calls whose sizes depend on data */
+/* ---- Calls that ask for memory as they go: those whose sizes depend on data, and steps, which keep their state */
+
+/* A dense output that feeds an input of the next step. */
+typedef struct {
+  void *data;
+  df_dtype dtype;
+  int rank;
+  int64_t shape[DF_MAX_RANK];
+} carried;
 
 typedef struct {
   runner *self;
   PyObject *supply;
+  /* Of a step, by output: the input that it feeds or -1, and its record. NULL for any other call. */
+  const int *targets;
+  carried *records;
+  char *block;
+  int64_t block_bytes, needed_bytes;
 } supplier;
 
 static bool has_layout(const df_tensor *given, const df_tensor *wanted) {
@@ -319,35 +333,92 @@ static void *supplied_memory(const supplier *from, int output, const df_tensor *
 }
 
 /* An exception stays on the calling thread, for `finish`. */
-static void *allocate_tensor(void *user, int output, const df_tensor *wanted) {
+static void *ask_python(const supplier *from, int output, const df_tensor *wanted) {
   PyGILState_STATE state = PyGILState_Ensure();
-  void *memory = PyErr_Occurred() ? NULL : supplied_memory(user, output, wanted);
+  void *memory = PyErr_Occurred() ? NULL : supplied_memory(from, output, wanted);
   PyGILState_Release(state);
   return memory;
 }
 
-static PyObject *runner_execute(PyObject *object, PyObject *arguments) {
-  supplier from = {(runner *)object, NULL};
-  runner *self = from.self;
-  unsigned long long stream = 0;
-  PyObject *inputs = NULL, *must_wait = NULL;
-  if (!PyArg_ParseTuple(arguments, "KO!OO", &stream, &PyTuple_Type, &inputs, &from.supply, &must_wait)) return NULL;
-  slot *s = take_slot(self);
-  if (!s) return NULL;
-  if (!read_tuple(self, s, inputs, 0, self->input_count)) return finish(self, s);
+static void *allocate_tensor(void *user, int output, const df_tensor *wanted) {
+  supplier *from = user;
+  if (!from->targets || output == DF_TEMPORARY || from->targets[output] < 0) return ask_python(from, output, wanted);
+  carried *record = &from->records[output];
+  *record = (carried){.dtype = wanted->dtype, .rank = wanted->rank};
+  int64_t start = from->needed_bytes, bytes = (int64_t)df_dtype_size(wanted->dtype);
+  for (int axis = 0; axis < wanted->rank; axis++) bytes *= record->shape[axis] = wanted->shape[axis];
+  from->needed_bytes += (bytes / WORKSPACE_ALIGNMENT + 1) * WORKSPACE_ALIGNMENT;
+  return record->data =
+             from->needed_bytes <= from->block_bytes ? from->block + start : ask_python(from, output, wanted);
+}
+
+/* Runs on the slot's inputs. */
+static void execute(supplier *from, slot *s, PyObject *must_wait, void *stream) {
+  runner *self = from->self;
   PyThreadState *thread = PyEval_SaveThread();
-  df_status status = df_call_execute(s->call, self->input_count, s->tensors, allocate_tensor, &from, (void *)stream);
+  df_status status = df_call_execute(s->call, self->input_count, s->tensors, allocate_tensor, from, stream);
   PyEval_RestoreThread(thread);
   PyObject *answer = status == DF_OK && !PyErr_Occurred() ? PyObject_CallNoArgs(must_wait) : NULL;
   bool wait = !answer || PyObject_IsTrue(answer);
   Py_XDECREF(answer);
   thread = PyEval_SaveThread();
-  if (wait) wait_for_run(self, s, status, (void *)stream);
+  if (wait) wait_for_run(self, s, status, stream);
   PyEval_RestoreThread(thread);
-  return finish(self, s);
 }
 
 /* ---- Checks */
+
+static PyObject *runner_execute(PyObject *object, PyObject *arguments) {
+  runner *self = (runner *)object;
+  supplier from = {.self = self};
+  unsigned long long stream = 0;
+  PyObject *inputs = NULL, *must_wait = NULL;
+  if (!PyArg_ParseTuple(arguments, "KO!OO", &stream, &PyTuple_Type, &inputs, &from.supply, &must_wait)) return NULL;
+  slot *s = take_slot(self);
+  if (!s) return NULL;
+  if (read_tuple(self, s, inputs, 0, self->input_count)) execute(&from, s, must_wait, (void *)stream);
+  return finish(self, s);
+}
+
+static bool take_block(supplier *from, PyObject *capsule) {
+  df_tensor block = {0};
+  if (capsule == Py_None) return true;
+  if (!read_workspace(from->self, capsule, 0, &block)) return false;
+  from->block = aligned(block.data);
+  from->block_bytes = block.shape[0] - (from->block - (char *)block.data);
+  return true;
+}
+
+static void feed_inputs(const supplier *from, slot *s, const carried *last) {
+  for (int i = 0; i < from->self->output_count; i++)
+    if (from->targets[i] >= 0)
+      s->tensors[from->targets[i]] =
+          (df_tensor){last[i].data, from->self->ordinal, last[i].dtype, last[i].rank, last[i].shape, NULL};
+}
+
+static PyObject *runner_step(PyObject *object, PyObject *arguments) {
+  runner *self = (runner *)object;
+  supplier from = {.self = self};
+  unsigned long long stream = 0;
+  PyObject *inputs = NULL, *must_wait = NULL, *targets = NULL, *last = NULL, *block = NULL;
+  if (!PyArg_ParseTuple(arguments, "KO!OOSSO", &stream, &PyTuple_Type, &inputs, &from.supply, &must_wait, &targets,
+                        &last, &block))
+    return NULL;
+  Py_ssize_t bytes = self->output_count * (Py_ssize_t)sizeof(carried);
+  PyObject *records = take_block(&from, block) ? PyBytes_FromStringAndSize(NULL, bytes) : NULL;
+  slot *s = records ? take_slot(self) : NULL;
+  if (s && read_tuple(self, s, inputs, 0, self->input_count)) {
+    from.targets = (const int *)PyBytes_AsString(targets);
+    from.records = memset(PyBytes_AsString(records), 0, (size_t)bytes);
+    if (PyBytes_Size(last)) feed_inputs(&from, s, (const carried *)PyBytes_AsString(last));
+    execute(&from, s, must_wait, (void *)stream);
+  }
+  PyObject *done = s ? finish(self, s) : NULL;
+  PyObject *result = done ? Py_BuildValue("OL", records, (long long)from.needed_bytes + WORKSPACE_ALIGNMENT) : NULL;
+  Py_XDECREF(done);
+  Py_XDECREF(records);
+  return result;
+}
 
 static PyObject *runner_check(PyObject *object, PyObject *stream_object) {
   runner *self = (runner *)object;
@@ -445,6 +516,7 @@ PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
   static PyMethodDef methods[] = {{"launch", (PyCFunction)(void (*)(void))runner_launch, METH_FASTCALL, NULL},
                                   {"call", runner_call, METH_VARARGS, NULL},
                                   {"execute", runner_execute, METH_VARARGS, NULL},
+                                  {"step", runner_step, METH_VARARGS, NULL},
                                   {"check", runner_check, METH_O, NULL},
                                   {0}};
   static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_free}, {Py_tp_methods, methods}, {0}};

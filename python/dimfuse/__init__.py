@@ -18,6 +18,7 @@ from ._host_op import ElementwiseOp
 from ._library import library as _c_library
 from ._opaque import OpaqueOp
 from ._plan import Plan, Step, Verdict, Work, WorkTensor
+from ._stateful import Stateful
 from ._value import Value
 
 __version__: str = _c_library.df_version().decode()
@@ -39,6 +40,7 @@ __all__ = [
     "OpaqueOp",
     "Plan",
     "ShapeError",
+    "Stateful",
     "Step",
     "UnsupportedError",
     "Value",

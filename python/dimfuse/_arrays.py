@@ -7,12 +7,15 @@ import importlib
 import math
 import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
+from . import _declarations as c
 from ._errors import ArgumentError
 from ._library import Context, library
+
+Empty: TypeAlias = Callable[[tuple[int, ...], str], Any]
 
 _SCALAR_FORMATS = {"bool": "?", "f16": "e", "f32": "f", "f64": "d", "bf16": "f"}
 _SCALAR_FORMATS |= dict(zip(("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"), "bhiqBHIQ", strict=True))
@@ -21,6 +24,7 @@ _GPU_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged; host memory takes n
 _LEGACY_STREAM = 1  # DLPack's name for the stream that CUDA calls 0
 
 
+@functools.cache
 def long_name(dtype: str) -> str:
     """The name that array libraries use, such as "bfloat16"."""
     prefix = dtype.rstrip("0123456789")
@@ -79,6 +83,10 @@ class Library:
             return tensor.__dlpack__(max_version=(1, 0), copy=False if written else None, **ordering)
         except TypeError:  # it predates versions
             return tensor.__dlpack__(**ordering)
+
+    def new_capsule(self, tensor: Any, stream: int) -> Any:
+        """The same for an output that `empty` has just made."""
+        return self.capsule(tensor, stream, written=True)
 
     def note_change(self, tensor: Any) -> None:
         """Tells the library that a call has written the tensor."""
@@ -169,7 +177,8 @@ class _PyTorch(Library):
                 "a tensor requires a gradient, which a direct call would lose: detach it, call under torch.no_grad(), "
                 'or use torch.compile(backend="dimfuse")'
             )
-        if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        forward = torch.autograd.forward_ad
+        if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
             raise ArgumentError("a tensor has a forward-mode tangent, which a direct call would lose: detach it")
         if tensor.is_neg() or tensor._is_zerotensor():
             if written:
@@ -179,6 +188,9 @@ class _PyTorch(Library):
             with torch.cuda.device(tensor.device):
                 return super().capsule(tensor.detach(), stream, written)
         return torch.to_dlpack(tensor)
+
+    def new_capsule(self, tensor: Any, stream: int) -> Any:
+        return sys.modules["torch"].to_dlpack(tensor)
 
     def note_change(self, tensor: Any) -> None:
         """So that autograd refuses a backward pass that had saved it."""
@@ -243,3 +255,34 @@ class Exchange:
         """DLPack orders a producer's work before ours, and nothing after it. So a library that does not follow our
         stream could read a result early, or free or change a tensor under the kernels. A capture runs nothing."""
         return self._ordinal < 0 or (self._has_stranger and not self.leader.is_capturing())
+
+
+class Supply:
+    """The outputs and the workspace of one call. It holds each tensor's capsule until the call is over.
+
+    Without an `empty` of the user's, the leading library makes them.
+    """
+
+    def __init__(self, exchange: Exchange, empty: Empty | None, outputs: list[Any]) -> None:
+        self._exchange, self._empty, self.outputs = exchange, empty, outputs
+        self._capsules: list[Any] = []
+        self.was_asked = False
+
+    def one(self, index: int, shape: tuple[int, ...], dtype: str) -> Any:
+        exchange, tensor = self._exchange, None if index == c.DF_TEMPORARY else self.outputs[index]
+        if tensor is None and not self._empty:
+            tensor = exchange.leader.empty(shape, dtype)
+            capsule = exchange.leader.new_capsule(tensor, exchange.stream)
+        else:
+            tensor = self._empty(shape, dtype) if tensor is None and self._empty else tensor
+            capsule = exchange.capsule(tensor, written=True)
+        if index != c.DF_TEMPORARY:
+            self.outputs[index] = tensor
+        self._capsules.append(capsule)
+        return capsule
+
+    def all(self, layouts: Sequence[tuple[tuple[int, ...], str]], workspace_bytes: int) -> tuple[Any, Any, bool]:
+        self.was_asked = True
+        outputs = tuple(self.one(index, *layout) for index, layout in enumerate(layouts))
+        workspace = self.one(c.DF_TEMPORARY, (workspace_bytes,), "u8") if workspace_bytes else None
+        return outputs, workspace, self._exchange.must_wait

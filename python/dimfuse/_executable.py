@@ -7,22 +7,21 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from . import _declarations as c
-from ._arrays import Exchange, scalar_bytes
+from ._arrays import Empty, Exchange, Supply, scalar_bytes
 from ._errors import ArgumentError, ShapeError, fail
 from ._library import Context, Frozen, decode, encode, integer, library, options, own, unlocked_library
 from ._native import Runner
 from ._opaque import Host, RunOpaque
 from ._sizes import Sizes, progress, size_ranges
+from ._stateful import Stateful
 
 if TYPE_CHECKING:
     from ._plan import Plan
-
-Empty: TypeAlias = Callable[[tuple[int, ...], str], Any]
 
 _WHEEL_FOLDERS = ("cu13", "cuda_nvrtc", "cublas", "cudnn")  # under nvidia/, where pip puts CUDA's libraries
 
@@ -68,6 +67,9 @@ class Kernel:
 class Executable(Frozen):
     """A plan to call, at any sizes and from any number of threads. Each kernel is compiled when first needed."""
 
+    _inputs: dict[str, str | None]
+    _outputs: dict[str, bool]
+
     def __init__(
         self, plan: Plan, device: str, empty: Empty | None = None, run_opaque: RunOpaque | None = None, **settings: bool
     ) -> None:
@@ -79,6 +81,7 @@ class Executable(Frozen):
         handle = graph._context.check(library.df_executable_new(plan._handle, opened, how))
         self._runner = Runner(handle, opened, graph._handle, len(plan._inputs), plan._output_count, self._ordinal, fail)
         self._handle, self._inputs, self._setup_count = handle, plan._inputs, plan._setup_count
+        self._device, self._outputs = opened, plan._outputs
         self._defaults = graph._defaults()
         self._output_count, self._reads_data = plan._output_count, library.df_executable_reads_data(handle)
 
@@ -89,12 +92,12 @@ class Executable(Frozen):
         by the inputs' library, unless `out` gives one or a list. The work goes on that library's current stream.
         Unless all the tensors are PyTorch's, or all CuPy's, the call also waits for it.
         """
-        outputs = self._call(self._in_order(inputs, named), out, only_prepare=False)
+        outputs = self._call(self._in_order(self._inputs, inputs, named), out, only_prepare=False)
         return outputs[0] if len(outputs) == 1 else outputs
 
     def prepare(self, /, *inputs: Any, out: Any = None, **named: Any) -> None:
         """Compiles what that call needs, after which a CUDA graph can capture it. Threads do so in parallel."""
-        self._call(self._in_order(inputs, named), out, only_prepare=True)
+        self._call(self._in_order(self._inputs, inputs, named), out, only_prepare=True)
 
     def prepare_range(self, /, **dims: Sizes) -> None:
         """Compiles, in parallel, what calls need at those values of the symbols, each a number or a `range`."""
@@ -104,6 +107,13 @@ class Executable(Frozen):
             context.check(unlocked_library.df_call_prepare_range(call, len(ranges), ranges, progress(), None))
         finally:
             library.df_call_free(call)
+
+    def stateful(self, feed: Mapping[str, str], first: Mapping[str, Any]) -> Stateful:
+        """A function that keeps outputs as its next call's inputs, so that neither passes through Python.
+
+        `feed` maps each such output's name to its input's. `first` has those inputs for the first call.
+        """
+        return Stateful(self, feed, first)
 
     def check(self, stream: int = 0) -> None:
         """Waits for the stream, and raises GatherError if an index was out of range. So would a later call."""
@@ -125,13 +135,16 @@ class Executable(Frozen):
                 kernels.append(Kernel(step, name, variant, command.blocks, command.threads, source))
         return kernels
 
-    def _in_order(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-        rest = list(self._inputs)[len(inputs) :]
-        if len(inputs) > len(self._inputs) or named.keys() != set(rest):
+    def _serving(self, exchange: Exchange) -> contextlib.AbstractContextManager[None]:
+        return self._host.serving(exchange) if self._host else contextlib.nullcontext()
+
+    def _in_order(self, names: Collection[str], inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        rest = list(names)[len(inputs) :]
+        if len(inputs) > len(names) or named.keys() != set(rest):
             given = ", ".join([f"{len(inputs)} by position", *named])
             defaults = [name for name in named if name in self._defaults]
             advice = f"; to give a tensor in place of a default, load with inputs={defaults}" if defaults else ""
-            raise TypeError(f"the inputs are {', '.join(self._inputs)}; the call gave {given}{advice}")
+            raise TypeError(f"the inputs are {', '.join(names)}; the call gave {given}{advice}")
         return (*inputs, *(named[name] for name in rest))
 
     def _call(self, inputs: tuple[Any, ...], out: Any, only_prepare: bool) -> tuple[Any, ...]:
@@ -145,8 +158,8 @@ class Executable(Frozen):
             raise TypeError(f"expected {self._output_count} outputs")
         for output in () if only_prepare else outputs:  # beforehand, since a call that fails may have written too
             exchange.note_change(output)
-        supply = _Supply(exchange, self._empty or exchange.leader.empty, outputs or [None] * self._output_count)
-        with self._host.serving(exchange) if self._host else contextlib.nullcontext():
+        supply = Supply(exchange, self._empty, outputs or [None] * self._output_count)
+        with self._serving(exchange):
             if only_prepare or not self._reads_data:
                 try:
                     self._runner.call(exchange.stream, passed, supply.all, only_prepare)
@@ -156,25 +169,3 @@ class Executable(Frozen):
                         raise
             self._runner.execute(exchange.stream, passed, supply.one, lambda: exchange.must_wait)
         return tuple(supply.outputs)
-
-
-class _Supply:
-    """The outputs and the workspace of one call. It holds each tensor's capsule until the call is over."""
-
-    def __init__(self, exchange: Exchange, empty: Empty, outputs: list[Any]) -> None:
-        self._exchange, self._empty, self.outputs = exchange, empty, outputs
-        self._capsules: list[Any] = []
-        self.was_asked = False
-
-    def one(self, index: int, shape: tuple[int, ...], dtype: str) -> Any:
-        if index != c.DF_TEMPORARY and self.outputs[index] is None:
-            self.outputs[index] = self._empty(shape, dtype)
-        tensor = self._empty(shape, dtype) if index == c.DF_TEMPORARY else self.outputs[index]
-        self._capsules.append(self._exchange.capsule(tensor, written=True))
-        return self._capsules[-1]
-
-    def all(self, layouts: Sequence[tuple[tuple[int, ...], str]], workspace_bytes: int) -> tuple[Any, Any, bool]:
-        self.was_asked = True
-        outputs = tuple(self.one(index, *layout) for index, layout in enumerate(layouts))
-        workspace = self.one(c.DF_TEMPORARY, (workspace_bytes,), "u8") if workspace_bytes else None
-        return outputs, workspace, self._exchange.must_wait

@@ -44,4 +44,20 @@ class Runner:
     ) -> None:
         """The same where data decide sizes. `supply` gives, and holds, the capsule of an output or a DF_TEMPORARY."""
 
+    def step(
+        self,
+        stream: int,
+        inputs: tuple[Any, ...],
+        supply: Callable[[int, tuple[int, ...], str], Any],
+        must_wait: Callable[[], bool],
+        targets: bytes,
+        records: bytes,
+        block: Any,
+    ) -> tuple[bytes, int]:
+        """As `execute`, where `targets` has an int for each output: the input that it feeds, or -1.
+
+        Such outputs go into the capsule `block`, if there is one, as far as it has room. Returns their records, and the
+        room that they all need. Unless it is empty, `records` is what the last step returned, and gives those inputs.
+        """
+
     def check(self, stream: int) -> None: ...

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import _declarations as c
+from ._arrays import Empty
 from ._dims import Dim
-from ._executable import Empty, Executable
+from ._executable import Executable
 from ._library import Frozen, decode, library, options, own, read_array
 from ._opaque import RunOpaque
 from ._value import Value
@@ -66,6 +67,10 @@ class Plan(Frozen):
         self._inputs = {
             decode(named.name): Value(graph, named.value).dtype if named.by_value else None
             for named in graph._named(library.df_graph_input_count, library.df_graph_input)
+        }
+        self._outputs = {  # whether each has declared strides
+            decode(named.name): bool(named.strides)
+            for named in graph._named(library.df_graph_output_count, library.df_graph_output)
         }
         self._output_count = library.df_graph_output_count(graph._handle)
         # Work on constants alone comes first and runs once. As in the reports, the steps are numbered without it.

@@ -4,7 +4,7 @@ copied = {'output': '@PLAINNAME@', 'command': ['cp', '@INPUT@', '@OUTPUT@'], 'bu
 
 foreach name : ['__init__.py', '__main__.py', '_arrays.py', '_declarations.pyi', '_dims.py', '_errors.py',
                 '_executable.py', '_graph.py', '_host_op.py', '_library.py', '_native.pyi', '_opaque.py', '_plan.py',
-                '_portable.py', '_sizes.py', '_sympy.py', '_value.py', 'onnxruntime.py', 'py.typed']
+                '_portable.py', '_sizes.py', '_stateful.py', '_sympy.py', '_value.py', 'onnxruntime.py', 'py.typed']
   python_package += custom_target(input: name, kwargs: copied + in_package)
 endforeach
 subdir('torch')

@@ -9,7 +9,7 @@ import pytest
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 SKIPPED = 77  # to Meson
-WITHOUT_TORCH = {"test_package", "test_exchange", "test_saved"}
+WITHOUT_TORCH = {"test_package", "test_exchange", "test_saved", "test_stateful"}
 
 
 def pytest_addoption(parser):
