@@ -8,12 +8,12 @@ add_project_arguments('-D_GNU_SOURCE', '-DDF_VERSION="@0@"'.format(meson.project
 public_headers = include_directories('include')
 private_headers = include_directories('include', 'src')
 
-# Each stage adds to these.
+# Each layer adds to these.
 library_sources = []
 library_dependencies = [cc.find_library('m'), dependency('threads'), dependency('dl')]
-foreach stage : ['base', 'shape', 'graph', 'reference', 'fusion', 'kernels', 'cuda', 'libraries', 'runtime',
+foreach layer : ['base', 'shape', 'graph', 'reference', 'fusion', 'kernels', 'cuda', 'libraries', 'runtime',
                  'formats', 'reports', 'saved']
-  subdir('src' / stage)
+  subdir('src' / layer)
 endforeach
 
 libraries = both_libraries('dimfuse', library_sources, include_directories: private_headers,

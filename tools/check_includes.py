@@ -6,24 +6,24 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-STAGES = ["base", "shape", "graph", "reference", "fusion", "kernels", "cuda", "libraries", "runtime"]
-MAY_USE = {stage: STAGES[: i + 1] for i, stage in enumerate(STAGES)}
+LAYERS = ["base", "shape", "graph", "reference", "fusion", "kernels", "cuda", "libraries", "runtime"]
+MAY_USE = {layer: LAYERS[: i + 1] for i, layer in enumerate(LAYERS)}
 MAY_USE["formats"] = [*MAY_USE["fusion"], "formats"]
 MAY_USE["reports"] = [*MAY_USE["formats"], "reports"]
-MAY_USE["saved"] = [*STAGES, "formats", "saved"]
-# The lowest stage that a public header serves, where that is not its name.
-STAGE_OF_HEADER = {"context": "base", "dim": "shape", "code": "cuda", "runtime": "cuda"}
+MAY_USE["saved"] = [*LAYERS, "formats", "saved"]
+# The lowest layer that a public header serves, where that is not its name.
+LAYER_OF_HEADER = {"context": "base", "dim": "shape", "code": "cuda", "runtime": "cuda"}
 
 
-def stage_of(path: Path) -> str:
-    """The stage that a file or an include belongs to; any other word stands for a user of the public API."""
+def layer_of(path: Path) -> str:
+    """The layer that a file or an include belongs to; any other word stands for a user of the public API."""
     if path.parent.name == "dimfuse":
-        return STAGE_OF_HEADER.get(path.stem, path.stem)
+        return LAYER_OF_HEADER.get(path.stem, path.stem)
     return path.parts[1] if path.parts[0] == "src" else path.parts[0]
 
 
 def faults(path: Path) -> Iterator[str]:
-    stage = stage_of(path)
+    layer = layer_of(path)
     for number, line in enumerate(path.read_text().splitlines(), 1):
         match = re.match(r'\s*#\s*include\s*["<](.+/.+)[">]', line)
         if not match:
@@ -32,9 +32,9 @@ def faults(path: Path) -> Iterator[str]:
         is_public = header.parts[0] == "dimfuse"
         if ".." in header.parts:
             yield f"{path}:{number}: name {header} from src/, not by a relative path"
-        elif stage in MAY_USE and (is_public or header.parts[0] in MAY_USE) and stage_of(header) not in MAY_USE[stage]:
-            yield f"{path}:{number}: {stage} must not include {header}"
-        elif (stage not in MAY_USE or path.parts[0] == "include") and header.parts[0] in MAY_USE:
+        elif layer in MAY_USE and (is_public or header.parts[0] in MAY_USE) and layer_of(header) not in MAY_USE[layer]:
+            yield f"{path}:{number}: {layer} must not include {header}"
+        elif (layer not in MAY_USE or path.parts[0] == "include") and header.parts[0] in MAY_USE:
             yield f"{path}:{number}: only public headers may be included here, not {header}"
 
 

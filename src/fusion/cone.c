@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* A stand-in for an index: uses that came from equal views through equal layout nodes have equal paths. */
+/* A stand-in for an index: uses that came from equal loop shapes through equal layout nodes have equal paths. */
 typedef struct visit {
   uint64_t path;
   int earlier; /* the visit of the same value before this, or -1 */
@@ -19,11 +19,12 @@ struct walker {
   int latest[DF_CONE_MOST_USES]; /* each use's latest visit */
 };
 
-static const df_view whole = {0}; /* the view of a map's root, for telling what is read element for element with it */
+static const df_loop_shape whole = {
+    0}; /* the loop shape of a map's root, for telling what is read element for element with it */
 
-void df_draft_start(df_draft *draft, int stage) {
+void df_draft_start(df_draft *draft, int level) {
   draft->group_count = draft->root_count = 0;
-  draft->stage = stage;
+  draft->level = level;
   draft->last = false;
 }
 
@@ -36,7 +37,7 @@ bool df_draft_add_root(df_draft *draft, df_group_root root) {
 bool df_draft_add_group(df_draft *draft, df_group *group) {
   if (draft->group_count == DF_DRAFT_MOST_GROUPS) return false;
   draft->groups[draft->group_count++] = group;
-  if (group->stage > draft->stage) draft->stage = group->stage;
+  if (group->level > draft->level) draft->level = group->level;
   for (int i = 0; i < group->roots.count; i++)
     if (!df_draft_add_root(draft, group->roots.items[i])) return false;
   return true;
@@ -70,8 +71,8 @@ static uint64_t path_through(uint64_t path, df_value node, int operand) {
 
 static uint64_t path_of_root(const df_group_root *root) {
   uint64_t path = 1;
-  for (int i = 0; root->view && i < root->view->rank; i++) {
-    const df_loop_axis *axis = &root->view->axes[i];
+  for (int i = 0; root->loop_shape && i < root->loop_shape->rank; i++) {
+    const df_loop_axis *axis = &root->loop_shape->axes[i];
     path = mix(mix(path, (uintptr_t)axis->extent), (uint64_t)axis->order * 2 + axis->kept);
     path = mix(mix(path, (uintptr_t)axis->start), (uint64_t)axis->step);
   }
@@ -97,15 +98,15 @@ static int sizes_of(df_value node) {
   }
 }
 
-static void count_store(df_bulk *bulk, df_value value, const df_view *view) {
+static void count_store(df_bulk *bulk, df_value value, const df_loop_shape *loop_shape) {
   bulk->accesses++;
-  bulk->sizes += value->rank + 2 * (view && view != &whole ? view->rank : value->rank);
+  bulk->sizes += value->rank + 2 * (loop_shape && loop_shape != &whole ? loop_shape->rank : value->rank);
 }
 
-/* Whether the draft may wait for a group at no cost. Until the order is known, one of its own stage may be a sibling.
+/* Whether the draft may wait for a group at no cost. Until the order is known, one of its own level may be a sibling.
  */
 static bool comes_before(const df_draft *draft, const df_group *group) {
-  return draft->last ? group->step >= 0 : group->stage < draft->stage;
+  return draft->last ? group->step >= 0 : group->level < draft->level;
 }
 
 /* Asks the first group that computes a value to store it. */
@@ -115,7 +116,7 @@ static bool asks_for_store(struct walker *walker, df_value value) {
   df_group *group = df_group_now(state->computer);
   if (!group || !comes_before(walker->draft, group) || !df_worth_storing(planner, value)) return false;
   df_bulk bulk = group->walk == planner->walk ? group->promised : group->bulk;
-  count_store(&bulk, value, state->view);
+  count_store(&bulk, value, state->loop_shape);
   if (!fits(&bulk)) return false;
   group->walk = planner->walk;
   group->promised = bulk;
@@ -133,7 +134,8 @@ static bool is_loaded(struct walker *walker, df_value value) {
              (state->stored && (state->cut || state->fused))) {
     return true;
   }
-  if (state->stored) return comes_before(walker->draft, df_writer(planner, value)) && df_worth_loading(planner, value);
+  if (state->stored)
+    return comes_before(walker->draft, df_storing_group(planner, value)) && df_worth_loading(planner, value);
   return asks_for_store(walker, value);
 }
 
@@ -147,7 +149,8 @@ static int add_use(struct walker *walker, df_value value, bool loaded) {
 }
 
 /* The depth of this recursion is within the limit on nodes. `repeats` is set below a broadcast. */
-static void walk_value(struct walker *walker, df_value value, uint64_t path, const df_view *view, bool repeats) {
+static void walk_value(struct walker *walker, df_value value, uint64_t path, const df_loop_shape *loop_shape,
+                       bool repeats) {
   df_cone *cone = walker->cone;
   if (!cone->fits) return;
   const df_value_state *state = df_state(walker->planner, value);
@@ -156,7 +159,7 @@ static void walk_value(struct walker *walker, df_value value, uint64_t path, con
   int earlier = walker->latest[index];
   for (int i = earlier; i >= 0; i = walker->visits[i].earlier)
     if (walker->visits[i].path == path) return;
-  if (!use->view) use->view = view;
+  if (!use->loop_shape) use->loop_shape = loop_shape;
   if (!use->loaded && !df_is_trivial(value) && !df_is_immediate(value)) return; /* a root of its own */
   walker->visits[walker->visit_count] = (visit){path, earlier};
   walker->latest[index] = walker->visit_count++;
@@ -175,7 +178,7 @@ static void walk_value(struct walker *walker, df_value value, uint64_t path, con
     df_value operand = value->operands[i];
     bool in_step =
         value->kind == DF_NODE_RESHAPE || (value->kind == DF_NODE_ELEMENTWISE && operand->rank == value->rank);
-    walk_value(walker, operand, path_through(path, value, i), in_step ? view : NULL, repeats);
+    walk_value(walker, operand, path_through(path, value, i), in_step ? loop_shape : NULL, repeats);
   }
 }
 
@@ -187,13 +190,13 @@ static void count_root(struct walker *walker, const df_group_root *root) {
     if (state->walk != planner->walk) add_use(walker, root->value, false);
     bulk->nodes++;
     bulk->reductions += root->kind != DF_ROOT_SCAN;
-    bulk->sizes += 2 * (root->view ? root->view->rank : root->value->operands[0]->rank);
+    bulk->sizes += 2 * (root->loop_shape ? root->loop_shape->rank : root->value->operands[0]->rank);
   } else if (state->walk != planner->walk && df_is_trivial(root->value) && !state->stored) {
     add_use(walker, root->value, false);
   }
   /* A reduction or a scan keeps room for its result, which a later group may ask for. */
   if (root->kind == DF_ROOT_STORE || root->kind == DF_ROOT_CLOSE || !state->stored)
-    count_store(bulk, root->value, root->view);
+    count_store(bulk, root->value, root->loop_shape);
   walker->cone->fits = fits(bulk);
 }
 
@@ -217,17 +220,17 @@ bool df_walk(df_planner *planner, const df_draft *draft) {
   for (int i = 0; i < draft->root_count && cone->fits; i++) count_root(&walker, &draft->roots[i]);
   for (const df_group_root *root = draft->roots; root < draft->roots + draft->root_count; root++)
     walk_value(&walker, root->kind == DF_ROOT_STORE ? root->value : root->value->operands[0], path_of_root(root),
-               root->view ? root->view : &whole, false);
+               root->loop_shape ? root->loop_shape : &whole, false);
   return cone->fits;
 }
 
 /* ---- Making a draft real */
 
-df_group *df_group_new(df_planner *planner, df_step_kind kind, df_value first, int stage) {
+df_group *df_group_new(df_planner *planner, df_step_kind kind, df_value first, int level) {
   df_group *group = DF_NEW(&planner->scratch, df_group, 1);
   if (!group || !DF_PUSH(&planner->scratch, &planner->groups, group)) return NULL;
   *group = (df_group){
-      .kind = kind, .first = first, .stage = stage, .number = planner->groups.count, .setup = stage < 0, .step = -1};
+      .kind = kind, .first = first, .level = level, .number = planner->groups.count, .setup = level < 0, .step = -1};
   return group;
 }
 
@@ -241,7 +244,7 @@ void df_group_waits_for(df_planner *planner, df_group *group, df_group *earlier)
 
 df_group *df_provider(const df_planner *planner, df_value value) {
   const df_value_state *state = df_state(planner, value);
-  return state->stored ? df_writer(planner, value) : df_group_now(state->computer);
+  return state->stored ? df_storing_group(planner, value) : df_group_now(state->computer);
 }
 
 void df_close_into(df_planner *planner, df_group *group, df_value reduction, df_store *store) {
@@ -263,9 +266,9 @@ static void store_for_others(df_planner *planner, df_value value) {
     df_close_into(planner, group, value, store);
     return;
   }
-  df_group_root root = {DF_ROOT_STORE, value, group->kind == DF_STEP_MAP ? NULL : state->view, store};
+  df_group_root root = {DF_ROOT_STORE, value, group->kind == DF_STEP_MAP ? NULL : state->loop_shape, store};
   if (!DF_PUSH(&planner->scratch, &group->roots, root)) return;
-  if (!df_is_loops_own(value)) count_store(&group->bulk, value, root.view);
+  if (!df_is_loops_own(value)) count_store(&group->bulk, value, root.loop_shape);
   store->writer = group;
   state->stored = store;
 }
@@ -275,8 +278,8 @@ void df_offer_members(df_planner *planner, df_group *group) {
     df_value_state *state = df_state(planner, use->value);
     if (use->loaded || !df_is_trivial(use->value) || state->constant != group->setup || state->stores) continue;
     if (state->computer && df_group_now(state->computer) != group) continue;
-    state->computer = use->view ? group : NULL;
-    state->view = use->view;
+    state->computer = use->loop_shape ? group : NULL;
+    state->loop_shape = use->loop_shape;
   }
 }
 
@@ -295,13 +298,14 @@ df_group *df_commit(df_planner *planner, const df_draft *draft) {
   const df_cone *cone = &planner->cone;
   const df_group_root *first = &draft->roots[0];
   df_group *group = draft->group_count ? draft->groups[0]
-                                       : df_group_new(planner, kind_of_step(first->kind), first->value, draft->stage);
+                                       : df_group_new(planner, kind_of_step(first->kind), first->value, draft->level);
   const df_use *uses = df_arena_copy(&planner->scratch, cone->uses, (size_t)cone->use_count, sizeof *uses);
   if (!group || !uses) return NULL;
   for (int i = 1; i < draft->group_count; i++) absorb(planner, group, draft->groups[i]);
   if (!group->rows)
-    group->rows = first->view ? df_view_product(planner->scope, first->view, true) : df_dim_constant(planner->scope, 1);
-  group->stage = draft->stage;
+    group->rows = first->loop_shape ? df_loop_shape_product(planner->scope, first->loop_shape, true)
+                                    : df_dim_constant(planner->scope, 1);
+  group->level = draft->level;
   group->uses = (df_uses){cone->use_count, uses};
   group->bulk = cone->bulk;
 
@@ -316,7 +320,7 @@ df_group *df_commit(df_planner *planner, const df_draft *draft) {
   for (const df_use *use = uses; use < uses + cone->use_count; use++) {
     if (!use->loaded) continue;
     if (!df_state(planner, use->value)->stored) store_for_others(planner, use->value);
-    df_group_waits_for(planner, group, df_writer(planner, use->value));
+    df_group_waits_for(planner, group, df_storing_group(planner, use->value));
   }
   if (!group->setup) df_group_waits_for(planner, group, planner->sizer);
   return df_failed(planner->env) ? NULL : group;

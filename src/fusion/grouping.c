@@ -24,14 +24,14 @@ typedef struct candidates {
 
 static df_uses cone_uses(const df_planner *planner) { return (df_uses){planner->cone.use_count, planner->cone.uses}; }
 
-static int stage_of(const df_planner *planner, const df_group_root *root) {
+static int level_of(const df_planner *planner, const df_group_root *root) {
   const df_value_state *state = df_state(planner, root->value);
   bool is_output = root->store && planner->buffers.items[root->store->place.buffer].kind == DF_BUFFER_OUTPUT;
-  return state->constant && is_output ? 0 : state->stage;
+  return state->constant && is_output ? 0 : state->level;
 }
 
 static bool walk_alone(df_planner *planner, df_draft *draft, df_group_root root) {
-  df_draft_start(draft, stage_of(planner, &root));
+  df_draft_start(draft, level_of(planner, &root));
   df_draft_add_root(draft, root);
   return df_walk(planner, draft);
 }
@@ -61,17 +61,17 @@ static void find_candidates(const df_planner *planner, bool setup, candidates *f
   }
 }
 
-/* Drafts the groups with the root, and walks them. The root gets its view, unless a policy refuses. */
+/* Drafts the groups with the root, and walks them. The root gets its loop shape, unless a policy refuses. */
 static bool relates(df_planner *planner, df_draft *draft, int count, df_group *const *groups, df_group_root root) {
-  df_draft_start(draft, stage_of(planner, &root));
+  df_draft_start(draft, level_of(planner, &root));
   bool has_room = true;
   for (int i = 0; i < count; i++) has_room = has_room && df_draft_add_group(draft, groups[i]);
-  root.view = groups[0]->roots.items[0].view; /* the likeliest, for counting */
+  root.loop_shape = groups[0]->roots.items[0].loop_shape; /* the likeliest, for counting */
   planner->cone.fits = has_room && df_draft_add_root(draft, root) && df_walk(planner, draft);
   if (!df_limits_consent(planner) || !df_topology_consents(planner, draft)) return false;
   df_group_root *drafted = &draft->roots[draft->root_count - 1];
   if (!df_judge_relates(planner, groups[0], drafted)) return false;
-  if (!df_views_equal(drafted->view, root.view)) df_walk(planner, draft);
+  if (!df_loop_shapes_equal(drafted->loop_shape, root.loop_shape)) df_walk(planner, draft);
   return df_limits_consent(planner);
 }
 
@@ -136,7 +136,7 @@ static void place_fitting(df_planner *planner, df_draft *alone) {
   df_group_root root = alone->roots[0];
   int first_verdict = planner->verdicts.count;
   candidates found = {0};
-  if (root.kind != DF_ROOT_SCAN) find_candidates(planner, alone->stage < 0, &found);
+  if (root.kind != DF_ROOT_SCAN) find_candidates(planner, alone->level < 0, &found);
   df_group *group = NULL;
   for (int i = 0; i < found.count && !group; i++) group = join(planner, &found, found.groups[i], root);
   if (df_failed(planner->env)) return;
@@ -152,7 +152,8 @@ static void place_fitting(df_planner *planner, df_draft *alone) {
   df_value_state *state = df_state(planner, root.value);
   state->computer = group;
   state->closes = placed->kind == DF_ROOT_CLOSE;
-  state->view = root.kind == DF_ROOT_SCAN ? placed->view : df_view_kept(&planner->relations, placed->view);
+  state->loop_shape =
+      root.kind == DF_ROOT_SCAN ? placed->loop_shape : df_loop_shape_kept(&planner->relations, placed->loop_shape);
 }
 
 /* ---- Cutting */
@@ -254,7 +255,7 @@ static void ask_host(struct grouper *grouper, df_value node) {
     df_value operand = node->operands[i];
     if (!can_cut(planner, operand)) continue;
     df_draft draft;
-    df_draft_start(&draft, df_state(planner, operand)->stage);
+    df_draft_start(&draft, df_state(planner, operand)->level);
     df_draft_add_root(&draft, (df_group_root){.kind = DF_ROOT_STORE, .value = operand});
     df_walk(planner, &draft);
     if (df_host_consents(planner, cone_uses(planner), (df_uses){grouper->joining.count, grouper->joining.items}))
@@ -301,7 +302,7 @@ static void add_boundary(struct grouper *grouper, df_value node) {
   const df_value_state *state = df_state(planner, node);
   bool is_opaque = node->kind == DF_NODE_OPAQUE;
   df_step_kind kind = is_opaque ? DF_STEP_OPAQUE : node->kind == DF_NODE_MATMUL ? DF_STEP_MATMUL : DF_STEP_LIBRARY;
-  df_group *group = df_group_new(planner, kind, node, state->stage);
+  df_group *group = df_group_new(planner, kind, node, state->level);
   if (!group) return;
   for (int i = 0; i < node->operand_count; i++) df_group_waits_for(planner, group, state->operands[i].store->writer);
   if (!group->setup) df_group_waits_for(planner, group, planner->sizer);
@@ -324,11 +325,11 @@ static void group_node(struct grouper *grouper, df_value node) {
   if (df_failed(planner->env)) return;
 
   if (node->kind == DF_NODE_REDUCE) {
-    const df_view *view = df_view_new(relations, node->operands[0], node->as.reduce.axes);
-    place(planner, (df_group_root){DF_ROOT_REDUCE, node, view, NULL});
+    const df_loop_shape *loop_shape = df_loop_shape_new(relations, node->operands[0], node->as.reduce.axes);
+    place(planner, (df_group_root){DF_ROOT_REDUCE, node, loop_shape, NULL});
   } else if (node->kind == DF_NODE_SCAN) {
-    const df_view *view = df_view_new(relations, node, 1u << node->as.axis);
-    place(planner, (df_group_root){DF_ROOT_SCAN, node, view, NULL});
+    const df_loop_shape *loop_shape = df_loop_shape_new(relations, node, 1u << node->as.axis);
+    place(planner, (df_group_root){DF_ROOT_SCAN, node, loop_shape, NULL});
   } else if (df_is_boundary(node)) {
     add_boundary(grouper, node);
   } else if (node->kind == DF_NODE_RESULT) {

@@ -1,59 +1,60 @@
 /* The relative judge: whether a root can run in a reduction's loop at all, and whether that pays.
  *
  * It is legal where every use of the group's reductions reads the row being computed. That is so just where their
- * views pass through every node on the way to the root, and agree wherever two meet. Whether it pays is then a matter
- * of comparing the root's columns with the reduction's, as dim expressions. */
+ * loop shapes pass through every node on the way to the root, and agree wherever two meet. Whether it pays is then a
+ * matter of comparing the root's columns with the reduction's, as dim expressions. */
 #include "fusion/planner.h"
 
-static const df_view unrelated = {0}; /* of a value that reads none of the group's reductions */
+static const df_loop_shape unrelated = {0}; /* of a value that reads none of the group's reductions */
 
 static void say(df_planner *planner, const char *words) { df_text_put(&planner->reason, words); }
 
 /* ---- Legality */
 
-static const df_view *follow(df_planner *planner, df_value node, int operand, const df_view *view) {
-  if (node->operand_count > 1) return df_view_follow(&planner->relations, node, operand, view);
+static const df_loop_shape *follow(df_planner *planner, df_value node, int operand, const df_loop_shape *loop_shape) {
+  if (node->operand_count > 1) return df_loop_shape_follow(&planner->relations, node, operand, loop_shape);
   df_value_state *state = df_state(planner, node);
-  if (state->from != view || !state->to) state->to = df_view_follow(&planner->relations, node, operand, view);
-  state->from = view;
+  if (state->from != loop_shape || !state->to)
+    state->to = df_loop_shape_follow(&planner->relations, node, operand, loop_shape);
+  state->from = loop_shape;
   return state->to;
 }
 
-/* A scan has each of its sums for a moment only, so whatever follows must want it just there. Views do not say in what
- * order several columns are joined, so there has to be one. */
-static bool keeps_scans_order(df_value node, int operand, const df_view *view) {
+/* A scan has each of its sums for a moment only, so whatever follows must want it just there. Loop shapes do not say in
+ * what order several columns are joined, so there has to be one. */
+static bool keeps_scans_order(df_value node, int operand, const df_loop_shape *loop_shape) {
   int columns = 0;
-  for (int i = 0; i < view->rank; i++) columns += !view->axes[i].kept;
+  for (int i = 0; i < loop_shape->rank; i++) columns += !loop_shape->axes[i].kept;
   bool is_elementwise = node->kind == DF_NODE_ELEMENTWISE && node->operands[operand]->rank == node->rank;
   return columns <= 1 && (is_elementwise || node->kind == DF_NODE_RESHAPE || node->kind == DF_NODE_TRANSPOSE);
 }
 
-/* The view of a value in the cone, or NULL at an obstacle. The depth is within the limit on a group's nodes. */
-static const df_view *relate(df_planner *planner, const df_view **views, df_value value, bool scans) {
+/* The loop shape of a value in the cone, or NULL at an obstacle. The depth is within the limit on a group's nodes. */
+static const df_loop_shape *relate(df_planner *planner, const df_loop_shape **loop_shapes, df_value value, bool scans) {
   const df_value_state *state = df_state(planner, value);
   if (planner->cone.uses[state->use].loaded || df_is_immediate(value)) return &unrelated;
   if (state->closes) {
     planner->relations.obstacle = (df_obstacle){.kind = DF_OBSTACLE_CLOSED, .node = value};
     return NULL;
   }
-  if (df_is_loops_own(value)) return state->view;
-  if (views[state->use]) return views[state->use];
-  const df_view *own = &unrelated;
+  if (df_is_loops_own(value)) return state->loop_shape;
+  if (loop_shapes[state->use]) return loop_shapes[state->use];
+  const df_loop_shape *own = &unrelated;
   for (int i = 0; i < value->operand_count; i++) {
-    const df_view *view = relate(planner, views, value->operands[i], scans);
-    if (view == &unrelated) continue;
-    if (!view || !(view = follow(planner, value, i, view))) return NULL;
-    if (scans && !keeps_scans_order(value, i, view)) {
+    const df_loop_shape *loop_shape = relate(planner, loop_shapes, value->operands[i], scans);
+    if (loop_shape == &unrelated) continue;
+    if (!loop_shape || !(loop_shape = follow(planner, value, i, loop_shape))) return NULL;
+    if (scans && !keeps_scans_order(value, i, loop_shape)) {
       planner->relations.obstacle = (df_obstacle){.kind = DF_OBSTACLE_SHUFFLED, .node = value};
       return NULL;
     }
-    if (own == &unrelated) own = view;
-    if (!df_views_agree(planner->scope, own, view)) {
+    if (own == &unrelated) own = loop_shape;
+    if (!df_loop_shapes_agree(planner->scope, own, loop_shape)) {
       planner->relations.obstacle = (df_obstacle){.kind = DF_OBSTACLE_TWO_ROWS, .node = value};
       return NULL;
     }
   }
-  return views[state->use] = own;
+  return loop_shapes[state->use] = own;
 }
 
 static bool refuse_at_obstacle(df_planner *planner) {
@@ -86,29 +87,30 @@ bool df_judge_relates(df_planner *planner, const df_group *group, df_group_root 
   bool scans = group->kind == DF_STEP_SCAN;
   if (scans && root->kind != DF_ROOT_STORE)
     return df_rule(planner, false, df_relative_judge, "only stores follow a scan");
-  const df_view *views[DF_CONE_MOST_USES];
-  for (int i = 0; i < planner->cone.use_count; i++) views[i] = NULL;
-  const df_view *view =
-      relate(planner, views, root->kind == DF_ROOT_STORE ? root->value : root->value->operands[0], scans);
-  if (!view) return refuse_at_obstacle(planner);
-  if (view == &unrelated) return df_rule(planner, false, df_relative_judge, "it reads none of the group's reductions");
-  root->view = view;
+  const df_loop_shape *loop_shapes[DF_CONE_MOST_USES];
+  for (int i = 0; i < planner->cone.use_count; i++) loop_shapes[i] = NULL;
+  const df_loop_shape *loop_shape =
+      relate(planner, loop_shapes, root->kind == DF_ROOT_STORE ? root->value : root->value->operands[0], scans);
+  if (!loop_shape) return refuse_at_obstacle(planner);
+  if (loop_shape == &unrelated)
+    return df_rule(planner, false, df_relative_judge, "it reads none of the group's reductions");
+  root->loop_shape = loop_shape;
   if (root->kind == DF_ROOT_STORE) return true;
 
-  df_crossing crossing = df_view_reduce(&planner->relations, root->value, view, &root->view);
+  df_crossing crossing = df_loop_shape_reduce(&planner->relations, root->value, loop_shape, &root->loop_shape);
   root->kind = crossing == DF_ACROSS_ROWS ? DF_ROOT_CLOSE : DF_ROOT_REDUCE;
   if (crossing != DF_ASKEW) return true;
   df_rule(planner, false, df_relative_judge, "it reduces neither just the rows ");
-  df_view_print(&planner->reason, view, true);
+  df_loop_shape_print(&planner->reason, loop_shape, true);
   say(planner, " nor just the columns ");
-  df_view_print(&planner->reason, view, false);
+  df_loop_shape_print(&planner->reason, loop_shape, false);
   return false;
 }
 
 /* ---- Whether it pays */
 
-static df_dim columns_of(df_planner *planner, const df_view *view) {
-  return df_view_product(planner->scope, view, false);
+static df_dim columns_of(df_planner *planner, const df_loop_shape *loop_shape) {
+  return df_loop_shape_product(planner->scope, loop_shape, false);
 }
 
 static void say_failed_proof(df_planner *planner, df_dim a, const char *comparison, df_dim b) {
@@ -129,11 +131,11 @@ typedef struct pairing {
   df_dim rest, unused;
 } pairing;
 
-static void pair_axes(df_scope *scope, const df_view *loop, const df_view *view, pairing *pairs) {
+static void pair_axes(df_scope *scope, const df_loop_shape *loop, const df_loop_shape *loop_shape, pairing *pairs) {
   uint32_t taken = 0;
   pairs->count = 0;
   pairs->rest = pairs->unused = df_dim_constant(scope, 1);
-  for (const df_loop_axis *axis = view->axes; axis < view->axes + view->rank; axis++) {
+  for (const df_loop_axis *axis = loop_shape->axes; axis < loop_shape->axes + loop_shape->rank; axis++) {
     if (axis->kept) continue;
     int i = 0;
     while (i < loop->rank &&
@@ -151,36 +153,37 @@ static void pair_axes(df_scope *scope, const df_view *loop, const df_view *view,
       pairs->unused = df_dim_mul(scope, pairs->unused, loop->axes[i].extent);
 }
 
-static void say_axes(df_planner *planner, const df_view *loop, const df_view *view) {
+static void say_axes(df_planner *planner, const df_loop_shape *loop, const df_loop_shape *loop_shape) {
   say(planner, "the group keeps ");
-  df_view_print(&planner->reason, loop, true);
+  df_loop_shape_print(&planner->reason, loop, true);
   say(planner, " and reduces ");
-  df_view_print(&planner->reason, loop, false);
+  df_loop_shape_print(&planner->reason, loop, false);
   say(planner, ", and the value's other axes are ");
-  df_view_print(&planner->reason, view, false);
+  df_loop_shape_print(&planner->reason, loop_shape, false);
 }
 
 /* Reduce, then trivial. */
-static bool judge_store(df_planner *planner, const df_group *group, const df_view *loop, const df_view *view) {
+static bool judge_store(df_planner *planner, const df_group *group, const df_loop_shape *loop,
+                        const df_loop_shape *loop_shape) {
   df_scope *scope = planner->scope;
   pairing pairs;
-  pair_axes(scope, loop, view, &pairs);
+  pair_axes(scope, loop, loop_shape, &pairs);
   bool all_paired = df_dim_is(pairs.rest, 1);
   if (pairs.rest == pairs.unused ||
-      (!all_paired && df_same_dim(scope, columns_of(planner, view), columns_of(planner, loop)))) {
+      (!all_paired && df_same_dim(scope, columns_of(planner, loop_shape), columns_of(planner, loop)))) {
     df_rule(planner, true, df_relative_judge, all_paired ? "by rule A: " : "by rule A, on products: ");
-    say_axes(planner, loop, view);
+    say_axes(planner, loop, loop_shape);
     return true;
   }
 
   /* With every axis of U paired, what is left of D is K, or a slice of it. */
-  df_dim outside = all_paired ? NULL : df_dim_mul(scope, df_view_product(scope, view, true), pairs.rest);
+  df_dim outside = all_paired ? NULL : df_dim_mul(scope, df_loop_shape_product(scope, loop_shape, true), pairs.rest);
   bool passes = all_paired || df_proves(scope, outside, DF_LE, group->rows);
   if (passes && !all_paired && !df_proves(scope, pairs.rest, DF_LE, pairs.unused) &&
       !df_proves(scope, pairs.rest, DF_LE, df_dim_constant(scope, 1)))
     return df_rule(planner, false, df_cost, "a few rows would do the work of all");
   df_rule(planner, passes, df_relative_judge, passes ? "by rule B: " : "");
-  say_axes(planner, loop, view);
+  say_axes(planner, loop, loop_shape);
   if (pairs.count) {
     say(planner, ", with the fake reduce axes ");
     df_sizes_print(&planner->reason, pairs.count, pairs.fake_reduce_axes);
@@ -203,33 +206,33 @@ static bool are_minor(df_planner *planner, const df_group *group, df_dim columns
   for (const df_use *use = planner->cone.uses; use < planner->cone.uses + planner->cone.use_count; use++) {
     const df_group *major = use->loaded ? df_provider(planner, use->value) : NULL;
     if (major && major->kind == DF_STEP_REDUCE &&
-        df_same_dim(scope, both, df_dim_mul(scope, major->rows, columns_of(planner, major->roots.items[0].view))))
+        df_same_dim(scope, both, df_dim_mul(scope, major->rows, columns_of(planner, major->roots.items[0].loop_shape))))
       return true;
   }
   return false;
 }
 
 /* Reduce, then reduce. */
-static bool judge_reduction(df_planner *planner, const df_group *group, const df_view *loop,
+static bool judge_reduction(df_planner *planner, const df_group *group, const df_loop_shape *loop,
                             const df_group_root *root) {
-  df_dim first = columns_of(planner, loop), second = columns_of(planner, root->view);
+  df_dim first = columns_of(planner, loop), second = columns_of(planner, root->loop_shape);
   bool equal = df_same_dim(planner->scope, first, second) || df_dim_is(second, 1);
   if (equal && root->kind == DF_ROOT_CLOSE) {
     df_rule(planner, true, df_relative_judge, "it closes the group, reducing the kept axes ");
-    df_view_print(&planner->reason, loop, true);
+    df_loop_shape_print(&planner->reason, loop, true);
     return true;
   }
   if (equal) {
     df_rule(planner, true, df_relative_judge, "both keep ");
-    df_view_print(&planner->reason, loop, true);
+    df_loop_shape_print(&planner->reason, loop, true);
     say(planner, " and reduce ");
-    df_view_print(&planner->reason, loop, false);
+    df_loop_shape_print(&planner->reason, loop, false);
     return true;
   }
   if (root->kind == DF_ROOT_REDUCE && are_minor(planner, group, first, second))
     return df_rule(planner, true, df_cost, "the extents differ, but both are small beside the reduction before them");
   df_rule(planner, false, df_relative_judge, "");
-  say_axes(planner, loop, root->view);
+  say_axes(planner, loop, root->loop_shape);
   say(planner, "; the loops are shared only if ");
   say_failed_proof(planner, second, " == ", first);
   say(planner, ", which is not proved");
@@ -240,12 +243,12 @@ static bool judge_reduction(df_planner *planner, const df_group *group, const df
 bool df_judge_consents(df_planner *planner, const df_group *group, const df_group_root *root) {
   if (group->kind == DF_STEP_SCAN)
     return df_rule(planner, true, df_relative_judge, "it uses each running sum in its place");
-  const df_view *tried = NULL;
+  const df_loop_shape *tried = NULL;
   for (int i = group->roots.count - 1; i >= 0; i--) {
-    const df_view *loop = group->roots.items[i].view;
-    if (group->roots.items[i].kind != DF_ROOT_REDUCE || (tried && df_views_agree(planner->scope, tried, loop)))
+    const df_loop_shape *loop = group->roots.items[i].loop_shape;
+    if (group->roots.items[i].kind != DF_ROOT_REDUCE || (tried && df_loop_shapes_agree(planner->scope, tried, loop)))
       continue;
-    if (root->kind == DF_ROOT_STORE ? judge_store(planner, group, loop, root->view)
+    if (root->kind == DF_ROOT_STORE ? judge_store(planner, group, loop, root->loop_shape)
                                     : judge_reduction(planner, group, loop, root))
       return true;
     tried = loop;
@@ -254,12 +257,12 @@ bool df_judge_consents(df_planner *planner, const df_group *group, const df_grou
 }
 
 bool df_judge_pairs(df_planner *planner, const df_group *group, const df_group *sibling) {
-  const df_view *loop = group->roots.items[0].view;
+  const df_loop_shape *loop = group->roots.items[0].loop_shape;
   if (group->kind != DF_STEP_REDUCE || sibling->kind != DF_STEP_REDUCE) return false;
-  if (!df_views_agree(planner->scope, loop, sibling->roots.items[0].view)) return false;
+  if (!df_loop_shapes_agree(planner->scope, loop, sibling->roots.items[0].loop_shape)) return false;
   df_rule(planner, true, df_relative_judge, "siblings: both keep ");
-  df_view_print(&planner->reason, loop, true);
+  df_loop_shape_print(&planner->reason, loop, true);
   say(planner, " and reduce ");
-  df_view_print(&planner->reason, loop, false);
+  df_loop_shape_print(&planner->reason, loop, false);
   return true;
 }

@@ -144,9 +144,9 @@ static void survey(df_planner *planner, df_value node) {
     df_value_state *operand = df_state(planner, node->operands[i]);
     operand->users++;
     state->constant &= operand->constant;
-    if (operand->stage > state->stage) state->stage = operand->stage;
+    if (operand->level > state->level) state->level = operand->level;
   }
-  state->stage = state->constant ? -1 : state->stage + df_is_boundary(node);
+  state->level = state->constant ? -1 : state->level + df_is_boundary(node);
   state->inner_axis = find_inner_axis(planner, node);
   state->first_use = INT_MAX;
   state->last_use = -1;
@@ -163,7 +163,7 @@ static bool defers_table(df_value node, df_value table_for) {
   return node->kind == DF_NODE_PAD && table_for->kind == DF_NODE_WINDOW;
 }
 
-/* Passes the stages at which a node is needed on to its operands. On the way it finds the work on constants to fold,
+/* Passes the levels at which a node is needed on to its operands. On the way it finds the work on constants to fold,
  * and the tables that are better stored than computed under a broadcast or overlapping windows. */
 static void trace_uses(df_planner *planner, df_value node) {
   df_value_state *state = df_state(planner, node);
@@ -181,7 +181,7 @@ static void trace_uses(df_planner *planner, df_value node) {
   if (state->table_for && (defers_table(node, state->table_for) || !df_worth_tabulating(planner, node)))
     state->table_for = NULL;
   if (!state->constant && (state->stores || state->table_for || !df_is_trivial(node)))
-    state->first_use = state->last_use = state->stage;
+    state->first_use = state->last_use = state->level;
   df_value repeated_by = df_expands(node) ? node : df_is_trivial(node) && !state->table_for ? state->repeated_by : NULL;
   for (int i = 0; i < node->operand_count; i++) {
     note_use(df_state(planner, node->operands[i]), state->first_use, state->last_use);

@@ -66,9 +66,9 @@ static int urgency(const df_planner *planner, const df_group *group) {
 
 /* ---- Siblings */
 
-/* Finds a value that both groups read element for element with their roots, and gives its view in each. */
-static bool share_value(df_planner *planner, const df_group *a, const df_group *b, int *next, const df_view **in_a,
-                        const df_view **in_b) {
+/* Finds a value that both groups read element for element with their roots, and gives its loop shape in each. */
+static bool share_value(df_planner *planner, const df_group *a, const df_group *b, int *next,
+                        const df_loop_shape **in_a, const df_loop_shape **in_b) {
   int stamp = ++planner->stamp;
   for (int i = 0; i < a->uses.count; i++) {
     df_state(planner, a->uses.items[i].value)->walk = stamp;
@@ -77,12 +77,19 @@ static bool share_value(df_planner *planner, const df_group *a, const df_group *
   for (; *next < b->uses.count; ++*next) {
     const df_use *use = &b->uses.items[*next];
     const df_value_state *state = df_state(planner, use->value);
-    if (state->walk != stamp || !use->view || !a->uses.items[state->use].view || df_is_immediate(use->value)) continue;
-    *in_a = a->uses.items[state->use].view;
-    *in_b = use->view;
+    if (state->walk != stamp || !use->loop_shape || !a->uses.items[state->use].loop_shape ||
+        df_is_immediate(use->value))
+      continue;
+    *in_a = a->uses.items[state->use].loop_shape;
+    *in_b = use->loop_shape;
     return true;
   }
   return false;
+}
+
+static void keep_verdict(df_planner *planner, bool merges, df_group *group, df_group *sibling) {
+  df_keep_verdict(planner, merges, group, group->first, sibling->first);
+  if (!df_failed(planner->env)) planner->verdicts.items[planner->verdicts.count - 1].downstream = sibling;
 }
 
 /* Asks the remaining policies about a draft of two groups, after one has given its reason for it. */
@@ -90,14 +97,12 @@ static bool merge(df_planner *planner, const df_draft *draft, bool has_room) {
   df_group *group = draft->groups[0], *sibling = draft->groups[1];
   planner->cone.fits = has_room && df_walk(planner, draft);
   bool merges = df_limits_consent(planner) && df_host_consents(planner, group->uses, sibling->uses);
-  df_keep_verdict(planner, merges, group, group->first, sibling->first);
-  if (df_failed(planner->env)) return false;
-  planner->verdicts.items[planner->verdicts.count - 1].downstream = sibling;
-  return merges && df_commit(planner, draft);
+  keep_verdict(planner, merges, group, sibling);
+  return merges && !df_failed(planner->env) && df_commit(planner, draft);
 }
 
 static bool start_pair(df_draft *draft, df_group *group, df_group *sibling) {
-  df_draft_start(draft, group->stage);
+  df_draft_start(draft, group->level);
   df_draft_add_group(draft, group);
   return df_draft_add_group(draft, sibling);
 }
@@ -110,19 +115,19 @@ static bool merge_plainly(df_planner *planner, df_group *group, df_group *siblin
 
 static bool reads_in_step(const df_group *map, df_value value) {
   for (int i = 0; i < map->uses.count; i++)
-    if (map->uses.items[i].value == value) return map->uses.items[i].view;
+    if (map->uses.items[i].value == value) return map->uses.items[i].loop_shape;
   return false;
 }
 
 /* A map runs in a reduction's loop where it reads what the reduction does. All its roots have that many elements. */
 static bool take_in_map(df_planner *planner, df_group *group, df_group *map) {
-  const df_view *view, *unused;
+  const df_loop_shape *loop_shape, *unused;
   int next = 0;
-  if (!share_value(planner, group, map, &next, &view, &unused)) return false;
+  if (!share_value(planner, group, map, &next, &loop_shape, &unused)) return false;
   df_draft draft;
   bool has_room = start_pair(&draft, group, map);
   for (int i = group->roots.count; i < draft.root_count; i++) {
-    draft.roots[i].view = view;
+    draft.roots[i].loop_shape = loop_shape;
     if (!reads_in_step(map, draft.roots[i].value)) return false;
   }
   df_rule(planner, true, df_cost, "siblings: it reads what the reduction does");
@@ -131,18 +136,19 @@ static bool take_in_map(df_planner *planner, df_group *group, df_group *map) {
 
 /* Turns a group of plain reductions, each with one store, into closing reductions over the rows of `group`. */
 static bool draft_closing(df_planner *planner, df_draft *draft, df_group *group, df_group *closing) {
-  df_draft_start(draft, group->stage);
+  df_draft_start(draft, group->level);
   df_draft_add_group(draft, group);
   draft->groups[draft->group_count++] = closing;
   const df_group_root *roots = closing->roots.items, *end = roots + closing->roots.count;
   for (const df_group_root *root = roots; root < end; root++) {
     if (root->kind != DF_ROOT_REDUCE) continue;
-    df_group_root closed = {DF_ROOT_CLOSE, root->value, df_view_flip(&planner->relations, root->view), NULL};
+    df_group_root closed = {DF_ROOT_CLOSE, root->value, df_loop_shape_flip(&planner->relations, root->loop_shape),
+                            NULL};
     for (const df_group_root *other = roots; other < end; other++)
       if (other->store && df_converted_reduction(planner, other->store) == root->value) closed.store = other->store;
     df_reduction kind = root->value->as.reduce.kind;
-    if (!closed.view || !closed.store || kind == DF_ARGMAX || kind == DF_ARGMIN ||
-        !df_same_dim(planner->scope, df_view_product(planner->scope, closed.view, true), group->rows) ||
+    if (!closed.loop_shape || !closed.store || kind == DF_ARGMAX || kind == DF_ARGMIN ||
+        !df_same_dim(planner->scope, df_loop_shape_product(planner->scope, closed.loop_shape, true), group->rows) ||
         !df_draft_add_root(draft, closed))
       return false;
   }
@@ -150,7 +156,7 @@ static bool draft_closing(df_planner *planner, df_draft *draft, df_group *group,
 }
 
 static bool reduces_last_axis(const df_group *group) {
-  const df_view *loop = group->roots.items[0].view;
+  const df_loop_shape *loop = group->roots.items[0].loop_shape;
   return !loop->rank || !loop->axes[loop->rank - 1].kept;
 }
 
@@ -164,14 +170,14 @@ static bool could_close(const df_planner *planner, const df_group *group) {
 /* Column sums beside row sums of the same elements. Where either could close the other, the last axis is the row's. */
 static bool take_in_closing(df_planner *planner, df_group *group, df_group *closing) {
   if (!could_close(planner, closing) || (could_close(planner, group) && !reduces_last_axis(group))) return false;
-  const df_view *rows, *columns;
+  const df_loop_shape *rows, *columns;
   for (int next = 0; share_value(planner, group, closing, &next, &rows, &columns); next++) {
-    const df_view *flipped = df_view_flip(&planner->relations, columns);
-    if (!flipped || !df_views_agree(planner->scope, rows, flipped)) continue;
+    const df_loop_shape *flipped = df_loop_shape_flip(&planner->relations, columns);
+    if (!flipped || !df_loop_shapes_agree(planner->scope, rows, flipped)) continue;
     df_draft draft;
     if (!draft_closing(planner, &draft, group, closing)) return false;
     df_rule(planner, true, df_relative_judge, "siblings: it closes the group, reducing the kept axes ");
-    df_view_print(&planner->reason, rows, true);
+    df_loop_shape_print(&planner->reason, rows, true);
     return merge(planner, &draft, true);
   }
   return false;
@@ -188,6 +194,20 @@ static bool take_in(df_planner *planner, df_group *group, df_group *sibling) {
                                                  : take_in_closing(planner, group, sibling);
 }
 
+/* Two reductions that each read the same elements leave a verdict. */
+static void explain_apart(df_planner *planner, df_group *group, df_group *sibling) {
+  const df_loop_shape *own, *other;
+  int next = 0;
+  if (group->kind != DF_STEP_REDUCE || sibling->kind != DF_STEP_REDUCE) return;
+  if (!share_value(planner, group, sibling, &next, &own, &other)) return;
+  df_rule(planner, false, df_relative_judge,
+          "siblings: they read the same elements, but neither fits in the other's loop; one keeps ");
+  df_loop_shape_print(&planner->reason, own, true);
+  df_text_put(&planner->reason, " and the other ");
+  df_loop_shape_print(&planner->reason, other, true);
+  keep_verdict(planner, false, group, sibling);
+}
+
 /* Returns the group that they all became. It is another where the first one ends up closing that. */
 static df_group *merge_siblings(struct scheduler *scheduler, df_group *group) {
   df_planner *planner = scheduler->planner;
@@ -195,6 +215,7 @@ static df_group *merge_siblings(struct scheduler *scheduler, df_group *group) {
     for (int i = 0; i < scheduler->near_count && !df_failed(planner->env); i++) {
       df_group *sibling = scheduler->near[i];
       if (sibling == group || sibling->merged_into || (sibling->kind == DF_STEP_MAP) != maps) continue;
+      int verdicts = planner->verdicts.count;
       planner->cone.fits = true;
       if (take_in(planner, group, sibling)) continue;
       if (!planner->cone.fits) return group;
@@ -202,6 +223,8 @@ static df_group *merge_siblings(struct scheduler *scheduler, df_group *group) {
           take_in_closing(planner, sibling, group)) {
         group = sibling;
         i = -1;
+      } else if (!maps && planner->verdicts.count == verdicts) {
+        explain_apart(planner, group, sibling);
       }
     }
   return group;
@@ -218,7 +241,7 @@ static void load_where_cheaper(df_planner *planner, df_group *group) {
   }
   if (!may_gain) return;
   df_draft draft;
-  df_draft_start(&draft, group->stage);
+  df_draft_start(&draft, group->level);
   draft.last = true;
   if (df_draft_add_group(&draft, group) && df_walk(planner, &draft)) df_commit(planner, &draft);
 }

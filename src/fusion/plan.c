@@ -19,7 +19,7 @@ static void use_buffer(struct writer *writer, int index, int step) {
   buffer->last_step = step;
 }
 
-/* A map's view is the value's shape. */
+/* A map's loop shape is the value's shape. */
 static const df_loop_axis *axes_of_map(struct writer *writer, df_value value, int rank) {
   df_loop_axis *axes = DF_NEW(writer->arena, df_loop_axis, rank);
   for (int axis = 0; axes && axis < rank; axis++)
@@ -29,9 +29,10 @@ static const df_loop_axis *axes_of_map(struct writer *writer, df_value value, in
 
 static df_root write_root(struct writer *writer, const df_group *group, const df_group_root *from) {
   df_root root = {.kind = from->kind, .value = from->value};
-  root.rank = from->view ? from->view->rank : df_known_rank(from->value);
-  root.axes = from->view ? df_arena_copy(writer->arena, from->view->axes, (size_t)root.rank, sizeof *root.axes)
-                         : axes_of_map(writer, from->value, root.rank);
+  root.rank = from->loop_shape ? from->loop_shape->rank : df_known_rank(from->value);
+  root.axes = from->loop_shape
+                  ? df_arena_copy(writer->arena, from->loop_shape->axes, (size_t)root.rank, sizeof *root.axes)
+                  : axes_of_map(writer, from->value, root.rank);
   if (!from->store) return root;
   root.place = from->store->place;
   use_buffer(writer, root.place.buffer, group->step);
@@ -108,7 +109,7 @@ static void write_verdicts(struct writer *writer, df_plan *plan) {
     verdict->upstream = df_host_id(kept.upstream);
     verdict->downstream = df_host_id(kept.downstream);
     verdict->upstream_step =
-        df_group_now(pending->upstream ? pending->upstream : df_writer(planner, kept.upstream))->step;
+        df_group_now(pending->upstream ? pending->upstream : df_storing_group(planner, kept.upstream))->step;
     verdict->downstream_step =
         pending->downstream ? df_group_now(pending->downstream)->step : writer->steps[kept.downstream->id] - 1;
     /* A refusal that a later merge overturned is no longer true. */

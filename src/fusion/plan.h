@@ -62,11 +62,11 @@ typedef struct df_place {
  * Its roots say what to compute there. Everything else follows from them through the index maps of the group's nodes.
  */
 
-/* One axis of a root's view. */
+/* One axis of a root's loop shape. */
 typedef struct df_loop_axis {
   df_dim extent;
   bool kept; /* part of the row index; otherwise part of the column index */
-  int order; /* among the view's axes of the same sort: 0 is the outermost digit of that index */
+  int order; /* among the loop shape's axes of the same sort: 0 is the outermost digit of that index */
   /* For a kept axis that a slice has narrowed: the digit runs over `span`, and element i of the axis belongs to the
    * digit start + i * step. `span` is NULL where the digit is the element. */
   df_dim span, start;
@@ -80,12 +80,12 @@ typedef enum df_root_kind {
   DF_ROOT_SCAN,   /* sums along the columns; any use of its value in the group means this element's sum */
 } df_root_kind;
 
-/* The view is a row-major reshape: of the value for a store, and of its operand for a reduction or a scan.
+/* The loop shape is a row-major reshape: of the value for a store, and of its operand for a reduction or a scan.
  *
  * The product of the kept axes' spans is the group's `rows`. The product of the other axes is the root's own count of
- * columns, and may differ between roots. A root with no such axis has one element in a row. Only a store's view has
- * spans. For a closing reduction the column index is the result's row-major index, and it is no argmax or argmin; where
- * its buffer has another real type than its own, the result is cast to that as it is stored. */
+ * columns, and may differ between roots. A root with no such axis has one element in a row. Only a store's loop shape
+ * has spans. For a closing reduction the column index is the result's row-major index, and it is no argmax or argmin;
+ * where its buffer has another real type than its own, the result is cast to that as it is stored. */
 typedef struct df_root {
   df_root_kind kind;
   df_value value;
@@ -112,7 +112,7 @@ enum {
 /* ---- Steps */
 
 /* By kind:
- * - DF_STEP_MAP: stores alone, with one row: each view is the value's shape, and no axis is kept.
+ * - DF_STEP_MAP: stores alone, with one row: each loop shape is the value's shape, and no axis is kept.
  * - DF_STEP_REDUCE: at least one DF_ROOT_REDUCE, with stores and closing reductions.
  * - DF_STEP_SCAN: one DF_ROOT_SCAN, and stores.
  * - DF_STEP_MATMUL: one node, whose own place is dense. Its operands' places suit cuBLAS at every size. That is,

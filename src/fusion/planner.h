@@ -32,9 +32,9 @@ typedef struct df_operand_layout {
 } df_operand_layout;
 
 typedef struct df_value_state {
-  /* Set by the layout pass. A stage counts the matrix products and opaque ops on the longest path to a value. */
-  int stage;
-  int first_use, last_use; /* the stages of the roots that need it */
+  /* Set by the layout pass. A level counts the matrix products and opaque ops on the longest path to a value. */
+  int level;
+  int first_use, last_use; /* the levels of the roots that need it */
   int users;
   int inner_axis; /* along which its sources are contiguous; -1 if they are broadcast */
   int sizers;     /* how many nodes up to it may give a size that depends on data */
@@ -49,29 +49,30 @@ typedef struct df_value_state {
   bool closes;      /* it is the result of a closing reduction */
   df_store *stored; /* where to load it from */
 
-  /* The first group that computes it at a view where it could store it too; for a reduction or a scan, its own. */
+  /* The first group that computes it at a loop shape where it could store it too; for a reduction or a scan, its own.
+   */
   df_group *computer;
-  const df_view *view;
+  const df_loop_shape *loop_shape;
 
   int weight, unchecked; /* estimates of its cone: all of it, and the part since it was last walked */
 
-  int walk, use;            /* its place among the uses of that walk */
-  int member, loaded;       /* the last walk in whose draft a group computed it, or loaded it */
-  int probe;                /* the last estimate of effort that saw it */
-  const df_view *from, *to; /* the last relation that was followed through it */
+  int walk, use;                  /* its place among the uses of that walk */
+  int member, loaded;             /* the last walk in whose draft a group computed it, or loaded it */
+  int probe;                      /* the last estimate of effort that saw it */
+  const df_loop_shape *from, *to; /* the last relation that was followed through it */
 } df_value_state;
 
 typedef struct df_group_root {
   df_root_kind kind;
   df_value value;
-  const df_view *view; /* NULL in a map */
+  const df_loop_shape *loop_shape; /* NULL in a map */
   df_store *store; /* NULL for DF_ROOT_REDUCE and DF_ROOT_SCAN, and for DF_ROOT_CLOSE until someone needs the result */
 } df_group_root;
 
 /* A value in a cone. */
 typedef struct df_use {
   df_value value;
-  const df_view *view; /* a root's, where the value is read element for element with that root; else NULL */
+  const df_loop_shape *loop_shape; /* a root's, where the value is read element for element with that root; else NULL */
   bool loaded;
 } df_use;
 
@@ -89,7 +90,7 @@ struct df_group {
   df_step_kind kind;
   bool setup;
   bool chained; /* one of its reductions reads another's result */
-  int stage, number;
+  int level, number;
   df_value first; /* its first root, matrix product or opaque node */
   df_dim rows;
   DF_LIST(df_group_root) roots;
@@ -118,7 +119,7 @@ typedef struct df_draft {
   int group_count, root_count;
   df_group *groups[DF_DRAFT_MOST_GROUPS];
   df_group_root roots[DF_DRAFT_MOST_ROOTS];
-  int stage;
+  int level;
   bool last; /* every earlier step is final, so it may load whatever they can store */
 } df_draft;
 
@@ -185,7 +186,7 @@ static inline bool df_is_loops_own(df_value value) {
   return value->kind == DF_NODE_REDUCE || value->kind == DF_NODE_SCAN;
 }
 
-static inline df_group *df_writer(const df_planner *planner, df_value value) {
+static inline df_group *df_storing_group(const df_planner *planner, df_value value) {
   const df_store *store = df_state(planner, value)->stored;
   return store ? df_group_now(store->writer) : NULL;
 }
@@ -220,7 +221,7 @@ bool df_strides_suit_product(df_scope *scope, df_value value, const df_strided *
 
 /* ---- cone.c */
 
-void df_draft_start(df_draft *draft, int stage);
+void df_draft_start(df_draft *draft, int level);
 
 /* Each is false where the draft has no room. */
 bool df_draft_add_root(df_draft *draft, df_group_root root);
@@ -235,8 +236,8 @@ df_group *df_provider(const df_planner *planner, df_value value);
 /* Makes the draft that was walked last a group, which is new if it had none. Has other groups store what it loads. */
 df_group *df_commit(df_planner *planner, const df_draft *draft);
 
-/* A stage of -1 is the set-up. */
-df_group *df_group_new(df_planner *planner, df_step_kind kind, df_value first, int stage);
+/* A level of -1 is the set-up. */
+df_group *df_group_new(df_planner *planner, df_step_kind kind, df_value first, int level);
 void df_group_waits_for(df_planner *planner, df_group *group, df_group *earlier);
 
 /* Gives a closing reduction its store, which is of the reduction or of df_converted_reduction's value. */
@@ -262,7 +263,7 @@ bool df_worth_tabulating(df_planner *planner, df_value value);
 bool df_topology_consents(df_planner *planner, const df_draft *draft);
 bool df_limits_consent(df_planner *planner);
 
-/* Relates a root of that draft to the loop of its groups, and sets the root's view and kind. */
+/* Relates a root of that draft to the loop of its groups, and sets the root's loop shape and kind. */
 bool df_judge_relates(df_planner *planner, const df_group *group, df_group_root *root);
 bool df_judge_consents(df_planner *planner, const df_group *group, const df_group_root *root);
 bool df_judge_pairs(df_planner *planner, const df_group *group, const df_group *sibling);

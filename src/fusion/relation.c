@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-/* A view in the making. Once it is aligned with a shape, each factor lies in one run of neighbouring axes. Orders need
- * only rank the factors of a sort until `renumber`. */
+/* A loop shape in the making. Once it is aligned with a shape, each factor lies in one run of neighbouring axes. Orders
+ * need only rank the factors of a sort until `renumber`. */
 typedef struct factors {
   int count;
   df_loop_axis at[DF_MOST_LOOP_AXES];
@@ -29,9 +29,9 @@ static df_dim exact_quotient(df_scope *scope, df_dim a, df_dim b) {
 
 static bool is_unit(const df_loop_axis *factor) { return df_dim_is(factor->extent, 1); }
 
-static void load(factors *list, const df_view *view) {
-  list->count = view->rank;
-  if (view->rank) memcpy(list->at, view->axes, (size_t)view->rank * sizeof *view->axes);
+static void load(factors *list, const df_loop_shape *loop_shape) {
+  list->count = loop_shape->rank;
+  if (loop_shape->rank) memcpy(list->at, loop_shape->axes, (size_t)loop_shape->rank * sizeof *loop_shape->axes);
 }
 
 static bool insert(factors *list, int index, df_loop_axis factor, int run) {
@@ -64,12 +64,13 @@ static void renumber(factors *list, int gap) {
   for (int i = 0; i < list->count; i++) list->at[i].order = orders[i] * gap;
 }
 
-static const df_view *finish(df_relations *relations, factors *list) {
+static const df_loop_shape *finish(df_relations *relations, factors *list) {
   for (int i = list->count - 1; i >= 0; i--)
     if (is_unit(&list->at[i]) && !list->at[i].span) erase(list, i);
   renumber(list, 1);
-  df_view view = {list->count, df_arena_copy(relations->arena, list->at, (size_t)list->count, sizeof *list->at)};
-  return view.axes ? df_arena_copy(relations->arena, &view, 1, sizeof view) : NULL;
+  df_loop_shape loop_shape = {list->count,
+                              df_arena_copy(relations->arena, list->at, (size_t)list->count, sizeof *list->at)};
+  return loop_shape.axes ? df_arena_copy(relations->arena, &loop_shape, 1, sizeof loop_shape) : NULL;
 }
 
 /* Joins neighbours that act as one digit of the row, and all neighbouring columns; with `by_run`, within runs only. */
@@ -139,32 +140,32 @@ static bool assign_runs(df_scope *scope, factors *list, df_value value, uint32_t
 }
 
 /* Bit i of `starts` says that a run starts at axis i. */
-static bool align(df_scope *scope, factors *list, df_value value, const df_view *view, uint32_t starts) {
+static bool align(df_scope *scope, factors *list, df_value value, const df_loop_shape *loop_shape, uint32_t starts) {
   list->dividend = list->divisor = NULL;
-  load(list, view);
+  load(list, loop_shape);
   if (assign_runs(scope, list, value, starts)) return true;
-  load(list, view);
+  load(list, loop_shape);
   coalesce(scope, list, false);
-  return list->count < view->rank && assign_runs(scope, list, value, starts);
+  return list->count < loop_shape->rank && assign_runs(scope, list, value, starts);
 }
 
-static const df_view *obstruct(df_relations *relations, df_obstacle_kind kind, df_value node, int axis,
-                               df_condition remedy) {
+static const df_loop_shape *obstruct(df_relations *relations, df_obstacle_kind kind, df_value node, int axis,
+                                     df_condition remedy) {
   relations->obstacle = (df_obstacle){kind, node, axis, remedy};
   return NULL;
 }
 
-/* Aligns the view of an operand of `node`. Where that fails, tries whether a divisibility would mend it. */
-static bool align_for(df_relations *relations, factors *list, df_value node, df_value operand, const df_view *view,
-                      uint32_t starts) {
+/* Aligns the loop shape of an operand of `node`. Where that fails, tries whether a divisibility would mend it. */
+static bool align_for(df_relations *relations, factors *list, df_value node, df_value operand,
+                      const df_loop_shape *loop_shape, uint32_t starts) {
   df_scope *scope = relations->scope;
-  if (align(scope, list, operand, view, starts)) return true;
+  if (align(scope, list, operand, loop_shape, starts)) return true;
   df_condition remedy = NULL;
   if (list->dividend && df_dim_is_constant(list->divisor, NULL) && !df_dim_is(list->divisor, 0)) {
     remedy =
         df_condition_compare(scope, df_dim_mod(scope, list->dividend, list->divisor), DF_EQ, df_dim_constant(scope, 0));
     df_scope *supposed = df_prove(scope, remedy) == DF_SOMETIMES ? df_scope_new(scope) : NULL;
-    if (!supposed || df_assume(supposed, remedy) || !align(supposed, list, operand, view, starts)) remedy = NULL;
+    if (!supposed || df_assume(supposed, remedy) || !align(supposed, list, operand, loop_shape, starts)) remedy = NULL;
     df_scope_free(supposed);
   }
   obstruct(relations, DF_OBSTACLE_UNSPLIT, node, 0, remedy);
@@ -193,15 +194,15 @@ static bool set_columns(factors *list, int run, df_dim extent) {
   return insert(list, index, (df_loop_axis){.extent = extent, .order = order}, run);
 }
 
-/* ---- Following a view through a node */
+/* ---- Following a loop shape through a node */
 
-static const df_view *follow_transpose(df_relations *relations, df_value node, const df_view *view) {
+static const df_loop_shape *follow_transpose(df_relations *relations, df_value node, const df_loop_shape *loop_shape) {
   const int *permutation = node->as.permutation;
   uint32_t starts = 0;
   for (int i = 0; i < node->rank; i++)
     if (!i || permutation[i] != permutation[i - 1] + 1) starts |= 1u << permutation[i];
   factors before, after;
-  if (!align_for(relations, &before, node, node->operands[0], view, starts)) return NULL;
+  if (!align_for(relations, &before, node, node->operands[0], loop_shape, starts)) return NULL;
   after.count = 0;
   for (int axis = 0; axis <= node->rank; axis++)
     for (int i = 0; i < before.count; i++)
@@ -219,10 +220,10 @@ static df_condition unstretched(df_scope *scope, df_dim size, df_dim extent) {
 }
 
 /* Also for an operand of rank 0, with no axes to stretch. */
-static const df_view *follow_broadcast(df_relations *relations, df_value node, df_value operand, uint32_t changed,
-                                       const df_view *view) {
+static const df_loop_shape *follow_broadcast(df_relations *relations, df_value node, df_value operand, uint32_t changed,
+                                             const df_loop_shape *loop_shape) {
   factors list;
-  if (!align_for(relations, &list, node, operand, view, alone(changed))) return NULL;
+  if (!align_for(relations, &list, node, operand, loop_shape, alone(changed))) return NULL;
   int added = node->rank - operand->rank;
   for (int axis = -added; axis < operand->rank; axis++) {
     if (axis >= 0 && !(changed >> axis & 1)) continue;
@@ -257,10 +258,10 @@ static bool narrow(df_scope *scope, factors *list, df_value slice) {
 }
 
 /* For a node that moves elements along one axis. Within a row they may go anywhere. */
-static const df_view *follow_move(df_relations *relations, df_value node, df_value operand, int axis,
-                                  const df_view *view) {
+static const df_loop_shape *follow_move(df_relations *relations, df_value node, df_value operand, int axis,
+                                        const df_loop_shape *loop_shape) {
   factors list;
-  if (!align_for(relations, &list, node, operand, view, alone(1u << axis))) return NULL;
+  if (!align_for(relations, &list, node, operand, loop_shape, alone(1u << axis))) return NULL;
   df_dim extent = node->shape[axis];
   if (node->kind == DF_NODE_WINDOW) extent = df_dim_mul(relations->scope, extent, node->shape[axis + 1]);
   bool passes = holds_rows(&list, axis) ? node->kind == DF_NODE_SLICE && narrow(relations->scope, &list, node)
@@ -268,27 +269,30 @@ static const df_view *follow_move(df_relations *relations, df_value node, df_val
   return passes ? finish(relations, &list) : obstruct(relations, DF_OBSTACLE_MOVES_ROWS, node, axis, NULL);
 }
 
-const df_view *df_view_follow(df_relations *relations, df_value node, int operand, const df_view *view) {
+const df_loop_shape *df_loop_shape_follow(df_relations *relations, df_value node, int operand,
+                                          const df_loop_shape *loop_shape) {
   df_value from = node->operands[operand];
-  if (node->kind == DF_NODE_RESHAPE) return view;
-  if (!from->rank && node->rank) return follow_broadcast(relations, node, from, 0, view);
+  if (node->kind == DF_NODE_RESHAPE) return loop_shape;
+  if (!from->rank && node->rank) return follow_broadcast(relations, node, from, 0, loop_shape);
   switch (node->kind) {
-  case DF_NODE_TRANSPOSE: return follow_transpose(relations, node, view);
+  case DF_NODE_TRANSPOSE: return follow_transpose(relations, node, loop_shape);
   case DF_NODE_BROADCAST:
-    return follow_broadcast(relations, node, from, node->as.broadcast.stretched | node->as.broadcast.undecided, view);
-  case DF_NODE_WINDOW: return follow_move(relations, node, from, node->as.window.axis, view);
-  case DF_NODE_SLICE: return follow_move(relations, node, from, node->as.slice.axis, view);
-  case DF_NODE_PAD: return follow_move(relations, node, from, node->as.pad.axis, view);
-  case DF_NODE_CONCAT: return follow_move(relations, node, from, node->as.axis, view);
-  case DF_NODE_GATHER: return operand ? view : follow_move(relations, node, from, node->as.axis, view);
-  default: return view;
+    return follow_broadcast(relations, node, from, node->as.broadcast.stretched | node->as.broadcast.undecided,
+                            loop_shape);
+  case DF_NODE_WINDOW: return follow_move(relations, node, from, node->as.window.axis, loop_shape);
+  case DF_NODE_SLICE: return follow_move(relations, node, from, node->as.slice.axis, loop_shape);
+  case DF_NODE_PAD: return follow_move(relations, node, from, node->as.pad.axis, loop_shape);
+  case DF_NODE_CONCAT: return follow_move(relations, node, from, node->as.axis, loop_shape);
+  case DF_NODE_GATHER: return operand ? loop_shape : follow_move(relations, node, from, node->as.axis, loop_shape);
+  default: return loop_shape;
   }
 }
 
-df_crossing df_view_reduce(df_relations *relations, df_value reduction, const df_view *view, const df_view **loop) {
+df_crossing df_loop_shape_reduce(df_relations *relations, df_value reduction, const df_loop_shape *loop_shape,
+                                 const df_loop_shape **loop) {
   uint32_t reduced = reduction->as.reduce.axes;
   factors list;
-  if (!align(relations->scope, &list, reduction->operands[0], view, reduced ^ reduced << 1)) return DF_ASKEW;
+  if (!align(relations->scope, &list, reduction->operands[0], loop_shape, reduced ^ reduced << 1)) return DF_ASKEW;
   bool along = true, across = true;
   for (int i = 0; i < list.count; i++) {
     if (list.at[i].span) return DF_ASKEW;
@@ -306,9 +310,9 @@ df_crossing df_view_reduce(df_relations *relations, df_value reduction, const df
   return !*loop ? DF_ASKEW : along ? DF_ALONG_ROWS : DF_ACROSS_ROWS;
 }
 
-/* ---- Making views, and asking about them */
+/* ---- Making loop shapes, and asking about them */
 
-const df_view *df_view_new(df_relations *relations, df_value value, uint32_t column_axes) {
+const df_loop_shape *df_loop_shape_new(df_relations *relations, df_value value, uint32_t column_axes) {
   factors list;
   list.count = 0;
   for (int axis = 0; axis < value->rank; axis++)
@@ -316,33 +320,33 @@ const df_view *df_view_new(df_relations *relations, df_value value, uint32_t col
   return finish(relations, &list);
 }
 
-const df_view *df_view_kept(df_relations *relations, const df_view *view) {
+const df_loop_shape *df_loop_shape_kept(df_relations *relations, const df_loop_shape *loop_shape) {
   factors list;
   list.count = 0;
-  for (int i = 0; i < view->rank; i++)
-    if (view->axes[i].kept) insert(&list, list.count, view->axes[i], 0);
+  for (int i = 0; i < loop_shape->rank; i++)
+    if (loop_shape->axes[i].kept) insert(&list, list.count, loop_shape->axes[i], 0);
   return finish(relations, &list);
 }
 
-const df_view *df_view_flip(df_relations *relations, const df_view *view) {
+const df_loop_shape *df_loop_shape_flip(df_relations *relations, const df_loop_shape *loop_shape) {
   factors list;
   list.count = 0;
-  for (int i = 0; i < view->rank; i++) {
-    if (view->axes[i].span) return NULL;
-    insert(&list, i, view->axes[i], 0);
+  for (int i = 0; i < loop_shape->rank; i++) {
+    if (loop_shape->axes[i].span) return NULL;
+    insert(&list, i, loop_shape->axes[i], 0);
     list.at[i].kept = !list.at[i].kept;
   }
   return finish(relations, &list);
 }
 
-df_dim df_view_product(df_scope *scope, const df_view *view, bool kept) {
+df_dim df_loop_shape_product(df_scope *scope, const df_loop_shape *loop_shape, bool kept) {
   df_dim product = NULL;
-  for (int i = 0; i < view->rank; i++)
-    if (view->axes[i].kept == kept) product = times(scope, product, view->axes[i].extent);
+  for (int i = 0; i < loop_shape->rank; i++)
+    if (loop_shape->axes[i].kept == kept) product = times(scope, product, loop_shape->axes[i].extent);
   return product ? product : df_dim_constant(scope, 1);
 }
 
-bool df_views_equal(const df_view *a, const df_view *b) {
+bool df_loop_shapes_equal(const df_loop_shape *a, const df_loop_shape *b) {
   if (a->rank != b->rank) return false;
   for (const df_loop_axis *x = a->axes, *y = b->axes; x < a->axes + a->rank; x++, y++)
     if (x->extent != y->extent || x->kept != y->kept || x->order != y->order || x->span != y->span ||
@@ -358,8 +362,8 @@ static bool same_digit(df_scope *scope, const df_loop_axis *a, const df_loop_axi
           (a->step == b->step && df_same_dim(scope, a->span, b->span) && df_same_dim(scope, a->start, b->start)));
 }
 
-bool df_views_agree(df_scope *scope, const df_view *a, const df_view *b) {
-  if (df_views_equal(a, b)) return true;
+bool df_loop_shapes_agree(df_scope *scope, const df_loop_shape *a, const df_loop_shape *b) {
+  if (df_loop_shapes_equal(a, b)) return true;
   factors first = {0}, second = {0};
   load(&first, a);
   load(&second, b);

@@ -119,7 +119,7 @@ typedef struct df_attention_options {
   bool zero_masked; /* a query that sees no key gives 0, not NaN */
 } df_attention_options;
 
-/* The stages, each with the query's type and heads. */
+/* The values on the way, each with the query's type and heads. */
 typedef struct df_attended {
   df_value scores, capped, masked, weights, result;
 } df_attended;

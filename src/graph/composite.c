@@ -263,27 +263,27 @@ static df_value score(df_graph *graph, df_value query, df_value key, double scal
 
 df_attended df_attend(df_graph *graph, df_value query, df_value key, df_value value,
                       const df_attention_options *options) {
-  df_attended stages = {0};
-  if (!accept_reals(graph, "attention", query) || !df_accept(graph, 2, (df_value[]){key, value})) return stages;
+  df_attended attended = {0};
+  if (!accept_reals(graph, "attention", query) || !df_accept(graph, 2, (df_value[]){key, value})) return attended;
   if (query->rank < 2 || key->rank < 2 || value->rank < 2) {
     df_graph_fail(graph, DF_ERROR_SHAPE, "attention takes values with at least two axes");
-    return stages;
+    return attended;
   }
   df_value scores = score(graph, query, key, options->scale);
   if (options->in_f64) scores = df_convert(graph, scores, DF_F64);
-  stages.scores = df_convert(graph, scores, query->dtype);
+  attended.scores = df_convert(graph, scores, query->dtype);
   if (options->cap != 0)
     scores = times(graph, df_unary(graph, DF_OP_TANH, times(graph, scores, 1 / options->cap)), options->cap);
-  stages.capped = df_convert(graph, scores, query->dtype);
+  attended.capped = df_convert(graph, scores, query->dtype);
   scores = mask_scores(graph, scores, options);
-  stages.masked = df_convert(graph, scores, query->dtype);
-  if (!stages.masked) return stages;
+  attended.masked = df_convert(graph, scores, query->dtype);
+  if (!attended.masked) return attended;
   df_value sink = options->sink ? df_convert(graph, options->sink, scores->dtype) : NULL;
   df_value weights = softmax(graph, scores, 1U << (scores->rank - 1), sink, options->zero_masked);
-  stages.weights = df_convert(graph, weights, query->dtype);
-  stages.result = multiply_heads(graph, df_convert(graph, weights, value->dtype), value);
-  stages.result = df_convert(graph, stages.result, query->dtype);
-  return stages;
+  attended.weights = df_convert(graph, weights, query->dtype);
+  attended.result = multiply_heads(graph, df_convert(graph, weights, value->dtype), value);
+  attended.result = df_convert(graph, attended.result, query->dtype);
+  return attended;
 }
 
 df_value df_attention(df_graph *graph, df_value query, df_value key, df_value value, df_value mask, double scale,

@@ -266,7 +266,7 @@ static OrtStatus *create_state(OrtNodeComputeInfo *info, OrtNodeComputeContext *
 
 static void release_state(OrtNodeComputeInfo *info, void *state) { (void)info, (void)state; }
 
-group *group_new(job *work, const target *on, const source *from, int stage) {
+group *group_new(job *work, const target *on, const source *from, int phase) {
   group *made = malloc(sizeof *made);
   if (!made) {
     job_fail_for_memory(work);
@@ -274,7 +274,7 @@ group *group_new(job *work, const target *on, const source *from, int stage) {
   }
   *made = (group){.entries = {ORT_OLDEST_VERSION, create_state, compute, release_state}, .on = on};
   pthread_mutex_init(&made->lock, NULL);
-  write_model(work, &made->nodes, from, stage);
+  write_model(work, &made->nodes, from, phase);
   return made;
 }
 

@@ -35,8 +35,8 @@ typedef struct group {
   version *versions;    /* first the one that was foreseen, which serves all sizes that the model declares */
 } group;
 
-/* The group of one stage. Give its model's inputs their shapes, and then plan it. */
-group *group_new(job *work, const target *on, const source *from, int stage);
+/* The group of one phase. Give its model's inputs their shapes, and then plan it. */
+group *group_new(job *work, const target *on, const source *from, int phase);
 
 /* Makes the first version, and returns it unless the job has failed. */
 const version *group_plan(job *work, group *planned);

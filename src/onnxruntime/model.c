@@ -17,15 +17,15 @@ struct weight {
 typedef struct writer {
   job *work;
   model *written;
-  int stage;
+  int phase;
 } writer;
 
 static bool is_member(const writer *to, const node *candidate) {
-  return candidate && (to->stage == EVERY_STAGE || candidate->stage == to->stage);
+  return candidate && (to->phase == EVERY_PHASE || candidate->phase == to->phase);
 }
 
 static void *keep(const writer *to, const void *bytes, size_t length) {
-  if (to->stage == EVERY_STAGE) return (void *)bytes;
+  if (to->phase == EVERY_PHASE) return (void *)bytes;
   void *copy = NEW(to->work, &to->written->memory, char, length);
   return copy && length ? memcpy(copy, bytes, length) : copy;
 }
@@ -79,17 +79,17 @@ static void add_edges(const writer *to, const node *member) {
     else
       written->inputs[written->input_count++] = port_of(to, input);
   }
-  bool is_survey = to->stage == EVERY_STAGE;
+  bool is_survey = to->phase == EVERY_PHASE;
   for (size_t i = 0; i < member->outputs.count; i++) {
     const value *output = member->outputs.items[i];
-    if (!is_survey && !output->leaves_stage) continue;
+    if (!is_survey && !output->leaves_phase) continue;
     written->outputs[written->output_count++] = port_of(to, output);
     put_info(&written->body, GRAPH_OUTPUT, output->name, is_survey ? &output->type : NULL);
   }
 }
 
-void write_model(job *work, model *written, const source *from, int stage) {
-  const writer to = {work, written, stage};
+void write_model(job *work, model *written, const source *from, int phase) {
+  const writer to = {work, written, phase};
   size_t uses = 0, results = 0;
   for (const node *member = from->nodes; member < from->nodes + from->node_count; member++) {
     if (!is_member(&to, member)) continue;

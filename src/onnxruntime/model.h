@@ -30,13 +30,13 @@ typedef struct model {
   size_t weight_count;
 } model;
 
-enum { EVERY_STAGE = -2 };
+enum { EVERY_PHASE = -2 };
 
-/* The model of one stage, which owns copies of all that it needs. Its inputs have no shapes yet.
+/* The model of one phase, which owns copies of all that it needs. Its inputs have no shapes yet.
  *
- * EVERY_STAGE gives the survey, which borrows from the source. It has the declared types, and every value is an output,
+ * EVERY_PHASE gives the survey, which borrows from the source. It has the declared types, and every value is an output,
  * so that no node is dropped unseen. */
-void write_model(job *work, model *written, const source *from, int stage);
+void write_model(job *work, model *written, const source *from, int phase);
 
 /* `inputs` stand for the model's own. The model must outlive the graph, and not move. Failures of the import stay in
  * the context. */

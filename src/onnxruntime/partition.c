@@ -1,8 +1,8 @@
 /* Which nodes to claim, and in which groups.
  *
  * No op is known here by name. The whole graph is imported and planned once, as a survey, and what that plan leaves to
- * a host stays with ONNX Runtime. The rest falls into stages that alternate with ONNX Runtime's, as few as the longest
- * path allows. Each stage is one group, whose inputs are declared with the sizes that the survey inferred. */
+ * a host stays with ONNX Runtime. The rest falls into phases that alternate with ONNX Runtime's, as few as the longest
+ * path allows. Each phase is one group, whose inputs are declared with the sizes that the survey inferred. */
 #include "onnxruntime/group.h"
 
 #include <dimfuse/formats.h>
@@ -43,7 +43,7 @@ static const char *keep_message(partitioner *p, const df_context *context) {
 static void import_survey(partitioner *p) {
   while (!p->work->status) {
     arena_free(&p->whole.memory);
-    write_model(p->work, &p->whole, &p->graph, EVERY_STAGE);
+    write_model(p->work, &p->whole, &p->graph, EVERY_PHASE);
     p->survey = import_model(p->work, p->context, &p->whole, p->whole.inputs);
     node *blamed = blamed_node(&p->graph, p->context);
     if (!blamed || blamed->is_foreign || df_context_status(p->context) == DF_ERROR_MEMORY) return;
@@ -58,13 +58,13 @@ static void import_survey(partitioner *p) {
   }
 }
 
-/* Refuses the members of a stage that its plan leaves to a host. Returns whether there were any. */
-static bool refuse_opaque(partitioner *p, df_plan *plan, int stage) {
+/* Refuses the members of a phase that its plan leaves to a host. Returns whether there were any. */
+static bool refuse_opaque(partitioner *p, df_plan *plan, int phase) {
   node **members = SCRATCH(p->work, node *, p->graph.node_count);
   int64_t count = 0;
   bool found = false;
   EACH_NODE(p, each) {
-    if (members && (stage == EVERY_STAGE || each->stage == stage)) members[count++] = each;
+    if (members && (phase == EVERY_PHASE || each->phase == phase)) members[count++] = each;
   }
   for (int i = 0; i < df_plan_step_count(plan); i++) {
     if (df_plan_step(plan, i)->kind != DF_STEP_OPAQUE) continue;
@@ -122,14 +122,14 @@ static bool take_survey(partitioner *p) {
     if (!each->refusal && !(takes && gives)) each->refusal = "the type or the rank of one of its values is not known";
   }
   df_plan *plan = df_plan_new(p->survey, NULL);
-  refuse_opaque(p, plan, EVERY_STAGE);
+  refuse_opaque(p, plan, EVERY_PHASE);
   df_plan_free(plan);
   if (df_context_status(p->context) == DF_ERROR_MEMORY) job_check(p->work, p->context);
   if (!plan) job_log(p->work, LOG_WARNING, "no node is claimed: %s", df_context_message(p->context));
   return plan && !p->work->status;
 }
 
-/* ---- Stages */
+/* ---- Phases */
 
 /* Whether it reads only constants and sizes, or only the sizes of a tensor that ONNX Runtime holds. */
 static bool is_light(const node *each) {
@@ -143,21 +143,21 @@ static bool is_light(const node *each) {
   return light;
 }
 
-/* Each node is as early as it can be. Returns the last stage. */
+/* Each node is as early as it can be. Returns the last phase. */
 static int place_early(partitioner *p) {
   int last = -1;
   EACH_NODE(p, each) {
-    each->stage = -1;
+    each->phase = -1;
     each->is_light = is_light(each);
     EACH_VALUE(each->inputs, input) {
       const node *producer = (*input)->producer;
-      if (producer && producer->stage > each->stage) each->stage = producer->stage;
+      if (producer && producer->phase > each->phase) each->phase = producer->phase;
     }
-    if ((each->stage % 2 == 0) != !each->refusal) each->stage++;
-    if (each->stage > last) last = each->stage;
+    if ((each->phase % 2 == 0) != !each->refusal) each->phase++;
+    if (each->phase > last) last = each->phase;
     EACH_VALUE(each->outputs, output) {
       (*output)->first_use = INT_MAX;
-      (*output)->leaves_stage = (*output)->is_output;
+      (*output)->leaves_phase = (*output)->is_output;
     }
   }
   return last;
@@ -170,8 +170,8 @@ static void sink_light_nodes(partitioner *p) {
     node *each = &p->graph.nodes[i];
     int latest = INT_MAX;
     EACH_VALUE(each->outputs, output) latest = (*output)->first_use < latest ? (*output)->first_use : latest;
-    if (each->is_light && latest != INT_MAX) each->stage = latest;
-    int needed = each->refusal ? each->stage - 1 : each->stage;
+    if (each->is_light && latest != INT_MAX) each->phase = latest;
+    int needed = each->refusal ? each->phase - 1 : each->phase;
     EACH_VALUE(each->inputs, input) {
       if (needed < (*input)->first_use) (*input)->first_use = needed;
     }
@@ -183,7 +183,7 @@ static int place_nodes(partitioner *p) {
   sink_light_nodes(p);
   EACH_NODE(p, each) {
     EACH_VALUE(each->inputs, input) {
-      if ((*input)->producer && (*input)->producer->stage != each->stage) (*input)->leaves_stage = true;
+      if ((*input)->producer && (*input)->producer->phase != each->phase) (*input)->leaves_phase = true;
     }
   }
   return last;
@@ -258,20 +258,20 @@ static void declare_inputs(partitioner *p, model *nodes) {
 
 /* ---- Groups */
 
-static void refuse_stage(partitioner *p, int stage, const char *reason) {
+static void refuse_phase(partitioner *p, int phase, const char *reason) {
   EACH_NODE(p, each) {
-    if (each->stage == stage && !each->refusal) each->refusal = reason;
+    if (each->phase == phase && !each->refusal) each->refusal = reason;
   }
 }
 
 /* Returns false where some of the group's nodes had to be refused. Apart from the rest it may know less than the survey
  * did, or it may need a library that is missing. */
-static bool accept_plan(partitioner *p, const version *planned, int stage) {
+static bool accept_plan(partitioner *p, const version *planned, int phase) {
   const char *reason = keep_message(p, planned->context);
   node *blamed = blamed_node(&p->graph, planned->context);
   bool lacks_library = blamed && df_context_status(planned->context) == DF_ERROR_DEVICE;
   df_context_clear(planned->context);
-  bool has_opaque = refuse_opaque(p, planned->plan, stage);
+  bool has_opaque = refuse_opaque(p, planned->plan, phase);
   if (planned->executable && !has_opaque) return true;
   if (lacks_library) {
     if (!blamed->refusal) job_log(p->work, LOG_WARNING, "each %s stays with ONNX Runtime: %s", blamed->op, reason);
@@ -280,42 +280,42 @@ static bool accept_plan(partitioner *p, const version *planned, int stage) {
     }
   } else if (++p->refusals > MOST_SINGLE_REFUSALS || (!blamed && !has_opaque)) {
     job_log(p->work, LOG_WARNING, "a group of nodes stays with ONNX Runtime: %s", reason);
-    refuse_stage(p, stage, reason);
+    refuse_phase(p, phase, reason);
   } else if (blamed) {
     blamed->refusal = reason;
   }
   return false;
 }
 
-/* The handles of a stage's nodes. Returns how many. */
-static size_t list_members(const partitioner *p, int stage, const OrtNode **handles) {
+/* The handles of a phase's nodes. Returns how many. */
+static size_t list_members(const partitioner *p, int phase, const OrtNode **handles) {
   size_t count = 0;
   EACH_NODE(p, each) {
-    if (each->stage == stage) handles[count++] = each->handle;
+    if (each->phase == phase) handles[count++] = each->handle;
   }
   return count;
 }
 
-/* Adds a stage's group to a list. Returns false where some of its nodes had to be refused. */
-static bool form_group(partitioner *p, int stage, size_t node_count, group **list) {
+/* Adds a phase's group to a list. Returns false where some of its nodes had to be refused. */
+static bool form_group(partitioner *p, int phase, size_t node_count, group **list) {
   if (p->graph.is_nested && node_count < FEWEST_NESTED_NODES) {
-    refuse_stage(p, stage, "its group is too small to be worth running within a subgraph");
+    refuse_phase(p, phase, "its group is too small to be worth running within a subgraph");
     return false;
   }
-  group *formed = group_new(p->work, p->on, &p->graph, stage);
+  group *formed = group_new(p->work, p->on, &p->graph, phase);
   if (!formed) return false;
   formed->next = *list;
   *list = formed;
   declare_inputs(p, &formed->nodes);
   const version *planned = group_plan(p->work, formed);
-  return planned && accept_plan(p, planned, stage);
+  return planned && accept_plan(p, planned, phase);
 }
 
 static void offer(partitioner *p, int last, const OrtNode **handles, OrtEpGraphSupportInfo *offers) {
   static const ort_fusion_options options = {ORT_OLDEST_VERSION, .drop_constant_initializers = true};
   size_t claimed = 0, groups = 0;
-  for (int stage = 0; stage <= last; stage += 2) {
-    size_t count = list_members(p, stage, handles);
+  for (int phase = 0; phase <= last; phase += 2) {
+    size_t count = list_members(p, phase, handles);
     groups += count && ORT(p->work, EpGraphSupportInfo_AddNodesToFuse, offers, handles, count,
                            (const OrtNodeFusionOptions *)&options);
     claimed += count;
@@ -340,9 +340,9 @@ static group *form_groups(partitioner *p, OrtEpGraphSupportInfo *offers) {
     group *groups = NULL;
     bool formed = true;
     int last = place_nodes(p);
-    for (int stage = 0; stage <= last && !p->work->status; stage += 2) {
-      size_t count = list_members(p, stage, handles);
-      if (count) formed &= form_group(p, stage, count, &groups);
+    for (int phase = 0; phase <= last && !p->work->status; phase += 2) {
+      size_t count = list_members(p, phase, handles);
+      if (count) formed &= form_group(p, phase, count, &groups);
     }
     if (formed) offer(p, last, handles, offers);
     if (formed && !p->work->status) return groups;

@@ -16,8 +16,8 @@ typedef struct value {
 
   df_value inferred;   /* in the survey */
   bool holds_sizes;    /* its elements are all known as dims */
-  bool leaves_stage;   /* it is used outside its producer's stage */
-  int first_use;       /* the earliest stage that needs it */
+  bool leaves_phase;   /* it is used outside its producer's phase */
+  int first_use;       /* the earliest phase that needs it */
   const void *seen_by; /* the last model that listed it */
 } value;
 
@@ -34,7 +34,7 @@ typedef struct node {
 
   bool is_foreign;     /* the importer is not to look at it */
   const char *refusal; /* why it stays with ONNX Runtime, or NULL */
-  int stage;           /* even for ours, odd for ONNX Runtime's; data flows only to the same stage or a later one */
+  int phase;           /* even for ours, odd for ONNX Runtime's; data flows only to the same phase or a later one */
   bool is_light;       /* it reads only constants and sizes */
 } node;
 

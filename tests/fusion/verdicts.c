@@ -155,3 +155,8 @@ TEST(only_stores_in_place_follow_a_scan) {
   expect_steps("input x: f32[B, H]; y = max(cumsum(x, axis=1), axes=[1]); output y", NULL, "scan reduce");
   expect_steps("input x: f32[B, H]; y = exp(cumsum(x, axis=1)[:, ::-1]); output y", NULL, "scan map");
 }
+
+TEST(siblings_that_read_the_same_elements_say_why_they_stay_apart) {
+  expect_refused("input x: f32[A, B, C]; a = max(x, axes=[0]); b = max(x, axes=[1]); output a, b", "relative judge",
+                 "one keeps [B, C] and the other [A, C]", NULL);
+}

@@ -46,7 +46,7 @@ static const struct schedule_case {
     {"team online inner rounds pieces", norm, "M=2,N=50021"},
     {"team outer registers", middle, "B=3,M=21,N=44"},
     {"team outer shared cluster", middle, "B=2,M=601,N=36"},
-    {"team outer rounds pieces *window", down, "M=3001,N=67"},
+    {"team outer rounds pieces *shifted", down, "M=3001,N=67"},
     {"team scan inner rounds block", scan, "M=3,N=4001"},
     {"team scan inner rounds pieces", scan, "M=3,N=20001"},
     {"team scan outer rounds block", scan_down, "M=111,N=71"},

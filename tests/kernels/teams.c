@@ -19,7 +19,7 @@ TEST(a_long_row_is_read_once_by_a_cluster) {
 
 TEST(odd_rows_keep_their_vectors_beside_weights) {
   FORCE("team inner registers *width=8 ragged index=32 access=vector,run,run,vector", layer_norm, "M=9,N=397");
-  FORCE("access=vector,window,window,vector", layer_norm, "M=5,N=9001", .misaligned = true);
+  FORCE("access=vector,shifted,shifted,vector", layer_norm, "M=5,N=9001", .misaligned = true);
 }
 
 TEST(short_odd_rows_move_as_one_tile) {
@@ -28,7 +28,7 @@ TEST(short_odd_rows_move_as_one_tile) {
 }
 
 TEST(odd_columns_are_cut_from_two_vectors) {
-  FORCE("access=window", "input x: bf16[M, N]; y = sum(x, axes=[0]); output y", "M=300,N=67");
+  FORCE("access=shifted", "input x: bf16[M, N]; y = sum(x, axes=[0]); output y", "M=300,N=67");
 }
 
 TEST(short_rows_share_a_warp) {

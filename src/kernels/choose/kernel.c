@@ -214,7 +214,7 @@ static df_code steps_left(df_binding *b, int axis) {
 
 /* An index that device/tile.cuh has a name for. */
 static df_code named_index(df_binding *b, const char *text, unsigned varies, bool uniform) {
-  df_instruction it = {.kind = DF_CODE_COMPUTE, .op = DF_OP_COUNT, .text = text, .varies = varies, .uniform = uniform};
+  df_instruction it = {.kind = DF_CODE_COMPUTE, .op = DF_OP_TEXT, .text = text, .varies = varies, .uniform = uniform};
   it.nonnegative = true;
   return append(b, it);
 }
@@ -315,7 +315,7 @@ static df_code copy_access(df_binding *b, const df_instruction *it) {
   access.pairs = choice.pairs;
   access.held = choice.held;
   access.last_use = c->tiling.last_use && c->nest->accesses[index].is_streamed;
-  bool may_overrun = choice.class == DF_ACCESS_WINDOW || choice.class == DF_ACCESS_PAIRS ||
+  bool may_overrun = choice.class == DF_ACCESS_SHIFTED || choice.class == DF_ACCESS_PAIRS ||
                      choice.class == DF_ACCESS_STAGED || (choice.class == DF_ACCESS_VECTOR && c->tiling.ragged);
   bind_tensor(b, it, it->kind == DF_CODE_LOAD && may_overrun);
   df_code code = append(b, access);

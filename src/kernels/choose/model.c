@@ -44,7 +44,7 @@ static double registers_for_accesses(const df_candidate *c) {
   for (int i = 0; i < c->nest->access_count; i++) {
     df_access_class class = c->packing.accesses[i].class;
     if (!df_moves_with_slots(c, &c->nest->accesses[i])) continue;
-    if (class == DF_ACCESS_SCATTERED || class == DF_ACCESS_RUN || class == DF_ACCESS_WINDOW)
+    if (class == DF_ACCESS_SCATTERED || class == DF_ACCESS_RUN || class == DF_ACCESS_SHIFTED)
       words += LOOSE_REGISTERS * t->width;
     if (class == DF_ACCESS_STAGED) words += STAGED_REGISTERS * t->slots * (t->width - 1);
   }
@@ -113,7 +113,7 @@ static double work_of_access(const model *m, const df_nest_access *access, df_ac
   case DF_ACCESS_RUN: return quotients + ACCESS_WORK + guard + t->width * RUN_WORK;
   case DF_ACCESS_STAGED: return t->width * STAGED_WORK + guard * t->width;
   case DF_ACCESS_SPLAT: *touches = 1; return quotients + ACCESS_WORK + guard;
-  case DF_ACCESS_WINDOW: *touches = 2; return quotients + WINDOW_WORK;
+  case DF_ACCESS_SHIFTED: *touches = 2; return quotients + SHIFTED_WORK;
   default: *touches = vectors; return quotients + ACCESS_WORK + guard + ragged + vectors;
   }
 }

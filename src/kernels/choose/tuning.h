@@ -29,9 +29,9 @@ enum {
   DF_REPEATED_WORK = 10,
   DF_HANDED_ON_WORDS = 40, /* five slots of eight halves, as for a peeled row of 257 */
 
-  /* ---- Windows. Four loads of a word beat a window, and eight of a half lose. */
-  DF_LEAST_WINDOW_WIDTH = 8,
-  DF_LEAST_WINDOWED = 1024, /* elements in the tensor, whose ends are loaded one by one as well */
+  /* ---- Shifted packs. Four loads of a word beat a shifted pack, and eight of a half lose. */
+  DF_LEAST_SHIFTED_WIDTH = 8,
+  DF_LEAST_SHIFTED_LENGTH = 1024, /* elements in the tensor, whose ends are loaded one by one as well */
 
   /* ---- Shared memory */
   DF_CHUNK_ALIGNMENT = 8,    /* packs, so that each piece of a cluster starts on a cache line if its row does */

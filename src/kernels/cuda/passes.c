@@ -292,7 +292,7 @@ static df_code_set cached_loads(const df_source_writer *w, int pass) {
     if (it->kind != DF_CODE_LOAD || it->held || it->depth || !(it->varies & DF_BY_COLUMN) || !(it->passes >> pass & 1))
       continue;
     bytes += w->tiling->slots * (it->uniform ? 1 : w->tiling->width) * (int)df_dtype_size(it->dtype);
-    loads.has[code] = bytes <= MOST_CACHED_BYTES && it->access != DF_ACCESS_WINDOW;
+    loads.has[code] = bytes <= MOST_CACHED_BYTES && it->access != DF_ACCESS_SHIFTED;
   }
   return loads;
 }

@@ -107,7 +107,7 @@ static void put_format(const df_source_writer *w, const char *format, va_list ar
     if (*format == 'E') df_text_put(w->text, df_element_type(it->dtype));
     if (*format == 'M') put_tensor(w, it);
     if (*format == 'P')
-      df_text_printf(w->text, "%s<%s, %d>", it->access == DF_ACCESS_WINDOW ? "Window" : "Pack",
+      df_text_printf(w->text, "%s<%s, %d>", it->access == DF_ACCESS_SHIFTED ? "Shifted" : "Pack",
                      df_element_type(it->dtype), it->uniform ? 1 : w->tiling->width);
   }
 }
@@ -162,7 +162,7 @@ static const char *pattern_of(const df_source_writer *w, const df_instruction *i
     return it->uniform ? "report(fault, at.live && $1, $0)" : "report(fault, at.owns(0) && $1, $0)";
   default: break;
   }
-  if (it->op == DF_OP_COUNT) return it->text;
+  if (it->op == DF_OP_TEXT) return it->text;
   if (it->op == DF_OP_CAST) return "convert<$T>($0)";
   bool on_reals = df_dtype_is_real(df_written(w, it->operands[df_ops[it->op].arity - 1])->dtype);
   return on_reals ? df_ops[it->op].cuda_real : df_ops[it->op].cuda_integer;
@@ -259,7 +259,7 @@ static const char *last_use(const df_instruction *access) { return access->last_
 static void end_vector_load(const df_source_writer *w, df_code code) {
   const df_instruction *load = df_written(w, code);
   put(w, "%M, %F, %F", code, load->operands[0], load->operands[1]);
-  if (w->tiling->ragged || load->access == DF_ACCESS_WINDOW) put(w, ", length%d", (int)load->number.integer);
+  if (w->tiling->ragged || load->access == DF_ACCESS_SHIFTED) put(w, ", length%d", (int)load->number.integer);
   put(w, ");\n");
 }
 
@@ -298,8 +298,8 @@ static void write_load_at_once(df_source_writer *w, df_code code) {
         load->pairs & DF_PAIRS_ODD ? 1 : 0, code, load->operands[0], (int)load->number.integer);
     break;
   case DF_ACCESS_RUN: put(w, "load_run(at, %M, %F, %F);\n", code, load->operands[0], load->operands[1]); break;
-  case DF_ACCESS_WINDOW:
-    put(w, "load_window(at, ");
+  case DF_ACCESS_SHIFTED:
+    put(w, "load_shifted(at, ");
     end_vector_load(w, code);
     break;
   case DF_ACCESS_VECTOR:

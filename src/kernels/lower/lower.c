@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Where the loop stands in a root's view. */
+/* Where the loop stands in a root's loop shape. */
 typedef struct position {
   df_dim index[DF_MAX_RANK];
   df_code guard;
@@ -17,7 +17,7 @@ typedef struct loop {
   int first_saved;             /* the tensor that holds the first reduction's results, in a closed group */
 } loop;
 
-static df_value viewed(const df_root *root) {
+static df_value shaped(const df_root *root) {
   return root->kind == DF_ROOT_STORE ? root->value : root->value->operands[0];
 }
 
@@ -31,7 +31,7 @@ static df_dim root_columns(df_scope *scope, const df_root *root) {
 static bool is_surely_empty(const df_root *root) {
   for (int i = 0; i < root->rank; i++)
     if (df_is_surely_empty(1, &root->axes[i].extent)) return true;
-  return df_is_surely_empty(viewed(root)->rank, viewed(root)->shape);
+  return df_is_surely_empty(shaped(root)->rank, shaped(root)->shape);
 }
 
 /* A store with one element in each row needs no pass over the columns. */
@@ -53,7 +53,7 @@ static df_dim loop_columns(df_scope *scope, const df_step *step) {
 
 /* ---- From the loop to an index */
 
-/* A view's kept axes, or its others, as the digits of a flat index: outermost first. */
+/* A loop shape's kept axes, or its others, as the digits of a flat index: outermost first. */
 typedef struct digits {
   int count, axes[DF_MOST_LOOP_AXES];
   df_dim spans[DF_MOST_LOOP_AXES];
@@ -109,7 +109,7 @@ static position locate(loop *in, const df_root *root, bool by_column) {
     if (root->axes[i].span)
       at.guard = df_program_both(lowering->program, at.guard, unslice(lowering, &root->axes[i], &index[i]));
   }
-  df_index_reshape(&lowering->indexer, root->rank, extents, index, viewed(root)->rank, viewed(root)->shape, at.index);
+  df_index_reshape(&lowering->indexer, root->rank, extents, index, shaped(root)->rank, shaped(root)->shape, at.index);
   return at;
 }
 
@@ -145,11 +145,11 @@ static df_code accumulate(loop *in, const df_root *root, df_instruction_kind kin
   instruction.op = reduction == DF_MEAN ? DF_SUM : (int)reduction;
   instruction.number.integer = root - lowering->step->roots;
   if (is_surely_empty(root)) {
-    instruction.operands[0] = df_program_literal(lowering->program, viewed(root)->dtype, (df_number){0});
+    instruction.operands[0] = df_program_literal(lowering->program, shaped(root)->dtype, (df_number){0});
     instruction.operands[1] = df_program_literal(lowering->program, DF_BOOL, (df_number){0});
   } else {
     position at = locate(in, root, true);
-    instruction.operands[0] = df_lower_value(lowering, viewed(root), at.index, at.guard);
+    instruction.operands[0] = df_lower_value(lowering, shaped(root), at.index, at.guard);
     instruction.operands[1] = at.guard;
     if (df_finds_position(&instruction)) instruction.operands[2] = df_index_code(&lowering->indexer, in->column);
   }
@@ -172,7 +172,7 @@ static df_code scan(loop *in, const df_root *root) {
   if (is_surely_empty(root)) return df_program_literal(lowering->program, root->value->dtype, (df_number){0});
   position at = locate(in, root, true);
   df_instruction sums = {.kind = DF_CODE_SCAN, .dtype = root->value->dtype, .varies = DF_BY_ROW | DF_BY_COLUMN};
-  sums.operands[0] = df_lower_value(lowering, viewed(root), at.index, at.guard);
+  sums.operands[0] = df_lower_value(lowering, shaped(root), at.index, at.guard);
   return df_program_add(lowering->program, sums);
 }
 

@@ -17,7 +17,7 @@ enum {
 };
 
 static double work_of_compute(const df_instruction *it) {
-  if (it->op == DF_OP_COUNT) return strstr(it->text, "divi") ? QUOTIENT_WORK : 1.25;
+  if (it->op == DF_OP_TEXT) return strstr(it->text, "divi") ? QUOTIENT_WORK : 1.25;
   unsigned traits = df_ops[it->op].traits;
   double work = traits & DF_SLOW ? SLOW_WORK : traits & DF_COSTLY ? COSTLY_WORK : 1;
   return df_dtype_size(it->dtype) == 8 ? 2 * work : work;

@@ -5,8 +5,8 @@
 
 const char *df_access_class_name(df_access_class class) {
   static const char *const names[] = {
-      [DF_ACCESS_SCATTERED] = "scattered", [DF_ACCESS_RUN] = "run",       [DF_ACCESS_VECTOR] = "vector",
-      [DF_ACCESS_SPLAT] = "splat",         [DF_ACCESS_WINDOW] = "window", [DF_ACCESS_PAIRS] = "pairs",
+      [DF_ACCESS_SCATTERED] = "scattered", [DF_ACCESS_RUN] = "run",         [DF_ACCESS_VECTOR] = "vector",
+      [DF_ACCESS_SPLAT] = "splat",         [DF_ACCESS_SHIFTED] = "shifted", [DF_ACCESS_PAIRS] = "pairs",
       [DF_ACCESS_STAGED] = "staged"};
   return names[class];
 }
@@ -23,7 +23,7 @@ static const char *name_of(const df_instruction *it) {
                                       [DF_CODE_SCAN] = "scan",         [DF_CODE_STORE] = "store",
                                       [DF_CODE_CLOSE] = "close"};
   if (it->kind != DF_CODE_COMPUTE) return kinds[it->kind];
-  return it->op == DF_OP_COUNT ? "cuda" : df_ops[it->op].name;
+  return it->op == DF_OP_TEXT ? "cuda" : df_ops[it->op].name;
 }
 
 static const char *reduction_name(int reduction) {

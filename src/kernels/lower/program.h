@@ -25,7 +25,7 @@ typedef enum df_instruction_kind {
   DF_CODE_FROM_INDEX, /* (index): as an i64 */
   DF_CODE_LITERAL,    /* `number` */
   DF_CODE_SCALAR,     /* the host scalar that is input `number` */
-  DF_CODE_COMPUTE,    /* `op` or, if that is DF_OP_COUNT, the CUDA text in `text` */
+  DF_CODE_COMPUTE,    /* `op` or, if that is DF_OP_TEXT, the CUDA text in `text` */
   DF_CODE_ABOUT,      /* (a one-pass state, centre): the sum that the state stands for, taken about the centre */
   DF_CODE_REPORT,     /* (value, bool): the value; raises the fault flag where the bool is true */
   DF_CODE_LOAD,       /* (offset, guard): from tensor `number`; anything where the guard is false */
@@ -35,6 +35,9 @@ typedef enum df_instruction_kind {
   DF_CODE_STORE, /* (offset, guard, value): to tensor `number` */
   DF_CODE_CLOSE, /* as a reduction, but over the rows, for root `number`; only a sweep runs it */
 } df_instruction_kind;
+
+/* An op beside those of the table, whose instruction has its CUDA text. */
+enum { DF_OP_TEXT = DF_OP_COUNT };
 
 /* Reductions beside the graph's own. Each is a state of several words, which only DF_CODE_ABOUT reads. */
 enum {
@@ -50,7 +53,7 @@ typedef enum df_access_class {
   DF_ACCESS_RUN,       /* side by side */
   DF_ACCESS_VECTOR,    /* side by side, and aligned */
   DF_ACCESS_SPLAT,     /* all are one */
-  DF_ACCESS_WINDOW,    /* a run that is cut from two vectors */
+  DF_ACCESS_SHIFTED,   /* a run that is cut from two vectors */
   DF_ACCESS_PAIRS,     /* picked from vectors, as the flags below say */
   DF_ACCESS_STAGED,    /* in shared memory, where the block's tile of the tensor lies in its own order */
 } df_access_class;

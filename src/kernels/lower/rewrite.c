@@ -32,7 +32,7 @@ static const double LOG2_E = 1.4426950408889634;
 /* Functions that give NaN just beside arguments such as 1 - x / x, which a rough quotient misses. Those that lowering
  * gave a text of their own are among them. */
 static bool has_edge(const df_instruction *it) {
-  return it->kind == DF_CODE_COMPUTE && (it->op == DF_OP_COUNT || df_ops[it->op].traits & DF_EDGED);
+  return it->kind == DF_CODE_COMPUTE && (it->op == DF_OP_TEXT || df_ops[it->op].traits & DF_EDGED);
 }
 
 static accuracy needed_of_operands(const df_instruction *user, accuracy needed) {
@@ -72,7 +72,7 @@ static df_code apply(df_program *program, df_op op, df_code a, df_code b) {
 static df_code call(df_program *program, const char *text, df_code a, df_code b, df_code c) {
   return df_program_add(
       program, (df_instruction){
-                   .kind = DF_CODE_COMPUTE, .op = DF_OP_COUNT, .text = text, .dtype = DF_F32, .operands = {a, b, c}});
+                   .kind = DF_CODE_COMPUTE, .op = DF_OP_TEXT, .text = text, .dtype = DF_F32, .operands = {a, b, c}});
 }
 
 static bool is_op(const df_program *program, df_code code, df_op op) {
@@ -250,8 +250,7 @@ static void narrow_comparison(df_program *program, df_instruction *test) {
     if (df_code_at(program, test->operands[side])->kind != DF_CODE_FROM_INDEX ||
         df_code_at(program, column)->kind != DF_CODE_COLUMN || df_code_at(program, other)->varies & DF_BY_COLUMN)
       continue;
-    df_instruction narrowed = {
-        .kind = DF_CODE_COMPUTE, .op = DF_OP_COUNT, .text = "as_column($0)", .operands = {other}};
+    df_instruction narrowed = {.kind = DF_CODE_COMPUTE, .op = DF_OP_TEXT, .text = "as_column($0)", .operands = {other}};
     test->operands[side] = column;
     test->operands[!side] = df_program_add(program, narrowed);
   }

@@ -110,7 +110,7 @@ static df_code elementwise(df_lowering *lowering, df_value node, const df_dim *i
     instruction.operands[i] = df_lower_value(lowering, node->operands[i], index, guard);
   if (node->as.op == DF_OP_CAST) return df_program_convert(lowering->program, instruction.operands[0], node->dtype);
   if (df_dtype_is_real(node->dtype)) instruction.text = special_form(lowering, node, instruction.operands);
-  if (instruction.text) instruction.op = DF_OP_COUNT;
+  if (instruction.text) instruction.op = DF_OP_TEXT;
   df_code code = df_program_add(lowering->program, instruction);
   if (code) note_computation(lowering, node, code);
   return code;

@@ -22,13 +22,13 @@ static bool is_among(const df_candidate *c, int index, held_loads which) {
 }
 
 /* A run is cut from two vectors where it is not packed for holding, and the tensor's ends are a small part of it. */
-static bool suits_window(const df_candidate *c, int index, df_access_choice choice) {
+static bool suits_shifting(const df_candidate *c, int index, df_access_choice choice) {
   const df_nest_access *load = &c->nest->accesses[index];
   df_holding holding = c->tiling.holding;
   bool is_held_packed = holding != DF_HOLD_NOTHING && (choice.held || holding == DF_HOLD_REGISTERS);
   return df_is_load(load) && choice.class == DF_ACCESS_RUN && df_pack_words(c, index) == 4 && !is_held_packed &&
-         c->tiling.width >= DF_LEAST_WINDOW_WIDTH &&
-         df_length_of(c->nest->call, load->instruction->number.integer) >= DF_LEAST_WINDOWED;
+         c->tiling.width >= DF_LEAST_SHIFTED_WIDTH &&
+         df_length_of(c->nest->call, load->instruction->number.integer) >= DF_LEAST_SHIFTED_LENGTH;
 }
 
 static int count_kept(const df_program *program) {
@@ -48,7 +48,7 @@ static bool hold(df_candidate *c, df_holding holding, held_loads which) {
     bool is_staged = choices[i].class == DF_ACCESS_STAGED;
     bool fits = is_staged || c->held_words + df_pack_words(c, i) <= DF_MOST_HELD_WORDS;
     choices[i].held = fits && is_among(c, i, which);
-    if (suits_window(c, i, choices[i])) choices[i].class = DF_ACCESS_WINDOW;
+    if (suits_shifting(c, i, choices[i])) choices[i].class = DF_ACCESS_SHIFTED;
     if (choices[i].held) c->held_words += df_pack_words(c, i);
   }
   c->packing.accesses = choices;

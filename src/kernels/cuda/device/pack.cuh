@@ -152,7 +152,7 @@ template <class T, int V> struct Loose {
 };
 
 // A pack that starts `shift` bytes into two aligned vectors. It is shifted where it is used, so loading never waits.
-template <class T, int V> struct Window {
+template <class T, int V> struct Shifted {
   Pack<T, 2 * V> both;
   u32 shift = 0;
 
@@ -247,18 +247,18 @@ DEV Pack<T, V> load_vector(Place<V, RAGGED> at, const T *tensor, Index offset, b
 
 // A run of 16 bytes in two loads, except at the ends of the tensor.
 template <int V, bool RAGGED, class T>
-DEV Window<T, V> load_window(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length) {
-  Window<T, V> window;
+DEV Shifted<T, V> load_shifted(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length) {
+  Shifted<T, V> shifted;
   u32 shift = u64(tensor + Signed(offset)) % 16;
   Index start = offset - shift / sizeof(T);
   bool inside = Signed(start) >= 0 && start + 2 * V <= length;
   if (on && at.live && !inside) {
     Pack<T, V> run = load_run(at, tensor, offset, true);
-    FOR(k, 4) window.both.word[k] = run.word[k];
+    FOR(k, 4) shifted.both.word[k] = run.word[k];
   }
-  load_aligned(window.both, tensor + Signed(start), on && at.live && inside);
-  window.shift = inside ? shift : 0;
-  return window;
+  load_aligned(shifted.both, tensor + Signed(start), on && at.live && inside);
+  shifted.shift = inside ? shift : 0;
+  return shifted;
 }
 
 // Element j is number j / REPEATS * STRIDE + PHASE of some whole vectors. One that is outside the tensor is not loaded.
