@@ -147,6 +147,8 @@ typedef struct df_executable_options {
   bool allow_capture;
   /* df_call_choose may give kernels that need a cooperative launch, which are those that df_call_run takes. */
   bool cooperative_commands;
+  /* df_call_execute refuses sizes that break what an ONNX Reshape presumed, so results have the graph's own shapes. */
+  bool hold_shapes;
 } df_executable_options;
 
 /* Lowers a plan for a device, for all sizes. Kernels are compiled, and constants copied to the device, when a call

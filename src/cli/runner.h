@@ -82,6 +82,7 @@ bool cli_settle_strides(cli_runner *runner, cli_tensors inputs);
   {"device", "DEVICE", "auto (the default), cuda, cuda:N or cpu", 0, false}, \
   {"seed", "N", "for the random inputs; 0 by default", 0, false}, \
   {"allow-tf32", NULL, "allow TF32 in f32 products and convolutions", 0, false}, \
+  {"any-sizes", NULL, "take sizes that break what a Reshape presumed", 0, false}, \
   {"misalign", NULL, "start each tensor one element off alignment", 0, false}
 /* clang-format on */
 

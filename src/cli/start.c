@@ -63,6 +63,7 @@ bool cli_start(cli_call *cli, cli_runner *runner) {
                                    .allow_tf32 = cli_flag(cli, "allow-tf32"),
                                    .no_replay = true,
                                    .cooperative_commands = true,
+                                   .hold_shapes = !cli_flag(cli, "any-sizes"),
                                    .progress = isatty(STDERR_FILENO) ? cli_show_progress : NULL};
   cli_runner_open(runner, device, &options);
   return cli_fail_within(cli, "%s: ", cli->operand) != CLI_ERROR;

@@ -271,7 +271,8 @@ static bool may_retreat(const df_call *call, const request *work) {
 static df_status retreat_until_it_runs(df_call *call, request *work) {
   df_env *env = call->env;
   bool trusts_names = call->executable->plan->graph->original->outcomes.trusts_names;
-  for (retreat how = trusts_names ? PLAIN_NAMES : REAL_SIZES; how <= REAL_SIZES && may_retreat(call, work); how++) {
+  retreat furthest = call->executable->options.hold_shapes ? PLAIN_NAMES : REAL_SIZES;
+  for (retreat how = trusts_names ? PLAIN_NAMES : REAL_SIZES; how <= furthest && may_retreat(call, work); how++) {
     df_env before = *env;
     df_env_clear(env);
     follow(call, work, how);

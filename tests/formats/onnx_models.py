@@ -49,10 +49,10 @@ def saved(folder, proto):
     return path
 
 
-def outputs_of(path, inputs, device="cpu"):
+def outputs_of(path, inputs, device="cpu", *options):
     given, written = path.parent / "in.npz", path.parent / "out.npz"
     np.savez(given, **inputs)
-    dimfuse("run", path, "--inputs", given, "--outputs", written, "--device", device)
+    dimfuse("run", path, "--inputs", given, "--outputs", written, "--device", device, *options)
     with np.load(written) as outputs:
         return dict(outputs)
 

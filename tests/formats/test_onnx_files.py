@@ -89,11 +89,14 @@ PRESUMING = {
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 @pytest.mark.parametrize("kind", PRESUMING)
-def test_sizes_that_the_model_takes_are_never_refused(tmp_path, kind, device):
+def test_sizes_that_the_model_takes_can_be_run(tmp_path, kind, device):
     inputs, body, given, wanted = PRESUMING[kind]
     proto = model(inputs, body)
     feeds = {each.name: np.ones(shape, np.float32) for each, shape in zip(proto.graph.input, given, strict=True)}
-    assert np.array_equal(abs(outputs_of(saved(tmp_path, proto), feeds, device)["y"]), np.ones(wanted))
+    path, options = saved(tmp_path, proto), ["--any-sizes"] * ("Reshape" in body)
+    assert np.array_equal(abs(outputs_of(path, feeds, device, *options)["y"]), np.ones(wanted))
+    if options:  # the result does not have the shape that `shapes` lists
+        dimfuse("run", path, "--inputs", tmp_path / "in.npz", "--device", device, status=2)
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,6 @@ def test_a_random_graph_agrees_with_onnx_runtime(seed, tmp_path):
     report = shapes(path)
     for case, sizes in enumerate(graph.cases):
         inputs = {each.name: graph.values[each.name].arrays[case] for each in proto.graph.input}
-        for name, got in outputs_of(path, inputs).items():
+        for name, got in outputs_of(path, inputs, "cpu", "--any-sizes").items():
             assert not difference(np.asarray(got), graph.values[name].arrays[case]), f"{name} at {sizes}"
         expect_true_shapes(graph, report, case)
