@@ -70,7 +70,10 @@ def test_a_workload_is_one_trace_and_one_step_on_the_emulator(load):
 
 def test_the_backend_adds_no_guard():
     def function(x, y):
-        return (x[:, 1:].t().reshape(-1, 2).softmax(0) * y.sum()).cumsum(1)
+        pooled = torch.max_pool2d(torch.dropout(x[None] * weight, 0.1, True), 2).relu().log_softmax(-1)
+        return (x[:, 1:].t().reshape(-1, 2).softmax(0) * y.sum()).cumsum(1), pooled
+
+    weight = torch.ones((), requires_grad=True)
 
     def guards(backend):
         found = []

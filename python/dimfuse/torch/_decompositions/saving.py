@@ -7,7 +7,7 @@ import torch
 from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .._lowerings.max_pool import max_pool_backward, offsets_of
+from .._lowerings.max_pool import max_pool_backward, max_pool_offsets
 from .._lowerings.windows import read_windows
 
 aten = torch.ops.aten
@@ -41,7 +41,8 @@ def pool_backward(
         return NotImplemented
     settings = [[getattr(each, name) for each in windows] for name in ("size", "stride", "padding")]
     channels_last = suggest_memory_format(x) == torch.channels_last
-    return max_pool_backward(dy, offsets_of(indices, x.shape[-1], windows), x.shape, *settings, ceil, channels_last)
+    offsets = max_pool_offsets(indices, x.shape[-1], *settings)
+    return max_pool_backward(dy, offsets, x.shape, *settings, ceil, channels_last)
 
 
 TABLE: dict[Any, Callable[..., Any]] = {

@@ -1,4 +1,4 @@
-"""The gradient of a 2-D max pool, as an op of our own, which takes each maximum's offset within its window."""
+"""The gradient of a 2-D max pool, as ops of our own, which pass on each maximum's offset within its window."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,11 +19,27 @@ def _corners(like: Any, windows: Sequence[Window]) -> tuple[Any, Any]:
     return rows[:, None], columns
 
 
-def offsets_of(indices: Any, width: Any, windows: Sequence[Window]) -> Any:
-    """From PyTorch's indices, which count the elements of a whole plane."""
-    top, left = _corners(indices, windows)
-    row = indices.div(width, rounding_mode="trunc")
-    return ((row - top) * windows[1].size + (indices - row * width - left)).to(torch.uint8)
+def _offsets(indices: Any, width: Any, top: Any, left: Any, window_width: int) -> Any:
+    row = indices // width
+    return (row - top) * window_width + (indices - row * width - left)
+
+
+@own_op
+def max_pool_offsets(
+    indices: torch.Tensor, width: int, size: Sequence[int], stride: Sequence[int], padding: Sequence[int]
+) -> torch.Tensor:
+    """From PyTorch's indices, which count the elements of a whole plane. Traced as a formula, it would add guards."""
+    corners = _corners(indices, read_windows(2, size, stride, padding, 1, False))
+    return torch.empty_like(indices, dtype=torch.uint8).copy_(_offsets(indices, width, *corners, size[1]))
+
+
+max_pool_offsets.register_fake(lambda indices, *_: torch.empty_like(indices, dtype=torch.uint8))
+
+
+@lowers("dimfuse::max_pool_offsets")
+def offsets_in_windows(at: Site, indices: Value, width: Any, size: Any, stride: Any, padding: Any) -> Value:
+    top, left = (at.graph.iota(at.shape[axis]) * stride[axis] - padding[axis] for axis in (-2, -1))
+    return _offsets(indices, at.typed(width, "i64"), trailed(top, 1), left, size[1])
 
 
 def _empty(dy: Any, _offsets: Any, shape: Sequence[int], *settings: Any) -> Any:
