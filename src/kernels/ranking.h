@@ -41,7 +41,8 @@ typedef struct df_pick {
 /* NULL on failure. */
 const df_pick *df_pick_of(df_arena *arena, const df_family *family, const df_way *way);
 
-/* The way that is most like the pick, which has no time. Its route is NULL where these sizes have none like it. */
+/* The way that is most like the pick, whose time means nothing. Its route is NULL where these sizes have none like it.
+ */
 df_way df_way_like(const df_call_numbers *call, const df_pick *pick, int64_t most_scratch_bytes);
 
 /* Scratch memory has each saved tensor that a route uses, and then the partial results of one candidate at a time. Sets

@@ -112,6 +112,7 @@ static bool is_like(const df_tiling *a, const df_tiling *b) {
 
 static double ratio(int64_t a, int64_t b) { return (double)(df_max64(a, b) + 1) / (double)(df_min64(a, b) + 1); }
 
+/* It costs far less than the model. Tiles and folds differ in more than it can tell. */
 static double distance(const df_candidate *c, const df_likeness *like) {
   const df_tiling *a = &c->tiling, *b = &like->tiling;
   return ratio(a->slots, b->slots) * ratio(a->width, b->width) * ratio(a->resident, b->resident) *
@@ -125,7 +126,7 @@ bool df_appraise(df_offers *offers, df_candidate *c) {
   if (df_failed(c->nest->call->arena->env) || !fits_device(c) || c->partial_bytes > offers->most_partial_bytes)
     return false;
   if ((c->tiling.split == DF_SPLIT_KERNELS || offers->closing) && !add_second_kernel(offers, c)) return false;
-  if (offers->like) {
+  if (offers->like && !c->staged_count && c->tiling.lanes) {
     c->microseconds = distance(c, offers->like);
     return true;
   }

@@ -21,7 +21,7 @@ typedef struct df_offers {
   int64_t most_partial_bytes; /* of scratch memory */
   bool is_later;              /* a schedule before this one has offered, so this one must win by a margin */
   bool keeps_all;
-  const df_likeness *like;           /* unless NULL, candidates are judged by how near they are to it */
+  const df_likeness *like;           /* unless NULL, only such candidates are appraised */
   DF_LIST(const df_candidate *) all; /* only if `keeps_all` */
   const df_candidate *best;
   int count;
