@@ -1,9 +1,9 @@
-"""Repeat the comparison with the peers and the sweep on this machine's GPU, and draw both.
+"""Repeat the comparisons with the peers and the sweep on this machine's GPU, and draw them.
 
     python bench/reproduce.py results               # measures, then draws
     python bench/reproduce.py results --only-draw   # from the JSON that is there, without a GPU
 
-It leaves workloads, more_workloads and sweep in that folder, each as .json and as .svg.
+It leaves wild, workloads, more_workloads and sweep in that folder, each as .json and as .svg.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import matplotlib.pyplot as plt
 
 HERE = Path(__file__).parent
 SUITES = ("workloads", "more_workloads")
+WILD = ["wild.py", "--seeds", "500:600", "--contenders", "inductor-static,dimfuse"]
 OURS = "#d1495b"
 CONTENDERS = {  # label, colour and marker
     "eager": ("PyTorch, eager", "#b0b0b0", "x"),
@@ -53,6 +54,21 @@ def draw_comparison(rows: Rows) -> Any:
     return figure
 
 
+def draw_wild(rows: Rows) -> Any:
+    """Each contender's shares, from its slowest case to its quickest."""
+    rows = [row for row in rows if "error" not in row]
+    figure, panel = plt.subplots(figsize=(9, 4), layout="constrained")
+    for name in reversed([name for name in CONTENDERS if name in rows[0]]):
+        label, colour, marker = CONTENDERS[name]
+        shares = sorted(row["floor"] / row[name]["us"] for row in rows)
+        label = f"{label}: geometric mean {statistics.geometric_mean(shares):.2f}"
+        panel.plot(range(1, len(rows) + 1), shares, marker, color=colour, markersize=4, label=label)
+    panel.axhline(1, color="black", linewidth=0.6)
+    panel.set(xlabel="random formulas and layouts, from the slowest", ylabel=SHARE, ylim=(0, None))
+    panel.legend(loc="lower right", frameon=False)
+    return figure
+
+
 def draw_sweep(rows: Rows) -> Any:
     rows = [row for row in rows if row["part"] == "lengths"]
     graphs = list(dict.fromkeys(row["graph"] for row in rows))
@@ -81,13 +97,13 @@ def main() -> None:
     plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "svg.hashsalt": "dimfuse"})
     commands = {suite: ["compare.py", "--suite", suite, "--contenders", args.contenders] for suite in SUITES}
     failed = False
-    for name, (script, *arguments) in (commands | {"sweep": ["sweep.py"]}).items():
+    for name, (script, *arguments) in ({"wild": WILD} | commands | {"sweep": ["sweep.py"]}).items():
         figures = args.folder / f"{name}.json"
         if not args.only_draw:
             figures.unlink(missing_ok=True)
             failed |= subprocess.call([sys.executable, str(HERE / script), *arguments, "--json", str(figures)]) != 0
         if figures.exists():
-            draw = draw_comparison if name in SUITES else draw_sweep
+            draw = {"wild": draw_wild, "sweep": draw_sweep}.get(name, draw_comparison)
             draw(json.loads(figures.read_text())).savefig(figures.with_suffix(f".{args.format}"))
     sys.exit(failed)
 
