@@ -160,3 +160,7 @@ TEST(where_loads_and_stores_disagree_the_stores_get_the_vectors) {
   FORCE("width=8 index=32 access=scattered,vector",
         "input x: f16[N, C, P] strides [P * C, 1, C]; y = softmax(x, axes=[1]); output y", "N=2,C=24,P=64");
 }
+
+TEST(an_axis_that_is_known_to_be_empty_has_its_extreme_at_zero) {
+  TRIAL("input x: f32[M, N]; assume M == 0; y = argmax(x, axis=0); output y", "M=0,N=2", .exact = true);
+}

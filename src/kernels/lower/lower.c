@@ -151,8 +151,8 @@ static df_code accumulate(loop *in, const df_root *root, df_instruction_kind kin
     position at = locate(in, root, true);
     instruction.operands[0] = df_lower_value(lowering, shaped(root), at.index, at.guard);
     instruction.operands[1] = at.guard;
-    if (df_finds_position(&instruction)) instruction.operands[2] = df_index_code(&lowering->indexer, in->column);
   }
+  if (df_finds_position(&instruction)) instruction.operands[2] = df_index_code(&lowering->indexer, in->column);
   return df_program_add(lowering->program, instruction);
 }
 
