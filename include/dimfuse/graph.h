@@ -31,7 +31,8 @@ DF_API void df_graph_free(df_graph *graph);
  * are good in both, but values are not, so find the copy's by name. Constants are shared, not copied. */
 DF_API df_graph *df_graph_clone(df_graph *graph);
 
-/* Both are the graph's. The scope is where its dims are made and its constraints kept. */
+/* Both are the graph's. The scope is where its dims are made and its constraints kept. For proofs about an
+ * ONNX model, see df_graph_for_proofs. */
 DF_API struct df_analysis *df_graph_analysis(const df_graph *graph);
 DF_API df_scope *df_graph_scope(const df_graph *graph);
 

@@ -3,6 +3,9 @@
 A dim lives in a scope: that of its graph, or of the `dims` call that made it. A symbol is known by its name, so a dim
 of one scope enters another as text. What comes from SymPy, PyTorch or a pickle brings facts along. Those stay with it,
 and with whatever is made from it, and never become facts of a scope.
+
+A size that an ONNX file's annotations may have given has a twin: the same size in the graph that is read without them.
+Arithmetic is done on both, and proofs are about the twin.
 """
 
 from __future__ import annotations
@@ -94,7 +97,7 @@ class Scope(Local):
             return value
         if kind is Dim and isinstance(value, int):
             return kind(self, self.call(library.df_dim_constant, integer(value)))
-        return self.read(kind, _portable(value))
+        return self.read(kind, _portable(value))._twinned(value._twin if isinstance(value, kind) else None)
 
     def read(self, kind: type[_Kind], value: Portable) -> _Kind:
         self.declare(value.symbols, value.facts.signed)
@@ -119,7 +122,7 @@ class Scope(Local):
             library.df_answer_free(address)
 
     def prove(self, claim: ConditionLike, given: Given, lookup: Any = None) -> Answer:
-        question = _question(claim, given)
+        question = _question(_doubted(claim), map(_doubted, _each(given)))
         answer = self.ask(library.df_prove_claim, question, lookup, Answer._read)
         # A witness might break a fact that could not be read.
         return (
@@ -127,11 +130,20 @@ class Scope(Local):
         )
 
 
+def _doubted(value: Any) -> Any:
+    """What proofs take in its place."""
+    return value._twin if isinstance(value, _Expression) and value._twin is not None else value
+
+
+def _each(given: Given) -> Iterable[ConditionLike]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def _question(subject: Any, given: Given) -> Portable:
     """What is given joins the subject's own facts."""
     asked = _portable(subject)
     facts = asked.facts
-    for each in map(_portable, given if isinstance(given, Iterable) and not isinstance(given, str) else [given]):
+    for each in map(_portable, _each(given)):
         facts |= each.facts | Facts((each.text,) if each.text else ())
     return Portable(asked.text, asked.symbols, facts)
 
@@ -140,21 +152,33 @@ def _scope_of(subject: object) -> Scope:
     return subject._scope if isinstance(subject, _Expression) else Scope.private()
 
 
-def _restore(kind: type[_Kind], value: Portable) -> _Kind:
-    return Scope.private().read(kind, value)
+def _restore(kind: type[_Kind], value: Portable, twin: _Kind | None = None) -> _Kind:
+    return Scope.private().read(kind, value)._twinned(twin)
 
 
 class _Expression(Frozen):
     """What dims and conditions share."""
 
+    _twin: Any = None
+
     def __init__(self, scope: Scope, handle: int, facts: Facts = NO_FACTS) -> None:
         self._scope, self._handle, self._facts = scope, handle, facts
+
+    def _twinned(self: _Kind, twin: _Kind | None) -> _Kind:
+        """For one that is just made."""
+        self._twin = twin
+        return self
 
     def _apply(self, kind: type[_Kind], function: Any, *arguments: Any) -> _Kind:
         operands = [each for each in arguments if isinstance(each, _Expression)]
         facts = functools.reduce(Facts.__or__, (each._facts for each in operands))
         handles = (each._handle if isinstance(each, _Expression) else each for each in arguments)
-        return kind(self._scope, self._scope.call(function, *handles), facts)
+        result = kind(self._scope, self._scope.call(function, *handles), facts)
+        twin = next((each._twin for each in operands if each._twin is not None), None)
+        if twin is None:
+            return result
+        twins = (twin._scope.take(type(a), _doubted(a)) if isinstance(a, _Expression) else a for a in arguments)
+        return result._twinned(twin._apply(kind, function, *twins))
 
     def _fold(self, leaf: Callable[[int | str, bool], Any], join: Callable[[int, int, Any, Any], Any]) -> Any:
         """Walks the tree from its leaves up, each shared part once. `leaf` takes a number or a name, and whether that
@@ -202,7 +226,7 @@ class _Expression(Frozen):
         constraints = [Condition(scope, scope.call(library.df_scope_constraint, i)) for i in range(count)]
         bearing = related(((each, set(each.symbols)) for each in constraints), set(value.symbols))
         facts = value.facts | Facts(tuple(map(str, bearing)))
-        return _restore, (type(self), Portable(value.text, value.symbols, facts))
+        return _restore, (type(self), Portable(value.text, value.symbols, facts), self._twin)
 
     def _sympy_(self) -> Any:
         from . import _sympy
@@ -231,7 +255,11 @@ class _Expression(Frozen):
         def join(kind: int, comparison: int, a: Any, b: Any) -> Any:
             return a._compare(comparison, b) if kind == c.DF_PART_COMPARE else getattr(a, _METHODS[kind])(b)
 
-        return self._fold(lambda value, _: scope.take(Dim, values.get(str(value), value)), join)
+        result = self._fold(lambda value, _: scope.take(Dim, values.get(str(value), value)), join)
+        if self._twin is None:
+            return result
+        known = {name: _doubted(value) for name, value in values.items() if name in self._twin.symbols}
+        return result._twinned(self._twin._substitute(known))
 
 
 _Kind = TypeVar("_Kind", bound=_Expression)
@@ -297,7 +325,8 @@ class Dim(_Expression):
     def __pow__(self, exponent: int) -> Dim:
         if not isinstance(exponent, int):
             return NotImplemented
-        return self._scope.read(Dim, Portable(f"({self}) ** {integer(exponent)}", facts=self._facts))
+        power = self._scope.read(Dim, Portable(f"({self}) ** {integer(exponent)}", facts=self._facts))
+        return power._twinned(None if self._twin is None else self._twin**exponent)
 
     @property
     def constant(self) -> int | None:
@@ -358,6 +387,8 @@ class Condition(_Expression):
     @property
     def truth(self) -> Truth:
         """Under the facts of the graph that its dims came from, and those that they brought along."""
+        if self._twin is not None:
+            return self._twin.truth
         if self._facts.conditions or self._facts.partial:
             return prove(self).truth
         return _TRUTHS[self._scope.call(library.df_prove, self._handle)]
@@ -410,7 +441,7 @@ def dim(value: DimLike) -> Dim:
 
 def prove(claim: ConditionLike, given: Given = ()) -> Answer:
     """Judges a claim over the values where the given conditions hold. That of a graph's dims has its facts too."""
-    return _scope_of(claim).prove(claim, given)
+    return _scope_of(_doubted(claim)).prove(claim, given)
 
 
 def simplify(dim: DimLike, given: Given = ()) -> Dim:
@@ -419,10 +450,12 @@ def simplify(dim: DimLike, given: Given = ()) -> Dim:
     text = scope.ask(library.df_ask_simplest, question, None, lambda answer: decode(answer.text))
     declared = re.findall(r"\bsigned\s+(\w+)", ", ".join([question.text, *question.facts.conditions]))
     signed = tuple(name for name in (*question.facts.signed, *declared) if re.search(rf"\b{re.escape(name)}\b", text))
-    return scope.read(Dim, Portable(text, (*signed, *question.symbols), _portable(dim).facts | Facts(signed=signed)))
+    found = scope.read(Dim, Portable(text, (*signed, *question.symbols), _portable(dim).facts | Facts(signed=signed)))
+    return found._twinned(dim._twin if isinstance(dim, Dim) else None)
 
 
 def bounds(dim: DimLike, given: Given = ()) -> tuple[float, float]:
     """The least and the greatest value that can be proved: each an int, or an infinity."""
+    dim, given = _doubted(dim), map(_doubted, _each(given))
     ends = _scope_of(dim).ask(library.df_ask_bounds, _question(dim, given), None, lambda found: (found.low, found.high))
     return _NO_BOUNDS.get(ends[0], ends[0]), _NO_BOUNDS.get(ends[1], ends[1])

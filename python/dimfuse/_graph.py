@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import math
 import numbers
@@ -98,7 +99,7 @@ class Graph:
         return [c.df_named_value.from_address(entry(self._handle, i)) for i in range(count(self._handle))]
 
     def _by_name(self, count: Any, entry: Any) -> dict[str, Value]:
-        return {decode(named.name): Value(self, named.value) for named in self._named(count, entry)}
+        return {decode(named.name): Value(self, named.value, named.name) for named in self._named(count, entry)}
 
     def _defaults(self) -> set[str]:
         """The names of an ONNX model's inputs that are constants here."""
@@ -107,14 +108,28 @@ class Graph:
 
     # Sizes
 
+    def _for_proofs(self) -> Graph:
+        return Graph.__new__(Graph)._adopt(self._context, library.df_graph_for_proofs(self._handle))
+
+    @functools.cached_property
+    def _unannotated(self) -> Graph | None:
+        """Where the twins of its dims live. None if it took no size from an annotation."""
+        graph = self._for_proofs() if self._reading else self
+        return None if graph._handle == self._handle else graph
+
     def dim(self, dim: DimLike) -> Dim:
         """The graph's own dim for a number, or for text such as "past + S"."""
-        return self._scope.take(Dim, dim)
+        own = self._scope.take(Dim, dim)
+        if self._unannotated is None or own._twin is not None or own is dim:
+            return own
+        return own._twinned(self._unannotated.dim(own))
 
     def assume(self, condition: Condition | str) -> None:
         """Makes a condition a fact, which every call of a later plan checks."""
         fact = self._scope.take(Condition, condition)
         self._call(library.df_graph_assume, fact._handle)
+        if graph := vars(self).get("_unannotated"):
+            graph._scope.call(library.df_assume, graph._scope.condition(fact))
         if self._reading:
             self._reading = replace(self._reading, assumed_since=(*self._reading.assumed_since, str(fact)))
 
@@ -128,7 +143,7 @@ class Graph:
 
     def prove(self, claim: Condition | str, given: Iterable[Condition | str] | str = ()) -> Answer:
         """Judges a claim under the constraints. Text may name values, as in `dim(q, 1) == dim(mask, 3)`."""
-        graph = Graph.__new__(Graph)._adopt(self._context, library.df_graph_for_proofs(self._handle))
+        graph = self._for_proofs()
 
         def lookup(_user: int, name: bytes, shape: int) -> int:
             value = library.df_graph_find(graph._handle, name)

@@ -10,6 +10,7 @@ from . import _declarations as c
 from ._dims import Dim, DimLike
 from ._errors import ArgumentError, ShapeError
 from ._library import Local, array, decode, encode, integer, library, read_array
+from ._portable import Facts, Portable
 
 if TYPE_CHECKING:
     from ._graph import Graph
@@ -42,8 +43,8 @@ def _reflected(op: str) -> Callable[[Value, Operand], Value]:
 class Value(Local):
     """A tensor of a graph. Types are never promoted, but a number or a dim takes the type of the value beside it."""
 
-    def __init__(self, graph: Graph, handle: int) -> None:
-        self.graph, self._handle = graph, handle
+    def __init__(self, graph: Graph, handle: int, name: bytes | None = None) -> None:
+        self.graph, self._handle, self._name = graph, handle, name
 
     @property
     def dtype(self) -> str:
@@ -60,7 +61,18 @@ class Value(Local):
     def shape(self) -> tuple[Dim, ...]:
         """In its simplest form under the facts that hold now."""
         scope, sizes = self.graph._scope, read_array(library.df_value_shape(self._handle), self.rank)
-        return tuple(Dim(scope, scope.call(library.df_dim_simplify, size)) for size in sizes)
+        dims = (Dim(scope, scope.call(library.df_dim_simplify, size)) for size in sizes)
+        return tuple(dim._twinned(self._twin_size(axis)) for axis, dim in enumerate(dims))
+
+    def _twin_size(self, axis: int) -> Dim | None:
+        """Without the file's annotations. Nothing is known of a value that was built since the model was read."""
+        graph = self.graph._unannotated
+        if graph is None:
+            return None
+        found = library.df_graph_find(graph._handle, self._name) if self._name else None
+        if found and library.df_value_rank(found) == self.rank:
+            return Dim(graph._scope, read_array(library.df_value_shape(found), self.rank)[axis])
+        return graph._scope.read(Dim, Portable(f"size_{self._handle:x}_{axis}", facts=Facts(partial=True)))
 
     def __repr__(self) -> str:
         known = library.df_value_rank(self._handle) != c.DF_UNKNOWN_RANK

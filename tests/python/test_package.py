@@ -328,6 +328,24 @@ def test_an_annotation_proves_nothing_but_a_later_assumption_does():
         assert each.prove("N >= 2") and not each.prove("dim(y, 0) == N")
 
 
+def test_dims_of_values_prove_nothing_by_an_annotation():
+    parser = pytest.importorskip("onnx.parser")
+    graph = dimfuse.load(
+        parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "own": 1]>
+            g (float[N, 4] x) => (float[N, 4] y, float[N, 4] z) { y = own.Mystery(x) z = Neg(y) }""")
+    )
+    (n, four), (rows, columns) = graph.inputs["x"].shape, graph.outputs["y"].shape
+    assert (str(rows), int(columns)) == ("N", 4)
+    claims = [rows == n, columns == 4, ~(2 * rows**2 != 2 * n * n), graph.dim("N") == rows.simplify()]
+    claims += [dimfuse.dim("N") == rows, pickle.loads(pickle.dumps(rows)) == n, rows.substitute(N=3) == 3]
+    for claim in claims:
+        assert claim.truth == dimfuse.prove(claim).truth == graph.prove(claim).truth == "sometimes"
+    assert columns.bounds() == (0, float("inf")) and not dimfuse.prove(n >= 5, given=rows >= 5)
+    assert ((graph.outputs["y"] * 2).shape[0] == n).truth == "unknown"
+    graph.assume(n >= 3)
+    assert n >= 2 and four == 4 and graph.outputs["z"].shape == (rows, columns)
+
+
 def test_a_copy_of_a_model_runs_each_outcome_and_keeps_what_was_added(tmp_path):
     onnx = pytest.importorskip("onnx")
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]> g (float[N] x, bool c) => (float[N] y) {
