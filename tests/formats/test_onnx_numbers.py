@@ -13,6 +13,15 @@ CORNERS = {
         {"q": HEADS, "v": np.float32([1e5, -99990]).reshape(1, 1, 2, 1)}, np.float16([[[[5], [5]]]])),
     "gemm scales first": (
         "float16[2,64] a", "y = Gemm<transB=1, alpha=0.25>(a, a)", {"a": HEADS[0, 0]}, np.full((2, 2), 20736, "f2")),
+    "gemm's C brings it back": (
+        "float16[2,64] a, float16[1] c", "y = Gemm<transB=1>(a, a, c)", {"a": HEADS[0, 0], "c": np.float16([-60000])},
+        np.full((2, 2), 22944, "f2")),
+    "so does a constant": (
+        "float16[2,64] a", "c = Cast<to=10>([-60000.]); y = Gemm<transB=1>(a, a, c)", {"a": HEADS[0, 0]},
+        np.full((2, 2), 22944, "f2")),
+    "and a large beta": (
+        "float16[2,64] a, float16[1] c", "y = Gemm<transB=1, beta=8.>(a, a, c)",
+        {"a": 2 * HEADS[0, 0], "c": np.float16([-40000])}, np.full((2, 2), 11776, "f2")),
     "whole powers": (
         "int64[N] x, float[N] e", "y = Pow(x, e)", {"x": np.int64([3, 19, 9]), "e": np.float32([1, 3, 0.5])},
         np.int64([3, 6859, 3])),
@@ -40,6 +49,11 @@ def test_a_corner_has_its_specified_value(tmp_path, corner, device):
     got = outputs_of(saved(tmp_path, model(declared, body, 28)), inputs, device)["y"]
     np.testing.assert_allclose(got, wanted, 2e-7, strict=True)
     assert np.array_equal(np.signbit(got), np.signbit(wanted))
+
+
+def test_a_gemm_with_a_layers_bias_is_one_product_and_one_map(tmp_path):
+    path = saved(tmp_path, model("float16[N,2] a, float16[2,2] b", "c = Cast<to=10>([-9., 3.]); y = Gemm(a, b, c)"))
+    assert dimfuse("fuse", path).startswith("2 steps")
 
 
 @pytest.mark.parametrize("op", ["ArgMax", "ArgMin<select_last_index=1>"])
