@@ -149,6 +149,8 @@ typedef struct df_executable_options {
   bool cooperative_commands;
   /* df_call_execute refuses sizes that break what an ONNX Reshape presumed, so results have the graph's own shapes. */
   bool hold_shapes;
+  /* Unless it is 0, every run draws its random numbers from this seed, and so the same ones, on any device. */
+  uint64_t random_seed;
 } df_executable_options;
 
 /* Lowers a plan for a device, for all sizes. Kernels are compiled, and constants copied to the device, when a call

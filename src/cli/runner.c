@@ -193,7 +193,8 @@ cli_tensors cli_evaluate(const cli_runner *runner, cli_tensors inputs) {
   cli_runner reference = {.cli = cli, .graph = runner->graph, .plan = runner->plan, .sizes = runner->sizes};
   cli_buffers buffers;
   cli_tensors outputs = {0};
-  if (cli_runner_open(&reference, df_device_new(cli->context, DF_CPU, NULL), NULL) &&
+  df_executable_options options = {.size = sizeof options, .random_seed = runner->random_seed};
+  if (cli_runner_open(&reference, df_device_new(cli->context, DF_CPU, NULL), &options) &&
       cli_upload(&reference, inputs, &buffers) && cli_launch_and_wait(&reference, &buffers) == DF_OK)
     outputs = cli_download(&reference, &buffers);
   cli_runner_close(&reference);

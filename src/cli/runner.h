@@ -19,6 +19,7 @@ typedef struct cli_runner {
   df_call *call;
   struct cli_allocation *allocations;
   const char *device_note; /* why it is not a GPU, or NULL */
+  uint64_t random_seed;    /* of the graph's random ops, which the reference evaluator shares */
 } cli_runner;
 
 /* The device memory that a tensor's elements span. */
@@ -80,7 +81,7 @@ bool cli_settle_strides(cli_runner *runner, cli_tensors inputs);
 #define CLI_RUNNER_OPTIONS \
   {"inputs", "FILE", ".npz, .safetensors or NAME=FILE.npy", 0, true}, \
   {"device", "DEVICE", "auto (the default), cuda, cuda:N or cpu", 0, false}, \
-  {"seed", "N", "for the random inputs; 0 by default", 0, false}, \
+  {"seed", "N", "for random inputs (0 by default) and random ops", 0, false}, \
   {"allow-tf32", NULL, "allow TF32 in f32 products and convolutions", 0, false}, \
   {"any-sizes", NULL, "take sizes that break what a Reshape presumed", 0, false}, \
   {"misalign", NULL, "start each tensor one element off alignment", 0, false}

@@ -51,6 +51,13 @@ static void read_files(cli_runner *runner) {
   cli_fail_within(cli, "%s: ", cli->operand);
 }
 
+static uint64_t choose_seed(cli_call *cli) {
+  if (cli_flag(cli, "seed")) return (uint64_t)cli_number(cli, "seed", 0, INT64_MAX, 0) << 1 | 1;
+  uint64_t bits = 0;
+  if (getentropy(&bits, sizeof bits) != 0) cli_fail(cli, "the system gives no random bits for a seed: give --seed");
+  return bits | 1;
+}
+
 bool cli_start(cli_call *cli, cli_runner *runner) {
   *runner =
       (cli_runner){.cli = cli, .graph = cli_load_graph(cli, cli->operand), .misaligns = cli_flag(cli, "misalign")};
@@ -59,11 +66,13 @@ bool cli_start(cli_call *cli, cli_runner *runner) {
   df_device *device = open_device(runner);
   if (!device) return false;
   runner->plan = df_plan_new(runner->graph, NULL);
+  runner->random_seed = choose_seed(cli);
   df_executable_options options = {.size = sizeof options,
                                    .allow_tf32 = cli_flag(cli, "allow-tf32"),
                                    .no_replay = true,
                                    .cooperative_commands = true,
                                    .hold_shapes = !cli_flag(cli, "any-sizes"),
+                                   .random_seed = runner->random_seed,
                                    .progress = isatty(STDERR_FILENO) ? cli_show_progress : NULL};
   cli_runner_open(runner, device, &options);
   return cli_fail_within(cli, "%s: ", cli->operand) != CLI_ERROR;

@@ -114,7 +114,7 @@ static bool is_fixed(df_value node) {
   case DF_NODE_OPAQUE:
   case DF_NODE_RESULT: return false;
   case DF_NODE_LIBRARY:
-    if (df_is_library_op(node, DF_LIBRARY_READ_SIZE)) return false;
+    if (df_is_library_op(node, DF_LIBRARY_READ_SIZE) || df_is_library_op(node, DF_LIBRARY_RANDOM_SEED)) return false;
     break;
   case DF_NODE_DIM: return df_dim_is_constant(node->as.dim, NULL);
   case DF_NODE_SLICE:

@@ -90,6 +90,9 @@ df_value df_flat_position(df_graph *graph, int count, const df_value *indices, c
 
 /* The nodes of library.h themselves. */
 df_value df_search_sorted(df_graph *graph, df_value sorted, df_value values);
+
+/* A u64 that is another at each run. A graph has only one. */
+df_value df_random_seed(df_graph *graph);
 df_value df_read_size_into(df_graph *graph, df_value value, df_dim symbol);
 
 /* ---- Parts of compositions */

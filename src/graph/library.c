@@ -5,7 +5,7 @@
 #include <string.h>
 
 const char *df_library_work_name(const df_library_work *work) {
-  static const char *const names[] = {"convolution", "put", "argsort", "search_sorted", "read_size"};
+  static const char *const names[] = {"convolution", "put", "argsort", "search_sorted", "read_size", "random_seed"};
   static const char *const puts[] = {"put", "put_sum", "put_product", "put_max", "put_min"};
   return work->op == DF_LIBRARY_PUT ? puts[work->combination] : names[work->op];
 }
@@ -141,6 +141,12 @@ df_value df_search_sorted(df_graph *graph, df_value sorted, df_value values) {
     return df_graph_fail(graph, DF_ERROR_SHAPE, "a search takes an i64 of rank 1, and i64 values to look for");
   df_library_work work = {.op = DF_LIBRARY_SEARCH_SORTED};
   return df_build_library(graph, &work, 2, operands, DF_I64, values->rank, values->shape);
+}
+
+/* ---- Random numbers */
+
+df_value df_random_seed(df_graph *graph) {
+  return df_build_library(graph, &(df_library_work){.op = DF_LIBRARY_RANDOM_SEED}, 0, NULL, DF_U64, 0, NULL);
 }
 
 /* ---- Sizes that depend on data */

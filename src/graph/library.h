@@ -21,6 +21,8 @@ typedef enum df_library_op {
   /* Gives a symbol the value of an i64 of rank 0. Its own result is empty, and it is kept whether that is used or not.
    */
   DF_LIBRARY_READ_SIZE,
+  /* Takes nothing, and gives a u64 of rank 0 that is another at each run. */
+  DF_LIBRARY_RANDOM_SEED,
   DF_LIBRARY_OP_COUNT
 } df_library_op;
 

@@ -42,6 +42,7 @@ typedef struct df_job {
   df_command command; /* with its step, and its operands: one for each tensor */
   df_operand scratch;
   size_t scratch_bytes;
+  df_operand seed_counter, given_seed; /* a u64 in the constants, and a number that is 0 for none */
   df_tasks *tasks;
 } df_job;
 
@@ -102,6 +103,7 @@ enum {
   DF_DEPTHWISE_F16,
   DF_DEPTHWISE_BF16,
   DF_DEPTHWISE_F32,
+  DF_NEXT_SEED,
   DF_LIBRARY_KERNEL_COUNT
 };
 extern const df_launch df_library_kernels[DF_LIBRARY_KERNEL_COUNT];

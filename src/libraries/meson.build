@@ -1,5 +1,5 @@
 library_kernels = files('device/convolve.cuh', 'device/depthwise.cuh', 'device/elements.cuh', 'device/put.cuh',
-                        'device/sort.cuh')
+                        'device/seed.cuh', 'device/sort.cuh')
 library_sources += custom_target(input: library_kernels, output: 'library_kernels.c',
                                  command: [find_program('python3'), files('../kernels/cuda/embed.py'), '@OUTPUT@', '@INPUT@'])
 library_sources += files(
@@ -7,6 +7,7 @@ library_sources += files(
   'cudnn.c',
   'host.c',
   'product.c',
+  'seed.c',
   'sort.c',
   'table.c',
 )

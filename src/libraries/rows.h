@@ -4,13 +4,14 @@
 #include "libraries/library.h"
 
 extern const df_library df_product_row, df_convolution_row, df_put_row, df_argsort_row, df_search_row, df_size_row,
-    df_host_row;
+    df_seed_row, df_host_row;
 
 /* Scratch memory past this is refused by the memory plan. Sums of a few such need no check. */
 #define DF_HUGE_BYTES (INT64_C(1) << 61)
 
 /* The text of device/. */
-extern const char df_device_elements[], df_device_sort[], df_device_put[], df_device_convolve[], df_device_depthwise[];
+extern const char df_device_elements[], df_device_sort[], df_device_put[], df_device_convolve[], df_device_depthwise[],
+    df_device_seed[];
 
 /* Every argument of those kernels takes 8 bytes. */
 static inline df_operand df_number_operand(int64_t number) { return (df_operand){DF_REGION_NONE, 0, 8, number}; }

@@ -10,7 +10,7 @@ const df_library *df_library_of(df_value node) {
   static const df_library *const rows[DF_LIBRARY_OP_COUNT] = {
       [DF_LIBRARY_CONVOLUTION] = &df_convolution_row, [DF_LIBRARY_PUT] = &df_put_row,
       [DF_LIBRARY_ARGSORT] = &df_argsort_row,         [DF_LIBRARY_SEARCH_SORTED] = &df_search_row,
-      [DF_LIBRARY_READ_SIZE] = &df_size_row,
+      [DF_LIBRARY_READ_SIZE] = &df_size_row,          [DF_LIBRARY_RANDOM_SEED] = &df_seed_row,
   };
   if (node->kind == DF_NODE_LIBRARY) return rows[node->as.library->op];
   if (node->kind == DF_NODE_MATMUL) return &df_product_row;
@@ -22,12 +22,12 @@ const df_launch df_library_kernels[] = {
     [DF_PUT_ROWS] = {.kernel = "df_put_rows"},           [DF_SEARCH_SORTED] = {.kernel = "df_search_sorted"},
     [DF_CONVOLVE] = {.kernel = "df_convolve"},           [DF_TURN_TAPS] = {.kernel = "df_turn_taps"},
     [DF_DEPTHWISE_F16] = {.kernel = "df_depthwise_f16"}, [DF_DEPTHWISE_BF16] = {.kernel = "df_depthwise_bf16"},
-    [DF_DEPTHWISE_F32] = {.kernel = "df_depthwise_f32"},
+    [DF_DEPTHWISE_F32] = {.kernel = "df_depthwise_f32"}, [DF_NEXT_SEED] = {.kernel = "df_next_seed"},
 };
 
 void df_library_source(df_text *text) {
-  df_text_printf(text, "%s\n%s\n%s\n%s\n%s\n%s", df_device_ptx, df_device_elements, df_device_sort, df_device_put,
-                 df_device_convolve, df_device_depthwise);
+  df_text_printf(text, "%s\n%s\n%s\n%s\n%s\n%s\n%s", df_device_ptx, df_device_elements, df_device_sort, df_device_put,
+                 df_device_convolve, df_device_depthwise, df_device_seed);
 }
 
 df_operand df_type_operand(df_dtype dtype) {

@@ -172,7 +172,7 @@ static const void *find_weight(void *user, const char *location, size_t *length)
   return found->data;
 }
 
-/* dimfuse would draw the same numbers at every run, where ONNX Runtime's users expect new ones. */
+/* Under a seed, ONNX Runtime's users expect its own sequence of numbers. */
 static const char *const random_ops[] = {"Bernoulli", "RandomNormal", "RandomNormalLike", "RandomUniform",
                                          "RandomUniformLike"};
 

@@ -1,11 +1,13 @@
 /* Each node in turn becomes an array, which is dropped after its last use. Layout ops are views, as in numpy. */
 #include "reference/evaluate.h"
 
+#include "base/entropy.h"
 #include "base/text.h"
 #include "reference/library.h"
 #include "shape/formulas.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct slot {
   df_array *array; /* while the value is alive */
@@ -315,11 +317,17 @@ static void read_size(evaluator *run, df_value node, const df_array *value) {
             (long long)size, (long long)other_dim(run, node));
 }
 
+static void give_seed(const evaluator *run, const df_array *result) {
+  uint64_t seed = run->call->random_seed ? run->call->random_seed : df_new_seed(run->env);
+  memcpy(result->data, &seed, sizeof seed);
+}
+
 static void library(evaluator *run, df_value node, const df_array *result) {
   df_array copies[DF_MOST_ARITY] = {0};
   for (int i = 0; i < node->operand_count; i++)
     copies[i] = copied(run, operand(run, node, i), node->operands[i]->dtype);
   if (!df_failed(run->env) && df_is_library_op(node, DF_LIBRARY_READ_SIZE)) read_size(run, node, copies);
+  if (df_is_library_op(node, DF_LIBRARY_RANDOM_SEED)) give_seed(run, result);
   if (!df_failed(run->env)) run->bad_index |= !df_reference_library(run->env, node->as.library, copies, result);
   for (int i = 0; i < node->operand_count; i++) df_array_drop(run->env, &copies[i]);
 }

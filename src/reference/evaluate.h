@@ -27,6 +27,7 @@ typedef struct df_reference_call {
   bool (*learn_sizes)(void *user, df_value node, const df_reference_tensor *operands);
   void (*place_outputs)(void *user);
   void *user;
+  uint64_t random_seed; /* 0 for a new one */
 } df_reference_call;
 
 /* Only reads the graph, so threads may share one. A gather index out of range gives DF_ERROR_INDEX, once the outputs

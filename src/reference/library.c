@@ -160,7 +160,7 @@ bool df_reference_library(df_env *env, const df_library_work *work, const df_arr
   case DF_LIBRARY_PUT: return put(work, operands, result);
   case DF_LIBRARY_ARGSORT: argsort(env, work, operands, result); break;
   case DF_LIBRARY_SEARCH_SORTED: search_sorted(&operands[0], &operands[1], result); break;
-  default: break; /* the evaluator itself reads a size */
+  default: break; /* the evaluator itself reads a size, and gives the seed */
   }
   return true;
 }

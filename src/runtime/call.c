@@ -38,6 +38,8 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   call->regions[DF_REGION_CONSTANTS] = others + DF_CONSTANTS_VALUE;
   call->regions[DF_REGION_FAULT] = others + DF_FAULT_VALUE;
   call->regions[DF_REGION_SPARE] = others + DF_SPARE_VALUE;
+  call->regions[DF_REGION_SEED] = others + DF_SEED_VALUE;
+  others[DF_SEED_VALUE] = executable->options.random_seed;
   call->regions[DF_REGION_NONE] = others + DF_ZERO_VALUE;
   return call;
 }

@@ -57,11 +57,23 @@ typedef struct df_sizes {
 } df_sizes;
 
 /* These follow the ports in a call's `values`. */
-enum { DF_WORKSPACE_VALUE, DF_CONSTANTS_VALUE, DF_FAULT_VALUE, DF_SPARE_VALUE, DF_ZERO_VALUE, DF_OTHER_VALUES };
+enum {
+  DF_WORKSPACE_VALUE,
+  DF_CONSTANTS_VALUE,
+  DF_FAULT_VALUE,
+  DF_SPARE_VALUE,
+  DF_SEED_VALUE,
+  DF_ZERO_VALUE,
+  DF_OTHER_VALUES
+};
 
 /* Scratch memory that a step needs beyond the workspace, having chosen again for a stream with smaller clusters. It is
  * allocated in that stream's order. No host sees this region. */
 #define DF_REGION_SPARE ((df_region)(DF_REGION_SCALAR + 1))
+
+/* Not an address: the seed that a run's questions and its outcome share, or the options'; 0 for none. No host sees it.
+ */
+#define DF_REGION_SEED ((df_region)(DF_REGION_SCALAR + 2))
 
 struct df_call {
   df_context *context;
@@ -74,9 +86,9 @@ struct df_call {
   df_sizes *recent[DF_RECENT_SIZES]; /* the latest first */
   df_sizes *bound;                   /* or NULL */
   bool has_inputs;
-  uint64_t *values;                       /* by port, a tensor's address or a host scalar's bits; then the others */
-  uint64_t *regions[DF_REGION_SPARE + 1]; /* each region's part of those */
-  uint8_t *alignments;                    /* by port */
+  uint64_t *values;                      /* by port, a tensor's address or a host scalar's bits; then the others */
+  uint64_t *regions[DF_REGION_SEED + 1]; /* each region's part of those */
+  uint8_t *alignments;                   /* by port */
 
   int *by_address;  /* the ports and the workspace, as the last run sorted them */
   uint64_t *starts; /* of their spans */

@@ -66,6 +66,8 @@ int64_t df_call_constants(df_call *call, void *host_memory) {
   df_executable *executable = call->executable;
   if (!host_memory || !executable->constant_bytes) return executable->constant_bytes;
   memset(host_memory, 0, (size_t)executable->constant_bytes);
+  if (executable->draws_seed)
+    memcpy((char *)host_memory + executable->seed_offset, &executable->first_seed, sizeof executable->first_seed);
   pthread_mutex_lock(&executable->lock); /* for an offline device, files may yet have to be opened */
   for (int b = 0; b < executable->plan->buffer_count && !df_failed(call->env); b++) {
     const df_buffer *buffer = &executable->plan->buffers[b];

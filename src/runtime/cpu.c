@@ -87,7 +87,8 @@ df_status df_call_evaluate(df_call *call, df_execution *run) {
                              .run_opaque = run_opaque,
                              .learn_sizes = learn_sizes,
                              .place_outputs = place_outputs,
-                             .user = &self};
+                             .user = &self,
+                             .random_seed = *call->regions[DF_REGION_SEED]};
   if (df_reference_run(call->env, executable->plan->graph, &given) == DF_ERROR_INDEX &&
       !executable->options.trap_bad_index) {
     df_env_clear(call->env); /* reported later, as on a GPU */

@@ -68,8 +68,13 @@ static void print_constants(df_text *text, df_executable *executable) {
   for (int i = graph->names.count - 1; i >= 0; i--)
     names[graph->names.items[i]->value->id] = graph->names.items[i]->name;
   df_text_printf(text, ",\n  \"constant_bytes\": %" PRId64 ",\n  \"constants\": [", executable->constant_bytes);
+  if (executable->draws_seed)
+    df_text_printf(text,
+                   "\n    {\"offset\": %" PRId64 ", \"bytes\": 8, \"dtype\": \"u64\", \"name\": \"random_seed\", "
+                   "\"hex\": \"%016" PRIx64 "\"}",
+                   executable->seed_offset, executable->first_seed);
   pthread_mutex_lock(&executable->lock);
-  for (int b = 0, printed = 0; b < plan->buffer_count; b++) {
+  for (int b = 0, printed = executable->draws_seed; b < plan->buffer_count; b++) {
     if (!df_constant_bytes(&plan->buffers[b])) continue;
     if (printed++) df_text_put(text, ",");
     print_constant(text, &plan->buffers[b], executable->homes[b].offset, names[plan->buffers[b].value->id]);

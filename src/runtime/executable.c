@@ -2,6 +2,7 @@
 #include "runtime/executable.h"
 
 #include "base/context.h"
+#include "base/entropy.h"
 
 #include <string.h>
 
@@ -89,8 +90,12 @@ static void fill_in(df_executable *executable) {
   if (df_failed(env) || df_check_opaque_ops(env, executable) ||
       df_signature_init(&executable->signature, &executable->formulas, executable->plan, device->info.ordinal))
     return;
+  const df_graph *graph = executable->plan->graph;
+  for (int id = 0; id < graph->nodes.count; id++)
+    executable->draws_seed |= df_is_library_op(graph->nodes.items[id], DF_LIBRARY_RANDOM_SEED);
+  if (executable->draws_seed) executable->first_seed = df_new_seed(env);
   lower(env, executable);
-  if (device->cuda || df_device_is_cpu(device)) open_constants(env, executable->plan->graph);
+  if (device->cuda || df_device_is_cpu(device)) open_constants(env, graph);
 }
 
 static df_executable *unless_failed(df_executable *executable) {

@@ -66,11 +66,15 @@ struct df_executable {
   const char *refusal;
   df_inheritance inheritance;
   df_outcome_list *outcomes;
+  bool is_outcome; /* in another's list */
+  bool draws_seed; /* its graph has a random seed */
 
   /* The CPU needs none of the rest. */
   df_lowered_step *steps;
   df_home *homes; /* by buffer */
   int64_t constant_bytes;
+  int64_t seed_offset; /* of the seeds' counter, in the constants */
+  uint64_t first_seed;
   _Atomic(df_module *) library_module; /* NULL until one of its kernels is first run */
   int64_t setup_scratch_bytes;         /* at the start of the constants */
 

@@ -52,6 +52,10 @@ static void copy_constants(df_call *call, void *stream) {
   const df_plan *plan = executable->plan;
   if (!executable->constants)
     executable->constants = df_device_allocate(call->context, executable->device, (size_t)executable->constant_bytes);
+  if (executable->draws_seed && !df_failed(call->env))
+    (void)DF_CUDA(call->env, executable->device->cuda, cuMemcpyHtoDAsync_v2,
+                  (uintptr_t)executable->constants + (uint64_t)executable->seed_offset, &executable->first_seed,
+                  sizeof executable->first_seed, stream);
   for (int b = 0; b < plan->buffer_count && !df_failed(call->env); b++) {
     size_t bytes = df_constant_bytes(&plan->buffers[b]);
     const void *data = bytes ? df_constant_data(call->env, plan->buffers[b].value) : NULL;

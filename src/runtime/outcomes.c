@@ -3,6 +3,7 @@
 #include "runtime/call.h"
 
 #include "base/context.h"
+#include "base/entropy.h"
 #include "reference/evaluate.h"
 
 #include <string.h>
@@ -51,6 +52,7 @@ df_executable *df_executable_again(df_env *env, const df_executable *first, cons
   df_plan *plan = df_plan_new(graph, NULL);
   df_executable *executable = df_executable_of_plan(plan, first->device, &first->options);
   if (executable) executable->lender = df_plan_retain(first->plan);
+  if (executable) executable->is_outcome = how->asks;
   df_plan_free(plan);
   df_graph_free(graph);
   if (context) df_fail_from(env, &context->env);
@@ -212,9 +214,17 @@ static void *allocate_noting(void *user, int output, const df_tensor *tensor) {
 /* How much of what the reader presumed is given up. */
 typedef enum retreat { AS_READ, PLAIN_NAMES, REAL_SIZES } retreat;
 
+/* The outcome must see the random numbers that answered its questions. `seed` is 0 until one of them needs it. */
+static void hand_on_seed(const df_call *call, df_call *next, uint64_t *seed) {
+  if (!call->executable->branches || !next->executable->draws_seed) return;
+  if (!*seed) *seed = df_new_seed(call->env);
+  *next->regions[DF_REGION_SEED] = *seed;
+}
+
 static void follow(df_call *call, request *work, retreat how) {
   df_arena arena = {.env = call->env};
   DF_LIST(df_reply) answers = {0};
+  uint64_t seed = call->executable->options.random_seed;
   if (how >= PLAIN_NAMES) (void)DF_PUSH(&arena, &answers, (df_reply){.question = DF_REPLY_PLAIN_NAMES});
   for (int i = 0; how == REAL_SIZES && i < work->count; i++) {
     df_reply sizes = {.question = DF_REPLY_SIZES + (uint64_t)i};
@@ -228,6 +238,7 @@ static void follow(df_call *call, request *work, retreat how) {
     df_call *next = call_for(call, &(df_rereading){answers.count, answers.items, .asks = true});
     uint64_t question = next ? next->executable->plan->graph->original->outcomes.question : 0;
     if (next) hand_on_symbols(call, next);
+    if (next) hand_on_seed(call, next, &seed);
     if (next && !question) df_call_execute_plan(next, work->count, work->inputs, allocate_noting, work, work->stream);
     if (!question || !DF_PUSH(&arena, &answers, (df_reply){.question = question})) break;
     find_answer(&(asking){.allocate = work->allocate, .user = work->user}, next, work->count, work->inputs,

@@ -144,6 +144,7 @@ df_status df_storage_plan(df_executable *executable) {
   }
   if (plan->setup_count) measure_setup_scratch(executable);
   take_constant_bytes(executable, executable->setup_scratch_bytes);
+  if (executable->draws_seed) executable->seed_offset = take_constant_bytes(executable, DF_DEVICE_ALIGNMENT);
   df_products_find_siblings(executable);
   for (int s = 0; s < plan->step_count; s++)
     if (executable->steps[s].next_sibling >= 0) merge_siblings(executable, s);

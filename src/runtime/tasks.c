@@ -139,6 +139,10 @@ static void add_library_tasks(const lister *l, int index) {
   job.command.operands = operands;
   job.scratch = scratch_address(l, index);
   job.scratch_bytes = step->library->scratch_bytes ? (size_t)step->library->scratch_bytes(&job) : 0;
+  job.seed_counter = address_in(DF_REGION_CONSTANTS, 0, l->executable->seed_offset);
+  job.given_seed = l->executable->is_outcome
+                       ? address_in(DF_REGION_SEED, 0, 0)
+                       : address_in(DF_REGION_NONE, 0, (int64_t)l->executable->options.random_seed);
   job.tasks = &l->list->tasks;
   step->library->list(&job);
   for (int i = 0; i < count; i++) job.tensors[i].data = NULL;

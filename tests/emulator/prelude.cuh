@@ -39,6 +39,7 @@ typedef unsigned long long u64;
 #define __double_as_longlong(x) __builtin_bit_cast(i64, (double)(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, (i64)(x))
 
+DEV u64 atomicAdd(u64 *word, u64 step) { return __atomic_fetch_add(word, step, __ATOMIC_RELAXED); }
 DEV u32 __umulhi(u32 a, u32 b) { return (u64)a * b >> 32; }
 DEV u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 

@@ -230,11 +230,14 @@ def test_a_decoded_image_has_the_channels_of_its_format(tmp_path):
 
 def test_random_tensors_have_their_distributions_and_are_independent(tmp_path):
     path = saved(tmp_path, model("", RANDOM))
-    drawn = [each.ravel() for each in outputs_of(path, {}).values()]
+    drawn = [each.ravel() for each in outputs_of(path, {}, "cpu", "--seed", "0").values()]
     moments = [(3, 2), (3, 4 / 12**0.5), (0, 1), (0.5, 1 / 12**0.5), (0.5, 0.5)]
     np.testing.assert_allclose([(each.mean(), each.std()) for each in drawn[:5]], moments, atol=0.04)
     assert np.mean(abs(drawn[2]) > 2) == pytest.approx(0.0455, abs=0.005)
     others = [*drawn[:4], *drawn[5:7], np.roll(drawn[2], 1)]
     assert abs(np.corrcoef(others) - np.eye(len(others))).max() < 0.03
     assert np.array_equal(drawn[6], drawn[7])
-    np.testing.assert_allclose(outputs_of(path, {}, "cuda")["y"].ravel(), drawn[0], atol=1e-4)
+    np.testing.assert_allclose(outputs_of(path, {}, "cuda", "--seed", "0")["y"].ravel(), drawn[0], atol=1e-4)
+    first, second = (outputs_of(path, {}, device, "--check") for device in ("cuda", "cpu"))
+    assert abs(np.corrcoef([drawn[2], first["y2"].ravel(), second["y2"].ravel()]) - np.eye(3)).max() < 0.05
+    assert np.array_equal(first["y6"], second["y6"])

@@ -153,6 +153,27 @@ def test_a_call_on_an_unknown_library_waits_and_so_hears_of_a_bad_index():
         lookup(table, Tensor(np.int64([3])), out=y)
 
 
+@pytest.mark.parametrize(("device", "place"), [("cpu", (CPU, 0)), ("cuda", (CUDA, 0))])
+def test_random_ops_without_a_seed_differ_at_each_call(tmp_path, cupy, device, place):
+    parser = pytest.importorskip("onnx.parser")
+    header = '<ir_version: 9, opset_import: ["": 18]> g (float[N] x) => (float[N] y)'
+    graph = dimfuse.load(parser.parse_model(header + "{ y = RandomUniformLike(x) }"))
+    graph.save(tmp_path / "m.dfx", arch=90)
+    x, out, drawn = CuPyTensor(np.zeros(64, "f"), place), CuPyTensor(np.zeros(64, "f"), place), set()
+    for each in (graph, dimfuse.load(tmp_path / "m.dfx"), dimfuse.parse(str(graph))):
+        run = each.plan().compile(device)
+        drawn |= {run(x, out=out).array.tobytes() for _ in range(8)}
+    assert len(drawn) == 24
+
+    # The branch that is taken sees the number that chose it.
+    body = """{ r = RandomUniform<shape=[1], low=-1.>() zero = Constant<value_float=0.>() c = Less(r, zero)
+        y = If(c) <then_branch = t () => (a) { a = Neg(r) },
+                   else_branch = e () => (b) { b = Concat<axis=0>(r, r) }> }"""
+    run = dimfuse.load(parser.parse_model(header.replace("[N] y", "[M] y") + body)).plan().compile(device)
+    results = [run(x).array if device == "cuda" else run(x.array) for _ in range(40)]
+    assert all((each >= 0).all() for each in results) and {len(each) for each in results} == {1, 2}
+
+
 def test_a_bad_index_is_heard_of_by_the_next_call_or_at_the_end(cupy):
     lookup = compiled("input table: f32[N], ids: i64[K]; output y = take(table, ids, 0)", "cuda")
     table, good, bad = (CuPyTensor(each) for each in (np.float32([1, 2, 3]), np.int64([2]), np.int64([3])))

@@ -82,6 +82,25 @@ TEST(a_prepared_call_can_be_captured) {
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
 
+TEST_EACH(each_replay_has_a_new_seed_unless_one_is_given, 2) {
+  df_executable_options options = {.size = sizeof options, .random_seed = _i ? 7 : 0};
+  char text[sizeof kernels_alone + 32];
+  snprintf(text, sizeof text, "%s; output z = random_seed()", kernels_alone);
+  rig r = rig_open(text, 0, &options);
+  tensors t;
+  tensors_make(&r, "B=2,N=5", 0, &t);
+  uint64_t seeds[6];
+  for (int i = 0; i < DF_COUNT(seeds); i++) {
+    tensors_run(&r, &t, NULL);
+    df_device_read(r.context, r.device, &seeds[i], t.outputs[1].data, sizeof *seeds, NULL);
+    for (int j = 0; j < i; j++) ck_assert(_i ? seeds[i] == 7 : seeds[i] != seeds[j]);
+  }
+  ASSERT_CLEAR(&r);
+  ck_assert_int_eq(emulator_calls("cuGraphLaunch"), 4);
+  tensors_free(&r, &t);
+  rig_close(&r);
+}
+
 static const struct {
   bool has_products, no_replay, allow_capture, is_replayed;
 } recurring[] = {

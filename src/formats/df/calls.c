@@ -135,6 +135,7 @@ BUILDER(scatter, df_scatter(graph, a[0].value, a[1].value, a[2].value, a[3].axes
 BUILDER(put, df_put(graph, a[0].value, a[1].value, a[2].value, (df_combination)a->variant))
 BUILDER(argsort, df_argsort(graph, a[0].value, a[1].given ? a[1].axes[0] : -1, a[2].truth, a[3].dim))
 BUILDER(search_sorted, df_search_sorted(graph, a[0].value, a[1].value))
+BUILDER(random_seed, ((void)a, df_random_seed(graph)))
 BUILDER(nonzero, df_nonzero(graph, a[0].value))
 BUILDER(read_size, df_read_size_into(graph, a[0].value, a[1].dim))
 BUILDER(group_norm, df_group_norm(graph, a[0].value, a[1].dim, a[2].value, a[3].value, a[4].real))
@@ -205,6 +206,7 @@ static const function functions[] = {
     {"search_sorted",   search_sorted, 0,                  {NEED("sorted", VALUE), NEED("values", VALUE)}},
     {"nonzero",         nonzero,       0,                  {X}},
     {"read_size",       read_size,     0,                  {X, NEED("symbol", DIM)}},
+    {"random_seed",     random_seed,   0,                  {{0}}},
 };
 /* clang-format on */
 

@@ -1,5 +1,5 @@
-/* Random tensors. Each element is a hash of the node's seed and of its own position, so it fuses with what uses it, and
- * is the same on every run and every device. */
+/* Random tensors. Each element is a hash of the node's seed and of its own position, so it fuses with what uses it. A
+ * node that has no seed takes the run's. */
 #include "formats/onnx/parts.h"
 
 #include <math.h>
@@ -21,19 +21,20 @@ static df_value mixed(df_graph *g, df_value x) {
 }
 
 /* Nodes without a seed differ by their order. */
-static uint64_t seed_of(const onnx_call *call) {
+static df_value seed_of(const onnx_call *call) {
+  df_graph *g = call->graph;
   const onnx_attribute *given = df_onnx_attribute(call, "seed", ONNX_REAL);
   uint32_t bits;
-  if (!given) return (uint64_t)++call->frame->importer->random_count << 32;
+  if (!given) return df_add(g, df_random_seed(g), word(g, (uint64_t)++call->frame->importer->random_count << 32));
   memcpy(&bits, &given->real, sizeof bits);
-  return bits;
+  return word(g, 2 * (uint64_t)bits);
 }
 
 /* From 0 to below 1, in steps that `type` can hold. Each `stream` of a seed is independent. */
-static df_value shares(df_graph *g, const df_type *type, uint64_t seed, int stream) {
+static df_value shares(df_graph *g, const df_type *type, df_value seed, int stream) {
   int digits = type->dtype == DF_F64 ? 53 : 24;
   df_value at = df_cast(g, df_iota(g, df_dim_product(g->scope, type->rank, type->shape)), DF_U64);
-  df_value start = mixed(g, word(g, 2 * seed + (uint64_t)stream + 1));
+  df_value start = mixed(g, df_add(g, seed, word(g, (uint64_t)stream + 1)));
   df_value bits = mixed(g, df_add(g, start, df_mul(g, at, word(g, 0x9e3779b97f4a7c15))));
   df_value whole =
       df_cast(g, df_binary(g, DF_OP_SHR, bits, word(g, (uint64_t)(64 - digits))), digits > 24 ? DF_F64 : DF_F32);
@@ -43,7 +44,7 @@ static df_value shares(df_graph *g, const df_type *type, uint64_t seed, int stre
 static df_value draw(onnx_call *call, df_type type) {
   df_graph *g = call->graph;
   if (type.dtype == DF_NO_DTYPE || type.rank == DF_UNKNOWN_RANK) return df_onnx_opaque(call, 1, &type);
-  uint64_t seed = seed_of(call);
+  df_value seed = seed_of(call);
   df_value x = shares(g, &type, seed, 0);
   if (call->op->variant == BERNOULLI)
     return df_cast(g, df_binary(g, DF_OP_LT, x, df_convert(g, call->operands[0], df_value_dtype(x))), type.dtype);
