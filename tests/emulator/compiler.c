@@ -3,6 +3,7 @@
  * emulator makes its own checks, and so one object serves every pass of the tests. */
 #include "internal.h"
 
+#include <elf.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <stdarg.h>
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -124,6 +126,26 @@ char *emulator_compile(const char *source, char **log) {
   if (is_built) return object;
   free(object);
   return NULL;
+}
+
+int emulator_variable_bytes(const char *object, const char *with, const char *without) {
+  int file = open(object, O_RDONLY | O_CLOEXEC), bytes = 0;
+  size_t length = (size_t)lseek(file, 0, SEEK_END);
+  const char *image = mmap(NULL, length, PROT_READ, MAP_PRIVATE, file, 0);
+  if (image == MAP_FAILED) abort();
+  const Elf64_Ehdr *header = (const Elf64_Ehdr *)image;
+  const Elf64_Shdr *sections = (const Elf64_Shdr *)(image + header->e_shoff);
+  for (const Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
+    const Elf64_Sym *symbols = (const Elf64_Sym *)(image + table->sh_offset);
+    for (size_t i = 0; table->sh_type == SHT_SYMTAB && i < table->sh_size / sizeof *symbols; i++) {
+      const char *name = image + sections[table->sh_link].sh_offset + symbols[i].st_name;
+      bool is_zeroed = symbols[i].st_shndx < header->e_shnum && sections[symbols[i].st_shndx].sh_type == SHT_NOBITS;
+      if (is_zeroed && strstr(name, with) && !strstr(name, without)) bytes += (int)symbols[i].st_size;
+    }
+  }
+  munmap((void *)image, length);
+  close(file);
+  return bytes;
 }
 
 void emulator_record(const char *source, int architecture) {

@@ -121,6 +121,9 @@ bool emulator_breaks_capture(const char *function, bool even_relaxed);
  * `log`. Both are for free. */
 char *emulator_compile(const char *source, char **log);
 
+/* The bytes of those of an object's zeroed variables whose names have the one word and not the other. */
+int emulator_variable_bytes(const char *object, const char *with, const char *without);
+
 /* Keeps the source in $EMULATED_RECORD, if that is set. */
 void emulator_record(const char *source, int architecture);
 

@@ -12,7 +12,7 @@ struct CUfunc_st {
   df_cu_function next;
   df_cu_context context;
   const emulated_kernel *kernel;
-  int most_dynamic_bytes;
+  int static_bytes, most_dynamic_bytes;
   bool allows_large_clusters;
 };
 
@@ -64,9 +64,14 @@ int cuModuleUnload(df_cu_module module) {
   return 0;
 }
 
-/* That of the whole module, so never less than the kernel's own. */
+/* The module's static shared memory, less that of its other kernels. Each of theirs has its own tiling in its name. */
 static int static_shared_bytes(const emulated_kernel *kernel) {
-  return (int)(kernel->shared_end - kernel->shared_start);
+  char own[32];
+  const char *number = kernel->name + strcspn(kernel->name, "0123456789");
+  snprintf(own, sizeof own, "Kernel%sTiling", *number ? number : "0");
+  Dl_info object;
+  dladdr(kernel, &object);
+  return (int)(kernel->shared_end - kernel->shared_start) - emulator_variable_bytes(object.dli_fname, "Tiling", own);
 }
 
 int cuModuleGetFunction(df_cu_function *function, df_cu_module module, const char *name) {
@@ -78,8 +83,8 @@ int cuModuleGetFunction(df_cu_function *function, df_cu_module module, const cha
   for (*function = module->functions; *function; *function = (*function)->next)
     if ((*function)->kernel == kernel) return 0;
   *function = emulator_object_new(sizeof **function);
-  **function = (struct CUfunc_st){module->functions, module->context, kernel,
-                                  PLAIN_SHARED_BYTES - static_shared_bytes(kernel), false};
+  int fixed = static_shared_bytes(kernel);
+  **function = (struct CUfunc_st){module->functions, module->context, kernel, fixed, PLAIN_SHARED_BYTES - fixed, false};
   module->functions = *function;
   return 0;
 }
@@ -87,7 +92,7 @@ int cuModuleGetFunction(df_cu_function *function, df_cu_module module, const cha
 int cuFuncGetAttribute(int *value, int attribute, df_cu_function function) {
   ENTER(UNKNOWN_ERROR);
   switch (attribute) {
-  case DF_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: *value = static_shared_bytes(function->kernel); return 0;
+  case DF_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: *value = function->static_bytes; return 0;
   case DF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: *value = function->most_dynamic_bytes; return 0;
   default: return emulator_complain(INVALID_VALUE, "function attribute %d is not emulated", attribute);
   }
@@ -96,7 +101,7 @@ int cuFuncGetAttribute(int *value, int attribute, df_cu_function function) {
 int cuFuncSetAttribute(df_cu_function function, int attribute, int value) {
   ENTER(UNKNOWN_ERROR);
   const emulated_gpu *gpu = function->context->gpu;
-  int fixed = static_shared_bytes(function->kernel);
+  int fixed = function->static_bytes;
   switch (attribute) {
   case DF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES:
     if (value < 0 || value > gpu->block_shared_bytes - fixed)
@@ -135,7 +140,7 @@ static void make_cooperative(emulated_launch *launch) {
 /* The limit that a launch is past, or NULL. */
 static const char *broken_limit(df_cu_function function, const emulated_launch *launch, df_cu_stream stream) {
   const emulated_gpu *gpu = function->context->gpu;
-  int64_t shared_bytes = (int64_t)launch->shared_bytes + static_shared_bytes(function->kernel);
+  int64_t shared_bytes = (int64_t)launch->shared_bytes + function->static_bytes;
   if (launch->blocks < 1 || launch->blocks > (unsigned)gpu->grid_blocks) return "the size of a grid";
   if (launch->threads < 1 || launch->threads > (unsigned)gpu->block_threads) return "the size of a block";
   if (launch->threads > (unsigned)function->kernel->most_threads) return "its launch bounds";
@@ -179,8 +184,8 @@ static int pack(const df_cu_launch_config *config, df_cu_function function, void
   const char *limit = broken_limit(function, &packed->launch, config->stream);
   if (limit)
     return emulator_complain(INVALID_VALUE, "%s<<<%u, %u, %d + %u bytes>>> in clusters of %u on %s breaks %s", name,
-                             config->grid[0], config->block[0], static_shared_bytes(function->kernel),
-                             config->shared_bytes, packed->launch.cluster_blocks, context->gpu->name, limit);
+                             config->grid[0], config->block[0], function->static_bytes, config->shared_bytes,
+                             packed->launch.cluster_blocks, context->gpu->name, limit);
   size_t packed_bytes = 0, aligned_bytes = 0;
   for (int i = 0; function->kernel->argument_bytes[i]; i++) {
     size_t bytes = (size_t)function->kernel->argument_bytes[i], alignment = bytes % 8 ? bytes & -bytes : 8;

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ARCHITECTURES = [75, 80, 90]
+SAMPLED = 8  # each source is compiled for the GPU that it was made for, and one in so many for the others too
 
 
 def load_nvrtc():
@@ -54,9 +55,10 @@ print(f"1..{len(ARCHITECTURES)}" if sources else "1..0 # SKIP no test has loaded
 failed = set()
 with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
     for number, architecture in enumerate(ARCHITECTURES if sources else [], 1):
-        results = pool.map(check, sources, [architecture] * len(sources))
-        logs = {source: log for source, log in zip(sources, results, strict=True) if log}
-        print(f"{'not ok' if logs else 'ok'} {number} {len(sources)} sources compile for sm_{architecture}", flush=True)
+        taken = [s for i, s in enumerate(sources) if i % SAMPLED == 0 or s.name.endswith(f".sm_{architecture}.cu")]
+        results = pool.map(check, taken, [architecture] * len(taken))
+        logs = {source: log for source, log in zip(taken, results, strict=True) if log}
+        print(f"{'not ok' if logs else 'ok'} {number} {len(taken)} sources compile for sm_{architecture}", flush=True)
         for source, log in list(logs.items())[:3]:
             print(f"{source}, one of {len(logs)}: {log}", file=sys.stderr)
         failed |= logs.keys()

@@ -224,6 +224,18 @@ static df_value library_twin(df_value node, const df_library_work *work, const d
   return df_build_library(graph, work, node->operand_count, operands, DF_F64, node->rank, node->shape);
 }
 
+/* cuDNN multiplies a weight by padding, and by the zeros that a transposed convolution puts between its inputs. So
+ * where there are any, a weight that is not finite may give NaN. */
+static df_value zeros_bound(df_value node) {
+  const df_library_work *work = node->as.library;
+  df_value weight = node->operands[1];
+  bool has_zeros = work->transposed;
+  for (int i = 0; i < DF_MOST_SPATIAL_AXES; i++) has_zeros |= work->padding[i] != 0;
+  if (!has_zeros) return NULL;
+  df_value all_finite = df_reduce_over(graph, DF_ALL, is_finite(weight), (1U << weight->rank) - 1, false);
+  return unless(all_finite, real(INFINITY));
+}
+
 static df_value convolution_bound(df_value node) {
   df_value x = node->operands[0], weight = node->operands[1];
   df_value plain = library_twin(node, node->as.library, (df_value[]){magnitude(x), magnitude(weight)});
@@ -233,7 +245,7 @@ static df_value convolution_bound(df_value node) {
   double terms = (double)df_constant_count(weight);
   df_value bound = or_anything(
       plus(absolute(of(DF_OP_SUB, far, plain)), rounding(working_precision(node), 8 + terms / 8, far, NULL)));
-  return plus(bound, rounding(precision_of(node->dtype), 1, node, bound));
+  return plus(plus(bound, rounding(precision_of(node->dtype), 1, node, bound)), zeros_bound(node));
 }
 
 /* Both sides combine in one order, so only operands that differ make results differ. The indices here are exact. */
