@@ -23,14 +23,14 @@ typedef union {
 } scalar;
 
 /* What one call needs for itself while other threads run. */
-typedef struct slot {
-  struct slot *next;
+typedef struct lease {
+  struct lease *next;
   bool busy;
   df_context *context;
   df_call *call;
   scalar *scalars;
   df_tensor tensors[]; /* the inputs, then the outputs */
-} slot;
+} lease;
 
 typedef struct {
   PyObject ob_base;
@@ -40,7 +40,7 @@ typedef struct {
   int ordinal, input_count, output_count;
   df_tensor *declared; /* each input and output, without data or sizes */
   bool *by_value;
-  slot *slots; /* guarded by the interpreter's lock */
+  lease *leases; /* guarded by the interpreter's lock */
 } runner;
 
 /* ---- DLPack */
@@ -94,7 +94,7 @@ static void warn_of_bad_index(const char *message) {
   PyErr_Restore(type, value, traceback);
 }
 
-static void free_slot(slot *s) {
+static void free_lease(lease *s) {
   df_call_free(s->call);
   if (s->context && df_context_status(s->context) == DF_ERROR_INDEX) warn_of_bad_index(df_context_message(s->context));
   df_context_free(s->context);
@@ -102,28 +102,28 @@ static void free_slot(slot *s) {
   PyMem_Free(s);
 }
 
-static slot *take_slot(runner *self) {
-  slot *s = self->slots;
+static lease *take_lease(runner *self) {
+  lease *s = self->leases;
   while (s && s->busy) s = s->next;
   if (!s) {
     s = PyMem_Calloc(1, sizeof *s + sizeof(df_tensor) * (size_t)(self->input_count + self->output_count));
-    if (!s) return (slot *)PyErr_NoMemory();
+    if (!s) return (lease *)PyErr_NoMemory();
     s->scalars = PyMem_Calloc((size_t)self->input_count, sizeof(scalar));
     s->context = df_context_new(NULL);
     s->call = df_call_new(s->context, self->executable);
     if (!s->scalars || !s->call) {
-      free_slot(s);
-      return (slot *)PyErr_NoMemory();
+      free_lease(s);
+      return (lease *)PyErr_NoMemory();
     }
-    s->next = self->slots;
-    self->slots = s;
+    s->next = self->leases;
+    self->leases = s;
   }
   s->busy = true;
   return s;
 }
 
-/* Gives the slot back. Returns None, or NULL after a failure of Python's, or else of the slot's context. */
-static PyObject *finish(runner *self, slot *s) {
+/* Gives the lease back. Returns None, or NULL after a failure of Python's, or else of the lease's context. */
+static PyObject *finish(runner *self, lease *s) {
   df_status status = df_context_status(s->context);
   if (status != DF_OK && !PyErr_Occurred())
     Py_XDECREF(PyObject_CallFunction(self->fail, "iy", (int)status, df_context_message(s->context)));
@@ -133,13 +133,13 @@ static PyObject *finish(runner *self, slot *s) {
 }
 
 /* The workspace of a bound call, with room to align it. */
-static unsigned long long bytes_to_ask(slot *s) {
+static unsigned long long bytes_to_ask(lease *s) {
   size_t bytes = df_call_workspace_bytes(s->call);
   return bytes ? bytes + WORKSPACE_ALIGNMENT : 0;
 }
 
-/* A run that failed may have queued some of its work, but the slot's context then takes no more calls. */
-static void wait_for_run(runner *self, slot *s, df_status status, void *stream) {
+/* A run that failed may have queued some of its work, but the lease's context then takes no more calls. */
+static void wait_for_run(runner *self, lease *s, df_status status, void *stream) {
   if (status == DF_OK) {
     df_call_check(s->call, stream);
     return;
@@ -152,7 +152,7 @@ static void wait_for_run(runner *self, slot *s, df_status status, void *stream) 
 static char *aligned(char *memory) { return memory ? memory + -(uintptr_t)memory % WORKSPACE_ALIGNMENT : NULL; }
 
 /* Runs a bound call whose outputs are set, on `memory` of bytes_to_ask. */
-static void run_bound(runner *self, slot *s, char *memory, void *stream, bool wait) {
+static void run_bound(runner *self, lease *s, char *memory, void *stream, bool wait) {
   PyThreadState *thread = PyEval_SaveThread();
   df_status status = df_call_run(s->call, self->output_count, s->tensors + self->input_count, aligned(memory),
                                  df_call_workspace_bytes(s->call), stream);
@@ -167,7 +167,7 @@ static PyObject *runner_launch(PyObject *object, PyObject *const *arguments, Py_
   int tensor_count = self->input_count + self->output_count;
   if (count != 2 + tensor_count)
     return PyErr_Format(PyExc_TypeError, "launch takes %d arguments, not %zd", 2 + tensor_count, count);
-  slot *s = take_slot(self);
+  lease *s = take_lease(self);
   if (!s) return NULL;
   void *stream = PyLong_AsVoidPtr(arguments[0]);
   for (int i = 0; i < tensor_count; i++) {
@@ -192,8 +192,8 @@ static PyObject *runner_launch(PyObject *object, PyObject *const *arguments, Py_
 
 /* ---- Calls on capsules */
 
-/* Reads a tuple into the slot's tensors from `first` on. A host scalar is bytes, in its own type. */
-static bool read_tuple(runner *self, slot *s, PyObject *tuple, int first, int count) {
+/* Reads a tuple into the lease's tensors from `first` on. A host scalar is bytes, in its own type. */
+static bool read_tuple(runner *self, lease *s, PyObject *tuple, int first, int count) {
   if (PyTuple_Size(tuple) != count)
     return PyErr_Format(PyExc_TypeError, "expected %d %s", count, first < self->input_count ? "inputs" : "outputs");
   for (int i = first; i < first + count; i++) {
@@ -217,7 +217,7 @@ static PyObject *tuple_of(int count, const int64_t *numbers) {
 }
 
 /* The shape and type of each output of a bound call. */
-static PyObject *describe_outputs(runner *self, slot *s) {
+static PyObject *describe_outputs(runner *self, lease *s) {
   PyObject *all = PyTuple_New(self->output_count);
   for (int i = 0; all && i < self->output_count; i++) {
     const df_tensor *output = df_call_output(s->call, i);
@@ -244,7 +244,7 @@ static bool read_workspace(runner *self, PyObject *capsule, unsigned long long b
 }
 
 /* Has Python provide the outputs and the workspace of a bound call, then runs or prepares it. */
-static void provide_and_run(runner *self, slot *s, PyObject *provide, void *stream, bool only_prepare) {
+static void provide_and_run(runner *self, lease *s, PyObject *provide, void *stream, bool only_prepare) {
   unsigned long long bytes = only_prepare ? 0 : bytes_to_ask(s);
   PyObject *provided = PyObject_CallFunction(provide, "NK", describe_outputs(self, s), bytes);
   PyObject *outputs = NULL, *memory = NULL;
@@ -269,7 +269,7 @@ static PyObject *runner_call(PyObject *object, PyObject *arguments) {
   PyObject *inputs = NULL, *provide = NULL;
   int only_prepare = 0;
   if (!PyArg_ParseTuple(arguments, "KO!Op", &stream, &PyTuple_Type, &inputs, &provide, &only_prepare)) return NULL;
-  slot *s = take_slot(self);
+  lease *s = take_lease(self);
   if (!s) return NULL;
   if (read_tuple(self, s, inputs, 0, self->input_count) &&
       df_call_bind(s->call, self->input_count, s->tensors) == DF_OK)
@@ -352,8 +352,8 @@ static void *allocate_tensor(void *user, int output, const df_tensor *wanted) {
              from->needed_bytes <= from->block_bytes ? from->block + start : ask_python(from, output, wanted);
 }
 
-/* Runs on the slot's inputs. */
-static void execute(supplier *from, slot *s, PyObject *must_wait, void *stream) {
+/* Runs on the lease's inputs. */
+static void execute(supplier *from, lease *s, PyObject *must_wait, void *stream) {
   runner *self = from->self;
   PyThreadState *thread = PyEval_SaveThread();
   df_status status = df_call_execute(s->call, self->input_count, s->tensors, allocate_tensor, from, stream);
@@ -374,7 +374,7 @@ static PyObject *runner_execute(PyObject *object, PyObject *arguments) {
   unsigned long long stream = 0;
   PyObject *inputs = NULL, *must_wait = NULL;
   if (!PyArg_ParseTuple(arguments, "KO!OO", &stream, &PyTuple_Type, &inputs, &from.supply, &must_wait)) return NULL;
-  slot *s = take_slot(self);
+  lease *s = take_lease(self);
   if (!s) return NULL;
   if (read_tuple(self, s, inputs, 0, self->input_count)) execute(&from, s, must_wait, (void *)stream);
   return finish(self, s);
@@ -389,7 +389,7 @@ static bool take_block(supplier *from, PyObject *capsule) {
   return true;
 }
 
-static void feed_inputs(const supplier *from, slot *s, const carried *last) {
+static void feed_inputs(const supplier *from, lease *s, const carried *last) {
   for (int i = 0; i < from->self->output_count; i++)
     if (from->targets[i] >= 0)
       s->tensors[from->targets[i]] =
@@ -406,7 +406,7 @@ static PyObject *runner_step(PyObject *object, PyObject *arguments) {
     return NULL;
   Py_ssize_t bytes = self->output_count * (Py_ssize_t)sizeof(carried);
   PyObject *records = take_block(&from, block) ? PyBytes_FromStringAndSize(NULL, bytes) : NULL;
-  slot *s = records ? take_slot(self) : NULL;
+  lease *s = records ? take_lease(self) : NULL;
   if (s && read_tuple(self, s, inputs, 0, self->input_count)) {
     from.targets = (const int *)PyBytes_AsString(targets);
     from.records = memset(PyBytes_AsString(records), 0, (size_t)bytes);
@@ -423,7 +423,7 @@ static PyObject *runner_step(PyObject *object, PyObject *arguments) {
 static PyObject *runner_check(PyObject *object, PyObject *stream_object) {
   runner *self = (runner *)object;
   void *stream = PyLong_AsVoidPtr(stream_object);
-  for (slot *s = self->slots; s && !PyErr_Occurred(); s = s->next) {
+  for (lease *s = self->leases; s && !PyErr_Occurred(); s = s->next) {
     if (s->busy) continue;
     s->busy = true;
     PyThreadState *thread = PyEval_SaveThread();
@@ -438,10 +438,10 @@ static PyObject *runner_check(PyObject *object, PyObject *stream_object) {
 
 static void runner_free(PyObject *object) {
   runner *self = (runner *)object;
-  while (self->slots) {
-    slot *s = self->slots;
-    self->slots = s->next;
-    free_slot(s);
+  while (self->leases) {
+    lease *s = self->leases;
+    self->leases = s->next;
+    free_lease(s);
   }
   df_executable_free(self->executable);
   PyMem_Free(self->declared);

@@ -17,8 +17,8 @@ typedef struct maker {
 static int count_parameters(const df_program *program, int tensor_count) {
   int count = MOST_SCHEDULE_PARAMETERS + 2 * tensor_count;
   DF_EACH_INSTRUCTION(program, it) {
-    bool divides = it->kind == DF_CODE_QUOTIENT && df_code_at(program, it->operands[1])->slot >= 0;
-    count += 2 * divides + ((it->kind == DF_CODE_SIZE && it->slot >= 0) || it->kind == DF_CODE_SCALAR);
+    bool divides = it->kind == DF_CODE_QUOTIENT && df_code_at(program, it->operands[1])->entry >= 0;
+    count += 2 * divides + ((it->kind == DF_CODE_SIZE && it->entry >= 0) || it->kind == DF_CODE_SCALAR);
   }
   return count;
 }
@@ -35,7 +35,7 @@ static int keep(maker *m, df_program program) {
   program.interned = (df_table){0};
   for (df_instruction *it = code + 1; it < code + program.code.count; it++) {
     bool is_formula = it->kind == DF_CODE_SIZE && !df_dim_is_constant(it->dim, &it->number.integer);
-    it->slot = is_formula ? df_formulas_add(&family->formulas, it->dim) : -1;
+    it->entry = is_formula ? df_formulas_add(&family->formulas, it->dim) : -1;
     it->dim = NULL;
   }
   if (program.code.count > DF_MOST_INSTRUCTIONS)
@@ -98,8 +98,8 @@ static void keep_tensors(df_family *family, const df_tensor_uses *tensors) {
   if (tensors->count > DF_MOST_TENSORS) df_fail(&family->env, DF_ERROR_LIMIT, "a group has too many tensors");
   for (int i = 0; i < tensors->count && !df_failed(&family->env); i++) {
     df_tensor_use tensor = tensors->items[i];
-    tensor.length_slot = df_formulas_add(&family->formulas, tensor.length);
-    tensor.before_slot = tensor.before ? df_formulas_add(&family->formulas, tensor.before) : -1;
+    tensor.length_entry = df_formulas_add(&family->formulas, tensor.length);
+    tensor.before_entry = tensor.before ? df_formulas_add(&family->formulas, tensor.before) : -1;
     tensor.length = tensor.before = NULL;
     (void)DF_PUSH(&family->arena, &family->tensors, tensor);
   }
@@ -109,8 +109,8 @@ void df_family_print(df_text *text, const df_family *family) {
   for (int i = 0; i < family->tensors.count; i++) {
     const df_tensor_use *tensor = &family->tensors.items[i];
     df_text_printf(text, "tensor%d: %s %s[$%d]", i, df_tensor_role(tensor), df_dtype_name(tensor->dtype),
-                   tensor->length_slot);
-    if (tensor->before_slot >= 0) df_text_printf(text, ", after $%d more", tensor->before_slot);
+                   tensor->length_entry);
+    if (tensor->before_entry >= 0) df_text_printf(text, ", after $%d more", tensor->before_entry);
     df_text_put(text, "\n");
   }
   for (const df_route *route = family->routes; route < family->routes + family->route_count; route++) {
@@ -129,10 +129,10 @@ static void list_sizes(df_family *family, df_arena *scratch) {
   if (!is_used) return;
   for (int i = 0; i < family->programs.count; i++)
     DF_EACH_INSTRUCTION(&family->programs.items[i].program, it)
-      if (it->slot >= 0) is_used[it->slot] = true;
-  for (int i = 0; i < family->tensors.count; i++) is_used[family->tensors.items[i].length_slot] = true;
-  for (int slot = 0; slot < family->formulas.steps.count; slot++)
-    if (is_used[slot]) (void)DF_PUSH(&family->arena, &family->sizes, slot);
+      if (it->entry >= 0) is_used[it->entry] = true;
+  for (int i = 0; i < family->tensors.count; i++) is_used[family->tensors.items[i].length_entry] = true;
+  for (int entry = 0; entry < family->formulas.steps.count; entry++)
+    if (is_used[entry]) (void)DF_PUSH(&family->arena, &family->sizes, entry);
 }
 
 static void take_fingerprint(df_family *family) {

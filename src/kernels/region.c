@@ -43,20 +43,20 @@ static int64_t class_of(int64_t size, int64_t vector) {
 static bool is_alike(const df_call_numbers *call, int64_t *formulas, int64_t vector) {
   const df_family *family = call->family;
   if (!df_formulas_evaluate(&family->formulas, NULL, formulas)) return false;
-  for (const int *slot = family->sizes.items; slot < family->sizes.items + family->sizes.count; slot++)
-    if (class_of(formulas[*slot], vector) != class_of(call->formulas[*slot], vector)) return false;
+  for (const int *entry = family->sizes.items; entry < family->sizes.items + family->sizes.count; entry++)
+    if (class_of(formulas[*entry], vector) != class_of(call->formulas[*entry], vector)) return false;
   return true;
 }
 
 /* Moves a symbol to the first value from the middle of its half octave that leaves the sizes alike, if one is near. */
-static void move_symbol(const df_call_numbers *call, int64_t *formulas, int slot, int64_t vector) {
-  int64_t given = formulas[slot], width = INT64_C(1) << (62 - __builtin_clzll((uint64_t)given - 1));
+static void move_symbol(const df_call_numbers *call, int64_t *formulas, int entry, int64_t vector) {
+  int64_t given = formulas[entry], width = INT64_C(1) << (62 - __builtin_clzll((uint64_t)given - 1));
   int64_t first = (given - 1) / width * width + 1;
   for (int64_t i = 0; i < df_min64(width, vector); i++) {
-    formulas[slot] = first + (width / 2 + i) % width;
+    formulas[entry] = first + (width / 2 + i) % width;
     if (is_alike(call, formulas, vector)) return;
   }
-  formulas[slot] = given;
+  formulas[entry] = given;
   df_formulas_evaluate(&call->family->formulas, NULL, formulas);
 }
 
@@ -66,10 +66,10 @@ bool df_find_region(const df_call_numbers *call, int64_t *formulas) {
   bool has_others = false;
   if (is_large(call)) return false;
   memcpy(formulas, call->formulas, (size_t)program->steps.count * sizeof *formulas);
-  for (int slot = 0; slot < program->steps.count; slot++) {
-    if (!df_formulas_is_symbol(program, slot) || formulas[slot] <= MOST_EXACT_SYMBOL) continue;
-    if (formulas[slot] > INT32_MAX) return false;
-    move_symbol(call, formulas, slot, vector);
+  for (int entry = 0; entry < program->steps.count; entry++) {
+    if (!df_formulas_is_symbol(program, entry) || formulas[entry] <= MOST_EXACT_SYMBOL) continue;
+    if (formulas[entry] > INT32_MAX) return false;
+    move_symbol(call, formulas, entry, vector);
     has_others = true;
   }
   return has_others;

@@ -28,6 +28,6 @@ struct df_family {
   df_route routes[DF_MOST_ROUTES];
   df_tensor_uses tensors;
   df_formulas formulas;
-  DF_LIST(int) sizes;      /* the slots of the formulas that its programs and tensors use */
+  DF_LIST(int) sizes;      /* the entries of the formulas that its programs and tensors use */
   uint64_t fingerprint[2]; /* equal for families that make the same choice from the same symbols */
 };

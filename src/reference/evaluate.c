@@ -9,36 +9,36 @@
 #include <math.h>
 #include <string.h>
 
-typedef struct slot {
+typedef struct node_state {
   df_array *array; /* while the value is alive */
   int uses_left;
   bool is_output;
-  int *sizes; /* formula slots: the shape, then the node's one other dim */
-} slot;
+  int *sizes; /* formula entries: the shape, then the node's one other dim */
+} node_state;
 
 typedef struct evaluator {
   df_env *env;
   const df_graph *graph;
   const df_reference_call *call;
   df_arena arena;
-  slot *slots; /* by node id */
+  node_state *states; /* by node id */
   df_formulas formulas;
   int64_t *dims;
   bool bad_index;
 } evaluator;
 
 static const df_array *operand(const evaluator *run, df_value node, int index) {
-  return run->slots[node->operands[index]->id].array;
+  return run->states[node->operands[index]->id].array;
 }
 
 static int64_t other_dim(const evaluator *run, df_value node) {
-  return run->dims[run->slots[node->id].sizes[node->rank]];
+  return run->dims[run->states[node->id].sizes[node->rank]];
 }
 
 /* With no memory yet, and with the type that the value is computed in. */
 static df_array shaped(const evaluator *run, df_value node) {
   df_array array = {.dtype = df_dtype_is_half(node->dtype) ? DF_F32 : node->dtype, .rank = node->rank};
-  for (int i = 0; i < node->rank; i++) array.shape[i] = run->dims[run->slots[node->id].sizes[i]];
+  for (int i = 0; i < node->rank; i++) array.shape[i] = run->dims[run->states[node->id].sizes[i]];
   df_array_make_dense(&array);
   return array;
 }
@@ -290,10 +290,10 @@ static df_array *keep(evaluator *run, df_value node, df_array array) {
     *kept = array;
   else
     df_array_drop(run->env, &array);
-  return run->slots[node->id].array = kept;
+  return run->states[node->id].array = kept;
 }
 
-static void forget(evaluator *run, slot *value) {
+static void forget(evaluator *run, node_state *value) {
   if (value->array) df_array_drop(run->env, value->array);
   df_release(run->env, value->array);
   value->array = NULL;
@@ -390,7 +390,7 @@ static df_array evaluate(evaluator *run, df_value node) {
 }
 
 static void run_node(evaluator *run, df_value node) {
-  slot *value = &run->slots[node->id];
+  node_state *value = &run->states[node->id];
   if (node->kind == DF_NODE_OPAQUE)
     opaque(run, node);
   else if (node->kind != DF_NODE_RESULT)
@@ -404,7 +404,7 @@ static void run_node(evaluator *run, df_value node) {
     *array = copy;
   }
   for (int i = 0; i < node->operand_count; i++) {
-    slot *used = &run->slots[node->operands[i]->id];
+    node_state *used = &run->states[node->operands[i]->id];
     if (--used->uses_left == 0 && !used->is_output) forget(run, used);
   }
 }
@@ -423,11 +423,11 @@ static void prepare_node(evaluator *run, df_formulas *formulas, df_value node) {
     fail_at_opaque(run, node, DF_ERROR_UNSUPPORTED, "can only be run by a host");
   if (node->kind != DF_NODE_OPAQUE && (node->rank == DF_UNKNOWN_RANK || node->dtype == DF_NO_DTYPE))
     df_fail(run->env, DF_ERROR_UNSUPPORTED, "a value of unknown type or rank cannot be computed");
-  int *sizes = run->slots[node->id].sizes = DF_NEW(&run->arena, int, node->rank + 1);
+  int *sizes = run->states[node->id].sizes = DF_NEW(&run->arena, int, node->rank + 1);
   if (df_failed(run->env)) return;
   for (int i = 0; i < node->rank; i++) sizes[i] = df_formulas_add(formulas, node->shape[i]);
   if (other_dim_of(node)) sizes[node->rank] = df_formulas_add(formulas, other_dim_of(node));
-  for (int i = 0; i < node->operand_count; i++) run->slots[node->operands[i]->id].uses_left++;
+  for (int i = 0; i < node->operand_count; i++) run->states[node->operands[i]->id].uses_left++;
 }
 
 static void run_graph(evaluator *run, const bool *needed) {
@@ -435,7 +435,7 @@ static void run_graph(evaluator *run, const bool *needed) {
   run->formulas.arena = &run->arena;
   for (int id = 0; id < graph->nodes.count && !df_failed(run->env); id++)
     if (needed[id]) prepare_node(run, &run->formulas, graph->nodes.items[id]);
-  for (int i = 0; i < graph->outputs.count; i++) run->slots[graph->outputs.items[i]->value->id].is_output = true;
+  for (int i = 0; i < graph->outputs.count; i++) run->states[graph->outputs.items[i]->value->id].is_output = true;
   run->dims = DF_NEW(&run->arena, int64_t, run->formulas.steps.count);
   evaluate_dims(run);
 
@@ -445,7 +445,7 @@ static void run_graph(evaluator *run, const bool *needed) {
   for (int i = 0; i < graph->outputs.count && !df_failed(run->env); i++) {
     df_value value = graph->outputs.items[i]->value;
     df_array output = borrowed(run, value, run->call->outputs[i]);
-    df_array_copy(run->slots[value->id].array, &output);
+    df_array_copy(run->states[value->id].array, &output);
   }
   if (run->bad_index) df_fail(run->env, DF_ERROR_INDEX, "a gather's index is out of range");
 }
@@ -453,9 +453,9 @@ static void run_graph(evaluator *run, const bool *needed) {
 df_status df_reference_run(df_env *env, const df_graph *graph, const df_reference_call *call) {
   evaluator run = {.env = env, .graph = graph, .call = call, .arena.env = env};
   bool *needed = df_graph_needed(env, graph);
-  run.slots = DF_NEW(&run.arena, slot, graph->nodes.count);
-  if (needed && run.slots) run_graph(&run, needed);
-  for (int id = 0; run.slots && id < graph->nodes.count; id++) forget(&run, &run.slots[id]);
+  run.states = DF_NEW(&run.arena, node_state, graph->nodes.count);
+  if (needed && run.states) run_graph(&run, needed);
+  for (int id = 0; run.states && id < graph->nodes.count; id++) forget(&run, &run.states[id]);
   df_release(env, needed);
   df_arena_free(&run.arena);
   return env->status;

@@ -15,7 +15,7 @@ bool df_binder_init(df_binder *binder, df_arena *arena, const df_signature *sign
       .given = DF_NEW(arena, int64_t, signature->symbol_count),
       .symbols = DF_NEW(arena, int64_t, signature->symbol_count),
       .sources = DF_NEW(arena, const df_clue *, signature->symbol_count),
-      .clue_slots = DF_NEW(arena, int64_t, signature->clue_slots),
+      .clue_entries = DF_NEW(arena, int64_t, signature->clue_entries),
   };
   if (df_failed(arena->env)) return false;
   for (int i = 0; i < signature->symbol_count; i++) binder->given[i] = DF_NO_VALUE;
@@ -67,9 +67,9 @@ static int sole_unknown(const df_binder *binder, const df_clue *clue) {
 /* By how much the clue misses when the symbol is `trial`. */
 static bool miss(const df_binder *binder, const df_clue *clue, int64_t observed, int symbol, int trial, int64_t *by) {
   binder->symbols[symbol] = trial;
-  const int64_t *slots = binder->clue_slots;
-  return df_formulas_evaluate(&clue->formulas, binder->symbols, binder->clue_slots) &&
-         df_checked_sub(slots[clue->dim_slot], clue->other ? slots[clue->other_slot] : observed, by);
+  const int64_t *entries = binder->clue_entries;
+  return df_formulas_evaluate(&clue->formulas, binder->symbols, binder->clue_entries) &&
+         df_checked_sub(entries[clue->dim_entry], clue->other ? entries[clue->other_entry] : observed, by);
 }
 
 /* DF_NO_VALUE where every value would do, as in B * S with B at 0. */
@@ -237,10 +237,10 @@ df_status df_binder_check_kinds(const df_binder *binder, bool outputs, int count
   return binder->env->status;
 }
 
-df_status df_binder_check_constraints(const df_binder *binder, const int64_t *slots) {
+df_status df_binder_check_constraints(const df_binder *binder, const int64_t *entries) {
   for (int i = 0; i < binder->signature->checks.count; i++) {
     const df_check *check = &binder->signature->checks.items[i];
-    if (slots[check->slot] || !df_binder_knows(binder, &check->symbols)) continue;
+    if (entries[check->entry] || !df_binder_knows(binder, &check->symbols)) continue;
     df_check_sizes(binder->env, binder->signature->scope, binder->symbols, note_source, binder);
     return df_fail(binder->env, DF_ERROR_SHAPE, "the sizes break a constraint");
   }
@@ -264,10 +264,10 @@ static df_status check_layout(const df_binder *binder, const df_port *port, cons
   return DF_OK;
 }
 
-df_status df_binder_check_tensor(const df_binder *binder, const df_port *port, const int64_t *slots,
+df_status df_binder_check_tensor(const df_binder *binder, const df_port *port, const int64_t *entries,
                                  const df_tensor *given, const df_tensor *expected) {
-  if (port->equals >= 0 && scalar_of(given) != slots[port->equals])
-    return fail_mismatch(binder, port, "its value", -1, scalar_of(given), slots[port->equals], port->declared->dim);
+  if (port->equals >= 0 && scalar_of(given) != entries[port->equals])
+    return fail_mismatch(binder, port, "its value", -1, scalar_of(given), entries[port->equals], port->declared->dim);
   if (given->shape && check_layout(binder, port, given, expected)) return binder->env->status;
   size_t size = df_dtype_size(given->dtype);
   bool aligned = port->device == DF_CPU || ((uintptr_t)given->data & (size - 1)) == 0;

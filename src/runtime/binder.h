@@ -11,7 +11,7 @@ typedef struct df_binder {
   int64_t *given; /* by df_call_set_symbol */
   int64_t *symbols;
   const df_clue **sources; /* of each symbol's value; NULL for one that was given */
-  int64_t *clue_slots;
+  int64_t *clue_entries;
   bool guessed; /* a symbol was taken from a stride that does not matter */
 } df_binder;
 
@@ -32,9 +32,9 @@ df_status df_binder_follow(df_binder *binder);
 
 bool df_binder_knows(const df_binder *binder, const df_symbol_list *symbols);
 
-/* `slots` are the executable's formulas at `symbols`. A constraint on an unknown symbol waits. */
-df_status df_binder_check_constraints(const df_binder *binder, const int64_t *slots);
+/* `entries` are the executable's formulas at `symbols`. A constraint on an unknown symbol waits. */
+df_status df_binder_check_constraints(const df_binder *binder, const int64_t *entries);
 
 /* Checks the sizes, strides and address of a port's tensor. */
-df_status df_binder_check_tensor(const df_binder *binder, const df_port *port, const int64_t *slots,
+df_status df_binder_check_tensor(const df_binder *binder, const df_port *port, const int64_t *entries,
                                  const df_tensor *given, const df_tensor *expected);

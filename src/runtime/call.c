@@ -109,18 +109,18 @@ static df_status evaluate_sizes(df_call *call, df_sizes *sizes) {
   df_env *env = sizes->arena.env = call->env;
   for (int i = 0; i < DF_RECENT_ALIGNMENTS; i++) sizes->lists[i].arena.env = env;
   sizes->symbols = df_arena_copy(&sizes->arena, call->binder.symbols, (size_t)signature->symbol_count, sizeof(int64_t));
-  sizes->slots = DF_NEW(&sizes->arena, int64_t, executable->formulas.steps.count);
+  sizes->entries = DF_NEW(&sizes->arena, int64_t, executable->formulas.steps.count);
   sizes->tensors = DF_NEW(&sizes->arena, df_tensor, signature->port_count);
   sizes->spans = DF_NEW(&sizes->arena, df_span, signature->port_count + 1);
   if (df_failed(env)) return env->status;
-  if (!df_formulas_evaluate(&executable->formulas, sizes->symbols, sizes->slots))
+  if (!df_formulas_evaluate(&executable->formulas, sizes->symbols, sizes->entries))
     return df_fail(env, DF_ERROR_LIMIT, "with these sizes, a size in the graph overflows 64 bits");
-  if (df_binder_check_constraints(&call->binder, sizes->slots)) return env->status;
+  if (df_binder_check_constraints(&call->binder, sizes->entries)) return env->status;
   find_horizon(call, sizes);
   for (int i = 0; i < signature->port_count; i++) {
     const df_port *port = &signature->ports[i];
     if (port->first_step >= sizes->horizon) continue;
-    if (!df_form_evaluate(&sizes->arena, &port->form, sizes->slots, &sizes->tensors[i]))
+    if (!df_form_evaluate(&sizes->arena, &port->form, sizes->entries, &sizes->tensors[i]))
       return df_fail_within(env, "%s: ", port->title);
     if (!port->by_value && !df_span_of(&sizes->tensors[i], &sizes->spans[i]))
       return df_fail(env, DF_ERROR_LIMIT, "%s: the bytes that its strides span overflow 64 bits", port->title);
@@ -130,7 +130,7 @@ static df_status evaluate_sizes(df_call *call, df_sizes *sizes) {
   }
   df_chooser_aim(&call->chooser, sizes->symbols);
   if (!df_device_is_cpu(executable->device))
-    df_storage_lay_out(&sizes->arena, &call->chooser, executable, sizes->horizon, sizes->slots, &sizes->workspace);
+    df_storage_lay_out(&sizes->arena, &call->chooser, executable, sizes->horizon, sizes->entries, &sizes->workspace);
   sizes->spans[signature->port_count].bytes = (uint64_t)sizes->workspace.bytes;
   return env->status;
 }
@@ -163,7 +163,7 @@ static df_sizes *bind_sizes(df_call *call, const df_tensor *inputs, bool defers)
 
 df_status df_call_take_tensor(df_call *call, const df_sizes *sizes, int i, const df_tensor *tensor) {
   const df_port *port = &call->executable->signature.ports[i];
-  if (df_binder_check_tensor(&call->binder, port, sizes->slots, tensor, &sizes->tensors[i])) return call->env->status;
+  if (df_binder_check_tensor(&call->binder, port, sizes->entries, tensor, &sizes->tensors[i])) return call->env->status;
   uint64_t address = df_tensor_is_empty(&sizes->tensors[i]) ? 0 : (uintptr_t)tensor->data;
   call->values[i] = port->by_value ? 0 : address;
   call->alignments[i] = (uint8_t)(call->values[i] % DF_VECTOR_BYTES);

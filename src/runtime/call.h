@@ -44,7 +44,7 @@ typedef struct df_span {
 
 typedef struct df_sizes {
   df_arena arena;
-  int64_t *symbols, *slots;
+  int64_t *symbols, *entries;
   /* The first step that gives a symbol which is unknown; else NULL, and the count of steps. Nothing that comes of that
    * step or later ones is worked out. */
   const df_sizer *sizer;

@@ -35,25 +35,26 @@ static void lower_step(df_executable *executable, int index) {
   lowered->size = reads ? df_formulas_add(&executable->formulas, node->as.library->symbol) : -1;
 }
 
-df_tensor df_step_tensor(df_arena *arena, const df_executable *executable, int step, int index, const int64_t *slots) {
+df_tensor df_step_tensor(df_arena *arena, const df_executable *executable, int step, int index,
+                         const int64_t *entries) {
   df_tensor tensor = {0};
-  df_form_evaluate(arena, &executable->steps[step].accesses[index].form, slots, &tensor);
+  df_form_evaluate(arena, &executable->steps[step].accesses[index].form, entries, &tensor);
   tensor.device = executable->device->info.ordinal;
   return tensor;
 }
 
-df_job df_step_job(df_arena *arena, const df_executable *executable, int step, const int64_t *slots) {
+df_job df_step_job(df_arena *arena, const df_executable *executable, int step, const int64_t *entries) {
   const df_lowered_step *lowered = &executable->steps[step];
   df_value node = executable->plan->steps[step].nodes[0];
   df_job job = {.arena = arena,
                 .target = &executable->device->target,
                 .node = node,
                 .tensors = DF_NEW(arena, df_tensor, df_tensor_count(node)),
-                .size = lowered->size < 0 ? 0 : slots[lowered->size],
+                .size = lowered->size < 0 ? 0 : entries[lowered->size],
                 .siblings = lowered->siblings,
                 .weight_stride = lowered->weight_stride};
   for (int i = 0; job.tensors && i < df_tensor_count(node); i++)
-    job.tensors[i] = df_step_tensor(arena, executable, step, i, slots);
+    job.tensors[i] = df_step_tensor(arena, executable, step, i, entries);
   return job;
 }
 

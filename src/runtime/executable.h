@@ -20,7 +20,7 @@ typedef struct df_known_variant {
 /* An operand or result of a step that has a row in the table of libraries. */
 typedef struct df_access {
   df_form form;
-  int buffer, offset; /* `offset` is a slot, in elements */
+  int buffer, offset; /* `offset` is an entry, in elements */
 } df_access;
 
 typedef struct df_lowered_step {
@@ -30,7 +30,7 @@ typedef struct df_lowered_step {
   unsigned place;                       /* as a df_target has it; only tests and benchmarks set it */
   const df_library *library;            /* of any other step */
   const df_access *accesses;            /* its operands, then its results */
-  int size;                             /* the slot of the symbol that it reads, if any */
+  int size;                             /* the entry of the symbol that it reads, if any */
   /* How many sibling products this step computes, itself included; 0 for one that an earlier step computes. Their right
    * operands lie `weight_stride` bytes apart. */
   int siblings, next_sibling;
@@ -44,7 +44,7 @@ typedef struct df_home {
   int index;
   int64_t offset;                                                 /* in the constants; -1 until it is placed */
   df_form form;                                                   /* of the value that fills it */
-  int length;                                                     /* a slot, in elements */
+  int length;                                                     /* an entry, in elements */
   int leader, position;                                           /* in a block */
   int members, first_step, last_step, next_starting, next_ending; /* of the block that it leads */
 } df_home;
@@ -123,8 +123,8 @@ df_known_variant *df_executable_variant(df_env *env, const df_executable *execut
                                         const df_choice *choice);
 
 /* One of a library step's tensors, and the whole step, at one size. Neither has addresses yet. */
-df_tensor df_step_tensor(df_arena *arena, const df_executable *executable, int step, int index, const int64_t *slots);
-df_job df_step_job(df_arena *arena, const df_executable *executable, int step, const int64_t *slots);
+df_tensor df_step_tensor(df_arena *arena, const df_executable *executable, int step, int index, const int64_t *entries);
+df_job df_step_job(df_arena *arena, const df_executable *executable, int step, const int64_t *entries);
 
 /* refusal.c: fails, counting them, where the plan has opaque ops that cannot run. */
 df_status df_check_opaque_ops(df_env *env, const df_executable *executable);
@@ -144,7 +144,7 @@ typedef struct df_workspace {
 
 /* For the steps before `horizon`. */
 df_status df_storage_lay_out(df_arena *arena, df_chooser *chooser, const df_executable *executable, int horizon,
-                             const int64_t *slots, df_workspace *workspace);
+                             const int64_t *entries, df_workspace *workspace);
 
 /* siblings.c: links each run of products that have one left operand and constant right operands of one layout. */
 void df_products_find_siblings(df_executable *executable);

@@ -4,9 +4,9 @@
 #include "graph/ir.h"
 
 static const int *add_dims(df_formulas *formulas, int count, const df_dim *dims) {
-  int *slots = DF_NEW(formulas->arena, int, count);
-  for (int i = 0; slots && i < count; i++) slots[i] = df_formulas_add(formulas, dims[i]);
-  return slots;
+  int *entries = DF_NEW(formulas->arena, int, count);
+  for (int i = 0; entries && i < count; i++) entries[i] = df_formulas_add(formulas, dims[i]);
+  return entries;
 }
 
 df_form df_form_new(df_formulas *formulas, df_value value, const df_dim *strides) {
@@ -14,21 +14,21 @@ df_form df_form_new(df_formulas *formulas, df_value value, const df_dim *strides
                    strides ? add_dims(formulas, value->rank, strides) : NULL};
 }
 
-bool df_form_is_empty(const df_form *form, const int64_t *slots) {
+bool df_form_is_empty(const df_form *form, const int64_t *entries) {
   for (int axis = 0; axis < form->rank; axis++)
-    if (slots[form->shape[axis]] == 0) return true;
+    if (entries[form->shape[axis]] == 0) return true;
   return false;
 }
 
-bool df_form_evaluate(df_arena *arena, const df_form *form, const int64_t *slots, df_tensor *tensor) {
+bool df_form_evaluate(df_arena *arena, const df_form *form, const int64_t *entries, df_tensor *tensor) {
   int64_t *shape = DF_NEW(arena, int64_t, 2 * form->rank), dense = 1, bytes;
   if (!shape) return false;
   int64_t *strides = shape + form->rank;
   *tensor = (df_tensor){.dtype = form->dtype, .rank = form->rank, .shape = shape, .strides = strides};
   bool fits = true;
   for (int axis = form->rank - 1; axis >= 0; axis--) {
-    shape[axis] = slots[form->shape[axis]];
-    strides[axis] = form->strides ? slots[form->strides[axis]] : dense;
+    shape[axis] = entries[form->shape[axis]];
+    strides[axis] = form->strides ? entries[form->strides[axis]] : dense;
     if (shape[axis] < 0) return !df_fail(arena->env, DF_ERROR_SHAPE, "the size of axis %d would be negative", axis);
     fits = fits && df_checked_mul(dense, df_max64(shape[axis], 1), &dense);
   }

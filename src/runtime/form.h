@@ -1,4 +1,4 @@
-/* A tensor's layout for all sizes, as slots of an executable's formulas. */
+/* A tensor's layout for all sizes, as entries of an executable's formulas. */
 #pragma once
 
 #include "shape/formulas.h"
@@ -14,10 +14,10 @@ typedef struct df_form {
 /* A failure is left in the formulas' environment. */
 df_form df_form_new(df_formulas *formulas, df_value value, const df_dim *strides);
 
-bool df_form_is_empty(const df_form *form, const int64_t *slots);
+bool df_form_is_empty(const df_form *form, const int64_t *entries);
 
 /* The form at one size, with its strides spelt out. Fails where its bytes cannot be counted in 64 bits. */
-bool df_form_evaluate(df_arena *arena, const df_form *form, const int64_t *slots, df_tensor *tensor);
+bool df_form_evaluate(df_arena *arena, const df_form *form, const int64_t *entries, df_tensor *tensor);
 
 static inline bool df_tensor_is_empty(const df_tensor *tensor) {
   for (int axis = 0; axis < tensor->rank; axis++)

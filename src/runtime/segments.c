@@ -75,7 +75,7 @@ static void describe_results(df_execution *run, df_value node, const df_sizer *s
     int64_t shape[DF_MAX_RANK];
     for (int axis = 0; axis < result->form.rank; axis++)
       shape[axis] =
-          df_binder_knows(&call->binder, &result->symbols[axis]) ? call->bound->slots[result->form.shape[axis]] : -1;
+          df_binder_knows(&call->binder, &result->symbols[axis]) ? call->bound->entries[result->form.shape[axis]] : -1;
     run->held[i] = (df_tensor){
         .device = call->executable->device->info.ordinal, .dtype = result->form.dtype, .rank = result->form.rank};
     hold_result(run, i, shape);
@@ -86,7 +86,7 @@ static void check_results(df_execution *run, df_value node, const df_sizer *size
   df_call *call = run->call;
   for (int i = 0; i < node->as.opaque->result_count && !df_failed(call->env); i++) {
     for (int axis = 0; axis < run->held[i].rank; axis++) {
-      int64_t expected = call->bound->slots[sizer->results[i].form.shape[axis]];
+      int64_t expected = call->bound->entries[sizer->results[i].form.shape[axis]];
       if (run->held[i].shape[axis] != expected)
         df_fail(call->env, DF_ERROR_SHAPE, "axis %d of result %d is %" PRId64 ", but must be %" PRId64, axis, i,
                 run->held[i].shape[axis], expected);

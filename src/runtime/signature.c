@@ -65,9 +65,9 @@ static void add_compound_clue(builder *b, df_clue clue) {
   clue.linear = linear;
   clue.symbol = -1;
   clue.formulas.arena = b->arena;
-  clue.dim_slot = df_formulas_add(&clue.formulas, clue.dim);
-  if (clue.other) clue.other_slot = df_formulas_add(&clue.formulas, clue.other);
-  if (clue.formulas.steps.count > b->signature->clue_slots) b->signature->clue_slots = clue.formulas.steps.count;
+  clue.dim_entry = df_formulas_add(&clue.formulas, clue.dim);
+  if (clue.other) clue.other_entry = df_formulas_add(&clue.formulas, clue.other);
+  if (clue.formulas.steps.count > b->signature->clue_entries) b->signature->clue_entries = clue.formulas.steps.count;
   (void)DF_PUSH(b->arena, &b->later_clues, clue);
 }
 
@@ -126,7 +126,7 @@ static void add_port(builder *b, int index, const df_named_value *declared, int 
 
 static void add_constraint(builder *b, df_condition condition) {
   if (!condition) return;
-  df_check check = {.condition = condition, .slot = df_formulas_add_condition(b->formulas, condition)};
+  df_check check = {.condition = condition, .entry = df_formulas_add_condition(b->formulas, condition)};
   if (b->signature->sizers.count) df_symbols_of_condition(b->arena, &(df_table){0}, &check.symbols, condition);
   (void)DF_PUSH(b->arena, &b->signature->checks, check);
   df_symbols_of_condition(b->arena, &b->needed, &b->signature->needed, condition);

@@ -16,7 +16,7 @@ typedef struct df_port {
   df_form form;
   int device;
   bool by_value;
-  int equals;     /* the slot of the dim that a host scalar equals, or -1 */
+  int equals;     /* the entry of the dim that a host scalar equals, or -1 */
   int first_step; /* that writes it, for an output; else -1 */
 } df_port;
 
@@ -31,12 +31,12 @@ typedef struct df_clue {
   df_symbol_list symbols;
   const bool *linear; /* by position in `symbols` */
   df_formulas formulas;
-  int dim_slot, other_slot;
+  int dim_entry, other_entry;
 } df_clue;
 
 typedef struct df_check {
   df_condition condition;
-  int slot;
+  int entry;
   df_symbol_list symbols; /* listed only where there are sizers */
 } df_check;
 
@@ -61,7 +61,7 @@ typedef struct df_signature {
   int symbol_count;
   df_symbol_list needed;
   DF_LIST(df_clue) clues; /* those that are one symbol come first */
-  int clue_slots;         /* the most that a clue's formulas have */
+  int clue_entries;       /* the most that a clue's formulas have */
   DF_LIST(df_check) checks;
   DF_LIST(df_sizer) sizers;  /* in order */
   df_symbol_source *sources; /* by symbol number */

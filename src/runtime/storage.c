@@ -21,13 +21,13 @@ static int64_t aligned_bytes(df_env *env, int64_t count, int64_t size) {
   return df_aligned(limited(env, fits, bytes));
 }
 
-static int64_t buffer_bytes(df_env *env, const df_home *home, const int64_t *slots) {
-  if (df_form_is_empty(&home->form, slots)) return 0;
-  return aligned_bytes(env, slots[home->length], (int64_t)df_dtype_size(home->form.dtype));
+static int64_t buffer_bytes(df_env *env, const df_home *home, const int64_t *entries) {
+  if (df_form_is_empty(&home->form, entries)) return 0;
+  return aligned_bytes(env, entries[home->length], (int64_t)df_dtype_size(home->form.dtype));
 }
 
 static int64_t scratch_bytes(df_arena *arena, df_chooser *chooser, const df_executable *executable, int index,
-                             const int64_t *slots) {
+                             const int64_t *entries) {
   const df_lowered_step *step = &executable->steps[index];
   df_target target = df_step_target(executable, index);
   size_t bytes = 0;
@@ -35,7 +35,7 @@ static int64_t scratch_bytes(df_arena *arena, df_chooser *chooser, const df_exec
     const df_choice *choice = df_choose(chooser, step->family, &target, NULL);
     bytes = choice ? choice->scratch_bytes : 0;
   } else if (step->library->scratch_bytes && step->siblings) {
-    df_job job = df_step_job(arena, executable, index, slots);
+    df_job job = df_step_job(arena, executable, index, entries);
     if (!df_failed(arena->env)) bytes = (size_t)step->library->scratch_bytes(&job);
   }
   return aligned_bytes(arena->env, (int64_t)bytes, 1);
@@ -108,14 +108,14 @@ static void list_lifetimes(df_executable *executable) {
 static void measure_setup_scratch(df_executable *executable) {
   df_arena arena = {.env = executable->arena.env};
   int64_t *no_symbols = DF_NEW(&arena, int64_t, executable->signature.symbol_count);
-  int64_t *slots = DF_NEW(&arena, int64_t, executable->formulas.steps.count);
-  if (no_symbols && slots && !df_formulas_evaluate(&executable->formulas, no_symbols, slots))
+  int64_t *entries = DF_NEW(&arena, int64_t, executable->formulas.steps.count);
+  if (no_symbols && entries && !df_formulas_evaluate(&executable->formulas, no_symbols, entries))
     limited(arena.env, false, 0);
   df_chooser chooser = df_executable_chooser(arena.env, executable);
   df_chooser_aim(&chooser, no_symbols);
   for (int s = 0; s < executable->plan->setup_count && !df_failed(arena.env); s++)
     executable->setup_scratch_bytes =
-        df_max64(executable->setup_scratch_bytes, scratch_bytes(&arena, &chooser, executable, s, slots));
+        df_max64(executable->setup_scratch_bytes, scratch_bytes(&arena, &chooser, executable, s, entries));
   df_chooser_free(&chooser);
   df_arena_free(&arena);
 }
@@ -196,12 +196,12 @@ static void give_back(heap *h, int64_t start, int64_t bytes) {
   }
 }
 
-static int64_t block_bytes(df_env *env, const df_home *leader, const int64_t *slots) {
-  return aligned_bytes(env, buffer_bytes(env, leader, slots), leader->members);
+static int64_t block_bytes(df_env *env, const df_home *leader, const int64_t *entries) {
+  return aligned_bytes(env, buffer_bytes(env, leader, entries), leader->members);
 }
 
 df_status df_storage_lay_out(df_arena *arena, df_chooser *chooser, const df_executable *executable, int horizon,
-                             const int64_t *slots, df_workspace *workspace) {
+                             const int64_t *entries, df_workspace *workspace) {
   df_env *env = arena->env;
   const df_plan *plan = executable->plan;
   const df_home *homes = executable->homes;
@@ -213,10 +213,10 @@ df_status df_storage_lay_out(df_arena *arena, df_chooser *chooser, const df_exec
   if (h.holes) h.holes[0] = (hole){0, INT64_MAX};
   for (int s = plan->setup_count; s < horizon && h.holes && !df_failed(env); s++) {
     for (int b = executable->steps[s].first_starting; b >= 0; b = homes[b].next_starting)
-      offsets[b] = take(&h, taken[b] = block_bytes(env, &homes[b], slots));
+      offsets[b] = take(&h, taken[b] = block_bytes(env, &homes[b], entries));
     int twin = df_earlier_twin(executable, s, plan->setup_count);
     int64_t scratch = workspace->scratch_bytes[s] =
-        twin >= 0 ? workspace->scratch_bytes[twin] : scratch_bytes(arena, chooser, executable, s, slots);
+        twin >= 0 ? workspace->scratch_bytes[twin] : scratch_bytes(arena, chooser, executable, s, entries);
     workspace->scratch[s] = take(&h, scratch);
     give_back(&h, workspace->scratch[s], scratch);
     for (int b = executable->steps[s].first_ending; b >= 0; b = homes[b].next_ending)
@@ -224,7 +224,7 @@ df_status df_storage_lay_out(df_arena *arena, df_chooser *chooser, const df_exec
   }
   for (int b = 0; b < plan->buffer_count && !df_failed(env); b++)
     if (homes[b].position && homes[homes[b].leader].first_step < horizon)
-      offsets[b] = offsets[homes[b].leader] + homes[b].position * buffer_bytes(env, &homes[b], slots);
+      offsets[b] = offsets[homes[b].leader] + homes[b].position * buffer_bytes(env, &homes[b], entries);
   df_release(env, h.holes);
   workspace->bytes = h.peak;
   return env->status;

@@ -109,14 +109,14 @@ static void add_kernels(const lister *l, int step) {
 /* The first element of one of a library step's tensors. */
 static df_operand access_address(const lister *l, const df_access *access) {
   df_operand operand = buffer_address(l, access->buffer);
-  if (!df_form_is_empty(&access->form, l->sizes->slots))
-    operand.offset += l->sizes->slots[access->offset] * (int64_t)df_dtype_size(access->form.dtype);
+  if (!df_form_is_empty(&access->form, l->sizes->entries))
+    operand.offset += l->sizes->entries[access->offset] * (int64_t)df_dtype_size(access->form.dtype);
   return operand;
 }
 
 df_tensor df_call_step_tensor(const df_call *call, df_arena *arena, int step, int index) {
   lister l = {.executable = call->executable, .sizes = call->bound};
-  df_tensor tensor = df_step_tensor(arena, call->executable, step, index, call->bound->slots);
+  df_tensor tensor = df_step_tensor(arena, call->executable, step, index, call->bound->entries);
   df_operand address = access_address(&l, &call->executable->steps[step].accesses[index]);
   tensor.data = (void *)(uintptr_t)df_operand_value(call, &address);
   return tensor;
@@ -125,7 +125,7 @@ df_tensor df_call_step_tensor(const df_call *call, df_arena *arena, int step, in
 static void add_library_tasks(const lister *l, int index) {
   const df_lowered_step *step = &l->executable->steps[index];
   if (!step->siblings) return;
-  df_job job = df_step_job(&l->list->arena, l->executable, index, l->sizes->slots);
+  df_job job = df_step_job(&l->list->arena, l->executable, index, l->sizes->entries);
   int count = df_tensor_count(job.node);
   df_operand *operands = DF_NEW(job.arena, df_operand, count);
   if (df_failed(l->env)) return;

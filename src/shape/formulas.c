@@ -8,25 +8,25 @@ typedef enum step_kind { NUMBER, SYMBOL, ADD, MULTIPLY, DIVIDE, LEAST, GREATEST,
 
 struct df_formula_step {
   step_kind opcode;
-  int a, b;      /* slots */
+  int a, b;      /* entries */
   int64_t value; /* a number, a symbol's number or a comparison */
 };
 
-/* `slots` maps steps and handles alike to slots, each stored as its number plus 1. */
+/* `entries` maps steps and handles alike to entries, each stored as its number plus 1. */
 static int find(const df_formulas *formulas, const void *key, size_t length) {
-  return (int)(intptr_t)df_table_find(&formulas->slots, key, length) - 1;
+  return (int)(intptr_t)df_table_find(&formulas->entries, key, length) - 1;
 }
 
-static int remember(df_formulas *formulas, const void *key, size_t length, int slot) {
-  void *value = (void *)(intptr_t)(slot + 1);
-  return slot >= 0 && df_table_set(&formulas->slots, formulas->arena, key, length, value) ? slot : -1;
+static int remember(df_formulas *formulas, const void *key, size_t length, int entry) {
+  void *value = (void *)(intptr_t)(entry + 1);
+  return entry >= 0 && df_table_set(&formulas->entries, formulas->arena, key, length, value) ? entry : -1;
 }
 
 static int emit(df_formulas *formulas, step_kind opcode, int a, int b, int64_t value) {
   if (a < 0 || b < 0) return -1;
   int64_t key[] = {opcode, a, b, value};
-  int slot = find(formulas, key, sizeof key);
-  if (slot >= 0) return slot;
+  int entry = find(formulas, key, sizeof key);
+  if (entry >= 0) return entry;
   if (!DF_PUSH(formulas->arena, &formulas->steps, (struct df_formula_step){opcode, a, b, value})) return -1;
   return remember(formulas, key, sizeof key, formulas->steps.count - 1);
 }
@@ -41,22 +41,22 @@ static int add_atom(df_formulas *formulas, const df_atom *atom) {
 
 static int add_term(df_formulas *formulas, const df_term *term) {
   if (!term->degree) return emit(formulas, NUMBER, 0, 0, term->coefficient);
-  int slot = add_atom(formulas, term->atoms[0]);
-  for (int i = 1; slot >= 0 && i < term->degree; i++)
-    slot = emit(formulas, MULTIPLY, slot, add_atom(formulas, term->atoms[i]), 0);
-  return term->coefficient == 1 ? slot
-                                : emit(formulas, MULTIPLY, slot, emit(formulas, NUMBER, 0, 0, term->coefficient), 0);
+  int entry = add_atom(formulas, term->atoms[0]);
+  for (int i = 1; entry >= 0 && i < term->degree; i++)
+    entry = emit(formulas, MULTIPLY, entry, add_atom(formulas, term->atoms[i]), 0);
+  return term->coefficient == 1 ? entry
+                                : emit(formulas, MULTIPLY, entry, emit(formulas, NUMBER, 0, 0, term->coefficient), 0);
 }
 
 int df_formulas_add(df_formulas *formulas, df_dim dim) {
   if (!dim) return -1;
   if (!dim->term_count) return emit(formulas, NUMBER, 0, 0, 0);
-  int slot = find(formulas, &dim, sizeof(df_dim));
-  if (slot >= 0) return slot;
-  slot = add_term(formulas, dim->terms);
-  for (int i = 1; slot >= 0 && i < dim->term_count; i++)
-    slot = emit(formulas, ADD, slot, add_term(formulas, &dim->terms[i]), 0);
-  return remember(formulas, &dim, sizeof(df_dim), slot);
+  int entry = find(formulas, &dim, sizeof(df_dim));
+  if (entry >= 0) return entry;
+  entry = add_term(formulas, dim->terms);
+  for (int i = 1; entry >= 0 && i < dim->term_count; i++)
+    entry = emit(formulas, ADD, entry, add_term(formulas, &dim->terms[i]), 0);
+  return remember(formulas, &dim, sizeof(df_dim), entry);
 }
 
 int df_formulas_add_condition(df_formulas *formulas, df_condition condition) {
@@ -70,35 +70,35 @@ int df_formulas_add_condition(df_formulas *formulas, df_condition condition) {
   return emit(formulas, condition->kind == DF_CONDITION_AND ? LEAST : GREATEST, left, right, 0);
 }
 
-bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, int64_t *slots) {
+bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, int64_t *entries) {
   bool fits = true;
   for (int i = 0; i < formulas->steps.count; i++) {
     const struct df_formula_step *step = &formulas->steps.items[i];
     if (step->opcode <= SYMBOL) {
-      if (step->opcode == NUMBER || symbols) slots[i] = step->opcode == SYMBOL ? symbols[step->value] : step->value;
+      if (step->opcode == NUMBER || symbols) entries[i] = step->opcode == SYMBOL ? symbols[step->value] : step->value;
       continue;
     }
-    int64_t a = slots[step->a], b = slots[step->b];
+    int64_t a = entries[step->a], b = entries[step->b];
     switch (step->opcode) {
-    case ADD: fits &= df_checked_add(a, b, &slots[i]); break;
-    case MULTIPLY: fits &= df_checked_mul(a, b, &slots[i]); break;
+    case ADD: fits &= df_checked_add(a, b, &entries[i]); break;
+    case MULTIPLY: fits &= df_checked_mul(a, b, &entries[i]); break;
     case DIVIDE:
       if (b == -1 || b == 0)
-        fits &= df_checked_mul(a, b, &slots[i]);
+        fits &= df_checked_mul(a, b, &entries[i]);
       else
-        slots[i] = df_floor_div(a, b);
+        entries[i] = df_floor_div(a, b);
       break;
-    case LEAST: slots[i] = df_min64(a, b); break;
-    case GREATEST: slots[i] = df_max64(a, b); break;
-    case BROADCAST: slots[i] = a == 1 ? b : a; break;
-    default: slots[i] = df_numbers_compare(a, (df_comparison)step->value, b);
+    case LEAST: entries[i] = df_min64(a, b); break;
+    case GREATEST: entries[i] = df_max64(a, b); break;
+    case BROADCAST: entries[i] = a == 1 ? b : a; break;
+    default: entries[i] = df_numbers_compare(a, (df_comparison)step->value, b);
     }
   }
   return fits;
 }
 
-bool df_formulas_is_symbol(const df_formulas *formulas, int slot) {
-  return formulas->steps.items[slot].opcode == SYMBOL;
+bool df_formulas_is_symbol(const df_formulas *formulas, int entry) {
+  return formulas->steps.items[entry].opcode == SYMBOL;
 }
 
 void df_formulas_print(df_text *text, const df_formulas *formulas) {
@@ -110,7 +110,7 @@ void df_formulas_print(df_text *text, const df_formulas *formulas) {
 
 /* Evaluates a program once, with the checks that a caller from outside needs. */
 static df_status evaluate_checked(df_scope *scope, const df_formulas *formulas, int count, const int64_t *symbols,
-                                  int64_t *slots) {
+                                  int64_t *entries) {
   const struct df_formula_step *steps = formulas->steps.items;
   for (int i = 0; i < formulas->steps.count; i++) {
     const df_atom *symbol = steps[i].opcode == SYMBOL ? df_symbol_numbered(scope, (int)steps[i].value) : NULL;
@@ -118,10 +118,10 @@ static df_status evaluate_checked(df_scope *scope, const df_formulas *formulas, 
       return df_fail(scope->env, DF_ERROR_ARGUMENT, "the symbol %s needs a value%s", symbol->name,
                      symbol->is_signed ? "" : " from 0 up");
   }
-  if (!df_formulas_evaluate(formulas, symbols, slots))
+  if (!df_formulas_evaluate(formulas, symbols, entries))
     return df_fail(scope->env, DF_ERROR_LIMIT, "a dim overflows 64 bits");
   for (int i = 0; i < formulas->steps.count; i++) {
-    long long a = slots[steps[i].a], b = slots[steps[i].b];
+    long long a = entries[steps[i].a], b = entries[steps[i].b];
     if (steps[i].opcode == DIVIDE && !b) return df_fail(scope->env, DF_ERROR_SHAPE, "division by zero");
     if (steps[i].opcode == BROADCAST && a != b && a != 1 && b != 1)
       return df_fail(scope->env, DF_ERROR_SHAPE, "cannot broadcast %lld with %lld", a, b);
@@ -132,9 +132,9 @@ static df_status evaluate_checked(df_scope *scope, const df_formulas *formulas, 
 df_status df_dim_evaluate(df_scope *scope, df_dim dim, int count, const int64_t *symbols, int64_t *value) {
   if (!df_scope_enter_dims(scope, dim, dim)) return df_scope_status(scope);
   df_formulas formulas = {.arena = &scope->scratch};
-  int slot = df_formulas_add(&formulas, dim);
-  int64_t *slots = slot < 0 ? NULL : DF_NEW(formulas.arena, int64_t, formulas.steps.count);
-  if (slots && !evaluate_checked(scope, &formulas, count, symbols, slots) && value) *value = slots[slot];
+  int entry = df_formulas_add(&formulas, dim);
+  int64_t *entries = entry < 0 ? NULL : DF_NEW(formulas.arena, int64_t, formulas.steps.count);
+  if (entries && !evaluate_checked(scope, &formulas, count, symbols, entries) && value) *value = entries[entry];
   return df_scope_status(scope);
 }
 
@@ -142,8 +142,8 @@ df_status df_condition_evaluate(df_scope *scope, df_condition condition, int cou
                                 bool *holds) {
   if (!df_scope_enter_conditions(scope, condition, condition)) return df_scope_status(scope);
   df_formulas formulas = {.arena = &scope->scratch};
-  int slot = df_formulas_add_condition(&formulas, condition);
-  int64_t *slots = slot < 0 ? NULL : DF_NEW(formulas.arena, int64_t, formulas.steps.count);
-  if (slots && !evaluate_checked(scope, &formulas, count, symbols, slots) && holds) *holds = slots[slot];
+  int entry = df_formulas_add_condition(&formulas, condition);
+  int64_t *entries = entry < 0 ? NULL : DF_NEW(formulas.arena, int64_t, formulas.steps.count);
+  if (entries && !evaluate_checked(scope, &formulas, count, symbols, entries) && holds) *holds = entries[entry];
   return df_scope_status(scope);
 }

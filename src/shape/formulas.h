@@ -9,20 +9,20 @@
 /* Start one as `df_formulas formulas = {.arena = arena}`. */
 typedef struct df_formulas {
   df_arena *arena;
-  DF_LIST(struct df_formula_step) steps; /* step i fills slot i */
-  df_table slots;
+  DF_LIST(struct df_formula_step) steps; /* step i fills entry i */
+  df_table entries;
 } df_formulas;
 
-/* The slot that will hold the value: for a condition, 1 or 0. Equal parts are computed once. -1 on failure. */
+/* The entry that will hold the value: for a condition, 1 or 0. Equal parts are computed once. -1 on failure. */
 int df_formulas_add(df_formulas *formulas, df_dim dim);
 int df_formulas_add_condition(df_formulas *formulas, df_condition condition);
 
-/* Fills `slots`, one for each step, from `symbols`, indexed by symbol number. A division by 0 gives 0, and
+/* Fills `entries`, one for each step, from `symbols`, indexed by symbol number. A division by 0 gives 0, and
  * `broadcast(a, b)` is b where a is 1, else a. False if a value overflows 64 bits. Where `symbols` is NULL, each
- * symbol keeps the value that its slot has. */
-bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, int64_t *slots);
+ * symbol keeps the value that its entry has. */
+bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, int64_t *entries);
 
-bool df_formulas_is_symbol(const df_formulas *formulas, int slot);
+bool df_formulas_is_symbol(const df_formulas *formulas, int entry);
 
 /* Appends text that is equal for equal programs. */
 void df_formulas_print(df_text *text, const df_formulas *formulas);

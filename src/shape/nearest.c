@@ -28,9 +28,9 @@ static bool is_broken(const inquest *in, df_condition condition, const int64_t *
   for (int i = 0; i < atoms.list.count; i++)
     is_known &= atoms.list.items[i]->a || sizes[atoms.list.items[i]->symbol] >= 0;
   df_formulas formulas = {.arena = &arena};
-  int slot = is_known ? df_formulas_add_condition(&formulas, condition) : -1;
-  int64_t *slots = slot < 0 ? NULL : DF_NEW(&arena, int64_t, formulas.steps.count);
-  bool broken = slots && df_formulas_evaluate(&formulas, sizes, slots) && !slots[slot];
+  int entry = is_known ? df_formulas_add_condition(&formulas, condition) : -1;
+  int64_t *entries = entry < 0 ? NULL : DF_NEW(&arena, int64_t, formulas.steps.count);
+  bool broken = entries && df_formulas_evaluate(&formulas, sizes, entries) && !entries[entry];
   df_arena_free(&arena);
   return broken;
 }

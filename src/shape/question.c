@@ -39,26 +39,26 @@ static bool covers(df_arena *arena, const df_witness *witness, df_condition cond
 static bool are_witnesses(df_scope *scope, const df_question *claim, const df_witness *true_at,
                           const df_witness *false_at) {
   df_formulas formulas = {.arena = &scope->scratch};
-  DF_LIST(int) premise_slots = {0};
+  DF_LIST(int) premise_entries = {0};
   for (int i = 0; i < claim->premises.count; i++) {
     int premise = df_formulas_add_condition(&formulas, claim->premises.items[i].condition);
-    (void)DF_PUSH(formulas.arena, &premise_slots, premise);
+    (void)DF_PUSH(formulas.arena, &premise_entries, premise);
   }
   for (int i = 0; i < df_scope_constraint_count(scope); i++) {
     const df_constraint *constraint = df_constraint_numbered(scope, i);
     if (!constraint->only_checked || !covers(formulas.arena, true_at, constraint->condition)) continue;
     int premise = df_formulas_add_condition(&formulas, constraint->condition);
-    (void)DF_PUSH(formulas.arena, &premise_slots, premise);
+    (void)DF_PUSH(formulas.arena, &premise_entries, premise);
   }
-  int slot = df_formulas_add_condition(&formulas, claim->condition);
+  int entry = df_formulas_add_condition(&formulas, claim->condition);
   int64_t *symbols = DF_NEW(formulas.arena, int64_t, df_scope_symbol_count(scope));
-  int64_t *slots = DF_NEW(formulas.arena, int64_t, formulas.steps.count);
-  bool valid = symbols && slots && !df_failed(scope->env) && true_at->count == false_at->count;
+  int64_t *entries = DF_NEW(formulas.arena, int64_t, formulas.steps.count);
+  bool valid = symbols && entries && !df_failed(scope->env) && true_at->count == false_at->count;
   for (int expected = 0; valid && expected <= 1; expected++) {
     const df_witness *witness = expected ? true_at : false_at;
     for (int i = 0; i < witness->count; i++) symbols[witness->symbols[i]->symbol] = witness->values[i];
-    valid = df_formulas_evaluate(&formulas, symbols, slots) && slots[slot] == expected;
-    for (int i = 0; valid && i < premise_slots.count; i++) valid = slots[premise_slots.items[i]];
+    valid = df_formulas_evaluate(&formulas, symbols, entries) && entries[entry] == expected;
+    for (int i = 0; valid && i < premise_entries.count; i++) valid = entries[premise_entries.items[i]];
   }
   return valid;
 }

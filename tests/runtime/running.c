@@ -138,7 +138,7 @@ TEST(temporaries_never_overlap_while_in_use) {
   for (int a = 0; a < plan->buffer_count; a++) {
     const df_buffer *x = &plan->buffers[a];
     if (x->kind != DF_BUFFER_TEMPORARY) continue;
-    int64_t end = offsets[a] + 8 * r.call->bound->slots[r.executable->homes[a].length];
+    int64_t end = offsets[a] + 8 * r.call->bound->entries[r.executable->homes[a].length];
     ck_assert(offsets[a] >= 0 && end <= (int64_t)df_call_workspace_bytes(r.call));
     for (int b = 0; b < plan->buffer_count; b++) {
       const df_buffer *y = &plan->buffers[b];

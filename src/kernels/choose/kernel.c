@@ -78,13 +78,13 @@ static bool is_uniform(const df_binding *b, df_code code) {
 }
 
 static df_code literal(df_binding *b, int64_t value) {
-  return append(b, (df_instruction){.kind = DF_CODE_SIZE, .number.integer = value, .slot = -1, .uniform = true});
+  return append(b, (df_instruction){.kind = DF_CODE_SIZE, .number.integer = value, .entry = -1, .uniform = true});
 }
 
 static df_code typed_number(df_binding *b, const char *type, const char *name, int64_t value) {
   df_parameter parameter = {type, name, b->kernel.parameters.count, DF_FOR_INDEX};
-  int slot = add_parameter(b, parameter, number_argument(b, type, value));
-  return append(b, (df_instruction){.kind = DF_CODE_SIZE, .slot = slot, .uniform = true});
+  int entry = add_parameter(b, parameter, number_argument(b, type, value));
+  return append(b, (df_instruction){.kind = DF_CODE_SIZE, .entry = entry, .uniform = true});
 }
 
 static df_code number(df_binding *b, const char *name, int64_t value) { return typed_number(b, INDEX, name, value); }
@@ -350,12 +350,12 @@ static df_code copy_anew(df_binding *b, const df_instruction *it) {
   const df_nest *nest = b->candidate->nest;
   df_code code = df_code_of(nest->program, it);
   if (it->kind == DF_CODE_SIZE)
-    return it->slot < 0 ? literal(b, it->number.integer)
-                        : number(b, "size", df_size_of(nest->call, nest->program, code));
+    return it->entry < 0 ? literal(b, it->number.integer)
+                         : number(b, "size", df_size_of(nest->call, nest->program, code));
   if (nest->values[code].is_affine) return affine(b, &nest->values[code].index, it->varies);
   if (df_is_access(it)) return copy_access(b, it);
   if (it->kind == DF_CODE_REDUCE) return copy_reduction(b, it);
-  if (it->kind == DF_CODE_QUOTIENT && df_code_at(nest->program, it->operands[1])->slot >= 0) {
+  if (it->kind == DF_CODE_QUOTIENT && df_code_at(nest->program, it->operands[1])->entry >= 0) {
     copy(b, it->operands[0]);
     df_instruction quotient = with_operands(b, it, DF_COUNT(it->operands));
     quotient.operands[1] = divisor(b, df_size_of(nest->call, nest->program, it->operands[1]));

@@ -15,7 +15,7 @@ typedef struct df_call_numbers {
   df_arena *arena; /* for the time of the choice */
   const df_family *family;
   const df_target *target;
-  const int64_t *formulas;      /* by slot */
+  const int64_t *formulas;      /* by entry */
   const uint8_t *misalignments; /* each tensor's address modulo 16 */
   bool flat; /* leaves each loop as it was lowered, whose kernel is sure to have room for its parameters */
 } df_call_numbers;
@@ -83,17 +83,17 @@ static inline const df_nest_access *df_nest_heaviest(const df_nest *nest, df_ins
 
 static inline int64_t df_size_of(const df_call_numbers *call, const df_program *program, df_code size) {
   const df_instruction *it = df_code_at(program, size);
-  return it->slot < 0 ? it->number.integer : call->formulas[it->slot];
+  return it->entry < 0 ? it->number.integer : call->formulas[it->entry];
 }
 
 static inline int64_t df_length_of(const df_call_numbers *call, int64_t tensor) {
-  return call->formulas[call->family->tensors.items[tensor].length_slot];
+  return call->formulas[call->family->tensors.items[tensor].length_entry];
 }
 
 /* The elements at negative offsets. A load that goes by the tensor's length, and not by its guard, would miss them. */
 static inline int64_t df_before_of(const df_call_numbers *call, int64_t tensor) {
-  int slot = call->family->tensors.items[tensor].before_slot;
-  return slot < 0 ? 0 : call->formulas[slot];
+  int entry = call->family->tensors.items[tensor].before_entry;
+  return entry < 0 ? 0 : call->formulas[entry];
 }
 
 static inline int64_t df_stride_of(const df_nest_access *access, int axis) {

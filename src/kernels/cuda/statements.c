@@ -45,16 +45,16 @@ static bool is_inline(const df_instruction *it) {
   }
 }
 
-static void put_parameter(const df_source_writer *w, int slot) {
-  const df_parameter *parameter = &w->kernel->parameters.items[slot];
+static void put_parameter(const df_source_writer *w, int entry) {
+  const df_parameter *parameter = &w->kernel->parameters.items[entry];
   df_text_printf(w->text, "%s%d", parameter->name, parameter->suffix);
 }
 
 static void put_tensor(const df_source_writer *w, const df_instruction *access) {
-  for (int slot = 0; slot < w->kernel->parameters.count; slot++) {
-    const df_parameter *parameter = &w->kernel->parameters.items[slot];
+  for (int entry = 0; entry < w->kernel->parameters.count; entry++) {
+    const df_parameter *parameter = &w->kernel->parameters.items[entry];
     bool is_pointer = parameter->role == DF_FOR_READING || parameter->role == DF_FOR_WRITING;
-    if (is_pointer && parameter->suffix == access->number.integer) put_parameter(w, slot);
+    if (is_pointer && parameter->suffix == access->number.integer) put_parameter(w, entry);
   }
 }
 
@@ -65,8 +65,8 @@ static void put_name(const df_source_writer *w, df_code code, bool per_element) 
   switch (it->kind) {
   case DF_CODE_NONE: df_text_put(w->text, "true"); break;
   case DF_CODE_SIZE:
-    if (it->slot >= 0)
-      put_parameter(w, it->slot);
+    if (it->entry >= 0)
+      put_parameter(w, it->entry);
     else
       put_literal(w->text, DF_NO_DTYPE, it->number);
     break;
@@ -150,7 +150,7 @@ static const char *pattern_of(const df_source_writer *w, const df_instruction *i
   const df_instruction *last = df_written(w, it->operands[2]);
   switch (it->kind) {
   case DF_CODE_TERM:
-    if (last->slot < 0 && last->number.integer == 1) return it->operands[0] ? "$0 + $1" : "$1";
+    if (last->entry < 0 && last->number.integer == 1) return it->operands[0] ? "$0 + $1" : "$1";
     return it->operands[0] ? "$0 + $1 * $2" : "$1 * $2";
   case DF_CODE_QUOTIENT: return it->nonnegative ? "$0 / $D" : "floor_divide($0, $D)";
   case DF_CODE_TO_INDEX: return "Index($0)";
@@ -169,11 +169,11 @@ static const char *pattern_of(const df_source_writer *w, const df_instruction *i
 }
 
 static void put_divisor(const df_source_writer *w, df_code size) {
-  int slot = df_written(w, size)->slot;
-  if (slot < 0)
+  int entry = df_written(w, size)->entry;
+  if (entry < 0)
     put_name(w, size, false);
   else
-    put(w, "Divisor{%F, shift%d}", size, w->kernel->parameters.items[slot].suffix);
+    put(w, "Divisor{%F, shift%d}", size, w->kernel->parameters.items[entry].suffix);
 }
 
 static void write_statement(df_source_writer *w, df_code code, bool per_element) {

@@ -9,8 +9,8 @@ typedef struct df_tensor_use {
   int buffer; /* of the plan, or -1 for a value of each row that one program saves in scratch memory for another */
   df_dtype dtype;
   bool written;
-  df_dim length, before;        /* as a buffer has them, while the group is being lowered; the second may be NULL */
-  int length_slot, before_slot; /* among the formulas; the second is -1 where no stride can be negative */
+  df_dim length, before;          /* as a buffer has them, while the group is being lowered; the second may be NULL */
+  int length_entry, before_entry; /* among the formulas; the second is -1 where no stride can be negative */
 } df_tensor_use;
 
 typedef DF_LIST(df_tensor_use) df_tensor_uses;

@@ -36,8 +36,8 @@ static const char *reduction_name(int reduction) {
 }
 
 static void print_detail(df_text *text, const df_instruction *it) {
-  if (it->kind == DF_CODE_SIZE && it->slot >= 0) {
-    df_text_printf(text, " $%d", it->slot);
+  if (it->kind == DF_CODE_SIZE && it->entry >= 0) {
+    df_text_printf(text, " $%d", it->entry);
   } else if (it->kind == DF_CODE_LITERAL && df_dtype_is_real(it->dtype)) {
     df_text_printf(text, " %a", it->number.real);
   } else if (it->kind == DF_CODE_SIZE || it->kind == DF_CODE_LITERAL || it->kind == DF_CODE_SCALAR) {

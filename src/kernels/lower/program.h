@@ -93,7 +93,7 @@ typedef struct df_instruction {
 
   uint8_t depth;   /* the passes that must end before it is known */
   unsigned passes; /* bit p: pass p needs it */
-  int slot; /* of a size: its place among the family's formulas or a kernel's parameters, or -1 where it is `number` */
+  int entry; /* of a size: its place among the family's formulas or a kernel's parameters, or -1 where it is `number` */
 } df_instruction;
 
 _Static_assert(sizeof(df_instruction) == 72, "an instruction has no padding");
@@ -207,6 +207,6 @@ int df_state_bytes(const df_program *program, int pass);
 
 /* ---- print.c */
 
-/* A line for each instruction, such as "%7 = f32 add %5 %6". A size is $ and its slot. */
+/* A line for each instruction, such as "%7 = f32 add %5 %6". A size is $ and its entry. */
 void df_program_print(df_text *text, const df_program *program);
 const char *df_access_class_name(df_access_class class);
