@@ -130,7 +130,7 @@ class Fit:
         firsts = np.unique(self.steps[times == self.least(times)], return_index=True)[1]
         losses = (self.measured / self.best)[times == self.least(times)][firsts]
         near, mean = np.sum(losses <= 1.1), np.exp(np.log(losses).mean())
-        return f"the first choice is within 10% of the best in {near} of {len(losses)} steps, and takes {mean:.3f} times as long"
+        return f"the first choice is within 10% of the best in {near} of {len(losses)} steps, and {mean:.3f} on average"
 
 
 def main() -> None:

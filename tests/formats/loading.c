@@ -152,10 +152,18 @@ static const struct {
               {SEED("blocks"), NULL},    {SEED("einsum"), NULL}, {SEED("loop"), NULL},
               {SEED("quantized"), NULL}, {SEED("scan"), NULL},   {SEED("sequence"), NULL}};
 
+/* Under AddressSanitizer an arena has no blocks, so there are too many allocations to fail each. Past so many they thin
+ * out. */
+#ifdef __SANITIZE_ADDRESS__
+enum { FAILURES_IN_A_ROW = 100 };
+#else
+enum { FAILURES_IN_A_ROW = 1 << 30 };
+#endif
+
 TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, sizeof models / sizeof *models) {
   const char *path = models[_i].path, *assumption = models[_i].assumption;
   df_load_options options = {.size = sizeof options, .assumptions = &assumption, .assumption_count = !!assumption};
-  for (int failing = 1;; failing++) {
+  for (int failing = 1;; failing += 1 + failing / FAILURES_IN_A_ROW) {
     supply memory = {.left = failing};
     df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), allocate_from, release_to, &memory});
     df_graph *graph = df_graph_load(context, path, &options);
