@@ -1,29 +1,9 @@
 /* Each host allocation, and each call to CUDA, fails in turn. The failure is reported, nothing leaks, and the same
  * objects then give the right result. */
 #include "rig.h"
+#include "scarce.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
-
-static atomic_int countdown, live, made;
-
-static void *allocate(void *user, size_t bytes) {
-  (void)user;
-  made++;
-  if (atomic_fetch_sub(&countdown, 1) == 1) return NULL;
-  live++;
-  return malloc(bytes);
-}
-
-static void release(void *user, void *memory) {
-  (void)user;
-  live--;
-  free(memory);
-}
-
-static df_context *counted_context(void) {
-  return df_context_new(&(df_allocator){sizeof(df_allocator), allocate, release, NULL});
-}
 
 static df_status discard(void *user, const char *name, const char *bytes, size_t length) {
   (void)user, (void)name, (void)bytes, (void)length;
@@ -49,8 +29,8 @@ static double load_plan_emit_run(rig *r, int ordinal) {
 
 /* Returns whether the failure came. */
 static bool assert_out_of_memory(const rig *r) {
-  bool came = countdown <= 0;
-  countdown = 0;
+  bool came = scarce.countdown <= 0;
+  scarce.countdown = 0;
   if (came) ASSERT_FAILED(r, DF_ERROR_MEMORY, "out of memory");
   ASSERT_CLEAR(r);
   return came;
@@ -60,15 +40,15 @@ TEST_EACH(memory_runs_out_from_load_to_run, 2) {
   int ordinal = _i ? DF_CPU : emulator_ordinal("small75"), nth = 1;
   double expected = expected_digest(rig_open(formula, DF_CPU, NULL), "B=2,N=3,K=1");
   for (bool came = true; came; nth++) {
-    rig r = {.context = counted_context()};
-    countdown = nth;
+    rig r = {.context = scarce_context()};
+    scarce.countdown = nth;
     load_plan_emit_run(&r, ordinal);
     came = assert_out_of_memory(&r);
     double digest = load_plan_emit_run(&r, ordinal);
     ASSERT_CLEAR(&r);
     ck_assert(digests_agree(digest, expected));
     rig_close(&r);
-    ck_assert_msg(live == 0 && emulator_live_objects() == 0, "a leak when allocation %d fails", nth);
+    ck_assert_msg(scarce.live == 0 && emulator_live_objects() == 0, "a leak when allocation %d fails", nth);
   }
   ck_assert_int_gt(nth, 20);
 }
@@ -97,36 +77,36 @@ static void free_call_and_device(rig *r) {
 
 TEST(memory_runs_out_in_the_first_runs_of_a_layer) {
   double expected = expected_digest(rig_build(build_layer, DF_CPU, NULL), "B=2,S=5");
-  rig r = {.context = counted_context()};
+  rig r = {.context = scarce_context()};
   build_layer(r.graph = df_graph_new(r.context));
   bool came = true;
   for (int nth = 1; came; nth++) {
     rig_complete(&r, emulator_ordinal("small75"), &replaying);
     int replays = emulator_calls("cuGraphLaunch");
-    countdown = nth;
+    scarce.countdown = nth;
     bool is_right = digests_agree(run_layer(&r), expected);
-    if (is_right && emulator_calls("cuGraphLaunch") == replays) countdown = 1;
+    if (is_right && emulator_calls("cuGraphLaunch") == replays) scarce.countdown = 1;
     came = assert_out_of_memory(&r) || emulator_calls("cuGraphLaunch") == replays;
     ck_assert(digests_agree(run_layer(&r), expected));
     free_call_and_device(&r);
     nth += nth / 32; /* most are in writing the kernels' text, which the test above covers one by one */
   }
   rig_close(&r);
-  ck_assert_int_eq(live, 0);
+  ck_assert_int_eq(scarce.live, 0);
 }
 
 TEST(a_warm_call_allocates_nothing) {
-  rig r = {.context = counted_context()};
+  rig r = {.context = scarce_context()};
   build_layer(r.graph = df_graph_new(r.context));
   rig_complete(&r, 0, NULL);
   tensors sizes[2];
   for (int i = 0; i < 2; i++) tensors_make(&r, i ? "B=2,S=5" : "B=2,S=7", 0, &sizes[i]);
   df_call_set_symbol(r.call, "S", -1);
   for (int i = 0; i < 2; i++) tensors_run(&r, &sizes[i], NULL);
-  int before = made, device_before = emulator_calls("cuMemAlloc_v2") + emulator_calls("cuStreamSynchronize");
+  int before = scarce.made, device_before = emulator_calls("cuMemAlloc_v2") + emulator_calls("cuStreamSynchronize");
   for (int i = 0; i < 10; i++) tensors_run(&r, &sizes[i % 2], NULL);
   ASSERT_CLEAR(&r);
-  ck_assert_int_eq(made, before);
+  ck_assert_int_eq(scarce.made, before);
   ck_assert_int_eq(emulator_calls("cuMemAlloc_v2") + emulator_calls("cuStreamSynchronize"), device_before);
   for (int i = 0; i < 2; i++) tensors_free(&r, &sizes[i]);
   rig_close(&r);
@@ -135,7 +115,7 @@ TEST(a_warm_call_allocates_nothing) {
 TEST(each_call_to_cuda_fails) {
   double expected = expected_digest(rig_build(build_layer, DF_CPU, NULL), "B=2,S=5");
   setenv("DIMFUSE_CACHE", "", 1);
-  rig r = {.context = counted_context()};
+  rig r = {.context = scarce_context()};
   build_layer(r.graph = df_graph_new(r.context));
   run_layer(&r); /* loads the libraries, which happens once */
   free_call_and_device(&r);
@@ -157,7 +137,7 @@ TEST(each_call_to_cuda_fails) {
   }
   ck_assert_int_gt(nth, 100);
   rig_close(&r);
-  ck_assert_int_eq(live, 0);
+  ck_assert_int_eq(scarce.live, 0);
 }
 
 static const char library_ops[] = "input x: f32[1, 2, N], w: f32[2, 2, 3]; y = convolution(x, w, before=[1])[0, 0]\n"
@@ -166,7 +146,7 @@ static const char library_ops[] = "input x: f32[1, 2, N], w: f32[2, 2, 3]; y = c
 /* On the GPU, on the CPU, and with CUDA's calls failing in place of the host's allocations. */
 TEST_EACH(library_ops_and_segments_survive_any_failure, 3) {
   int ordinal = _i == 1 ? DF_CPU : emulator_ordinal("small75"), nth = 1;
-  rig r = {.context = counted_context()};
+  rig r = {.context = scarce_context()};
   r.graph = df_graph_parse(r.context, library_ops, NULL);
   rig_complete(&r, ordinal, NULL);
   double expected = rig_execute(&r, "N=9");
@@ -174,7 +154,7 @@ TEST_EACH(library_ops_and_segments_survive_any_failure, 3) {
     df_call_free(r.call);
     r.call = df_call_new(r.context, r.executable);
     if (_i == 2) emulator_fail(NULL, nth);
-    if (_i != 2) countdown = nth;
+    if (_i != 2) scarce.countdown = nth;
     rig_execute(&r, "N=9");
     came = _i == 2 ? emulator_failed() : assert_out_of_memory(&r);
     ck_assert_msg(_i != 2 || came == (df_context_status(r.context) != DF_OK), "call %d", nth);
@@ -184,7 +164,7 @@ TEST_EACH(library_ops_and_segments_survive_any_failure, 3) {
   }
   ck_assert_int_gt(nth, 20);
   rig_close(&r);
-  ck_assert(live == 0 && emulator_live_objects() == 0);
+  ck_assert(scarce.live == 0 && emulator_live_objects() == 0);
 }
 
 TEST_EACH(a_failure_names_its_cause, 4) {

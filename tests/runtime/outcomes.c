@@ -1,10 +1,10 @@
 /* Models that are read again: for each outcome of a question, and for a host that runs convolutions. Their files are
  * written by tests/formats/test_onnx_data.py. */
 #include "rig.h"
+#include "scarce.h"
 
 #include "runtime/call.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -106,35 +106,19 @@ TEST(threads_share_the_outcomes) {
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
 
-static atomic_int countdown, live;
-
-static void *allocate(void *user, size_t bytes) {
-  (void)user;
-  if (atomic_fetch_sub(&countdown, 1) == 1) return NULL;
-  live++;
-  return malloc(bytes);
-}
-
-static void release(void *user, void *memory) {
-  (void)user;
-  live--;
-  free(memory);
-}
-
 TEST(memory_runs_out_while_an_outcome_is_made) {
   double expected = expected_at(3);
   int nth = 1;
   for (bool came = true; came; nth += 1 + nth / 32) { /* under ASan each object is an allocation */
-    rig r = open_model(df_context_new(&(df_allocator){sizeof(df_allocator), allocate, release, NULL}), branching, NULL,
-                       DF_CPU, NULL);
-    countdown = nth;
+    rig r = open_model(scarce_context(), branching, NULL, DF_CPU, NULL);
+    scarce.countdown = nth;
     execute_at(&r, 3);
-    came = countdown <= 0;
-    countdown = 0;
+    came = scarce.countdown <= 0;
+    scarce.countdown = 0;
     if (came) ASSERT_FAILED(&r, DF_ERROR_MEMORY, "memory");
     ck_assert(digests_agree(execute_at(&r, 3), expected));
     rig_close(&r);
-    ck_assert_msg(live == 0, "a leak when allocation %d fails", nth);
+    ck_assert_msg(scarce.live == 0, "a leak when allocation %d fails", nth);
   }
   ck_assert_int_gt(nth, 50);
 }

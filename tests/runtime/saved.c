@@ -1,10 +1,10 @@
 /* Ranges of sizes that are compiled ahead, and models that are saved with their kernels. */
 #include "rig.h"
+#include "scarce.h"
 
 #include "base/context.h"
 #include "runtime/executable.h"
 
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -197,36 +197,21 @@ TEST(the_general_variant_has_one_text_at_all_sizes) {
   rig_close(&r);
 }
 
-static atomic_int countdown, live;
-
-static void *allocate(void *user, size_t bytes) {
-  (void)user;
-  if (atomic_fetch_sub(&countdown, 1) == 1) return NULL;
-  live++;
-  return malloc(bytes);
-}
-
-static void release(void *user, void *memory) {
-  (void)user;
-  live--;
-  free(memory);
-}
-
 TEST(memory_runs_out_in_saving_loading_and_choosing) {
   bool came = true;
   for (int nth = 1; came; nth += 1 + nth / 64) {
-    rig r = {.context = df_context_new(&(df_allocator){sizeof(df_allocator), allocate, release, NULL})};
+    rig r = {.context = scarce_context()};
     df_graph *source = df_graph_parse(r.context, "input x: i32[N]; y = x * x; output y", NULL);
-    countdown = nth;
+    scarce.countdown = nth;
     r.graph = saved_and_loaded(r.context, source, NULL);
     rig_complete(&r, OFFLINE, NULL);
     rig_bind_symbols(&r, "N=101");
-    came = countdown <= 0;
-    countdown = 0;
+    came = scarce.countdown <= 0;
+    scarce.countdown = 0;
     if (came) ASSERT_FAILED(&r, DF_ERROR_MEMORY, "out of memory");
     ASSERT_CLEAR(&r);
     df_graph_free(source);
     rig_close(&r);
-    ck_assert_msg(live == 0, "a leak when allocation %d fails", nth);
+    ck_assert_msg(scarce.live == 0, "a leak when allocation %d fails", nth);
   }
 }

@@ -1,0 +1,23 @@
+#include "scarce.h"
+
+#include <stdlib.h>
+
+scarce_memory scarce;
+
+static void *allocate(void *user, size_t bytes) {
+  (void)user;
+  scarce.made++;
+  if (atomic_fetch_sub(&scarce.countdown, 1) == 1) return NULL;
+  scarce.live++;
+  return malloc(bytes);
+}
+
+static void release(void *user, void *memory) {
+  (void)user;
+  scarce.live--;
+  free(memory);
+}
+
+df_context *scarce_context(void) {
+  return df_context_new(&(df_allocator){sizeof(df_allocator), allocate, release, NULL});
+}

@@ -1,0 +1,15 @@
+/* Host memory that runs out when a test says so. */
+#pragma once
+
+#include <dimfuse/context.h>
+
+#include <stdatomic.h>
+
+typedef struct scarce_memory {
+  atomic_int countdown; /* the allocation that takes it from 1 to 0 fails */
+  atomic_int live, made;
+} scarce_memory;
+
+extern scarce_memory scarce;
+
+df_context *scarce_context(void);
