@@ -22,6 +22,9 @@ CORNERS = {
     "and a large beta": (
         "float16[2,64] a, float16[1] c", "y = Gemm<transB=1, beta=8.>(a, a, c)",
         {"a": 2 * HEADS[0, 0], "c": np.float16([-40000])}, np.full((2, 2), 11776, "f2")),
+    "a convolution's bias does too": (
+        "float16[1,2,64] x, float16[1] b", "y = Conv(x, x, b)", {"x": HEADS[0, :, :1].repeat(2, 1) * np.float16(0.75),
+        "b": np.float16([-60000])}, np.full((1, 1, 1), 33312, "f2")),
     "whole powers": (
         "int64[N] x, float[N] e", "y = Pow(x, e)", {"x": np.int64([3, 19, 9]), "e": np.float32([1, 3, 0.5])},
         np.int64([3, 6859, 3])),

@@ -1,6 +1,7 @@
 /* Ops that rest on the library ops: convolutions, scatters, and selections. */
 #include "formats/onnx/ops_library.h"
 
+#include "formats/onnx/parts.h"
 #include "formats/onnx/window.h"
 
 /* ---- Convolution */
@@ -50,7 +51,11 @@ static df_value convolve(const onnx_call *call, df_value x, df_value weight, df_
   df_convolution_options options = {
       sizeof options, strides, dilations, before, after, df_onnx_integer(call, "group", 1), transposed, false};
   if (options.groups < 1) return ONNX_REFUSE(call, "the attribute 'group' should be at least 1");
-  return df_convolution(call->graph, x, weight, bias, &options);
+  df_graph *g = call->graph;
+  if (df_onnx_headroom(call, bias, 1) == 1) return df_convolution(g, x, weight, bias, &options);
+  /* The sums are rounded before the bias is added, so all is halved until then. */
+  df_value half = df_real(g, DF_F16, 0.5);
+  return df_div(g, df_convolution(g, x, df_mul(g, weight, half), df_mul(g, bias, half), &options), half);
 }
 
 /* The weight alone gives the rank and the channels, so what follows can fuse even where nothing is known of the input.

@@ -3,35 +3,11 @@
 
 #include <math.h>
 
-enum { LARGEST_F16 = 65504, LARGEST_F16_ROUNDING = 16 };
-
 static df_value matmul(onnx_call *call) { return df_matmul(call->graph, call->operands[0], call->operands[1]); }
 
 static df_value scaled(df_graph *g, df_value x, df_dtype working, double factor) {
   x = df_convert(g, x, working);
   return factor == 1 ? x : df_mul(g, x, df_real(g, working, factor));
-}
-
-/* The most that an element of an f16 value can be. Only a constant tells, through views and casts. */
-static double largest_element(const onnx_call *call, df_value x) {
-  while (x->kind == DF_NODE_RESHAPE || x->kind == DF_NODE_BROADCAST || x->kind == DF_NODE_SLICE ||
-         (x->kind == DF_NODE_ELEMENTWISE && x->as.op == DF_OP_CAST && df_dtype_is_real(x->dtype)))
-    x = x->operands[0];
-  if (x->kind != DF_NODE_CONSTANT || !df_dtype_is_real(x->dtype) || df_onnx_failed(call)) return LARGEST_F16;
-  df_env *env = call->graph->env;
-  const char *data = df_constant_data(env, x);
-  if (env->status != DF_ERROR_MEMORY) df_env_clear(env); /* shapes and plans need no external data */
-  double most = data ? 0 : LARGEST_F16;
-  for (int64_t i = 0, count = data ? df_constant_count(x) : 0; i < count; i++)
-    most = fmax(most, fabs(df_number_load(x->dtype, data + (size_t)i * df_dtype_size(x->dtype)).real));
-  return fmin(most, LARGEST_F16);
-}
-
-/* How many times past the range of f16 a product may lie, for beta * C to bring it back. What is within the product's
- * own rounding, as a layer's bias is, does not count. */
-static double headroom(const onnx_call *call, df_value c, double beta) {
-  double reach = c && c->dtype == DF_F16 && beta != 0 ? fabs(beta) * largest_element(call, c) : 0;
-  return reach > LARGEST_F16_ROUNDING ? 1 + reach / LARGEST_F16 : 1;
 }
 
 static df_value gemm(onnx_call *call) {
@@ -45,7 +21,7 @@ static df_value gemm(onnx_call *call) {
   if (df_onnx_integer(call, "transB", 0)) b = df_swap_axes(g, b, 0, 1);
   double alpha = df_onnx_real(call, "alpha", 1), beta = df_onnx_real(call, "beta", 1);
   df_dtype dtype = df_value_dtype(a);
-  double room = headroom(call, c, beta);
+  double room = df_onnx_headroom(call, c, beta);
   bool widens = room > 2; /* so small a factor would lose A's small elements */
   double ahead = widens ? 1 : df_scale_ahead(dtype, alpha / room);
   df_value product = df_matmul(g, scaled(g, a, widens ? DF_F32 : dtype, ahead), widens ? df_convert(g, b, DF_F32) : b);

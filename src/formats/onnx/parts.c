@@ -1,5 +1,9 @@
 #include "formats/onnx/parts.h"
 
+#include <math.h>
+
+enum { LARGEST_F16 = 65504, LARGEST_F16_ROUNDING = 16 };
+
 int64_t df_onnx_count(const onnx_call *call, const char *name) {
   int64_t count = df_onnx_integer(call, name, 0);
   if (count >= 1 && count <= INT32_MAX) return count;
@@ -70,6 +74,26 @@ df_value df_onnx_move_axis(df_graph *g, df_value x, int from, int to) {
     order[i] = i == to ? from : other++;
   }
   return df_transpose(g, x, x->rank, order);
+}
+
+/* The most that an element of an f16 value can be. Only a constant tells, through views and casts. */
+static double largest_element(const onnx_call *call, df_value x) {
+  while (x->kind == DF_NODE_RESHAPE || x->kind == DF_NODE_BROADCAST || x->kind == DF_NODE_SLICE ||
+         (x->kind == DF_NODE_ELEMENTWISE && x->as.op == DF_OP_CAST && df_dtype_is_real(x->dtype)))
+    x = x->operands[0];
+  if (x->kind != DF_NODE_CONSTANT || !df_dtype_is_real(x->dtype) || df_onnx_failed(call)) return LARGEST_F16;
+  df_env *env = call->graph->env;
+  const char *data = df_constant_data(env, x);
+  if (env->status != DF_ERROR_MEMORY) df_env_clear(env); /* shapes and plans need no external data */
+  double most = data ? 0 : LARGEST_F16;
+  for (int64_t i = 0, count = data ? df_constant_count(x) : 0; i < count; i++)
+    most = fmax(most, fabs(df_number_load(x->dtype, data + (size_t)i * df_dtype_size(x->dtype)).real));
+  return fmin(most, LARGEST_F16);
+}
+
+double df_onnx_headroom(const onnx_call *call, df_value c, double beta) {
+  double reach = c && c->dtype == DF_F16 && beta != 0 ? fabs(beta) * largest_element(call, c) : 0;
+  return reach > LARGEST_F16_ROUNDING ? 1 + reach / LARGEST_F16 : 1;
 }
 
 df_value df_onnx_delegate(const onnx_call *call, const char *name, int count, df_value *operands) {

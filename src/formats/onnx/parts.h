@@ -52,6 +52,10 @@ df_value df_onnx_join_axes(df_graph *g, df_value x, int axis);
 
 df_value df_onnx_move_axis(df_graph *g, df_value x, int from, int to);
 
+/* How many times past the range of f16 a product may lie, for beta * C to bring it back. What is within the product's
+ * own rounding, as a layer's bias is, does not count. */
+double df_onnx_headroom(const onnx_call *call, df_value c, double beta);
+
 /* The first result of the standard op `name`, with these operands and the node's own attributes. */
 df_value df_onnx_delegate(const onnx_call *call, const char *name, int count, df_value *operands);
 
