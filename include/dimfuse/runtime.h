@@ -162,6 +162,11 @@ DF_API void df_executable_free(df_executable *executable);
 /* Whether data decides any of its sizes, or which plan runs. If so, run it by df_call_execute. */
 DF_API bool df_executable_reads_data(const df_executable *executable);
 
+/* Whether that output may be given the address of that input, at every size: so `a += b` needs no second tensor. It may
+ * where nothing needs an element of the input once the output's is written there. On the CPU, which writes its outputs
+ * last, any may; and where data decides which plan runs, none. False for NULL, and for an index out of range. */
+DF_API bool df_executable_may_reuse(const df_executable *executable, int output, int input);
+
 /* ---- Calls */
 
 /* One thread's use of an executable. Keep it: it remembers its recent sizes, and with those it allocates nothing, takes
@@ -192,10 +197,10 @@ DF_API const df_tensor *df_call_output(df_call *call, int index);
 /* Once bound, the device memory that a run needs besides, which may be none. */
 DF_API size_t df_call_workspace_bytes(df_call *call);
 
-/* Queues the work on the stream. Each output is as df_call_output describes it, and overlaps no other tensor. The
- * workspace is aligned to 256 bytes, and is in use until the work is done. All is checked before anything is launched.
- * A bound call may run any number of times. If an earlier run has met a gather index out of range by now, this one
- * reports it, with DF_ERROR_INDEX, and queues nothing. */
+/* Queues the work on the stream. Each output is as df_call_output describes it, and overlaps no other tensor but
+ * as df_executable_may_reuse allows. The workspace is aligned to 256 bytes, and is in use until the work is done. All
+ * is checked before anything is launched. A bound call may run any number of times. If an earlier run has met a gather
+ * index out of range by now, this one reports it, with DF_ERROR_INDEX, and queues nothing. */
 DF_API df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *workspace,
                              size_t workspace_bytes, void *stream);
 

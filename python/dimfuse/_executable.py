@@ -115,6 +115,13 @@ class Executable(Frozen):
         """
         return Stateful(self, feed, first)
 
+    def may_reuse(self, output: str, input: str) -> bool:
+        """Whether `out` may give that output the very tensor that is that input, as in `a += b`."""
+        if output not in self._outputs or input not in self._inputs:
+            raise ArgumentError(f"{output!r} and {input!r} must name an output and an input")
+        places = list(self._outputs).index(output), list(self._inputs).index(input)
+        return bool(library.df_executable_may_reuse(self._handle, *places))
+
     def check(self, stream: int = 0) -> None:
         """Waits for the stream, and raises GatherError if an index was out of range. So would a later call."""
         self._runner.check(stream)

@@ -78,6 +78,7 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
                           .cluster_blocks = c->tiling.split == DF_SPLIT_CLUSTER ? (uint32_t)c->pieces : 1,
                           .shared_bytes = (uint32_t)c->shared_bytes,
                           .cooperative = c->tiling.split == DF_SPLIT_GRID,
+                          .awaits = !b.moves_loads,
                           .first_argument = bound->arguments.count,
                           .argument_count = b.arguments.count};
       df_name_kernel(launch.kernel, &b.kernel, bound->launches.count);

@@ -16,6 +16,9 @@ void df_family_free(df_family *family);
 int df_family_tensor_count(const df_family *family);
 int df_family_buffer(const df_family *family, int tensor);
 
+/* Whether the family gives the same results where the plan's buffer `written` starts at the address of `read`. */
+bool df_family_may_overwrite(const df_family *family, int written, int read);
+
 /* Two words, which are equal for families that make the same choice at every call, as a model's equal layers do. */
 const uint64_t *df_family_fingerprint(const df_family *family);
 
@@ -41,7 +44,7 @@ typedef struct df_target {
 } df_target;
 
 enum { DF_GENERAL_PLACE = 1 << 30 }; /* takes the variant that is right at any size */
-enum { DF_MOST_ARGUMENTS = 512, DF_KERNEL_NAME_BYTES = 31 };
+enum { DF_MOST_ARGUMENTS = 512, DF_KERNEL_NAME_BYTES = 30 };
 
 /* Equal bytes give equal text. They are aligned for any type, and may be copied. */
 typedef struct df_variant {
@@ -67,6 +70,8 @@ typedef struct df_argument {
 typedef struct df_launch {
   char kernel[DF_KERNEL_NAME_BYTES]; /* its name in the variant's text */
   bool cooperative;
+  bool
+      awaits; /* it may start early: it calls await_earlier_kernels first, and has no READ_ONLY load but of constants */
   uint32_t blocks, threads, cluster_blocks, shared_bytes;
   int first_argument, argument_count; /* among its choice's */
 } df_launch;

@@ -39,6 +39,7 @@ library_sources += files(
   'lower/rewrite.c',
   'lower/split.c',
   'lower/values.c',
+  'overwriting.c',
   'ranking.c',
   'region.c',
   'schedules/collect.c',

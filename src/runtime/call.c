@@ -26,6 +26,7 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   call->placed = DF_NEW(&call->arena, bool, signature->port_count);
   call->by_address = DF_NEW(&call->arena, int, signature->port_count + 1);
   call->starts = DF_NEW(&call->arena, uint64_t, signature->port_count + 1);
+  call->ends = DF_NEW(&call->arena, uint64_t, signature->port_count + 1);
   if (!df_binder_init(&call->binder, &call->arena, signature)) {
     df_call_free(call);
     return NULL;

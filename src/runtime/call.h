@@ -92,6 +92,7 @@ struct df_call {
 
   int *by_address;  /* the ports and the workspace, as the last run sorted them */
   uint64_t *starts; /* of their spans */
+  uint64_t *ends;   /* by place in that order: the highest of the spans so far */
 
   df_task_list setup;
   df_task_list *chosen; /* by df_call_choose */

@@ -65,6 +65,7 @@ static void lower(df_env *env, df_executable *executable) {
   for (int i = 0; i < plan->step_count && !df_failed(env); i++) lower_step(executable, i);
   if (!df_failed(env)) df_storage_plan(executable);
   if (!df_failed(env)) df_find_twins(executable);
+  if (!df_failed(env)) df_find_reuses(executable);
 }
 
 static df_executable *new_executable(df_plan *plan, df_device *device, const df_executable_options *options) {

@@ -49,6 +49,12 @@ typedef struct df_home {
   int members, first_step, last_step, next_starting, next_ending; /* of the block that it leads */
 } df_home;
 
+/* How long a port's memory is needed. */
+typedef struct df_reuse_record {
+  int step;            /* the last that reads an input, or the first that writes an output */
+  DF_LIST(int) inputs; /* of an output: those that it may lie over, though they are still needed at that step */
+} df_reuse_record;
+
 struct df_executable {
   atomic_int references;
   df_arena arena; /* in the environment of the plan's context, which no call touches */
@@ -71,7 +77,8 @@ struct df_executable {
 
   /* The CPU needs none of the rest. */
   df_lowered_step *steps;
-  df_home *homes; /* by buffer */
+  df_home *homes;          /* by buffer */
+  df_reuse_record *reuses; /* by port */
   int64_t constant_bytes;
   int64_t seed_offset; /* of the seeds' counter, in the constants */
   uint64_t first_seed;
@@ -148,6 +155,9 @@ df_status df_storage_lay_out(df_arena *arena, df_chooser *chooser, const df_exec
 
 /* siblings.c: links each run of products that have one left operand and constant right operands of one layout. */
 void df_products_find_siblings(df_executable *executable);
+
+/* reuse.c: fills in `reuses`. */
+void df_find_reuses(df_executable *executable);
 
 /* twins.c: gives each step its twin, once siblings are merged. */
 void df_find_twins(df_executable *executable);

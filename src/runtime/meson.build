@@ -15,6 +15,7 @@ library_sources += files(
   'ranges.c',
   'refusal.c',
   'replay.c',
+  'reuse.c',
   'segments.c',
   'siblings.c',
   'signature.c',

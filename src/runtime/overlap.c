@@ -1,7 +1,7 @@
 /* Kernels take it that nothing else refers to what they write, so an output that shares memory with another tensor,
- * with the workspace or with itself would give wrong numbers. The tensors are put in order of address, and swept once.
- * Only where two spans meet is the exact question asked: whether some element of one has a byte of the other. That is a
- * linear equation in bounded indices. */
+ * with the workspace or with itself would give wrong numbers, but for what reuse.c has proved. The tensors are put in
+ * order of address, and swept once. Only where two spans meet is the exact question asked: whether some element of one
+ * has a byte of the other. That is a linear equation in bounded indices. */
 #include "runtime/call.h"
 
 #include "base/checked.h"
@@ -157,16 +157,27 @@ static df_tensor tensor_of(const df_call *call, int index) {
   return tensor;
 }
 
+/* The ports are in order, and the second is written. */
+static bool is_reuse(const df_call *call, int first, int second) {
+  const df_signature *signature = &call->executable->signature;
+  return first < signature->input_count && second < signature->port_count &&
+         call->values[first] == call->values[second];
+}
+
 /* Holds the tensor at a position against those that start before it. */
 static df_status check_exactly(const df_call *call, int position) {
   const df_signature *signature = &call->executable->signature;
   int index = call->by_address[position];
   df_tensor tensor = tensor_of(call, index);
-  for (int i = 0; i < position; i++) {
-    int other = call->by_address[i];
+  for (int i = position - 1; i >= 0 && call->ends[i] > call->starts[index]; i--) {
+    int other = call->by_address[i], first = (int)df_min64(index, other), second = (int)df_max64(index, other);
     uint64_t bytes = call->bound->spans[other].bytes;
-    if (!bytes || call->starts[other] + bytes <= call->starts[index] || df_max64(index, other) < signature->input_count)
-      continue;
+    if (!bytes || call->starts[other] + bytes <= call->starts[index] || second < signature->input_count) continue;
+    if (is_reuse(call, first, second)) {
+      if (df_executable_may_reuse(call->executable, second - signature->input_count, first)) continue;
+      return df_fail(call->env, DF_ERROR_ARGUMENT, "%s overlaps %s, which may still be read once it is written",
+                     title_of(signature, second), title_of(signature, first));
+    }
     df_tensor earlier = tensor_of(call, other);
     df_overlap answer = df_overlap_between(&earlier, &tensor);
     if (answer == DF_OVERLAPS)
@@ -188,11 +199,12 @@ df_status df_call_check_overlap(df_call *call) {
   uint64_t any_end = 0, written_end = 0; /* of the tensors so far */
   for (int i = 0; i < count; i++) {
     int index = call->by_address[i];
+    call->ends[i] = any_end;
     if (!spans[index].bytes) continue;
     uint64_t start = call->starts[index], end = start + spans[index].bytes;
     bool written = index >= signature->input_count;
     if (start < (written ? any_end : written_end) && check_exactly(call, i)) return call->env->status;
-    if (end > any_end) any_end = end;
+    if (end > any_end) call->ends[i] = any_end = end;
     if (end > written_end && written) written_end = end;
   }
   return DF_OK;

@@ -297,6 +297,28 @@ static df_instruction with_operands(df_binding *b, const df_instruction *it, int
   return result;
 }
 
+/* Whether a load would otherwise wait behind the stores of an earlier slot. One whose element is also stored, in
+ * another tensor, never counts: that tensor may lie in the same memory. */
+static bool gains_by_moving(const df_candidate *c, const df_instruction *load) {
+  bool has_later_slots = c->tiling.slots > 1 || c->tiling.holding == DF_HOLD_SHARED, follows_store = false;
+  if (load->kind != DF_CODE_LOAD || !(load->varies & DF_BY_COLUMN) || !has_later_slots) return false;
+  for (int i = 0; i < c->nest->access_count; i++) {
+    const df_instruction *store = c->nest->accesses[i].instruction;
+    if (store->kind != DF_CODE_STORE) continue;
+    if (store->operands[0] == load->operands[0]) return false;
+    follows_store |= df_pass_of(store) >= 0 && load->passes >> df_pass_of(store) & 1;
+  }
+  return follows_store;
+}
+
+static df_memory_use use_of(const df_candidate *c, int index) {
+  df_access_choice choice = c->packing.accesses[index];
+  const df_nest_access *access = &c->nest->accesses[index];
+  if (c->tiling.last_use && access->is_streamed && choice.class == DF_ACCESS_VECTOR) return DF_USE_LAST;
+  bool is_made_ahead = choice.held || choice.class == DF_ACCESS_STAGED;
+  return !is_made_ahead && gains_by_moving(c, access->instruction) ? DF_USE_READ_ONLY : DF_USE_PLAIN;
+}
+
 static df_code copy_access(df_binding *b, const df_instruction *it) {
   const df_candidate *c = b->candidate;
   int index = 0;
@@ -314,7 +336,8 @@ static df_code copy_access(df_binding *b, const df_instruction *it) {
   access.access = choice.class;
   access.pairs = choice.pairs;
   access.held = choice.held;
-  access.last_use = c->tiling.last_use && c->nest->accesses[index].is_streamed;
+  access.use = use_of(c, index);
+  b->moves_loads |= access.use == DF_USE_READ_ONLY;
   bool may_overrun = choice.class == DF_ACCESS_SHIFTED || choice.class == DF_ACCESS_PAIRS ||
                      choice.class == DF_ACCESS_STAGED || (choice.class == DF_ACCESS_VECTOR && c->tiling.ragged);
   bind_tensor(b, it, it->kind == DF_CODE_LOAD && may_overrun);

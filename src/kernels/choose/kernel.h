@@ -55,6 +55,7 @@ typedef struct df_binding {
   const int64_t *saved_at; /* by tensor: its place in scratch memory */
   df_kernel kernel;
   DF_LIST(df_argument) arguments;
+  bool moves_loads;                                       /* some are DF_USE_READ_ONLY */
   df_code *copies;                                        /* by the instruction of the nest's program */
   df_code variables[DF_VARIABLE_COUNT][2 * DF_MOST_AXES]; /* and their quotients, by digit */
 } df_binding;

@@ -253,7 +253,11 @@ static void need_place(df_source_writer *w, const df_instruction *access, bool p
   need(w, access->operands[1], per_element);
 }
 
-static const char *last_use(const df_instruction *access) { return access->last_use ? "</* LAST_USE */ true>" : ""; }
+static const char *use_of(const df_instruction *access) {
+  static const char *const arguments[] = {
+      [DF_USE_PLAIN] = "", [DF_USE_LAST] = "<LAST_USE>", [DF_USE_READ_ONLY] = "<READ_ONLY>"};
+  return arguments[access->use];
+}
 
 /* The arguments of a vector's load, after `at`. */
 static void end_vector_load(const df_source_writer *w, df_code code) {
@@ -270,7 +274,7 @@ static void put_element_load(const df_source_writer *w, df_code code, bool per_e
     put(w, per_element ? "box%d.read(%J, at.in_box);\n" : "box%d.read(%F, at.in_box);\n", code, load->operands[0]);
     return;
   }
-  put(w, per_element ? "load_one(%M, %J, " : "load_one(%M, %F, ", code, load->operands[0]);
+  put(w, per_element ? "load_one%s(%M, %J, " : "load_one%s(%M, %F, ", use_of(load), code, load->operands[0]);
   put_condition(w, per_element ? "at.owns(j)" : "at.live", load->operands[1], per_element);
   put(w, ");\n");
 }
@@ -293,17 +297,20 @@ static void write_load_at_once(df_source_writer *w, df_code code) {
   put(w, "const auto x%d = ", code);
   switch (load->access) {
   case DF_ACCESS_PAIRS:
-    put(w, "load_pairs</* REPEATS */ %d, /* STRIDE */ %d, /* PHASE */ %d>(at, %M, %F, length%d);\n",
+    put(w, "load_pairs</* REPEATS */ %d, /* STRIDE */ %d, /* PHASE */ %d, %s>(at, %M, %F, length%d);\n",
         load->pairs & DF_PAIRS_TWICE ? 2 : 1, load->pairs & DF_PAIRS_SKIPPING ? 2 : 1,
-        load->pairs & DF_PAIRS_ODD ? 1 : 0, code, load->operands[0], (int)load->number.integer);
+        load->pairs & DF_PAIRS_ODD ? 1 : 0, load->use == DF_USE_READ_ONLY ? "READ_ONLY" : "PLAIN", code,
+        load->operands[0], (int)load->number.integer);
     break;
-  case DF_ACCESS_RUN: put(w, "load_run(at, %M, %F, %F);\n", code, load->operands[0], load->operands[1]); break;
+  case DF_ACCESS_RUN:
+    put(w, "load_run%s(at, %M, %F, %F);\n", use_of(load), code, load->operands[0], load->operands[1]);
+    break;
   case DF_ACCESS_SHIFTED:
-    put(w, "load_shifted(at, ");
+    put(w, "load_shifted%s(at, ", use_of(load));
     end_vector_load(w, code);
     break;
   case DF_ACCESS_VECTOR:
-    put(w, "load_vector%s(at, ", last_use(load));
+    put(w, "load_vector%s(at, ", use_of(load));
     end_vector_load(w, code);
     break;
   default: put_element_load(w, code, false);
@@ -432,7 +439,7 @@ static void write_after(df_source_writer *w, df_code code) {
   if (!is_packed_store(it)) return;
   need_place(w, it, false);
   bool is_run = it->access == DF_ACCESS_RUN;
-  df_line(w, "store_%s%s(at, %M, %F, %F, x%d);", is_run ? "run" : "vector", is_run ? "" : last_use(it), code,
+  df_line(w, "store_%s%s(at, %M, %F, %F, x%d);", is_run ? "run" : "vector", is_run ? "" : use_of(it), code,
           it->operands[0], it->operands[1], code);
 }
 

@@ -58,6 +58,13 @@ typedef enum df_access_class {
   DF_ACCESS_STAGED,    /* in shared memory, where the block's tile of the tensor lies in its own order */
 } df_access_class;
 
+/* As device/ptx.cuh has them. */
+typedef enum df_memory_use {
+  DF_USE_PLAIN,
+  DF_USE_LAST,      /* the cache need not keep these bytes */
+  DF_USE_READ_ONLY, /* a load that the compiler may move above stores */
+} df_memory_use;
+
 enum {
   DF_PAIRS_TWICE = 1,    /* each element is taken twice */
   DF_PAIRS_SKIPPING = 2, /* every other element is left out */
@@ -87,7 +94,7 @@ typedef struct df_instruction {
   bool uniform;   /* the same for all elements of a pack */
   bool held;      /* a load that is made for all of a thread's slots, ahead of the pass */
   bool in_order;  /* a reduction that each thread feeds at rising positions */
-  bool last_use;  /* an access whose bytes the cache need not keep */
+  uint8_t use;    /* a df_memory_use */
   uint8_t access; /* a df_access_class */
   uint8_t pairs;
 

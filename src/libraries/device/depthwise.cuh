@@ -15,7 +15,7 @@ template <int BYTES, Kind KIND> struct Pixel {
   static constexpr int bytes = BYTES;
   u32 words[CHANNELS * BYTES / 4] = {};
 
-  DEV void load(bool on, const char *from) { load_if<CHANNELS * BYTES>(on, from, words); }
+  DEV void load(bool on, const char *from) { load_if<CHANNELS * BYTES, READ_ONLY>(on, from, words); }
 
   DEV float operator[](int channel) const {
     if constexpr (BYTES == 4) return __uint_as_float(words[channel]);

@@ -14,10 +14,10 @@ struct alignas(8) Type {
 DEV u64 load_bits(const char *array, i64 index, u32 bytes) {
   u32 words[2] = {};
   const char *from = array + index * bytes;
-  load_if<1>(bytes == 1, from, words);
-  load_if<2>(bytes == 2, from, words);
-  load_if<4>(bytes == 4, from, words);
-  load_if<8>(bytes == 8, from, words);
+  load_if<1, READ_ONLY>(bytes == 1, from, words);
+  load_if<2, READ_ONLY>(bytes == 2, from, words);
+  load_if<4, READ_ONLY>(bytes == 4, from, words);
+  load_if<8, READ_ONLY>(bytes == 8, from, words);
   return (u64(words[1]) << 32 | words[0]) & ~0ull >> (64 - 8 * bytes);
 }
 

@@ -207,26 +207,25 @@ template <int V, bool RAGGED> struct Cut {
 
 // ---- Loads and stores. `offset` is that of element 0, and nothing is touched unless `on`.
 
-// With LAST_USE, the cache drops these bytes before any others.
-template <bool LAST_USE = false, int V, class T> DEV void load_aligned(Pack<T, V> &to, const T *from, u32 on) {
-  FOR(k, to.STEPS) load_if<Pack<T, V>::STEP, LAST_USE>(on, (const char *)from + 16 * k, to.word + 4 * k);
+template <int USE = PLAIN, int V, class T> DEV void load_aligned(Pack<T, V> &to, const T *from, u32 on) {
+  FOR(k, to.STEPS) load_if<Pack<T, V>::STEP, USE>(on, (const char *)from + 16 * k, to.word + 4 * k);
 }
 
 template <bool LAST_USE = false, int V, class T> DEV void store_aligned(T *to, const Pack<T, V> &from, u32 on) {
   FOR(k, from.STEPS) store_if<Pack<T, V>::STEP, LAST_USE>(on, (char *)to + 16 * k, from.word + 4 * k);
 }
 
-template <class T> DEV Pack<T, 1> load_one(const T *tensor, Index offset, bool on) {
+template <int USE = PLAIN, class T> DEV Pack<T, 1> load_one(const T *tensor, Index offset, bool on) {
   Pack<T, 1> one;
-  load_aligned(one, tensor + Signed(offset), on);
+  load_aligned<USE>(one, tensor + Signed(offset), on);
   return one;
 }
 
 // Neighbouring elements, at any alignment.
-template <int V, bool RAGGED, class T>
+template <int USE = PLAIN, int V, bool RAGGED, class T>
 DEV Loose<T, V> load_run(Place<V, RAGGED> at, const T *tensor, Index offset, bool on) {
   Loose<T, V> run;
-  FOR(j, V) load_aligned(run.element[j], tensor + Signed(offset) + j, at.enables(j, on));
+  FOR(j, V) load_aligned<USE>(run.element[j], tensor + Signed(offset) + j, at.enables(j, on));
   return run;
 }
 
@@ -236,38 +235,38 @@ template <int V, bool RAGGED> DEV bool is_inside(Place<V, RAGGED>, Index offset,
 }
 
 // Neighbouring elements, aligned as a pack. The rare case comes last, or the usual load would wait for those before it.
-template <bool LAST_USE = false, int V, bool RAGGED, class T>
+template <int USE = PLAIN, int V, bool RAGGED, class T>
 DEV Pack<T, V> load_vector(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) {
   Pack<T, V> vector = Unset<T, V>();
   bool inside = is_inside(at, offset, length);
-  load_aligned<LAST_USE>(vector, tensor + Signed(offset), on && at.live && inside);
-  if (on && at.live && !inside) vector = load_run(at, tensor, offset, true);
+  load_aligned<USE>(vector, tensor + Signed(offset), on && at.live && inside);
+  if (on && at.live && !inside) vector = load_run<USE>(at, tensor, offset, true);
   return vector;
 }
 
 // A run of 16 bytes in two loads, except at the ends of the tensor.
-template <int V, bool RAGGED, class T>
+template <int USE = PLAIN, int V, bool RAGGED, class T>
 DEV Shifted<T, V> load_shifted(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length) {
   Shifted<T, V> shifted;
   u32 shift = u64(tensor + Signed(offset)) % 16;
   Index start = offset - shift / sizeof(T);
   bool inside = Signed(start) >= 0 && start + 2 * V <= length;
   if (on && at.live && !inside) {
-    Pack<T, V> run = load_run(at, tensor, offset, true);
+    Pack<T, V> run = load_run<USE>(at, tensor, offset, true);
     FOR(k, 4) shifted.both.word[k] = run.word[k];
   }
-  load_aligned(shifted.both, tensor + Signed(start), on && at.live && inside);
+  load_aligned<USE>(shifted.both, tensor + Signed(start), on && at.live && inside);
   shifted.shift = inside ? shift : 0;
   return shifted;
 }
 
 // Element j is number j / REPEATS * STRIDE + PHASE of some whole vectors. One that is outside the tensor is not loaded.
-template <int REPEATS, int STRIDE, int PHASE, int V, bool RAGGED, class T>
+template <int REPEATS, int STRIDE, int PHASE, int USE, int V, bool RAGGED, class T>
 DEV Loose<T, V> load_pairs(Place<V, RAGGED> at, const T *tensor, Index offset, Index length) {
   Pack<T, V / REPEATS * STRIDE> span;
   FOR(k, span.STEPS) {
     Index start = offset - PHASE + k * 16 / sizeof(T);
-    load_if<decltype(span)::STEP>(at.live && start < length, tensor + start, span.word + 4 * k);
+    load_if<decltype(span)::STEP, USE>(at.live && start < length, tensor + start, span.word + 4 * k);
   }
   Loose<T, V> picked;
   FOR(j, V) picked.element[j] = span.element(j / REPEATS * STRIDE + PHASE);

@@ -23,27 +23,34 @@ DEV u32 any_word() {
 // ---- Global memory. BYTES is 1, 2, 4, 8 or 16, and the address is a multiple of it; fewer than 4 lie in the low bits
 // of one word. Accesses are predicated, so that no branch separates them. A load that is off leaves `to` as it was.
 
-// For memory that the kernel does not write. LAST_USE asks the caches to drop a whole vector before other data.
-template <int BYTES, bool LAST_USE = false> DEV void load_if(u32 on, const void *from, u32 *to) {
+// LAST_USE asks the caches to drop a whole vector before other data. READ_ONLY lets the compiler move a load above
+// stores, and above await_earlier_kernels: so it is for memory that nothing writes while any part of the kernel runs.
+enum { PLAIN, LAST_USE, READ_ONLY };
+
+template <int BYTES, int USE = PLAIN> DEV void load_if(u32 on, const void *from, u32 *to) {
 #define DF_LOAD(rest) "{ .reg .pred p; setp.ne.u32 p, " rest "; }"
-  if constexpr (BYTES == 16 && LAST_USE)
-    asm volatile(DF_LOAD("%4, 0; @p ld.global.cs.nc.v4.u32 {%0, %1, %2, %3}, [%5]")
-                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
-                 : "r"(on), "l"(from));
-  else if constexpr (BYTES == 16)
-    asm volatile(DF_LOAD("%4, 0; @p ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%5]")
-                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
-                 : "r"(on), "l"(from));
-  else if constexpr (BYTES == 8)
-    asm volatile(DF_LOAD("%2, 0; @p ld.global.nc.v2.u32 {%0, %1}, [%3]")
-                 : "+r"(to[0]), "+r"(to[1])
-                 : "r"(on), "l"(from));
-  else if constexpr (BYTES == 4)
-    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u32 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
-  else if constexpr (BYTES == 2)
-    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u16 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
-  else
-    asm volatile(DF_LOAD("%1, 0; @p ld.global.nc.u8 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
+#define DF_LOAD_BY(how)                                                                                                \
+  if constexpr (BYTES == 16)                                                                                           \
+    asm volatile(DF_LOAD("%4, 0; @p ld." how ".v4.u32 {%0, %1, %2, %3}, [%5]")                                         \
+                 : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])                                                  \
+                 : "r"(on), "l"(from));                                                                                \
+  else if constexpr (BYTES == 8)                                                                                       \
+    asm volatile(DF_LOAD("%2, 0; @p ld." how ".v2.u32 {%0, %1}, [%3]")                                                 \
+                 : "+r"(to[0]), "+r"(to[1])                                                                            \
+                 : "r"(on), "l"(from));                                                                                \
+  else if constexpr (BYTES == 4)                                                                                       \
+    asm volatile(DF_LOAD("%1, 0; @p ld." how ".u32 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));                     \
+  else if constexpr (BYTES == 2)                                                                                       \
+    asm volatile(DF_LOAD("%1, 0; @p ld." how ".u16 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));                     \
+  else                                                                                                                 \
+    asm volatile(DF_LOAD("%1, 0; @p ld." how ".u8 %0, [%2]") : "+r"(to[0]) : "r"(on), "l"(from));
+  if constexpr (USE == READ_ONLY) {
+    DF_LOAD_BY("global.nc")
+  } else if constexpr (USE == LAST_USE && BYTES == 16) {
+    DF_LOAD_BY("global.cs")
+  } else {
+    DF_LOAD_BY("global")
+  }
 }
 
 // For what other blocks of this kernel stored, before a grid_barrier. BYTES is 4, 8 or 16.
@@ -79,6 +86,22 @@ template <int BYTES, bool LAST_USE = false> DEV void store_if(u32 on, void *to, 
 
 // Stops the kernel, and leaves an error on its stream.
 DEV void trap() { asm volatile("trap;"); }
+
+// ---- Dependent launch, from sm_90: a kernel may start while earlier ones run. Both do nothing in any other launch.
+
+DEV void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Every thread calls this before it touches global memory, constants apart, or ends.
+DEV void await_earlier_kernels() {
+  let_next_kernel_start();
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 // ---- Shared memory
 
