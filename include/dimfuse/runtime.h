@@ -132,7 +132,7 @@ DF_API const df_tensor *df_opaque_output(const df_opaque_call *call, int index, 
 typedef struct df_executable_options {
   size_t size;
   bool allow_tf32; /* in f32 matrix products and convolutions */
-  bool no_replay;  /* never turn a call that recurs into a CUDA graph, for which the driver allocates, once */
+  bool no_replay;  /* never launch a call as a CUDA graph, whose making allocates */
   /* A gather index out of range stops the kernel, and with it the CUDA context, in place of setting a flag. On the CPU
    * it fails the run. */
   bool trap_bad_index;

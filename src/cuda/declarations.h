@@ -23,7 +23,7 @@ typedef union df_cu_attribute_value {
   char bytes[64];
   uint64_t alignment;
   unsigned cluster[3];
-  int cooperative;
+  int cooperative, starts_early;
 } df_cu_attribute_value;
 
 typedef struct df_cu_launch_attribute {
@@ -37,6 +37,10 @@ typedef struct df_cu_kernel_node {
   void **arguments, **extra;
   void *unused[2];
 } df_cu_kernel_node;
+
+typedef struct df_cu_graph_edge {
+  unsigned char from_port, to_port, type, reserved[5];
+} df_cu_graph_edge;
 
 typedef struct df_cu_launch_config {
   unsigned grid[3], block[3], shared_bytes;
@@ -70,6 +74,9 @@ typedef struct df_cu_launch_config {
   CONSTANT(CU_SHAREDMEM_CARVEOUT_MAX_SHARED, 100) \
   CONSTANT(CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 2) \
   CONSTANT(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4) \
+  CONSTANT(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
+  CONSTANT(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1) \
+  CONSTANT(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1) \
   CONSTANT(CU_MEMHOSTALLOC_PORTABLE, 1) \
   CONSTANT(CU_MEMHOSTALLOC_DEVICEMAP, 2) \
   CONSTANT(CU_EVENT_DISABLE_TIMING, 2) \
@@ -143,6 +150,8 @@ typedef struct df_cu_launch_config {
                                    size_t after_count, const df_cu_kernel_node *parameters)) \
   F(int, cuGraphKernelNodeSetAttribute, (df_cu_graph_node node, int attribute, const df_cu_attribute_value *value)) \
   F(int, cuGraphInstantiateWithFlags, (df_cu_graph_exec *exec, df_cu_graph graph, unsigned long long flags)) \
+  F(int, cuGraphExecKernelNodeSetParams_v2, (df_cu_graph_exec exec, df_cu_graph_node node, \
+                                             const df_cu_kernel_node *parameters)) \
   F(int, cuGraphLaunch, (df_cu_graph_exec exec, df_cu_stream stream)) \
   F(int, cuGraphDestroy, (df_cu_graph graph)) \
   F(int, cuGraphExecDestroy, (df_cu_graph_exec exec)) \
@@ -152,8 +161,10 @@ typedef struct df_cu_launch_config {
   F(int, cuEventElapsedTime, (float *milliseconds, df_cu_event start, df_cu_event end)) \
   F(int, cuEventDestroy_v2, (df_cu_event event))
 
-/* NULL in a driver before 12.4, which has no green contexts. */
+/* NULL in an older driver: graphs have dependent launch from 12.3, and green contexts came with 12.4. */
 #define DF_NEWER_DRIVER_FUNCTIONS(F) \
+  F(int, cuGraphAddDependencies_v2, (df_cu_graph graph, const df_cu_graph_node *from, const df_cu_graph_node *to, \
+                                     const df_cu_graph_edge *edges, size_t count)) \
   F(int, cuStreamGetGreenCtx, (df_cu_stream stream, df_cu_green_context *context))
 
 /* libnvrtc.so.13 or .12 */

@@ -14,6 +14,7 @@
 
 enum {
   MOST_LOOP_BITS = 48,
+  BRIEF_BYTES = 512 << 10,    /* for each multiprocessor. Past 20 us or so, an early start gains nothing that counts. */
   REMEMBERED_BYTES = 2 << 20, /* of choices, and again of regions: thousands of each */
 };
 
@@ -61,6 +62,12 @@ void df_name_kernel(char name[DF_KERNEL_NAME_BYTES], const df_kernel *kernel, in
   snprintf(name, DF_KERNEL_NAME_BYTES, number ? "df_%s%d" : "df_%s", schedule, number);
 }
 
+static bool is_brief(const df_candidate *c) {
+  double bytes = 0;
+  for (int i = 0; !c->tiling.collects && i < c->nest->access_count; i++) bytes += c->nest->accesses[i].bytes;
+  return bytes <= (double)BRIEF_BYTES * c->nest->call->target->multiprocessors;
+}
+
 bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *bound) {
   int64_t saved_at[DF_MOST_TENSORS], partials_at = df_lay_out_saved(call, way->route, saved_at);
   int index_bits = way->is_general ? 64 : index_bits_of(call, way);
@@ -78,7 +85,7 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
                           .cluster_blocks = c->tiling.split == DF_SPLIT_CLUSTER ? (uint32_t)c->pieces : 1,
                           .shared_bytes = (uint32_t)c->shared_bytes,
                           .cooperative = c->tiling.split == DF_SPLIT_GRID,
-                          .awaits = !b.moves_loads,
+                          .awaits = !b.moves_loads && is_brief(c),
                           .first_argument = bound->arguments.count,
                           .argument_count = b.arguments.count};
       df_name_kernel(launch.kernel, &b.kernel, bound->launches.count);

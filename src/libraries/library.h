@@ -13,6 +13,8 @@ typedef struct df_task {
   struct df_known_variant *variant;
   int launch;
   df_cu_function kernel;
+  bool awaits;       /* as its df_launch says */
+  bool starts_early; /* while the kernel before it runs */
 
   /* Of any other. The tensors are its operands', and get their addresses at each run. */
   const struct df_library *library;

@@ -9,16 +9,30 @@ enum {
   DF_RECENT_SIZES = 16,
   DF_RECENT_ALIGNMENTS = 4, /* for each size */
   DF_RECENT_ADDRESSES = 8,  /* for each alignment */
-  DF_VECTOR_BYTES = 16,     /* addresses matter to the choice of kernels modulo this */
+  DF_RECENT_CHAINS = 8,
+  DF_FEWEST_GRAPH_TASKS = 6, /* below this a graph launches no faster than its parts */
+  DF_SIGHTINGS_TO_BUILD = 3, /* a graph costs several runs' host time */
+  DF_VECTOR_BYTES = 16,      /* addresses matter to the choice of kernels modulo this */
 };
 
-/* A set of addresses that has been seen, and the CUDA graph that replays the tasks on it once it has recurred. */
+/* A set of addresses that has been seen, and the captured graph that replays the tasks on it once it has recurred. */
 typedef struct df_replay {
   uint64_t *values; /* as a call's */
   uint64_t last_use;
   int sightings;
   df_resource *graph;
 } df_replay;
+
+/* A CUDA graph of kernel nodes in a row, for one stream. It serves every list of tasks that has its `pattern`. */
+typedef struct df_chain {
+  uint64_t pattern[2];
+  void *stream;
+  uint64_t last_use;
+  int sightings;
+  df_resource *graph, *launchable;
+  struct df_chain_node *nodes;
+  uint64_t list_number, *values; /* of the run that its nodes are now set for */
+} df_chain;
 
 /* A cooperative launch counts as a cluster of this size, which is larger than any other and a power of two. */
 enum { DF_WHOLE_GRID = 1024 };
@@ -33,7 +47,9 @@ typedef struct df_task_list {
   int whole_gpu_cluster; /* what the driver allows these kernels on a stream of the whole GPU; 0 until it is asked */
   size_t spare_bytes;    /* see DF_REGION_SPARE */
   bool may_fault, uses_libraries, needs_the_host;
-  bool loaded; /* all that its tasks need is on the device */
+  bool loaded;         /* all that its tasks need is on the device */
+  uint64_t number;     /* once loaded: one that no other list of its call has had */
+  uint64_t pattern[2]; /* of a chain: a hash of all about its launches that a graph's nodes cannot change */
   df_replay replays[DF_RECENT_ADDRESSES];
 } df_task_list;
 
@@ -96,6 +112,7 @@ struct df_call {
 
   df_task_list setup;
   df_task_list *chosen; /* by df_call_choose */
+  df_chain chains[DF_RECENT_CHAINS];
   df_session session;
   df_outcome_list *outcomes;
   int first_step;               /* of the segment that runs next */
@@ -185,8 +202,8 @@ df_status df_call_load(df_call *call, df_task_list *list);
 /* launch.c: a kernel's task at the call's present addresses, as the driver takes it. It points into itself. */
 typedef struct df_kernel_call {
   df_cu_launch_config config;
-  df_cu_launch_attribute attribute;   /* for a cluster, or for a cooperative launch */
-  uint64_t values[DF_MOST_ARGUMENTS]; /* little-endian, so a narrower argument reads its own bytes */
+  df_cu_launch_attribute attributes[2]; /* for a cluster or a cooperative launch, if any; then for an early start */
+  uint64_t values[DF_MOST_ARGUMENTS];   /* little-endian, so a narrower argument reads its own bytes */
   void *arguments[DF_MOST_ARGUMENTS];
 } df_kernel_call;
 
@@ -198,6 +215,14 @@ df_status df_call_launch(df_call *call, const df_task_list *list, void *stream);
 /* replay.c: queues them as one CUDA graph once they have recurred, and until then as above. */
 bool df_call_may_replay(const df_call *call, const df_task_list *list);
 df_status df_call_replay(df_call *call, df_task_list *list, void *stream);
+extern const df_resource_kind df_launchable_graph;
+
+/* chains.c: the same for a list that has only kernels of ours, whose sizes and addresses need not recur. */
+df_status df_call_replay_chain(df_call *call, const df_task_list *list, void *stream);
+void df_call_drop_chains(df_call *call);
+
+/* Gives a loaded list its number; and one that can be a chain, its pattern and its early starts. */
+void df_call_link_tasks(df_call *call, df_task_list *list);
 
 /* faults.c: gives the call a flag that kernels can raise, within a chore. */
 void df_call_open_flag(df_call *call);

@@ -9,16 +9,20 @@ void df_kernel_call_init(df_kernel_call *launch, const df_call *call, const df_t
     launch->values[i] = df_operand_value(call, &command->operands[i]);
     launch->arguments[i] = &launch->values[i];
   }
-  launch->attribute =
-      (df_cu_launch_attribute){DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {.cluster = {command->cluster_blocks, 1, 1}}};
+  df_cu_launch_attribute *next = launch->attributes;
   if (command->cooperative)
-    launch->attribute = (df_cu_launch_attribute){DF_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {.cooperative = 1}};
+    *next++ = (df_cu_launch_attribute){DF_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {.cooperative = 1}};
+  else if (command->cluster_blocks > 1)
+    *next++ = (df_cu_launch_attribute){DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                       {.cluster = {command->cluster_blocks, 1, 1}}};
+  if (task->starts_early)
+    *next++ = (df_cu_launch_attribute){DF_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {.starts_early = 1}};
   launch->config = (df_cu_launch_config){.grid = {command->blocks, 1, 1},
                                          .block = {command->threads, 1, 1},
                                          .shared_bytes = command->shared_bytes,
                                          .stream = stream,
-                                         .attributes = &launch->attribute,
-                                         .attribute_count = command->cooperative || command->cluster_blocks > 1};
+                                         .attributes = launch->attributes,
+                                         .attribute_count = (unsigned)(next - launch->attributes)};
 }
 
 static void launch_kernel(const df_call *call, const df_task *task, void *stream) {

@@ -111,5 +111,6 @@ df_status df_call_load(df_call *call, df_task_list *list) {
   if (!setup && !df_failed(call->env)) load(call, list, NULL);
   df_chore_end(executable->device, chore);
   list->loaded = !df_failed(call->env);
+  if (list->loaded) df_call_link_tasks(call, list);
   return call->env->status;
 }

@@ -1,6 +1,7 @@
 library_sources += files(
   'binder.c',
   'call.c',
+  'chains.c',
   'code.c',
   'cpu.c',
   'emit.c',

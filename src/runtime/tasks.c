@@ -102,6 +102,7 @@ static void add_kernels(const lister *l, int step) {
     task.command.cluster_blocks = launch->cluster_blocks;
     task.command.cooperative = launch->cooperative;
     task.command.shared_bytes = launch->shared_bytes;
+    task.awaits = launch->awaits && !launch->cooperative;
     (void)DF_PUSH(&l->list->arena, &l->list->tasks, task);
   }
 }
@@ -244,7 +245,7 @@ static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, 
   for (int s = first_step; s < end_step && !df_failed(call->env); s++) add_step(&l, s);
   df_release(call->env, steps);
   df_release(call->env, addresses);
-  for (int i = 0; i < DF_RECENT_ADDRESSES; i++)
+  for (int i = 0; i < DF_RECENT_ADDRESSES && list->uses_libraries && executable->options.allow_capture; i++)
     list->replays[i].values = DF_NEW(&list->arena, uint64_t, executable->signature.port_count + DF_OTHER_VALUES);
   list->alignments = df_arena_copy(&list->arena, call->alignments, (size_t)executable->signature.port_count, 1);
   if (!df_failed(call->env)) return list;

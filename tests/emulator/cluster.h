@@ -30,6 +30,7 @@ typedef struct gpu_thread {
   unsigned shuffled_word, shuffled_lane;
   const mailbox *awaited_box;
   unsigned awaited_parity;
+  bool is_early; /* it has yet to wait for earlier kernels, which may be running */
   unsigned cluster_arrivals, cluster_waits;
   int copy_count, copy_capacity;
   unsigned batches; /* of copies, that have been closed */
@@ -48,6 +49,7 @@ typedef struct gpu_cluster {
   void **arguments;
   gpu_block blocks[MOST_CLUSTER_BLOCKS];
   unsigned first_block;
+  int64_t series;    /* counts the launches that waited for all earlier work */
   uint64_t arrivals; /* at the cluster's barrier, by all threads in all rounds */
   gpu_block *block;  /* those that are running */
   gpu_thread *thread;

@@ -28,6 +28,9 @@ int emulator_calls(const char *function);
 /* How many kernels have run, alone or in a graph. */
 int emulator_kernels_run(void);
 
+/* How many of those were allowed to start before the one ahead had ended. */
+extern int emulator_early_starts;
+
 /* How many convolutions cuDNN has run on tensor cores, where f32 is TF32. */
 extern int emulator_tensor_core_runs;
 
@@ -50,6 +53,7 @@ void emulator_confine(const void *start, size_t bytes);
 /* What kernels have done to one allocation. An access is one thread's load or store, of any width. */
 typedef struct emulator_traffic {
   int64_t loads, loaded_bytes, stores, stored_bytes;
+  int64_t stored_in_series; /* the emulator's own */
 } emulator_traffic;
 
 emulator_traffic emulator_traffic_at(const void *address);

@@ -59,6 +59,7 @@ void thread_fault(const char *format, ...) {
 
 static void thread_main(void) {
   cluster.launch->kernel->run(cluster.arguments);
+  if (cluster.thread->is_early) thread_fault("starts early, and ends without waiting for earlier kernels");
   thread_wait(EXITED);
 }
 
@@ -153,6 +154,7 @@ static void start_block(gpu_block *block) {
   memset(block->dynamic_shared - MARGIN_BYTES, POISON, cluster.launch->shared_bytes + 2 * MARGIN_BYTES);
   for (gpu_thread *thread = block->threads; thread < block->threads + cluster.launch->threads; thread++) {
     thread->state = READY;
+    thread->is_early = cluster.launch->starts_early;
     thread->cluster_arrivals = thread->cluster_waits = thread->copy_count = 0;
   }
 }
@@ -205,6 +207,7 @@ int emulator_run_grid(const emulated_launch *launch, void **arguments) {
   cluster.launch = launch;
   cluster.arguments = arguments;
   cluster.has_failed = false;
+  cluster.series += !launch->starts_early;
   *launch->kernel->machine = &machine;
   machine.block_size = (emulated_index){launch->threads, 1, 1};
   machine.grid_size = (emulated_index){launch->blocks, 1, 1};

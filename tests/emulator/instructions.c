@@ -15,8 +15,17 @@ static emulator_traffic *check_global(const char *verb, const void *address, int
   return traffic;
 }
 
+/* For a load that need not follow the wait. */
+static void note_read_only(const void *from, int bytes) {
+  if (cluster.launch->starts_early && check_global("loads", from, bytes)->stored_in_series == cluster.series)
+    thread_fault("may load %p while an earlier kernel still writes that allocation", from);
+}
+
+static void await_earlier_kernels(void) { cluster.thread->is_early = false; }
+
 static void count_load(const void *from, int bytes) {
   emulator_traffic *traffic = check_global("loads", from, bytes);
+  if (cluster.thread->is_early) note_read_only(from, bytes);
   traffic->loads++;
   traffic->loaded_bytes += bytes;
 }
@@ -40,6 +49,8 @@ static void load(int bytes, const void *from, unsigned *to) {
 
 static void store(int bytes, void *to, const unsigned *from) {
   emulator_traffic *traffic = check_global("stores", to, bytes);
+  if (cluster.thread->is_early) thread_fault("stores before it has waited for earlier kernels");
+  traffic->stored_in_series = cluster.series;
   traffic->stores++;
   traffic->stored_bytes += bytes;
   copy_bytes(to, from, bytes);
@@ -171,6 +182,8 @@ emulated_machine machine = {
     .count = count_access,
     .check_shared = check_shared,
     .load = load,
+    .note_read_only = note_read_only,
+    .await_earlier_kernels = await_earlier_kernels,
     .store = store,
     .copy_async = copy_async,
     .await_copies = await_copies,

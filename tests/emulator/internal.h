@@ -104,9 +104,13 @@ int emulator_submit(df_cu_stream stream, int (*run)(void *work), void *work, siz
 /* The context that a stream's work runs in. */
 df_cu_context emulator_stream_context(df_cu_stream stream);
 
-/* Appends work to a graph, and returns the node's copy of it. Nodes form one chain: `after` must be the last, or NULL
- * in an empty graph. If not, this gives NULL. */
+/* Appends work to a graph, and returns the node's copy of it. Nodes form one chain: `after` must be the last, or else
+ * NULL, and then a later node needs emulator_link_node. If not, this gives NULL, and that false. */
 void *emulator_add_node(df_cu_graph graph, const void *after, int (*run)(void *work), const void *work, size_t bytes);
+bool emulator_link_node(df_cu_graph graph, const void *after, const void *node);
+
+/* The work that an executable graph has for a node of its graph. NULL if it has none, or the graph is destroyed. */
+void *emulator_launchable_node(df_cu_graph_exec exec, const void *node);
 
 /* For a call that a capture forbids: whether it breaks one, on this thread or another, by the rules of the capture's
  * mode and the thread's. One that waits for the device breaks any, `even_relaxed`. */
@@ -133,6 +137,7 @@ typedef struct emulated_launch {
   const emulated_kernel *kernel;
   unsigned blocks, threads, cluster_blocks, shared_bytes;
   bool is_cooperative; /* it runs as one cluster of all its blocks */
+  bool starts_early;   /* by dependent launch */
 } emulated_launch;
 
 int emulator_run_grid(const emulated_launch *launch, void **arguments);

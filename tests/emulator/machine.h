@@ -16,6 +16,8 @@ typedef struct emulated_machine {
   void (*count)(emulated_space space, const void *address, int bytes); /* NULL for an access that is off */
   void *(*check_shared)(void *address, int bytes);
   void (*load)(int bytes, const void *from, unsigned *to);
+  void (*note_read_only)(const void *from, int bytes);
+  void (*await_earlier_kernels)(void);
   void (*store)(int bytes, void *to, const unsigned *from);
   void (*copy_async)(int bytes, void *to, const void *from);
   void (*await_copies)(void);

@@ -8,6 +8,8 @@
 
 enum { MOST_ARGUMENT_BYTES = 4096, PLAIN_SHARED_BYTES = 48 << 10, PORTABLE_CLUSTER_BLOCKS = 8 };
 
+int emulator_early_starts;
+
 struct CUfunc_st {
   df_cu_function next;
   df_cu_context context;
@@ -146,6 +148,8 @@ static const char *broken_limit(df_cu_function function, const emulated_launch *
   if (launch->threads > (unsigned)function->kernel->most_threads) return "its launch bounds";
   if (shared_bytes > gpu->block_shared_bytes) return "the shared memory of a block";
   if ((int)launch->shared_bytes > function->most_dynamic_bytes) return "the shared memory that was asked for";
+  if (launch->starts_early && (gpu->architecture < 90 || launch->is_cooperative))
+    return "the rules of dependent launch";
   if (launch->is_cooperative) return is_resident(gpu, launch, shared_bytes, stream) ? NULL : "a cooperative launch";
   if (launch->cluster_blocks < 1 || launch->cluster_blocks > largest_cluster(function, stream))
     return "the size of a cluster";
@@ -159,6 +163,7 @@ static int run_packed(void *work) {
   const int *bytes = packed->launch.kernel->argument_bytes;
   for (int i = 0, offset = 0; bytes[i]; offset += bytes[i++]) arguments[i] = packed->arguments + offset;
   emulator_kernels++;
+  emulator_early_starts += packed->launch.starts_early;
   return emulator_run_grid(&packed->launch, arguments);
 }
 
@@ -172,10 +177,12 @@ static int pack(const df_cu_launch_config *config, df_cu_function function, void
     return emulator_complain(INVALID_VALUE, "only an array of arguments and a grid along x are emulated");
   packed->function = function;
   packed->launch =
-      (emulated_launch){function->kernel, config->grid[0], config->block[0], 1, config->shared_bytes, false};
+      (emulated_launch){function->kernel, config->grid[0], config->block[0], 1, .shared_bytes = config->shared_bytes};
   for (unsigned i = 0; i < config->attribute_count; i++) {
     const unsigned *cluster = config->attributes[i].value.cluster;
     if (config->attributes[i].id == DF_CU_LAUNCH_ATTRIBUTE_COOPERATIVE) make_cooperative(&packed->launch);
+    if (config->attributes[i].id == DF_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      packed->launch.starts_early = config->attributes[i].value.starts_early;
     if (config->attributes[i].id != DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) continue;
     if (context->gpu->cluster_blocks == 1 || cluster[1] != 1 || cluster[2] != 1)
       return emulator_complain(INVALID_CLUSTER_SIZE, "%s has no such clusters", context->gpu->name);
@@ -205,19 +212,54 @@ static int launch_kernel(const df_cu_launch_config *config, df_cu_function funct
   return status ? status : emulator_submit(config->stream, run_packed, &packed, bytes);
 }
 
-/* A node is its packed launch. */
-int cuGraphAddKernelNode_v2(df_cu_graph_node *node, df_cu_graph graph, const df_cu_graph_node *after,
-                            size_t after_count, const df_cu_kernel_node *parameters) {
-  ENTER(OUT_OF_MEMORY);
+static int pack_node(const df_cu_kernel_node *parameters, packed_launch *packed) {
   df_cu_launch_config config = {.shared_bytes = parameters->shared_bytes};
   memcpy(config.grid, parameters->grid, sizeof config.grid);
   memcpy(config.block, parameters->block, sizeof config.block);
-  packed_launch packed;
   size_t bytes = 0;
-  int status = pack(&config, parameters->function, parameters->arguments, parameters->extra, &packed, &bytes);
+  return pack(&config, parameters->function, parameters->arguments, parameters->extra, packed, &bytes);
+}
+
+static int check_node(const packed_launch *packed) {
+  const char *limit = broken_limit(packed->function, &packed->launch, NULL);
+  return limit ? emulator_complain(INVALID_VALUE, "a node breaks %s", limit) : 0;
+}
+
+/* A node is its packed launch, with room for any other's arguments. */
+int cuGraphAddKernelNode_v2(df_cu_graph_node *node, df_cu_graph graph, const df_cu_graph_node *after,
+                            size_t after_count, const df_cu_kernel_node *parameters) {
+  ENTER(OUT_OF_MEMORY);
+  packed_launch packed = {0};
+  int status = pack_node(parameters, &packed);
   if (status) return status;
-  *node = after_count > 1 ? NULL : emulator_add_node(graph, after_count ? *after : NULL, run_packed, &packed, bytes);
+  *node = after_count > 1 ? NULL
+                          : emulator_add_node(graph, after_count ? *after : NULL, run_packed, &packed, sizeof packed);
   return *node ? 0 : emulator_complain(INVALID_VALUE, "a node does not follow the one before it");
+}
+
+int cuGraphAddDependencies_v2(df_cu_graph graph, const df_cu_graph_node *from, const df_cu_graph_node *to,
+                              const df_cu_graph_edge *edges, size_t count) {
+  ENTER(OUT_OF_MEMORY);
+  if (count != 1 || edges->from_port != DF_CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC || edges->to_port ||
+      edges->type != DF_CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC || !emulator_link_node(graph, *from, *to))
+    return emulator_complain(INVALID_VALUE, "only one programmatic edge, between neighbours, is emulated");
+  packed_launch *packed = (packed_launch *)*to;
+  packed->launch.starts_early = true;
+  return check_node(packed);
+}
+
+/* The node keeps its attributes and its edge. */
+int cuGraphExecKernelNodeSetParams_v2(df_cu_graph_exec exec, df_cu_graph_node node,
+                                      const df_cu_kernel_node *parameters) {
+  ENTER(UNKNOWN_ERROR);
+  packed_launch *packed = emulator_launchable_node(exec, node);
+  if (!packed) return emulator_complain(INVALID_VALUE, "a node is set that is not of the graph, or no longer");
+  emulated_launch before = packed->launch;
+  int status = pack_node(parameters, packed);
+  packed->launch.cluster_blocks = before.cluster_blocks;
+  packed->launch.starts_early = before.starts_early;
+  if (before.is_cooperative) make_cooperative(&packed->launch);
+  return status ? status : check_node(packed);
 }
 
 int cuGraphKernelNodeSetAttribute(df_cu_graph_node node, int attribute, const df_cu_attribute_value *value) {
@@ -229,8 +271,7 @@ int cuGraphKernelNodeSetAttribute(df_cu_graph_node node, int attribute, const df
     packed->launch.cluster_blocks = value->cluster[0];
   else
     return emulator_complain(INVALID_VALUE, "a node may only be cooperative, or have clusters along x");
-  const char *limit = broken_limit(packed->function, &packed->launch, NULL);
-  return limit ? emulator_complain(INVALID_VALUE, "a node breaks %s", limit) : 0;
+  return check_node(packed);
 }
 
 int cuLaunchKernelEx(const df_cu_launch_config *config, df_cu_function function, void **arguments, void **extra) {

@@ -52,7 +52,8 @@ DEV u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 
 enum { PLAIN, LAST_USE, READ_ONLY };
 
-template <int BYTES, int = PLAIN> DEV void load_if(u32 on, const void *from, u32 *to) {
+template <int BYTES, int USE = PLAIN> DEV void load_if(u32 on, const void *from, u32 *to) {
+  if (USE == READ_ONLY && on) emulator->note_read_only(from, BYTES);
   NOTE(EMULATED_LOAD, on, from, BYTES);
   static_assert(BYTES == 1 || BYTES == 2 || BYTES == 4 || BYTES == 8 || BYTES == 16);
   if (on) emulator->load(BYTES, from, to);
@@ -94,7 +95,7 @@ template <int LEFT> DEV void await_batches() { emulator->await_batches(LEFT); }
 DEV void grid_barrier() { emulator->grid_barrier(); }
 DEV u32 any_word() { return 0xfff5a5a5; } // a NaN, as a float and as the high one of two halves
 DEV void let_next_kernel_start() {}
-DEV void await_earlier_kernels() {}
+DEV void await_earlier_kernels() { emulator->await_earlier_kernels(); }
 DEV void trap() { emulator->trap(); }
 
 DEV u32 shuffle_from(u32 word, int lane, int line = __builtin_LINE()) { return emulator->shuffle(word, lane, line); }

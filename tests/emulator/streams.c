@@ -10,12 +10,15 @@ typedef struct graph_node {
   struct graph_node *next;
   int (*run)(void *work);
   size_t bytes;
+  bool is_loose;      /* it does not yet follow the one before it */
+  const void *origin; /* in an executable graph, the work that it is a copy of */
   max_align_t work[];
 } graph_node;
 
 /* An executable graph is a copy of one. */
 struct CUgraph_st {
   graph_node *first, *last;
+  df_cu_graph source, next_launchable; /* of an executable one; the first is NULL once it is destroyed */
 };
 
 struct CUstream_st {
@@ -34,7 +37,8 @@ struct CUevent_st {
 
 enum { GLOBAL_MODE };
 
-static df_cu_stream capturing; /* a list */
+static df_cu_stream capturing;  /* a list */
+static df_cu_graph launchables; /* a list */
 static _Thread_local int thread_mode;
 
 /* NULL, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD are small numbers. */
@@ -93,9 +97,25 @@ static void append(df_cu_graph graph, int (*run)(void *work), const void *work, 
 }
 
 void *emulator_add_node(df_cu_graph graph, const void *after, int (*run)(void *work), const void *work, size_t bytes) {
-  if (after != (graph->last ? graph->last->work : NULL)) return NULL;
+  if (after && (!graph->last || after != graph->last->work)) return NULL;
   append(graph, run, work, bytes);
+  graph->last->is_loose = !after && graph->first != graph->last;
   return graph->last->work;
+}
+
+bool emulator_link_node(df_cu_graph graph, const void *after, const void *node) {
+  graph_node *earlier = graph->first;
+  while (earlier && earlier->work != after) earlier = earlier->next;
+  if (!earlier || !earlier->next || earlier->next->work != node || !earlier->next->is_loose) return false;
+  earlier->next->is_loose = false;
+  return true;
+}
+
+void *emulator_launchable_node(df_cu_graph_exec exec, const void *node) {
+  df_cu_graph launchable = (df_cu_graph)exec;
+  for (graph_node *copy = launchable->source ? launchable->first : NULL; copy; copy = copy->next)
+    if (copy->origin == node) return copy->work;
+  return NULL;
 }
 
 int cuGraphCreate(df_cu_graph *graph, unsigned flags) {
@@ -107,6 +127,13 @@ int cuGraphCreate(df_cu_graph *graph, unsigned flags) {
 
 static int free_graph(df_cu_graph graph) {
   if (!graph) return emulator_complain(INVALID_VALUE, "a null graph is destroyed");
+  for (df_cu_graph *link = &launchables; *link;) {
+    if ((*link)->source == graph) (*link)->source = NULL;
+    if (*link == graph)
+      *link = graph->next_launchable;
+    else
+      link = &(*link)->next_launchable;
+  }
   for (graph_node *node = graph->first, *next; node; node = next) {
     next = node->next;
     free(node);
@@ -188,8 +215,16 @@ int cuGraphInstantiateWithFlags(df_cu_graph_exec *exec, df_cu_graph graph, unsig
   NEED_CONTEXT();
   if (!graph || flags) return INVALID_VALUE;
   if (emulator_breaks_capture(__func__, false)) return CAPTURE_UNSUPPORTED;
+  for (const graph_node *node = graph->first; node; node = node->next)
+    if (node->is_loose) return emulator_complain(INVALID_VALUE, "a node does not follow the one before it");
   df_cu_graph copy = emulator_object_new(sizeof *copy);
-  for (const graph_node *node = graph->first; node; node = node->next) append(copy, node->run, node->work, node->bytes);
+  for (const graph_node *node = graph->first; node; node = node->next) {
+    append(copy, node->run, node->work, node->bytes);
+    copy->last->origin = node->work;
+  }
+  copy->source = graph;
+  copy->next_launchable = launchables;
+  launchables = copy;
   *exec = (df_cu_graph_exec)copy;
   return 0;
 }

@@ -38,6 +38,9 @@ static const char source[] =
     "  case 'l': if (t != 5) shuffle_from(0, 0); break;\n"
     "  case 'w': s[t + 1] = 0; break;\n"
     "  case 'e': mailbox_open(box); mailbox_send<1>(box, 0, mail[0], v); break;\n"
+    "  case 'p': v[0] = LOAD(x + i); await_earlier_kernels(); STORE(y + i, v[0]); break;\n"
+    "  case 'q': v[0] = LOAD(y + i); await_earlier_kernels(); break;\n"
+    "  case 'n': await_earlier_kernels(); load_if<4, READ_ONLY>(true, y + i, v); break;\n"
     "  case 'c':\n"
     "    if (t < 2) mailbox_open(box + t);\n"
     "    cluster_arrive(); cluster_wait();\n"
@@ -104,6 +107,16 @@ TEST(a_copy_lands_only_when_awaited) {
   start("h100");
   ck_assert_int_eq(launch('a', 64, 1, NULL), 0);
   ck_assert_uint_eq(y[70], 70 - UINT32_MAX);
+}
+
+/* It follows a kernel that writes `y`. Only the first keeps to the rules. */
+TEST_EACH(a_kernel_that_starts_early_must_wait_in_time, 5) {
+  start("h100");
+  df_cu_launch_attribute early = {DF_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {.starts_early = 1}};
+  df_cu_launch_config config = {{8, 1, 1}, {64, 1, 1}, 0, NULL, &early, 1};
+  ck_assert_int_eq(launch('s', 64, 1, NULL), 0);
+  ck_assert_int_eq(cuLaunchKernelEx(&config, kernel, (void *[]){&x, &y, &(char){"pqnsx"[_i]}}, NULL),
+                   _i ? LAUNCH_FAILED : 0);
 }
 
 TEST(mailboxes_serve_many_rounds) {

@@ -114,7 +114,8 @@ TEST_EACH(a_call_that_recurs_is_replayed_and_captured_only_if_allowed, DF_COUNT(
   tensors t;
   tensors_make(&r, has_products ? "B=2,S=5" : "B=2,N=5", 0, &t);
   double first = 0;
-  for (int scale = 1; scale <= DF_RECENT_ADDRESSES + 2; scale++) { /* a graph holds the scalar, as it does addresses */
+  /* A captured graph holds the scalar, as it does addresses. One of our own kernels is given the new one. */
+  for (int scale = 1; scale <= DF_RECENT_ADDRESSES + 2; scale++) {
     float value = (float)scale;
     t.inputs[1].data = &value;
     for (int i = 0; i < 5; i++) {
@@ -124,12 +125,96 @@ TEST_EACH(a_call_that_recurs_is_replayed_and_captured_only_if_allowed, DF_COUNT(
       if (!first) first = digest;
       ck_assert(digests_agree(digest, scale * first));
     }
-    ck_assert_int_eq(emulator_calls("cuGraphLaunch"), is_replayed ? 3 * scale : 0);
+    ck_assert_int_eq(emulator_calls("cuGraphLaunch"), !is_replayed ? 0 : has_products ? 3 * scale : 5 * scale - 2);
     ck_assert_int_eq(emulator_calls("cuStreamBeginCapture_v2"), is_replayed && has_products ? scale : 0);
   }
   ASSERT_CLEAR(&r);
-  ck_assert_int_eq(emulator_calls("cuGraphExecDestroy"), is_replayed ? 2 : 0);
+  ck_assert_int_eq(emulator_calls("cuGraphExecDestroy"), is_replayed && has_products ? 2 : 0);
   tensors_free(&r, &t);
+  rig_close(&r);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+static double digest_at(const rig *r, int columns, void *stream) {
+  char dims[32];
+  snprintf(dims, sizeof dims, "B=2,N=%d", columns);
+  return rig_digest(r, dims, stream);
+}
+
+/* The sizes come to other kernels too. Only from sm_90 do they start early. */
+TEST_EACH(one_graph_serves_new_sizes_and_addresses, 2) {
+  int ordinal = emulator_ordinal(_i ? "sm75" : "h100");
+  rig r = rig_open(kernels_alone, ordinal, NULL);
+  rig plain = rig_open(kernels_alone, ordinal,
+                       &(df_executable_options){.size = sizeof(df_executable_options), .no_replay = true});
+  for (int columns = 5; columns < 13; columns++) {
+    int early = emulator_early_starts, kernels = emulator_kernels_run();
+    double digest = digest_at(&r, columns, NULL);
+    ck_assert_int_eq(emulator_early_starts - early, _i ? 0 : emulator_kernels_run() - kernels - 1);
+    ck_assert(digest == digest_at(&plain, columns, NULL));
+  }
+  ASSERT_CLEAR(&r);
+  ck_assert(emulator_calls("cuGraphInstantiateWithFlags") == 1 && emulator_calls("cuGraphLaunch") == 6);
+  rig_close(&r);
+  rig_close(&plain);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+TEST(only_the_nodes_that_differ_are_set) {
+  rig r = rig_open(kernels_alone, 0, NULL);
+  tensors t;
+  tensors_make(&r, "B=2,N=5", 0, &t);
+  for (int i = 0; i < 4; i++) tensors_run(&r, &t, NULL);
+  double before = tensors_digest(&r, &t, NULL);
+  ck_assert_int_eq(emulator_calls("cuGraphExecKernelNodeSetParams_v2"), 0);
+  t.inputs[1].data = &(float){4};
+  tensors_run(&r, &t, NULL);
+  ck_assert(emulator_calls("cuGraphExecKernelNodeSetParams_v2") == 1 && tensors_digest(&r, &t, NULL) == 2 * before);
+
+  emulator_fail("cuGraphExecKernelNodeSetParams_v2", 1);
+  t.inputs[1].data = &(float){8};
+  for (int i = 0; i < 2; i++) ck_assert(!tensors_run(&r, &t, NULL) && tensors_digest(&r, &t, NULL) == 4 * before);
+  ck_assert(emulator_failed() && emulator_calls("cuGraphLaunch") == 3);
+  tensors_free(&r, &t);
+  rig_close(&r);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+TEST(each_stream_has_a_graph_and_a_capture_gets_plain_launches) {
+  rig r = rig_open(kernels_alone, 0, NULL), cpu = rig_open(kernels_alone, DF_CPU, NULL);
+  void *streams[] = {df_stream_new(r.context, r.device), df_stream_new(r.context, r.device)};
+  for (int i = 0; i < 8; i++)
+    ck_assert(digests_agree(digest_at(&r, 5 + i % 3 * 2, streams[i % 2]), digest_at(&cpu, 5 + i % 3 * 2, NULL)));
+  ck_assert(emulator_calls("cuGraphInstantiateWithFlags") == 2 && emulator_calls("cuGraphLaunch") == 4);
+
+  tensors captured, live;
+  tensors_make(&r, "B=2,N=5", 0, &captured);
+  tensors_make(&r, "B=2,N=7", 0, &live);
+  df_call_set_symbol(r.call, "N", -1);
+  df_cu_stream stream = begin_capture(&r);
+  for (int i = 0; i < 3; i++) ck_assert(!tensors_run(&r, &captured, stream) && !tensors_run(&r, &live, streams[0]));
+  int early = emulator_early_starts;
+  end_capture(&r, stream);
+  ck_assert_int_gt(emulator_early_starts, early);
+  ck_assert(digests_agree(tensors_digest(&r, &captured, NULL), digest_at(&cpu, 5, NULL)));
+  ck_assert(digests_agree(tensors_digest(&r, &live, NULL), digest_at(&cpu, 7, NULL)));
+  tensors_free(&r, &captured);
+  tensors_free(&r, &live);
+  for (int i = 0; i < 2; i++) df_stream_free(r.device, streams[i]);
+  rig_close(&r);
+  rig_close(&cpu);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
+TEST_EACH(a_call_survives_the_loss_of_its_chain, 4) {
+  rig r = rig_open(kernels_alone, 0, NULL);
+  emulator_fail((const char *[]){"cuGraphCreate", "cuGraphAddKernelNode_v2", "cuGraphAddDependencies_v2",
+                                 "cuGraphInstantiateWithFlags"}[_i],
+                1);
+  double first = digest_at(&r, 5, NULL);
+  for (int i = 0; i < 3; i++) ck_assert(digest_at(&r, 5, NULL) == first);
+  ASSERT_CLEAR(&r);
+  ck_assert(emulator_failed() && !emulator_calls("cuGraphLaunch"));
   rig_close(&r);
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
@@ -161,17 +246,18 @@ TEST(a_call_survives_the_loss_of_its_own_capture) {
 }
 
 TEST(dropping_a_size_leaves_the_hosts_capture_whole) {
-  rig r = rig_open(kernels_alone, 0, NULL);
+  rig r =
+      rig_build(build_layer, 0, &(df_executable_options){.size = sizeof(df_executable_options), .allow_capture = true});
   tensors t;
-  tensors_make(&r, "B=2,N=9", 0, &t);
+  tensors_make(&r, "B=2,S=9", 0, &t);
   tensors_run(&r, &t, NULL);
   double expected = tensors_digest(&r, &t, NULL);
   for (int i = 0; i < DF_RECENT_SIZES; i++) {
     char dims[32];
-    snprintf(dims, sizeof dims, "B=2,N=%d", 11 + 2 * i);
+    snprintf(dims, sizeof dims, "B=2,S=%d", 11 + 2 * i);
     run_thrice(&r, dims);
   }
-  df_call_set_symbol(r.call, "N", -1);
+  df_call_set_symbol(r.call, "S", -1);
   df_cu_stream stream = begin_capture(&r);
   tensors_run(&r, &t, stream);
   ck_assert_int_eq(emulator_calls("cuGraphExecDestroy"), 0);

@@ -1,0 +1,168 @@
+/* A call of our own kernels is a chain of graph nodes. The driver lets a node take another function, grid and arguments
+ * between launches, without disturbing those in flight. So one graph serves all sizes and addresses that come to as
+ * many kernels, with the same clusters, and a call sets only the nodes that differ from the last one's.
+ *
+ * The launches of one graph run one after another, so each stream has a graph of its own. */
+#include "runtime/call.h"
+
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+enum { MOST_WORDS = 3 + 2 * DF_MOST_ARGUMENTS }; /* of a launch: its 4,096 bytes of arguments take 4 at least, each */
+
+typedef struct df_chain_node {
+  df_cu_graph_node handle;
+  XXH128_hash_t setting;
+} chain_node;
+
+static void destroy_graph(df_device *device, void *graph) { device->cuda->cuGraphDestroy(graph); }
+static const df_resource_kind graph_kind = {NULL, destroy_graph};
+
+void df_call_link_tasks(df_call *call, df_task_list *list) {
+  const df_device *device = call->executable->device;
+  list->number = ++call->clock;
+  if (list->uses_libraries || list->tasks.count < DF_FEWEST_GRAPH_TASKS) return;
+  bool can_start_early = device->info.architecture >= 90 && device->cuda->cuGraphAddDependencies_v2;
+  XXH128_hash_t pattern = {(uint64_t)list->tasks.count, 0};
+  for (int i = 0; i < list->tasks.count; i++) {
+    df_task *task = &list->tasks.items[i];
+    task->starts_early = can_start_early && i && task->awaits && task[-1].awaits;
+    uint64_t traits = (uint64_t)task->command.cluster_blocks << 2 | task->command.cooperative << 1 | task->starts_early;
+    if (traits != (1 << 2 | 1))
+      pattern = XXH3_128bits((uint64_t[]){pattern.low64, pattern.high64, (uint64_t)i, traits}, 4 * sizeof traits);
+  }
+  list->pattern[0] = pattern.low64;
+  list->pattern[1] = pattern.high64;
+}
+
+/* ---- Nodes */
+
+static df_cu_kernel_node parameters_of(const df_task *task, df_kernel_call *launch) {
+  return (df_cu_kernel_node){.function = task->kernel,
+                             .grid = {task->command.blocks, 1, 1},
+                             .block = {task->command.threads, 1, 1},
+                             .shared_bytes = task->command.shared_bytes,
+                             .arguments = launch->arguments};
+}
+
+static XXH128_hash_t setting_of(const df_task *task, const df_kernel_call *launch) {
+  const df_command *command = &task->command;
+  uint64_t words[MOST_WORDS], *next = words;
+  *next++ = (uintptr_t)task->kernel;
+  *next++ = (uint64_t)command->blocks << 32 | command->threads;
+  *next++ = command->shared_bytes;
+  for (int i = 0; i < command->operand_count; i++) {
+    const uint64_t *argument = launch->arguments[i];
+    for (int byte = 0; byte < command->operands[i].bytes; byte += sizeof *words) *next++ = *argument++;
+  }
+  return XXH3_128bits(words, (size_t)(next - words) * sizeof *words);
+}
+
+static void add_node(const df_call *call, df_cu_graph graph, chain_node *node, const df_task *task, bool is_first) {
+  static const df_cu_graph_edge early = {.from_port = DF_CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                         .type = DF_CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  const df_driver *cuda = call->executable->device->cuda;
+  df_kernel_call launch;
+  df_kernel_call_init(&launch, call, task, NULL);
+  df_cu_kernel_node parameters = parameters_of(task, &launch);
+  node->setting = setting_of(task, &launch);
+  const df_cu_graph_node *after = is_first || task->starts_early ? NULL : &node[-1].handle;
+  if (!DF_CUDA(call->env, cuda, cuGraphAddKernelNode_v2, &node->handle, graph, after, after != NULL, &parameters))
+    return;
+  if (launch.config.attribute_count > task->starts_early)
+    (void)DF_CUDA(call->env, cuda, cuGraphKernelNodeSetAttribute, node->handle, launch.attributes[0].id,
+                  &launch.attributes[0].value);
+  if (task->starts_early)
+    (void)DF_CUDA(call->env, cuda, cuGraphAddDependencies_v2, graph, &node[-1].handle, &node->handle, &early, 1);
+}
+
+static void set_node(const df_call *call, df_cu_graph_exec launchable, chain_node *node, const df_task *task) {
+  df_kernel_call launch;
+  df_kernel_call_init(&launch, call, task, NULL);
+  XXH128_hash_t setting = setting_of(task, &launch);
+  if (XXH128_isEqual(setting, node->setting)) return;
+  df_cu_kernel_node parameters = parameters_of(task, &launch);
+  node->setting = setting;
+  (void)DF_CUDA(call->env, call->executable->device->cuda, cuGraphExecKernelNodeSetParams_v2, launchable, node->handle,
+                &parameters);
+}
+
+/* ---- Graphs */
+
+static size_t value_bytes(const df_call *call) {
+  return (size_t)(call->executable->signature.port_count + DF_OTHER_VALUES) * sizeof *call->values;
+}
+
+static void drop_graph(const df_call *call, df_chain *chain) {
+  df_resource_give_back(call->executable->device, chain->launchable);
+  df_resource_give_back(call->executable->device, chain->graph);
+  df_release(call->env, chain->nodes);
+  chain->launchable = chain->graph = NULL;
+  chain->nodes = NULL;
+}
+
+void df_call_drop_chains(df_call *call) {
+  for (int i = 0; i < DF_RECENT_CHAINS; i++) drop_graph(call, &call->chains[i]);
+}
+
+/* The graph stays beside what is made of it, since it owns the nodes' handles. */
+static void build(df_call *call, df_chain *chain, const df_task_list *list) {
+  df_device *device = call->executable->device;
+  chain->nodes = df_allocate(call->env, 1, (size_t)list->tasks.count * sizeof(chain_node) + value_bytes(call));
+  chain->graph = df_resource_take(call->env, device, &graph_kind);
+  chain->launchable = df_resource_take(call->env, device, &df_launchable_graph);
+  df_cu_graph graph = NULL;
+  df_cu_graph_exec launchable = NULL;
+  if (df_failed(call->env) || !DF_CUDA(call->env, device->cuda, cuGraphCreate, &graph, 0)) return;
+  chain->graph->handle = graph;
+  chain->values = (uint64_t *)(chain->nodes + list->tasks.count);
+  for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++)
+    add_node(call, graph, &chain->nodes[i], &list->tasks.items[i], i == 0);
+  if (DF_CUDA(call->env, device->cuda, cuGraphInstantiateWithFlags, &launchable, graph, 0))
+    chain->launchable->handle = launchable;
+}
+
+/* A graph only saves time, so a failure to make or set one is not the call's. */
+static void build_or_set(df_call *call, df_chain *chain, const df_task_list *list) {
+  const df_device *device = call->executable->device;
+  df_chore chore = df_chore_begin(call->env, device);
+  if (!chain->nodes)
+    build(call, chain, list);
+  else
+    for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++)
+      set_node(call, chain->launchable->handle, &chain->nodes[i], &list->tasks.items[i]);
+  df_chore_end(device, chore);
+  if (df_failed(call->env)) {
+    df_env_clear(call->env);
+    drop_graph(call, chain);
+    return;
+  }
+  chain->list_number = list->number;
+  memcpy(chain->values, call->values, value_bytes(call));
+}
+
+/* The record of the list's pattern on that stream, which takes the place of the stalest if it is new. */
+static df_chain *sight(df_call *call, const df_task_list *list, void *stream) {
+  df_chain *stalest = call->chains;
+  for (df_chain *chain = call->chains; chain < call->chains + DF_RECENT_CHAINS; chain++) {
+    if (chain->stream == stream && !memcmp(chain->pattern, list->pattern, sizeof chain->pattern)) return chain;
+    if (chain->last_use < stalest->last_use) stalest = chain;
+  }
+  drop_graph(call, stalest);
+  *stalest = (df_chain){.pattern = {list->pattern[0], list->pattern[1]}, .stream = stream};
+  return stalest;
+}
+
+df_status df_call_replay_chain(df_call *call, const df_task_list *list, void *stream) {
+  df_chain *chain = sight(call, list, stream);
+  chain->last_use = ++call->clock;
+  bool is_due = chain->sightings < DF_SIGHTINGS_TO_BUILD && ++chain->sightings == DF_SIGHTINGS_TO_BUILD;
+  if (is_due || (chain->nodes &&
+                 (chain->list_number != list->number || memcmp(chain->values, call->values, value_bytes(call)) != 0)))
+    build_or_set(call, chain, list);
+  if (!chain->nodes) return df_call_launch(call, list, stream);
+  (void)DF_CUDA(call->env, call->executable->device->cuda, cuGraphLaunch, chain->launchable->handle, stream);
+  return call->env->status;
+}
