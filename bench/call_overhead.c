@@ -42,7 +42,7 @@ static double time_calls(df_call *call, char *memory, void *stream) {
 }
 
 static double time_bare_launches(df_call *call, void *stream) {
-  const df_task *task = df_call_tasks(call, DF_WHOLE_GRID)->tasks.items;
+  const df_task *task = df_call_tasks(call, DF_WHOLE_GRID, true)->tasks.items;
   const df_command command = task->command;
   uint64_t values[DF_MOST_ARGUMENTS];
   void *arguments[DF_MOST_ARGUMENTS];

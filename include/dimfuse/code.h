@@ -40,13 +40,17 @@ typedef enum df_command_kind {
 } df_command_kind;
 
 /* c[i] = a[i] b[i], of m by k and k by n, for each i below `batch`. Matrices are row-major, or column-major where
- * transposed. Strides are in elements. Where k is 0, c is dense and is to be zeroed. */
+ * transposed. Strides are in elements. Where k is 0, c is dense and is to be zeroed.
+ *
+ * It has an epilogue only with the executable's `epilogue_commands`. Its operands are then a, b, the bias and c. */
 typedef struct df_product {
   df_dtype dtype;
   int64_t batch, m, n, k;
   bool transposed[2];       /* of a and b */
   int64_t leading[3];       /* between the rows of a, b and c, or the columns of a transposed one */
   int64_t batch_strides[3]; /* 0 repeats a matrix */
+  df_epilogue epilogue;
+  int64_t bias_stride; /* between the biases of a batch */
 } df_product;
 
 typedef struct df_command {

@@ -177,6 +177,13 @@ DF_API df_value df_cumsum(df_graph *graph, df_value x, int axis, bool exclusive,
 /* As numpy.matmul. */
 DF_API df_value df_matmul(df_graph *graph, df_value a, df_value b);
 
+/* Work after a product that a plan has given to the product's own step: see df_product. */
+typedef enum df_epilogue {
+  DF_EPILOGUE_NONE,
+  DF_EPILOGUE_BIAS,     /* adds a vector of n elements to each row */
+  DF_EPILOGUE_BIAS_GELU /* then applies GELU, in its tanh form */
+} df_epilogue;
+
 /* ---- Compositions of the above, on reals. Each works in at least f32, and gives the type of x. A weight or a bias has
  * any real type, and may be NULL. */
 

@@ -151,6 +151,9 @@ typedef struct df_executable_options {
   bool hold_shapes;
   /* Unless it is 0, every run draws its random numbers from this seed, and so the same ones, on any device. */
   uint64_t random_seed;
+  /* df_call_choose may give products with an epilogue, as df_call_run takes them, in place of a product and a kernel.
+   */
+  bool epilogue_commands;
 } df_executable_options;
 
 /* Lowers a plan for a device, for all sizes. Kernels are compiled, and constants copied to the device, when a call

@@ -18,6 +18,22 @@ typedef struct CUgreenCtx_st *df_cu_green_context;
 typedef struct CUgraphExec_st *df_cu_graph_exec;
 typedef struct _nvrtcProgram *df_nvrtc_program; /* NOLINT: NVIDIA's name */
 typedef struct cublasContext *df_cublas_handle;
+typedef struct cublasLtContext *df_lt_handle; /* a handle of cuBLAS's is one too */
+typedef struct df_lt_operation df_lt_operation;
+typedef struct df_lt_layout df_lt_layout;
+typedef struct df_lt_preference df_lt_preference;
+
+typedef struct df_lt_algorithm {
+  uint64_t words[8];
+} df_lt_algorithm;
+
+typedef struct df_lt_choice {
+  df_lt_algorithm algorithm;
+  size_t workspace_bytes;
+  int status;
+  float waves;
+  int reserved[4];
+} df_lt_choice;
 
 typedef union df_cu_attribute_value {
   char bytes[64];
@@ -92,6 +108,20 @@ typedef struct df_cu_launch_config {
   CONSTANT(CUBLAS_COMPUTE_32F_FAST_TF32, 77) \
   CONSTANT(CUBLAS_GEMM_DEFAULT, -1) \
   CONSTANT(CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, 16) \
+  CONSTANT(CUBLASLT_MATMUL_DESC_TRANSA, 3) \
+  CONSTANT(CUBLASLT_MATMUL_DESC_TRANSB, 4) \
+  CONSTANT(CUBLASLT_MATMUL_DESC_EPILOGUE, 7) \
+  CONSTANT(CUBLASLT_MATMUL_DESC_BIAS_POINTER, 8) \
+  CONSTANT(CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, 10) \
+  CONSTANT(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 5) \
+  CONSTANT(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, 6) \
+  CONSTANT(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 1) \
+  CONSTANT(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 3) \
+  CONSTANT(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, 5) \
+  CONSTANT(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, 8) \
+  CONSTANT(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, 2) \
+  CONSTANT(CUBLASLT_EPILOGUE_BIAS, 4) \
+  CONSTANT(CUBLASLT_EPILOGUE_GELU_BIAS, 36) \
   CONSTANT(CUDA_R_32F, 0) \
   CONSTANT(CUDA_R_64F, 1) \
   CONSTANT(CUDA_R_16F, 2) \
@@ -184,7 +214,7 @@ typedef struct df_cu_launch_config {
   F(int, nvrtcGetPTX, (df_nvrtc_program program, char *ptx)) \
   F(int, nvrtcDestroyProgram, (df_nvrtc_program *program))
 
-/* libcublas.so.13 or .12 */
+/* libcublas.so.13 or .12, which brings libcublasLt with it */
 #define DF_CUBLAS_FUNCTIONS(F) \
   F(int, cublasGetProperty, (int property, int *value)) \
   F(const char *, cublasGetStatusString, (int status)) \
@@ -199,7 +229,26 @@ typedef struct df_cu_launch_config {
                                          const void *b, int b_type, int64_t b_leading, long long b_stride, \
                                          const void *beta, \
                                          void *c, int c_type, int64_t c_leading, long long c_stride, \
-                                         int64_t batch, int compute_type, int algorithm))
+                                         int64_t batch, int compute_type, int algorithm)) \
+  F(int, cublasLtMatmulDescCreate, (df_lt_operation **operation, int compute_type, int scale_type)) \
+  F(int, cublasLtMatmulDescSetAttribute, (df_lt_operation *operation, int name, const void *value, size_t bytes)) \
+  F(int, cublasLtMatmulDescDestroy, (df_lt_operation *operation)) \
+  F(int, cublasLtMatrixLayoutCreate, (df_lt_layout **layout, int type, uint64_t rows, uint64_t columns, \
+                                      int64_t leading)) \
+  F(int, cublasLtMatrixLayoutSetAttribute, (df_lt_layout *layout, int name, const void *value, size_t bytes)) \
+  F(int, cublasLtMatrixLayoutDestroy, (df_lt_layout *layout)) \
+  F(int, cublasLtMatmulPreferenceCreate, (df_lt_preference **preference)) \
+  F(int, cublasLtMatmulPreferenceSetAttribute, (df_lt_preference *preference, int name, const void *value, \
+                                                size_t bytes)) \
+  F(int, cublasLtMatmulPreferenceDestroy, (df_lt_preference *preference)) \
+  F(int, cublasLtMatmulAlgoGetHeuristic, (df_lt_handle handle, df_lt_operation *operation, df_lt_layout *a, \
+                                          df_lt_layout *b, df_lt_layout *c, df_lt_layout *d, \
+                                          df_lt_preference *preference, int room, df_lt_choice *choices, int *count)) \
+  F(int, cublasLtMatmul, (df_lt_handle handle, df_lt_operation *operation, const void *alpha, \
+                          const void *a, df_lt_layout *a_layout, const void *b, df_lt_layout *b_layout, \
+                          const void *beta, const void *c, df_lt_layout *c_layout, void *d, df_lt_layout *d_layout, \
+                          const df_lt_algorithm *algorithm, void *workspace, size_t workspace_bytes, \
+                          df_cu_stream stream))
 /* clang-format on */
 
 #define DF_CUDA_CONSTANT(name, value) DF_##name = (value),

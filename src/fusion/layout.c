@@ -254,8 +254,9 @@ static bool can_view(df_planner *planner, const struct chain *chain, int depth, 
   for (int axis = 0; axis < chain->views[depth]->rank; axis++) place->strides[axis] = strides[axis];
   while (depth--)
     if (!df_strides_follow(scope, chain->views[depth], place)) return false;
-  return chain->user->kind == DF_NODE_MATMUL ? df_strides_suit_product(scope, operand, place)
-                                             : df_strides_are_dense(scope, operand, place->strides);
+  return chain->user->kind == DF_NODE_MATMUL && operand->rank > 1
+             ? df_strides_suit_product(scope, operand, place)
+             : df_strides_are_dense(scope, operand, place->strides);
 }
 
 static df_store *view_of_existing(df_planner *planner, const struct chain *chain, df_strided *place) {

@@ -175,7 +175,7 @@ df_plan *df_plan_new(df_graph *graph, const df_plan_options *given) {
     plan->references = 1;
     plan->arena.env = env;
     plan->scope = graph->scope;
-    plan->graph = df_graph_clean(graph, graph->scope);
+    plan->graph = df_graph_clean_for_cublas(graph, graph->scope, !options.policy); /* a host is asked of each merge */
   }
   if (!plan || !planner || !plan->graph) {
     df_release(env, plan);

@@ -118,7 +118,7 @@ enum {
  * - DF_STEP_MATMUL: one node, whose own place is dense. Its operands' places suit cuBLAS at every size. That is,
  * leaving out axes of size 1 and empty operands: the batch axes merge into one stride, which may be 0; one matrix axis
  * has stride 1; and the other's stride is at least the size of that one. Where the right operand has rank 2, the left's
- *   batch axes usually merge with its rows too.
+ *   batch axes usually merge with its rows too. A bias is dense.
  * - DF_STEP_LIBRARY: one node. Its place is dense, and so are its operands'.
  * - DF_STEP_OPAQUE: the opaque node, then its results. The places of operands and results are dense. */
 typedef struct df_step {

@@ -1,5 +1,5 @@
 /* The clean-up pass: the nodes that matter, built again under all the facts that are known by now. */
-#include "graph/node.h"
+#include "graph/products.h"
 
 bool *df_graph_needed(df_env *env, const df_graph *graph) {
   bool *needed = df_allocate(env, (size_t)graph->nodes.count, sizeof *needed);
@@ -63,16 +63,53 @@ static void drop_unused(df_graph *graph) {
   df_release(graph->env, needed);
 }
 
-static void copy_graph(df_graph *clean, const df_graph *graph, const bool *needed, const uint32_t *first_axes,
+/* What is built in another way, by the ids of the old graph. */
+typedef struct changes {
+  const uint32_t *first_axes;
+  const bool *fixed;                   /* NULL where products stay as they are */
+  const df_finished_product *finished; /* or NULL */
+} changes;
+
+static const bool *find_fixed(df_arena *arena, const df_graph *graph) {
+  bool *fixed = DF_NEW(arena, bool, graph->nodes.count);
+  for (int id = 0; fixed && id < graph->nodes.count; id++) {
+    df_value node = graph->nodes.items[id];
+    fixed[id] = node->kind == DF_NODE_CONSTANT ||
+                (node->operand_count && node->kind <= DF_NODE_MATMUL && df_constant_count(node) >= 0);
+    for (int i = 0; i < node->operand_count; i++) fixed[id] &= fixed[node->operands[i]->id];
+  }
+  return fixed;
+}
+
+/* It is built once for each node that it replaces, which gives it their origins. */
+static df_value rebuild_product(df_graph *clean, const df_finished_product *whole, const bool *fixed,
+                                const df_value *rebuilt) {
+  const df_value *operands = whole->product->operands;
+  df_value product = NULL;
+  for (int i = 0; !i || i < whole->replaced.count; i++) {
+    if (whole->replaced.count) clean->origin = whole->replaced.items[i]->origin;
+    product = df_aligned_product(clean, rebuilt[operands[0]->id], rebuilt[operands[1]->id], fixed[operands[1]->id],
+                                 whole->bias ? rebuilt[whole->bias->id] : NULL, whole->epilogue);
+  }
+  return product;
+}
+
+static void copy_graph(df_graph *clean, const df_graph *graph, const bool *needed, const changes *change,
                        df_value *operands, df_value *rebuilt) {
+  const uint32_t *first_axes = change->first_axes;
   for (int id = 0; id < graph->nodes.count && !df_failed(clean->env); id++) {
     df_value old = graph->nodes.items[id];
     clean->origin = old->origin;
     if (first_axes[id])
       rebuilt[id] = df_reduce_in_two_steps(clean, old->as.reduce.kind, rebuilt[old->operands[0]->id],
                                            old->as.reduce.axes, first_axes[id]);
+    else if (needed[id] && change->fixed && old->kind == DF_NODE_MATMUL)
+      rebuilt[id] = rebuild_product(clean, &(df_finished_product){.product = old}, change->fixed, rebuilt);
     else if (needed[id])
       rebuild(clean, old, operands, rebuilt);
+    if (change->finished && change->finished[id].product && !df_failed(clean->env))
+      rebuilt[id] = df_build_reshape(clean, rebuild_product(clean, &change->finished[id], change->fixed, rebuilt),
+                                     old->rank, rebuilt[id]->shape);
   }
   clean->origin = NULL;
   for (int i = 0; i < graph->outputs.count; i++) {
@@ -86,7 +123,7 @@ static void copy_graph(df_graph *clean, const df_graph *graph, const bool *neede
   }
 }
 
-df_graph *df_graph_clean(df_graph *graph, df_scope *scope) {
+static df_graph *clean_graph(df_graph *graph, df_scope *scope, bool for_cublas, bool epilogues) {
   df_graph *clean = df_graph_ready(graph) ? df_graph_new_in(graph->analysis) : NULL;
   if (!clean) return NULL;
   clean->scope = scope;
@@ -100,11 +137,19 @@ df_graph *df_graph_clean(df_graph *graph, df_scope *scope) {
   df_value *operands = DF_NEW(&scratch, df_value, most_operands);
   df_value *rebuilt = DF_NEW(&scratch, df_value, graph->nodes.count + 1);
   bool *needed = df_graph_needed(graph->env, graph);
-  const uint32_t *first_axes = needed ? df_graph_first_axes(&scratch, graph, needed) : NULL;
-  if (operands && rebuilt && first_axes) copy_graph(clean, graph, needed, first_axes, operands, rebuilt);
+  changes change = {.first_axes = needed ? df_graph_first_axes(&scratch, graph, needed) : NULL};
+  if (for_cublas) change.fixed = find_fixed(&scratch, graph);
+  if (epilogues && !df_failed(graph->env)) change.finished = df_graph_epilogues(&scratch, graph, needed, change.fixed);
+  if (!df_failed(graph->env)) copy_graph(clean, graph, needed, &change, operands, rebuilt);
   df_release(graph->env, needed);
   df_arena_free(&scratch);
   if (!df_failed(graph->env)) return clean;
   df_graph_free(clean);
   return NULL;
+}
+
+df_graph *df_graph_clean(df_graph *graph, df_scope *scope) { return clean_graph(graph, scope, false, false); }
+
+df_graph *df_graph_clean_for_cublas(df_graph *graph, df_scope *scope, bool epilogues) {
+  return clean_graph(graph, scope, true, epilogues);
 }

@@ -126,6 +126,7 @@ struct df_node {
       df_reduction kind;
       uint32_t axes; /* bit i is for the operand's axis i; not 0 */
     } reduce;
+    df_epilogue epilogue; /* of a product; with any but none, operand 2 is its bias, [N] */
     const df_library_work *library;
     const df_opaque_op *opaque; /* `types` is never NULL; its results are the nodes right after it, in order */
     int result_index;
@@ -199,6 +200,10 @@ bool df_graph_own(df_graph *graph, void *object, void (*release)(df_env *env, vo
  * broadcasts decided. Nodes keep their origins, and those that survive their names. It keeps `graph` alive, and makes
  * its dims in `scope`: the graph's own, or a child of it that the caller frees afterwards. */
 df_graph *df_graph_clean(df_graph *graph, df_scope *scope);
+
+/* The same, but large products are padded, and with `epilogues` a product takes over the work after it where that saves
+ * a kernel. No other graph has a product with an epilogue, and this one cannot be written out. */
+df_graph *df_graph_clean_for_cublas(df_graph *graph, df_scope *scope, bool epilogues);
 
 /* By node id: the inputs, the outputs, opaque ops with no result, readings of sizes, and all that these need. For
  * df_release. */

@@ -77,6 +77,7 @@ static void add_attributes(node_key *key, const struct df_node *node) {
   case DF_NODE_CONCAT:
   case DF_NODE_GATHER:
   case DF_NODE_SCAN: add_word(key, (uint64_t)node->as.axis); break;
+  case DF_NODE_MATMUL: add_word(key, node->as.epilogue); break;
   case DF_NODE_LIBRARY:
     memcpy(&key->words[key->count], node->as.library, sizeof *node->as.library);
     key->count += sizeof *node->as.library / sizeof key->words[0];

@@ -36,15 +36,17 @@ typedef struct df_job {
   df_value node;
   df_tensor *tensors; /* `data` is the address modulo 16 */
   int64_t size;       /* of the symbol that it reads */
-  /* A product may also compute its siblings, whose right operands lie `weight_stride` bytes apart. */
+  /* A product may also compute its siblings, whose right operands lie `weight_stride` bytes apart, and their biases
+   * `bias_stride`. */
   int siblings;
-  int64_t weight_stride;
+  int64_t weight_stride, bias_stride;
 
   /* These are not yet set when its scratch memory is measured. */
   df_command command; /* with its step, and its operands: one for each tensor */
   df_operand scratch;
   size_t scratch_bytes;
   df_operand seed_counter, given_seed; /* a u64 in the constants, and a number that is 0 for none */
+  bool epilogues;                      /* a product's command may have one */
   df_tasks *tasks;
 } df_job;
 
@@ -106,6 +108,7 @@ enum {
   DF_DEPTHWISE_BF16,
   DF_DEPTHWISE_F32,
   DF_NEXT_SEED,
+  DF_FINISH_PRODUCT,
   DF_LIBRARY_KERNEL_COUNT
 };
 extern const df_launch df_library_kernels[DF_LIBRARY_KERNEL_COUNT];

@@ -52,7 +52,7 @@ static bool describe(const df_tensor *a, const df_tensor *b, bool as_rows, df_pr
 
 /* Its `batch` is 0 where there is nothing to do. */
 static df_product product_of(const df_job *job) {
-  const df_tensor *a = &job->tensors[0], *b = &job->tensors[1], *c = &job->tensors[2];
+  const df_tensor *a = &job->tensors[0], *b = &job->tensors[1], *c = &job->tensors[job->node->operand_count];
   df_product product = {.dtype = c->dtype, .n = c->shape[c->rank - 1], .k = a->shape[a->rank - 1]};
   if (!df_element_count(c)) return product;
   if (product.k == 0) {
@@ -70,36 +70,41 @@ static df_product product_of(const df_job *job) {
 static int64_t scratch_bytes(const df_job *job) { return (job->target->architecture >= 90 ? 32 : 4) << 20; }
 
 void df_add_product(const df_job *job, df_product product, int64_t weight_offset, int64_t result_offset) {
-  df_task task = {.command = job->command,
-                  .library = &df_product_row,
-                  .tensors = job->tensors,
-                  .scratch = job->scratch,
-                  .scratch_bytes = job->scratch_bytes};
-  df_operand *operands = df_arena_copy(job->arena, job->command.operands, 3, sizeof *operands);
-  if (!operands) return;
+  int result = job->node->operand_count;
+  const df_operand *given = job->command.operands;
+  df_operand operands[] = {given[0], given[1], given[result]};
   operands[1].offset += weight_offset;
   operands[2].offset += result_offset;
+  df_tensor tensors[] = {job->tensors[0], job->tensors[1], job->tensors[result]};
+  df_task task = {.command = job->command,
+                  .library = &df_product_row,
+                  .tensors = df_arena_copy(job->arena, tensors, DF_COUNT(tensors), sizeof *tensors),
+                  .scratch = job->scratch,
+                  .scratch_bytes = job->scratch_bytes};
   task.command.kind = DF_COMMAND_MATMUL;
-  task.command.operands = operands;
+  task.command.operand_count = DF_COUNT(operands);
+  task.command.operands = df_arena_copy(job->arena, operands, DF_COUNT(operands), sizeof *operands);
   task.command.product = df_arena_copy(job->arena, &product, 1, sizeof product);
   df_add_task(job, task);
 }
 
 /* Siblings are one batch, unless each is a batch already. */
-static void list(const df_job *job) {
+df_products df_products_of(const df_job *job) {
   df_product product = product_of(job);
   int64_t size = (int64_t)df_dtype_size(product.dtype);
   int64_t result_stride = df_aligned(product.batch * product.m * product.n * size);
-  if (job->siblings > 1 && product.batch == 1 && product.k) {
-    product.batch = job->siblings;
-    product.batch_strides[0] = 0;
-    product.batch_strides[1] = job->weight_stride / size;
-    product.batch_strides[2] = result_stride / size;
-    df_add_product(job, product, 0, 0);
-    return;
-  }
-  for (int i = 0; product.batch && i < job->siblings; i++)
-    df_add_product(job, product, i * job->weight_stride, i * result_stride);
+  if (job->siblings == 1 || product.batch != 1 || !product.k)
+    return (df_products){product, product.batch ? job->siblings : 0, result_stride};
+  product.batch = job->siblings;
+  product.batch_strides[0] = 0;
+  product.batch_strides[1] = job->weight_stride / size;
+  product.batch_strides[2] = result_stride / size;
+  return (df_products){product, 1, result_stride};
+}
+
+static void list(const df_job *job) {
+  df_products all = df_products_of(job);
+  for (int i = 0; i < all.count; i++) df_add_product(job, all.each, i * job->weight_stride, i * all.result_stride);
 }
 
 /* ---- Running */
@@ -118,20 +123,24 @@ static void destroy_handle(df_device *device, void *handle) {
   df_load_cublas(&device->env, NULL)->cublasDestroy_v2(handle);
 }
 
-static void prepare(df_session *session, df_tasks *tasks, int index) {
+void df_open_cublas(df_session *session) {
   static const df_resource_kind kind = {make_handle, destroy_handle};
-  if (session->handles[DF_CUBLAS] || !tasks->items[index].command.product->k) return;
+  if (session->handles[DF_CUBLAS]) return;
   if ((session->handles[DF_CUBLAS] = df_resource_take(session->env, session->device, &kind)))
     session->cublas = df_load_cublas(session->env, session->device->library_path);
 }
 
-static int cublas_type(df_dtype dtype) {
+static void prepare(df_session *session, df_tasks *tasks, int index) {
+  if (tasks->items[index].command.product->k) df_open_cublas(session);
+}
+
+int df_cublas_type(df_dtype dtype) {
   if (dtype == DF_F16) return DF_CUDA_R_16F;
   if (dtype == DF_BF16) return DF_CUDA_R_16BF;
   return dtype == DF_F32 ? DF_CUDA_R_32F : DF_CUDA_R_64F;
 }
 
-static int compute_type(df_dtype dtype, bool allow_tf32) {
+int df_cublas_compute_type(df_dtype dtype, bool allow_tf32) {
   if (dtype == DF_F64) return DF_CUBLAS_COMPUTE_64F;
   return dtype == DF_F32 && allow_tf32 ? DF_CUBLAS_COMPUTE_32F_FAST_TF32 : DF_CUBLAS_COMPUTE_32F;
 }
@@ -158,14 +167,14 @@ static void launch(df_session *session, const df_task *task) {
   }
   const void *one = p->dtype == DF_F64 ? (const void *)&wide[0] : &single[0];
   const void *zero = p->dtype == DF_F64 ? (const void *)&wide[1] : &single[1];
-  int type = cublas_type(p->dtype), a_op = p->transposed[0] ? DF_CUBLAS_OP_T : DF_CUBLAS_OP_N,
+  int type = df_cublas_type(p->dtype), a_op = p->transposed[0] ? DF_CUBLAS_OP_T : DF_CUBLAS_OP_N,
       b_op = p->transposed[1] ? DF_CUBLAS_OP_T : DF_CUBLAS_OP_N;
   df_cublas_handle handle = session->handles[DF_CUBLAS]->handle;
   aim(session, handle, task->scratch_bytes);
   (void)DF_CALL_CUBLAS(session->env, session->cublas, cublasGemmStridedBatchedEx_64, handle, b_op, a_op, p->n, p->m,
                        p->k, one, b, type, p->leading[1], p->batch_strides[1], a, type, p->leading[0],
                        p->batch_strides[0], zero, c, type, p->leading[2], p->batch_strides[2], p->batch,
-                       compute_type(p->dtype, session->options->allow_tf32), DF_CUBLAS_GEMM_DEFAULT);
+                       df_cublas_compute_type(p->dtype, session->options->allow_tf32), DF_CUBLAS_GEMM_DEFAULT);
 }
 
 const df_library df_product_row = {.scratch_bytes = scratch_bytes,

@@ -3,15 +3,15 @@
 
 #include "libraries/library.h"
 
-extern const df_library df_product_row, df_convolution_row, df_put_row, df_argsort_row, df_search_row, df_size_row,
-    df_seed_row, df_host_row;
+extern const df_library df_product_row, df_biased_product_row, df_convolution_row, df_put_row, df_argsort_row,
+    df_search_row, df_size_row, df_seed_row, df_host_row;
 
 /* Scratch memory past this is refused by the memory plan. Sums of a few such need no check. */
 #define DF_HUGE_BYTES (INT64_C(1) << 61)
 
 /* The text of device/. */
 extern const char df_device_elements[], df_device_sort[], df_device_put[], df_device_convolve[], df_device_depthwise[],
-    df_device_seed[];
+    df_device_seed[], df_device_finish[];
 
 /* Every argument of those kernels takes 8 bytes. */
 static inline df_operand df_number_operand(int64_t number) { return (df_operand){DF_REGION_NONE, 0, 8, number}; }
@@ -27,7 +27,23 @@ df_task df_described_task(const df_job *job, const df_library *library, df_text 
 
 static inline void df_add_task(const df_job *job, df_task task) { (void)DF_PUSH(job->arena, job->tasks, task); }
 
-/* A call to cuBLAS on the job's three tensors, the last two at those offsets. */
+/* ---- product.c */
+
+/* The products of a job and its siblings: `count` that are alike, and whose results lie `result_stride` bytes apart. */
+typedef struct df_products {
+  df_product each;
+  int count;
+  int64_t result_stride;
+} df_products;
+
+df_products df_products_of(const df_job *job);
+
+/* Takes a handle for the session, unless it has one. */
+void df_open_cublas(df_session *session);
+int df_cublas_type(df_dtype dtype);
+int df_cublas_compute_type(df_dtype dtype, bool allow_tf32);
+
+/* A call to cuBLAS on the job's first two tensors and its last, with the second and the last at those offsets. */
 void df_add_product(const df_job *job, df_product product, int64_t weight_offset, int64_t result_offset);
 
 /* ---- cudnn.c */

@@ -13,21 +13,27 @@ const df_library *df_library_of(df_value node) {
       [DF_LIBRARY_READ_SIZE] = &df_size_row,          [DF_LIBRARY_RANDOM_SEED] = &df_seed_row,
   };
   if (node->kind == DF_NODE_LIBRARY) return rows[node->as.library->op];
-  if (node->kind == DF_NODE_MATMUL) return &df_product_row;
+  if (node->kind == DF_NODE_MATMUL) return node->as.epilogue ? &df_biased_product_row : &df_product_row;
   return node->kind == DF_NODE_OPAQUE ? &df_host_row : NULL;
 }
 
 const df_launch df_library_kernels[] = {
-    [DF_SORT_TILES] = {.kernel = "df_sort_tiles"},       [DF_MERGE_RUNS] = {.kernel = "df_merge_runs"},
-    [DF_PUT_ROWS] = {.kernel = "df_put_rows"},           [DF_SEARCH_SORTED] = {.kernel = "df_search_sorted"},
-    [DF_CONVOLVE] = {.kernel = "df_convolve"},           [DF_TURN_TAPS] = {.kernel = "df_turn_taps"},
-    [DF_DEPTHWISE_F16] = {.kernel = "df_depthwise_f16"}, [DF_DEPTHWISE_BF16] = {.kernel = "df_depthwise_bf16"},
-    [DF_DEPTHWISE_F32] = {.kernel = "df_depthwise_f32"}, [DF_NEXT_SEED] = {.kernel = "df_next_seed"},
+    [DF_SORT_TILES] = {.kernel = "df_sort_tiles"},
+    [DF_MERGE_RUNS] = {.kernel = "df_merge_runs"},
+    [DF_PUT_ROWS] = {.kernel = "df_put_rows"},
+    [DF_SEARCH_SORTED] = {.kernel = "df_search_sorted"},
+    [DF_CONVOLVE] = {.kernel = "df_convolve"},
+    [DF_TURN_TAPS] = {.kernel = "df_turn_taps"},
+    [DF_DEPTHWISE_F16] = {.kernel = "df_depthwise_f16"},
+    [DF_DEPTHWISE_BF16] = {.kernel = "df_depthwise_bf16"},
+    [DF_DEPTHWISE_F32] = {.kernel = "df_depthwise_f32"},
+    [DF_NEXT_SEED] = {.kernel = "df_next_seed"},
+    [DF_FINISH_PRODUCT] = {.kernel = "df_finish_product"},
 };
 
 void df_library_source(df_text *text) {
-  df_text_printf(text, "%s\n%s\n%s\n%s\n%s\n%s\n%s", df_device_ptx, df_device_elements, df_device_sort, df_device_put,
-                 df_device_convolve, df_device_depthwise, df_device_seed);
+  df_text_printf(text, "%s\n%s\n%s\n%s\n%s\n%s\n%s\n%s", df_device_ptx, df_device_elements, df_device_sort,
+                 df_device_put, df_device_convolve, df_device_depthwise, df_device_seed, df_device_finish);
 }
 
 df_operand df_type_operand(df_dtype dtype) {

@@ -253,7 +253,13 @@ static df_array factor(evaluator *run, df_value node, int index) {
   return wide;
 }
 
-static void multiply_rows(const df_array *a, const df_array *b, df_number *sums, const df_array *result) {
+static double finish(df_epilogue epilogue, double x) {
+  if (epilogue != DF_EPILOGUE_BIAS_GELU) return x;
+  return x / (1 + exp(-2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+}
+
+static void multiply_rows(const df_array *a, const df_array *b, df_epilogue epilogue, const double *bias,
+                          df_number *sums, const df_array *result) {
   int64_t height = a->shape[a->rank - 2], depth = a->shape[a->rank - 1], width = b->shape[b->rank - 1];
   df_cursor target = {.array = result};
   for (int64_t row = 0; width && row < df_array_count(result) / width; row++) {
@@ -262,15 +268,18 @@ static void multiply_rows(const df_array *a, const df_array *b, df_number *sums,
     for (int64_t j = 0; j < width; j++) sums[j].real = 0;
     for (int64_t k = 0; k < depth; k++)
       for (int64_t j = 0; j < width; j++) sums[j].real += left[k] * right[k * width + j];
+    for (int64_t j = 0; bias && j < width; j++) sums[j].real = finish(epilogue, sums[j].real + bias[j]);
     for (int64_t j = 0; j < width; j += DF_BLOCK) df_cursor_write(&target, df_block_length(width - j), sums + j);
   }
 }
 
 static void matmul(evaluator *run, df_value node, const df_array *result) {
   df_array a = factor(run, node, 0), b = factor(run, node, 1);
+  df_array bias = node->as.epilogue ? factor(run, node, 2) : (df_array){0};
   df_number *sums = df_allocate(run->env, (size_t)result->shape[result->rank - 1], sizeof *sums);
-  if (!df_failed(run->env)) multiply_rows(&a, &b, sums, result);
+  if (!df_failed(run->env)) multiply_rows(&a, &b, node->as.epilogue, (const double *)bias.data, sums, result);
   df_release(run->env, sums);
+  df_array_drop(run->env, &bias);
   df_array_drop(run->env, &a);
   df_array_drop(run->env, &b);
 }

@@ -42,6 +42,7 @@ typedef struct df_task_list {
   uint8_t *alignments; /* by port; NULL for a list that is not in use */
   int cluster_limit;   /* that made some step choose again; otherwise DF_WHOLE_GRID */
   int first_step;
+  bool epilogues, has_bias; /* whether a product may have an epilogue, and whether that matters */
   df_tasks tasks;
   int largest_cluster;
   int whole_gpu_cluster; /* what the driver allows these kernels on a stream of the whole GPU; 0 until it is asked */
@@ -156,7 +157,7 @@ df_overlap df_overlap_between(const df_tensor *a, const df_tensor *b);
 df_status df_call_check_overlap(df_call *call);
 
 /* tasks.c: the bound call's tasks at its present addresses, and those of the set-up steps. NULL on failure. */
-df_task_list *df_call_tasks(df_call *call, int cluster_limit);
+df_task_list *df_call_tasks(df_call *call, int cluster_limit, bool epilogues);
 df_task_list *df_call_setup_tasks(df_call *call);
 
 /* One of a library step's tensors, at its present address. */

@@ -52,7 +52,8 @@ df_job df_step_job(df_arena *arena, const df_executable *executable, int step, c
                 .tensors = DF_NEW(arena, df_tensor, df_tensor_count(node)),
                 .size = lowered->size < 0 ? 0 : entries[lowered->size],
                 .siblings = lowered->siblings,
-                .weight_stride = lowered->weight_stride};
+                .weight_stride = lowered->weight_stride,
+                .bias_stride = lowered->bias_stride};
   for (int i = 0; job.tensors && i < df_tensor_count(node); i++)
     job.tensors[i] = df_step_tensor(arena, executable, step, i, entries);
   return job;

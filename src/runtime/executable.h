@@ -32,9 +32,9 @@ typedef struct df_lowered_step {
   const df_access *accesses;            /* its operands, then its results */
   int size;                             /* the entry of the symbol that it reads, if any */
   /* How many sibling products this step computes, itself included; 0 for one that an earlier step computes. Their right
-   * operands lie `weight_stride` bytes apart. */
+   * operands lie `weight_stride` bytes apart, and their biases `bias_stride`. */
   int siblings, next_sibling;
-  int64_t weight_stride;
+  int64_t weight_stride, bias_stride;
   int first_starting, first_ending; /* lists of the workspace's blocks, by their leading buffer; -1 ends one */
 } df_lowered_step;
 

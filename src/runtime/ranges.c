@@ -68,7 +68,7 @@ static bool try_sizes(sweep *s) {
   if (df_device_is_cpu(call->executable->device)) return true;
   want_tasks(s->wanted, df_call_setup_tasks(call));
   if (!df_failed(call->env))
-    want_tasks(s->wanted, df_call_tasks(call, df_device_cluster_limit(call->executable->device)));
+    want_tasks(s->wanted, df_call_tasks(call, df_device_cluster_limit(call->executable->device), true));
   return true;
 }
 

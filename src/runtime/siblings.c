@@ -7,8 +7,9 @@
 typedef struct kinship {
   df_value left;
   df_dim left_offset, left_strides[DF_MAX_RANK];
-  intptr_t left_buffer;
+  intptr_t left_buffer, epilogue;
   df_dim columns, offset, strides[2]; /* of the right operand */
+  df_dim bias_offset;
 } kinship;
 
 static kinship kinship_of(const df_step *step) {
@@ -18,9 +19,11 @@ static kinship kinship_of(const df_step *step) {
                  left->offset,
                  {0},
                  left->buffer,
+                 step->nodes[0]->as.epilogue,
                  operands[1]->shape[1],
                  right->offset,
-                 {right->strides[0], right->strides[1]}};
+                 {right->strides[0], right->strides[1]},
+                 step->nodes[0]->as.epilogue ? step->operand_places[2].offset : NULL};
   for (int axis = 0; axis < operands[0]->rank; axis++) key.left_strides[axis] = left->strides[axis];
   return key;
 }
@@ -33,9 +36,10 @@ void df_products_find_siblings(df_executable *executable) {
     if (plan->steps[s].kind != DF_STEP_MATMUL) continue;
     df_lowered_step *step = &executable->steps[s];
     df_value node = plan->steps[s].nodes[0], right = node->operands[1];
-    int result = step->accesses[2].buffer;
+    int result = step->accesses[node->operand_count].buffer;
     if (right->rank != 2 || df_constant_count(right) <= 0 ||
         executable->homes[step->accesses[1].buffer].region != DF_REGION_CONSTANTS ||
+        executable->homes[step->accesses[node->operand_count - 1].buffer].region != DF_REGION_CONSTANTS ||
         executable->homes[result].region != DF_REGION_WORKSPACE || plan->buffers[result].value != node)
       continue;
 

@@ -66,21 +66,30 @@ static int64_t place_constant(df_executable *executable, int buffer) {
   return home->offset = take_constant_bytes(executable, bytes);
 }
 
-/* Places the siblings' right operands side by side. One that was placed before, for other siblings, may lie elsewhere:
- * then these stay apart. */
+/* Places that operand of each sibling side by side, and returns their stride. It is negative where they lie unevenly,
+ * since one was placed before. */
+static int64_t place_evenly(df_executable *executable, int first, int operand) {
+  const df_lowered_step *steps = executable->steps;
+  int64_t start = place_constant(executable, steps[first].accesses[operand].buffer);
+  int64_t stride = place_constant(executable, steps[steps[first].next_sibling].accesses[operand].buffer) - start;
+  bool even = true;
+  for (int s = first, position = 0; s >= 0; s = steps[s].next_sibling, position++)
+    even &= place_constant(executable, steps[s].accesses[operand].buffer) == start + position * stride;
+  return even ? stride : -1;
+}
+
+/* Siblings stay apart unless their right operands, and their biases, lie evenly. */
 static void merge_siblings(df_executable *executable, int first) {
   df_lowered_step *steps = executable->steps, *leading = &steps[first];
-  int64_t start = place_constant(executable, leading->accesses[1].buffer);
-  int64_t stride = place_constant(executable, steps[leading->next_sibling].accesses[1].buffer) - start;
-  bool even = stride > 0;
-  for (int s = first, position = 0; s >= 0; s = steps[s].next_sibling, position++)
-    even &= place_constant(executable, steps[s].accesses[1].buffer) == start + position * stride;
+  df_value product = executable->plan->steps[first].nodes[0];
+  leading->weight_stride = place_evenly(executable, first, 1);
+  leading->bias_stride = product->as.epilogue ? place_evenly(executable, first, 2) : 0;
+  bool even = leading->weight_stride > 0 && leading->bias_stride >= 0;
 
-  int leader = leading->accesses[2].buffer;
+  int leader = leading->accesses[product->operand_count].buffer;
   df_home *block = &executable->homes[leader];
-  leading->weight_stride = stride;
   for (int s = leading->next_sibling; even && s >= 0; s = steps[s].next_sibling) {
-    df_home *member = &executable->homes[steps[s].accesses[2].buffer];
+    df_home *member = &executable->homes[steps[s].accesses[product->operand_count].buffer];
     member->leader = leader;
     member->position = block->members++;
     member->members = steps[s].siblings = 0;

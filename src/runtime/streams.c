@@ -45,7 +45,7 @@ bool df_retry_without_clusters(df_env *env, const df_device *device, int limit) 
 static df_task_list *tasks_for_stream(df_call *call, void *stream) {
   df_device *device = call->executable->device;
   for (int limit = df_device_cluster_limit(device);;) {
-    df_task_list *list = df_call_tasks(call, limit);
+    df_task_list *list = df_call_tasks(call, limit, true);
     if (!list) return NULL;
     int allowed = 1;
     if (!list->loaded && df_call_load(call, list))

@@ -145,6 +145,8 @@ static void add_library_tasks(const lister *l, int index) {
                        ? address_in(DF_REGION_SEED, 0, 0)
                        : address_in(DF_REGION_NONE, 0, (int64_t)l->executable->options.random_seed);
   job.tasks = &l->list->tasks;
+  job.epilogues = l->list->epilogues;
+  l->list->has_bias |= job.node->kind == DF_NODE_MATMUL && job.node->as.epilogue;
   step->library->list(&job);
   for (int i = 0; i < count; i++) job.tensors[i].data = NULL;
 }
@@ -253,20 +255,21 @@ static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, 
   return NULL;
 }
 
-df_task_list *df_call_tasks(df_call *call, int cluster_limit) {
+df_task_list *df_call_tasks(df_call *call, int cluster_limit, bool epilogues) {
   df_sizes *sizes = call->bound;
   const df_executable *executable = call->executable;
   for (int i = 0; i < DF_RECENT_ALIGNMENTS; i++) {
     df_task_list *list = &sizes->lists[i];
     bool is_unlimited = list->cluster_limit == DF_WHOLE_GRID && list->largest_cluster <= cluster_limit;
     if (list->alignments && (is_unlimited || list->cluster_limit == cluster_limit) &&
-        list->first_step == call->first_step &&
+        list->first_step == call->first_step && (list->epilogues == epilogues || !list->has_bias) &&
         !memcmp(list->alignments, call->alignments, (size_t)executable->signature.port_count))
       return list;
   }
   df_task_list *oldest = &sizes->lists[sizes->next_list];
   sizes->next_list = (sizes->next_list + 1) % DF_RECENT_ALIGNMENTS;
   df_task_list_clear(executable->device, oldest);
+  oldest->epilogues = epilogues;
   return fill(call, oldest, cluster_limit, call->first_step, sizes->horizon);
 }
 

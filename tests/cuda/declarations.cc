@@ -1,4 +1,5 @@
 /* Holds src/cuda/declarations.h and cudnn.h against NVIDIA's headers. It passes by compiling. */
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <nvrtc.h>
@@ -17,6 +18,11 @@ template <> struct as_ours<const CUlaunchConfig, false> { using type = const df_
 template <> struct as_ours<const CUDA_KERNEL_NODE_PARAMS, false> { using type = const df_cu_kernel_node; };
 template <> struct as_ours<const CUgraphEdgeData, false> { using type = const df_cu_graph_edge; };
 template <> struct as_ours<const CUlaunchAttributeValue, false> { using type = const df_cu_attribute_value; };
+template <> struct as_ours<cublasLtMatmulDescOpaque_t, false> { using type = df_lt_operation; };
+template <> struct as_ours<cublasLtMatrixLayoutOpaque_t, false> { using type = df_lt_layout; };
+template <> struct as_ours<cublasLtMatmulPreferenceOpaque_t, false> { using type = df_lt_preference; };
+template <> struct as_ours<const cublasLtMatmulAlgo_t, false> { using type = const df_lt_algorithm; };
+template <> struct as_ours<cublasLtMatmulHeuristicResult_t, false> { using type = df_lt_choice; };
 template <class Result, class... Parameters> struct as_ours<Result(Parameters...), false> {
   using type = typename as_ours<Result>::type(typename as_ours<Parameters>::type...);
 };
@@ -59,6 +65,9 @@ SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, kernelParams, df_cu_kernel_node, arguments)
 static_assert(sizeof(CUgraphEdgeData) == sizeof(df_cu_graph_edge), "a graph's edge");
 SAME_FIELD(CUgraphEdgeData, from_port, df_cu_graph_edge, from_port)
 SAME_FIELD(CUgraphEdgeData, type, df_cu_graph_edge, type)
+static_assert(sizeof(cublasLtMatmulHeuristicResult_t) == sizeof(df_lt_choice), "cuBLASLt's choice");
+SAME_FIELD(cublasLtMatmulHeuristicResult_t, workspaceSize, df_lt_choice, workspace_bytes)
+SAME_FIELD(cublasLtMatmulHeuristicResult_t, state, df_lt_choice, status)
 
 /* cuDNN is not part of the Toolkit. */
 #if __has_include(<cudnn_graph.h>)

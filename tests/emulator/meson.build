@@ -11,7 +11,8 @@ emulated_cuda = shared_library('cuda', 'calls.c', 'compiler.c', 'counters.c', 'd
 emulator_libraries = [
   emulated_cuda,
   shared_library('nvrtc', 'nvrtc.c', soversion: '13', link_with: emulated_cuda, kwargs: stand_in),
-  shared_library('cublas', 'cublas.c', soversion: '13', link_with: emulated_cuda, kwargs: stand_in),
+  shared_library('cublas', 'cublas.c', soversion: '13', link_with: emulated_cuda,
+                 dependencies: meson.get_compiler('c').find_library('m'), kwargs: stand_in),
 ]
 # The real cuDNN has these parts beside it, which the library looks for.
 emulated_cudnn = static_library('emulated_cudnn', 'cudnn.c', pic: true, kwargs: stand_in)

@@ -1,1 +1,1 @@
-check_programs += {'libraries': files('../runtime/rig.c', 'ops.c')}
+check_programs += {'libraries': files('../runtime/rig.c', 'ops.c', 'products.c')}
