@@ -1,4 +1,4 @@
-"""Generates text with distilgpt2, whose cache grows at each token. It needs torch, onnx and transformers.
+"""Generates text with distilgpt2, whose cache grows in place at each token. It needs torch, onnx and transformers.
 
 python examples/generate.py "The meaning of life is" [TOKENS]
 
@@ -40,7 +40,7 @@ device, count = "cuda" if torch.cuda.is_available() else "cpu", int(sys.argv[2])
 tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
 ids = tokenizer(sys.argv[1], return_tensors="pt").input_ids.to(device)
 
-decoder = dimfuse.load(FILE).plan().compile(device)
+decoder = dimfuse.load(FILE, cache_room=ids.shape[1] + count).plan().compile(device)
 decoder.prepare_range(length=1, past=range(ids.shape[1], ids.shape[1] + count))
 step = decoder.stateful(FEED, {name: torch.empty(1, HEADS, 0, HEAD_WIDTH, device=device) for name in FEED.values()})
 

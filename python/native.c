@@ -46,12 +46,14 @@ typedef struct {
 /* ---- DLPack */
 
 static df_dtype dtype_of(DLDataType type) {
-  static const char *const prefixes[] = {[kDLInt] = "i", [kDLUInt] = "u", [kDLFloat] = "f", [kDLBfloat] = "bf"};
+  static const df_dtype by_size[][4] = {[kDLInt] = {DF_I8, DF_I16, DF_I32, DF_I64},
+                                        [kDLUInt] = {DF_U8, DF_U16, DF_U32, DF_U64},
+                                        [kDLFloat] = {DF_NO_DTYPE, DF_F16, DF_F32, DF_F64},
+                                        [kDLBfloat] = {DF_NO_DTYPE, DF_BF16}};
   if (type.lanes == 1 && type.code == DLPACK_BOOL) return DF_BOOL;
-  if (type.lanes != 1 || type.code > kDLBfloat || !prefixes[type.code]) return DF_NO_DTYPE;
-  char name[8];
-  PyOS_snprintf(name, sizeof name, "%s%d", prefixes[type.code], type.bits);
-  return df_dtype_named(name);
+  for (int size = 0; size < 4 && type.lanes == 1 && type.code <= kDLBfloat; size++)
+    if (type.bits == 8 << size) return by_size[type.code][size];
+  return DF_NO_DTYPE;
 }
 
 /* Borrows from the capsule without consuming it, so the capsule still frees its tensor. */
@@ -192,7 +194,8 @@ static PyObject *runner_launch(PyObject *object, PyObject *const *arguments, Py_
 
 /* ---- Calls on capsules */
 
-/* Reads a tuple into the lease's tensors from `first` on. A host scalar is bytes, in its own type. */
+/* Reads a tuple into the lease's tensors from `first` on. A host scalar is bytes, in its own type. An output may be
+ * the address of a tensor that was made as the library asked. */
 static bool read_tuple(runner *self, lease *s, PyObject *tuple, int first, int count) {
   if (PyTuple_Size(tuple) != count)
     return PyErr_Format(PyExc_TypeError, "expected %d %s", count, first < self->input_count ? "inputs" : "outputs");
@@ -200,6 +203,10 @@ static bool read_tuple(runner *self, lease *s, PyObject *tuple, int first, int c
     PyObject *item = PyTuple_GetItem(tuple, i - first);
     s->tensors[i] = self->declared[i];
     if (item == Py_None) continue; /* the last step's output feeds it */
+    if (i >= self->input_count && PyLong_CheckExact(item)) {
+      s->tensors[i].data = PyLong_AsVoidPtr(item);
+      continue;
+    }
     if (self->by_value[i]) s->tensors[i].data = PyBytes_AsString(item);
     if (self->by_value[i] ? !s->tensors[i].data : !read_capsule(item, i >= self->input_count, &s->tensors[i]))
       return false;
@@ -216,12 +223,18 @@ static PyObject *tuple_of(int count, const int64_t *numbers) {
   return tuple;
 }
 
-/* The shape and type of each output of a bound call. */
+static bool are_alike(const df_tensor *a, const df_tensor *b) {
+  return a->dtype == b->dtype && a->rank == b->rank && !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape);
+}
+
+/* The shape and type of each output of a bound call. Neighbours that are alike, as caches are, share one. */
 static PyObject *describe_outputs(runner *self, lease *s) {
-  PyObject *all = PyTuple_New(self->output_count);
+  PyObject *all = PyTuple_New(self->output_count), *one = NULL;
   for (int i = 0; all && i < self->output_count; i++) {
     const df_tensor *output = df_call_output(s->call, i);
-    PyObject *one = Py_BuildValue("Ns", tuple_of(output->rank, output->shape), df_dtype_name(output->dtype));
+    one = i && are_alike(output, df_call_output(s->call, i - 1))
+              ? Py_NewRef(one)
+              : Py_BuildValue("Ns", tuple_of(output->rank, output->shape), df_dtype_name(output->dtype));
     if (!one || PyTuple_SetItem(all, i, one) < 0) Py_CLEAR(all);
   }
   return all;
@@ -279,12 +292,12 @@ static PyObject *runner_call(PyObject *object, PyObject *arguments) {
 
 /* ---- Calls that ask for memory as they go: those whose sizes depend on data, and steps, which keep their state */
 
-/* A dense output that feeds an input of the next step. */
+/* An output that feeds an input of the next step. It is dense, or else lies at the start of its `room`, which is. */
 typedef struct {
   void *data;
-  df_dtype dtype;
-  int rank;
-  int64_t shape[DF_MAX_RANK];
+  df_dtype dtype; /* DF_NO_DTYPE where there is none yet */
+  int rank, has_room;
+  int64_t shape[DF_MAX_RANK], room[DF_MAX_RANK], strides[DF_MAX_RANK];
 } carried;
 
 typedef struct {
@@ -340,10 +353,24 @@ static void *ask_python(const supplier *from, int output, const df_tensor *wante
   return memory;
 }
 
+static void *grow_in_place(const supplier *from, carried *record, const df_tensor *wanted) {
+  bool fits = true;
+  for (int axis = 0; axis < wanted->rank; axis++) {
+    fits &= wanted->shape[axis] <= record->room[axis];
+    record->shape[axis] = wanted->shape[axis];
+  }
+  if (fits) return record->data;
+  PyGILState_STATE state = PyGILState_Ensure();
+  refuse(from->self, DF_ERROR_SHAPE, "a cache has outgrown the room that its strides give it");
+  PyGILState_Release(state);
+  return NULL;
+}
+
 static void *allocate_tensor(void *user, int output, const df_tensor *wanted) {
   supplier *from = user;
   if (!from->targets || output == DF_TEMPORARY || from->targets[output] < 0) return ask_python(from, output, wanted);
   carried *record = &from->records[output];
+  if (record->has_room) return grow_in_place(from, record, wanted);
   *record = (carried){.dtype = wanted->dtype, .rank = wanted->rank};
   int64_t start = from->needed_bytes, bytes = (int64_t)df_dtype_size(wanted->dtype);
   for (int axis = 0; axis < wanted->rank; axis++) bytes *= record->shape[axis] = wanted->shape[axis];
@@ -390,10 +417,10 @@ static bool take_block(supplier *from, PyObject *capsule) {
 }
 
 static void feed_inputs(const supplier *from, lease *s, const carried *last) {
-  for (int i = 0; i < from->self->output_count; i++)
-    if (from->targets[i] >= 0)
-      s->tensors[from->targets[i]] =
-          (df_tensor){last[i].data, from->self->ordinal, last[i].dtype, last[i].rank, last[i].shape, NULL};
+  for (int i = 0; i < from->self->output_count; i++, last++)
+    if (last->dtype)
+      s->tensors[from->targets[i]] = (df_tensor){
+          last->data, from->self->ordinal, last->dtype, last->rank, last->shape, last->has_room ? last->strides : NULL};
 }
 
 static PyObject *runner_step(PyObject *object, PyObject *arguments) {
@@ -405,19 +432,43 @@ static PyObject *runner_step(PyObject *object, PyObject *arguments) {
                         &last, &block))
     return NULL;
   Py_ssize_t bytes = self->output_count * (Py_ssize_t)sizeof(carried);
-  PyObject *records = take_block(&from, block) ? PyBytes_FromStringAndSize(NULL, bytes) : NULL;
+  if (PyBytes_Size(last) != bytes) return PyErr_Format(PyExc_TypeError, "expected a record for each output");
+  PyObject *records = take_block(&from, block) ? PyBytes_FromStringAndSize(PyBytes_AsString(last), bytes) : NULL;
   lease *s = records ? take_lease(self) : NULL;
   if (s && read_tuple(self, s, inputs, 0, self->input_count)) {
     from.targets = (const int *)PyBytes_AsString(targets);
-    from.records = memset(PyBytes_AsString(records), 0, (size_t)bytes);
-    if (PyBytes_Size(last)) feed_inputs(&from, s, (const carried *)PyBytes_AsString(last));
+    from.records = (carried *)PyBytes_AsString(records);
+    feed_inputs(&from, s, (const carried *)PyBytes_AsString(last));
     execute(&from, s, must_wait, (void *)stream);
   }
   PyObject *done = s ? finish(self, s) : NULL;
-  PyObject *result = done ? Py_BuildValue("OL", records, (long long)from.needed_bytes + WORKSPACE_ALIGNMENT) : NULL;
+  PyObject *result =
+      done ? Py_BuildValue("OL", records, from.needed_bytes ? (long long)from.needed_bytes + WORKSPACE_ALIGNMENT : 0)
+           : NULL;
   Py_XDECREF(done);
   Py_XDECREF(records);
   return result;
+}
+
+static PyObject *runner_new_room(PyObject *object, PyObject *arguments) {
+  runner *self = (runner *)object;
+  PyObject *capsule = NULL;
+  int output = 0, axis = 0;
+  long long length = 0;
+  df_tensor room = {0};
+  if (!PyArg_ParseTuple(arguments, "iOiL", &output, &capsule, &axis, &length) || !read_capsule(capsule, true, &room))
+    return NULL;
+  df_tensor wanted = self->declared[self->input_count + output];
+  carried record = {room.data, wanted.dtype, wanted.rank, .has_room = true};
+  int64_t stride = 1;
+  for (int i = room.rank == wanted.rank ? room.rank - 1 : -1; i >= 0; stride *= room.shape[i--]) {
+    record.shape[i] = i == axis ? length : room.shape[i];
+    record.room[i] = room.shape[i];
+    record.strides[i] = stride;
+  }
+  wanted.shape = record.room;
+  wanted.strides = record.strides;
+  return read_output(self, capsule, &wanted, &room) ? PyBytes_FromStringAndSize((char *)&record, sizeof record) : NULL;
 }
 
 static PyObject *runner_check(PyObject *object, PyObject *stream_object) {
@@ -517,6 +568,7 @@ PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
                                   {"call", runner_call, METH_VARARGS, NULL},
                                   {"execute", runner_execute, METH_VARARGS, NULL},
                                   {"step", runner_step, METH_VARARGS, NULL},
+                                  {"new_room", runner_new_room, METH_VARARGS, NULL},
                                   {"check", runner_check, METH_O, NULL},
                                   {0}};
   static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_free}, {Py_tp_methods, methods}, {0}};

@@ -31,6 +31,9 @@ typedef struct df_load_options {
   /* Names of ONNX ops, such as "Conv", that are to be opaque, for the host to run, although dimfuse could. */
   const char *const *host_ops;
   int host_op_count;
+  /* Unless it is 0, an ONNX model's caches have room to grow to this length, in place. A cache is an output that is an
+   * input with more after it, along any axis but the first. Both get the strides of a dense tensor of that length. */
+  int64_t cache_room;
 } df_load_options;
 
 /* Reads an ONNX model, a saved one (see saved.h), or .df text if the path ends in ".df" or the content is text. The

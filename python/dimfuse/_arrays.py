@@ -5,6 +5,7 @@ import ctypes
 import functools
 import importlib
 import math
+import operator
 import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -16,11 +17,13 @@ from ._errors import ArgumentError
 from ._library import Context, library
 
 Empty: TypeAlias = Callable[[tuple[int, ...], str], Any]
+Layout: TypeAlias = tuple[tuple[int, ...], str]  # a shape and a type
 
 _SCALAR_FORMATS = {"bool": "?", "f16": "e", "f32": "f", "f64": "d", "bf16": "f"}
 _SCALAR_FORMATS |= dict(zip(("i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64"), "bhiqBHIQ", strict=True))
 _LONG_PREFIXES = {"bool": "bool", "bf": "bfloat", "f": "float", "i": "int", "u": "uint"}
 _GPU_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged; host memory takes no stream, even when it is pinned
+_REQUIRES_GRAD = operator.attrgetter("requires_grad")
 _LEGACY_STREAM = 1  # DLPack's name for the stream that CUDA calls 0
 
 
@@ -84,6 +87,10 @@ class Library:
         except TypeError:  # it predates versions
             return tensor.__dlpack__(**ordering)
 
+    def capsules(self, tensors: Sequence[Any], stream: int) -> list[Any]:
+        """The same for inputs that all have one type, on the library's own stream."""
+        return [self.capsule(tensor, stream, written=False) for tensor in tensors]
+
     def new_capsule(self, tensor: Any, stream: int) -> Any:
         """The same for an output that `empty` has just made."""
         return self.capsule(tensor, stream, written=True)
@@ -93,6 +100,11 @@ class Library:
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
         raise ArgumentError("only NumPy, CuPy and PyTorch are known to make tensors: give Plan.compile an `empty`")
+
+    def new_outputs(self, layouts: Sequence[Layout], stream: int) -> tuple[list[Any], list[Any]]:
+        """Dense tensors, and the capsule or the address of each."""
+        tensors = [self.empty(*layout) for layout in layouts]
+        return tensors, [self.new_capsule(tensor, stream) for tensor in tensors]
 
     # An opaque op's tensors, which are copied, so that the user may keep or change them. Here they are NumPy's.
 
@@ -189,6 +201,27 @@ class _PyTorch(Library):
                 return super().capsule(tensor.detach(), stream, written)
         return torch.to_dlpack(tensor)
 
+    def capsules(self, tensors: Sequence[Any], stream: int) -> list[Any]:
+        """Asks each question of all the tensors at once, which keeps the interpreter out of the loop."""
+        torch, kind = sys.modules["torch"], type(tensors[0])
+        if (
+            torch.autograd.forward_ad._current_level >= 0
+            or (torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors)))
+            or any(map(kind.is_neg, tensors))
+            or any(map(kind._is_zerotensor, tensors))
+        ):
+            return super().capsules(tensors, stream)
+        return list(map(torch.to_dlpack, tensors))
+
+    def new_outputs(self, layouts: Sequence[Layout], stream: int) -> tuple[list[Any], list[Any]]:
+        """`empty_like` has the fewest arguments to parse."""
+        torch, last = sys.modules["torch"], None
+        tensors: list[Any] = []
+        for layout in layouts:
+            tensors.append(torch.empty_like(tensors[-1]) if layout is last else self.empty(*layout))
+            last = layout
+        return tensors, list(map(torch.Tensor.data_ptr, tensors))
+
     def new_capsule(self, tensor: Any, stream: int) -> Any:
         return sys.modules["torch"].to_dlpack(tensor)
 
@@ -247,6 +280,12 @@ class Exchange:
         self._has_stranger |= type(owner) is Library or type(owner) is not type(self.leader)
         return owner.capsule(tensor, self.stream, written)
 
+    def capsules(self, tensors: Sequence[Any]) -> list[Any]:
+        if len(set(map(type, tensors))) != 1 or type(self._library(tensors[0])) is not type(self.leader):
+            return [self.capsule(tensor) for tensor in tensors]
+        self._has_stranger |= type(self.leader) is Library
+        return self.leader.capsules(tensors, self.stream)
+
     def note_change(self, tensor: Any) -> None:
         self._library(tensor).note_change(tensor)
 
@@ -263,8 +302,9 @@ class Supply:
     Without an `empty` of the user's, the leading library makes them.
     """
 
-    def __init__(self, exchange: Exchange, empty: Empty | None, outputs: list[Any]) -> None:
-        self._exchange, self._empty, self.outputs = exchange, empty, outputs
+    def __init__(self, exchange: Exchange, empty: Empty | None, outputs: list[Any], all_new: bool = False) -> None:
+        """`all_new` says that no output is given, and that all are dense."""
+        self._exchange, self._empty, self.outputs, self._all_new = exchange, empty, outputs, all_new
         self._capsules: list[Any] = []
         self.was_asked = False
 
@@ -281,8 +321,11 @@ class Supply:
         self._capsules.append(capsule)
         return capsule
 
-    def all(self, layouts: Sequence[tuple[tuple[int, ...], str]], workspace_bytes: int) -> tuple[Any, Any, bool]:
+    def all(self, layouts: Sequence[Layout], workspace_bytes: int) -> tuple[Any, Any, bool]:
         self.was_asked = True
-        outputs = tuple(self.one(index, *layout) for index, layout in enumerate(layouts))
+        if self._all_new and not self._empty:
+            self.outputs, outputs = self._exchange.leader.new_outputs(layouts, self._exchange.stream)
+        else:
+            outputs = [self.one(index, *layout) for index, layout in enumerate(layouts)]
         workspace = self.one(c.DF_TEMPORARY, (workspace_bytes,), "u8") if workspace_bytes else None
-        return outputs, workspace, self._exchange.must_wait
+        return tuple(outputs), workspace, self._exchange.must_wait

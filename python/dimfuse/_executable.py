@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import sys
@@ -18,7 +19,7 @@ from ._library import Context, Frozen, decode, encode, integer, library, options
 from ._native import Runner
 from ._opaque import Host, RunOpaque
 from ._sizes import Sizes, progress, size_ranges
-from ._stateful import Stateful
+from ._stateful import Room, Stateful
 
 if TYPE_CHECKING:
     from ._plan import Plan
@@ -69,6 +70,7 @@ class Executable(Frozen):
 
     _inputs: dict[str, str | None]
     _outputs: dict[str, bool]
+    _rooms: dict[str, Room]
 
     def __init__(
         self, plan: Plan, device: str, empty: Empty | None = None, run_opaque: RunOpaque | None = None, **settings: bool
@@ -82,6 +84,9 @@ class Executable(Frozen):
         self._runner = Runner(handle, opened, graph._handle, len(plan._inputs), plan._output_count, self._ordinal, fail)
         self._handle, self._inputs, self._setup_count = handle, plan._inputs, plan._setup_count
         self._device, self._outputs = opened, plan._outputs
+        self._is_tensor = [not scalar for scalar in plan._inputs.values()]
+        self._scalars = [(place, name, scalar) for place, (name, scalar) in enumerate(plan._inputs.items()) if scalar]
+        self._all_dense, self._rooms = not any(plan._outputs.values()), plan._rooms
         self._defaults = graph._defaults()
         self._output_count, self._reads_data = plan._output_count, library.df_executable_reads_data(handle)
 
@@ -111,7 +116,8 @@ class Executable(Frozen):
     def stateful(self, feed: Mapping[str, str], first: Mapping[str, Any]) -> Stateful:
         """A function that keeps outputs as its next call's inputs, so that neither passes through Python.
 
-        `feed` maps each such output's name to its input's. `first` has those inputs for the first call.
+        `feed` maps each such output's name to its input's. `first` has those inputs for the first call. A cache whose
+        strides leave it room grows in place.
         """
         return Stateful(self, feed, first)
 
@@ -146,6 +152,8 @@ class Executable(Frozen):
         return self._host.serving(exchange) if self._host else contextlib.nullcontext()
 
     def _in_order(self, names: Collection[str], inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        if len(inputs) == len(names) and not named:
+            return inputs
         rest = list(names)[len(inputs) :]
         if len(inputs) > len(names) or named.keys() != set(rest):
             given = ", ".join([f"{len(inputs)} by position", *named])
@@ -155,24 +163,24 @@ class Executable(Frozen):
         return (*inputs, *(named[name] for name in rest))
 
     def _call(self, inputs: tuple[Any, ...], out: Any, only_prepare: bool) -> tuple[Any, ...]:
-        declared = list(zip(self._inputs.items(), inputs, strict=True))
         outputs = [] if out is None else list(out) if isinstance(out, Sequence) else [out]
-        exchange = Exchange([*(item for (_, scalar), item in declared if not scalar), *outputs], self._ordinal)
-        passed = tuple(
-            scalar_bytes(name, item, scalar) if scalar else exchange.capsule(item) for (name, scalar), item in declared
-        )
+        tensors = list(itertools.compress(inputs, self._is_tensor))
+        exchange = Exchange(tensors + outputs, self._ordinal)
+        passed = exchange.capsules(tensors)
+        for place, name, dtype in self._scalars:
+            passed.insert(place, scalar_bytes(name, inputs[place], dtype))
         if out is not None and len(outputs) != self._output_count:
             raise TypeError(f"expected {self._output_count} outputs")
         for output in () if only_prepare else outputs:  # beforehand, since a call that fails may have written too
             exchange.note_change(output)
-        supply = Supply(exchange, self._empty, outputs or [None] * self._output_count)
+        supply = Supply(exchange, self._empty, outputs or [None] * self._output_count, out is None and self._all_dense)
         with self._serving(exchange):
             if only_prepare or not self._reads_data:
                 try:
-                    self._runner.call(exchange.stream, passed, supply.all, only_prepare)
+                    self._runner.call(exchange.stream, tuple(passed), supply.all, only_prepare)
                     return tuple(supply.outputs)
                 except ShapeError:  # an ONNX model may take these sizes all the same; else the same error comes again
                     if only_prepare or supply.was_asked:
                         raise
-            self._runner.execute(exchange.stream, passed, supply.one, lambda: exchange.must_wait)
+            self._runner.execute(exchange.stream, tuple(passed), supply.one, lambda: exchange.must_wait)
         return tuple(supply.outputs)

@@ -59,6 +59,7 @@ class _Reading:
     counts: tuple[int, ...]  # of its inputs, outputs and names, when it was read
     assumed_since: tuple[str, ...] = ()
     saved: str | None = None  # the path of a .dfx file, which alone has its weights and kernels
+    cache_room: int = 0
 
 
 class Graph:
@@ -300,7 +301,9 @@ def _texts(items: Iterable[object] | str) -> tuple[str, ...]:
     return (items,) if isinstance(items, str) else tuple(map(str, items))
 
 
-def _read(function: Any, source: tuple[Any, ...], assume: tuple[str, ...], inputs: tuple[str, ...] = ()) -> Graph:
+def _read(
+    function: Any, source: tuple[Any, ...], assume: tuple[str, ...], inputs: tuple[str, ...] = (), cache_room: int = 0
+) -> Graph:
     conditions, names = (array(map(encode, texts), ctypes.c_char_p) for texts in (assume, inputs))
     how = options(
         c.df_load_options,
@@ -308,6 +311,7 @@ def _read(function: Any, source: tuple[Any, ...], assume: tuple[str, ...], input
         assumption_count=len(conditions),
         given_inputs=ctypes.addressof(names),
         given_input_count=len(names),
+        cache_room=integer(cache_room),
     )
     context = Context()
     return Graph.__new__(Graph)._adopt(context, function(context.handle, *source, how))
@@ -315,10 +319,12 @@ def _read(function: Any, source: tuple[Any, ...], assume: tuple[str, ...], input
 
 def _read_again(model: bytes, reading: _Reading) -> Graph:
     if reading.saved:
-        graph = _read(library.df_graph_load, (encode(reading.saved),), reading.assume, reading.inputs)
+        graph = _read(
+            library.df_graph_load, (encode(reading.saved),), reading.assume, reading.inputs, reading.cache_room
+        )
     else:
         source = model, len(model), reading.folder and encode(reading.folder)
-        graph = _read(library.df_graph_from_onnx, source, reading.assume, reading.inputs)
+        graph = _read(library.df_graph_from_onnx, source, reading.assume, reading.inputs, reading.cache_room)
     graph._reading = replace(reading, counts=graph._counts(), assumed_since=())
     for condition in reading.assumed_since:
         graph.assume(condition)
@@ -340,20 +346,22 @@ def load(
     path: str | os.PathLike[str] | bytes | bytearray | memoryview | _Model,
     assume: Iterable[Condition | str] | str = (),
     inputs: Iterable[str] | str = (),
+    cache_room: int = 0,
 ) -> Graph:
     """Reads an ONNX model, or a .df or .dfx file. In place of a path it takes a model's bytes, or a `ModelProto`.
 
     What is assumed holds from the first node on. `inputs` names those that have a default and will be given a tensor.
+    With `cache_room`, an ONNX model's caches have the strides of that length, and can grow to it in place.
     """
     conditions, names, folder, saved = _texts(assume), _texts(inputs), None, None
     if isinstance(path, str | os.PathLike):
-        graph = _read(library.df_graph_load, (encode(os.fspath(path)),), conditions, names)
+        graph = _read(library.df_graph_load, (encode(os.fspath(path)),), conditions, names, cache_room)
         folder = os.path.realpath(os.path.dirname(path))
         saved = os.path.realpath(path) if _is_saved(path) else None
     else:
         content = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else path.SerializeToString()
-        graph = _read(library.df_graph_from_onnx, (content, len(content), None), conditions, names)
-    graph._reading = _Reading(folder, conditions, names, graph._counts(), saved=saved)
+        graph = _read(library.df_graph_from_onnx, (content, len(content), None), conditions, names, cache_room)
+    graph._reading = _Reading(folder, conditions, names, graph._counts(), saved=saved, cache_room=cache_room)
     return graph
 
 

@@ -32,7 +32,8 @@ class Runner:
     ) -> None:
         """Takes DLPack capsules, and bytes for host scalars.
 
-        `provide` is told the outputs and the workspace's bytes. It gives their capsules, and whether to wait.
+        `provide` is told the outputs and the workspace's bytes. It gives their capsules, and whether to wait. A new
+        output that is dense may be its address instead, which is trusted.
         """
 
     def execute(
@@ -57,7 +58,10 @@ class Runner:
         """As `execute`, where `targets` has an int for each output: the input that it feeds, or -1.
 
         Such outputs go into the capsule `block`, if there is one, as far as it has room. Returns their records, and the
-        room that they all need. Unless it is empty, `records` is what the last step returned, and gives those inputs.
+        room that they all need. `records` has one for each output: zeros, one of `new_room`, or the last step's.
         """
+
+    def new_room(self, output: int, capsule: Any, axis: int, length: int) -> bytes:
+        """The record of an output that grows within a dense tensor, and so far has that length along the axis."""
 
     def check(self, stream: int) -> None: ...

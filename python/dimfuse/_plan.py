@@ -12,6 +12,7 @@ from ._dims import Dim
 from ._executable import Executable
 from ._library import Frozen, decode, library, options, own, read_array
 from ._opaque import RunOpaque
+from ._stateful import rooms_of
 from ._value import Value
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ class Plan(Frozen):
             decode(named.name): bool(named.strides)
             for named in graph._named(library.df_graph_output_count, library.df_graph_output)
         }
+        self._rooms = rooms_of(graph)
         self._output_count = library.df_graph_output_count(graph._handle)
         # Work on constants alone comes first and runs once. As in the reports, the steps are numbered without it.
         self._steps = self._entries(c.df_step_info, library.df_plan_step_count, library.df_plan_step)

@@ -1,4 +1,4 @@
-/* The arguments that every command with a graph shares: the file, --assume, --set and --dims. */
+/* The arguments that every command with a graph shares: the file, --assume, --set, --cache-room and --dims. */
 #include "cli/cli.h"
 
 #include <dimfuse/formats.h>
@@ -18,6 +18,7 @@ df_graph *cli_load_graph(cli_call *cli, const char *path) {
   df_load_options options = {.size = sizeof options};
   options.assumptions = list_values(cli, "assume", &options.assumption_count);
   options.pins = list_values(cli, "set", &options.pin_count);
+  options.cache_room = cli_number(cli, "cache-room", 1, INT64_MAX, 0);
   if (cli_failed(cli)) return NULL;
   return df_graph_load(cli->context, path, &options);
 }

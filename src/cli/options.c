@@ -25,6 +25,7 @@ static option_list list_options(const cli_command *command) {
   if (command->takes_graph) {
     list.items[list.count++] = (cli_option){"assume", "CONDITION", "take it as a fact, such as 'H % 8 == 0'", 0, true};
     list.items[list.count++] = (cli_option){"set", "NAME=VALUE", "make an input a constant, such as flag=1", 0, true};
+    list.items[list.count++] = (cli_option){"cache-room", "N", "let a model's caches grow to N in place", 0, false};
     list.items[list.count++] = (cli_option){"dims", "B=8,S=512", "example sizes; the plan stays symbolic", 0, true};
   }
   list.items[list.count++] = (cli_option){"help", NULL, "print this help", 'h', false};

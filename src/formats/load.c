@@ -28,6 +28,7 @@ static bool accept_call(df_context *context, const void *source, const df_load_o
   df_accept_strings(env, "given input", options->given_input_count, options->given_inputs);
   df_accept_strings(env, "pin", options->pin_count, options->pins);
   df_accept_strings(env, "host op", options->host_op_count, options->host_ops);
+  if (options->cache_room < 0) df_fail(env, DF_ERROR_ARGUMENT, "a cache's room cannot be negative");
   return source && !df_failed(env);
 }
 

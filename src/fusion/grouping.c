@@ -337,6 +337,7 @@ static void group_node(struct grouper *grouper, df_value node) {
     if (has_new_symbol(grouper, node)) planner->sizer = grouper->last_opaque;
   }
 
+  if (df_state(planner, node)->added) df_group_growth(planner, node);
   for (df_store *store = df_state(planner, node)->stores; store && !df_failed(planner->env); store = store->next)
     if (store != df_state(planner, node)->stored) place_store(planner, store);
   if (df_state(planner, node)->table_for && !df_failed(planner->env)) {

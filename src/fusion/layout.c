@@ -19,6 +19,14 @@ static df_dim reach(df_scope *scope, df_value value, const df_dim *strides, int 
   return distance;
 }
 
+/* The first stays first. */
+static df_store *link_store(df_planner *planner, df_store *store) {
+  df_value_state *state = df_state(planner, store->value);
+  df_store **link = state->stores ? &state->stores->next : &state->stores;
+  store->next = *link;
+  return *link = store;
+}
+
 /* A store in a new buffer, with the strides that are `declared`, or else dense with its axes in `order`. */
 static df_store *add_store(df_planner *planner, df_value value, df_buffer_kind kind, int index, const df_dim *declared,
                            const int *order) {
@@ -41,12 +49,7 @@ static df_store *add_store(df_planner *planner, df_value value, df_buffer_kind k
   if (!DF_PUSH(&planner->scratch, &planner->buffers, (df_buffer){kind, index, value, length, before, -1, -1}) ||
       df_failed(planner->env))
     return NULL;
-
-  /* The first stays first. */
-  df_store **link =
-      df_state(planner, value)->stores ? &df_state(planner, value)->stores->next : &df_state(planner, value)->stores;
-  store->next = *link;
-  return *link = store;
+  return link_store(planner, store);
 }
 
 static df_store *add_temporary(df_planner *planner, df_value value, const int *order) {
@@ -65,6 +68,13 @@ df_store *df_first_store(df_planner *planner, df_value value) {
 static bool is_given(df_value value) {
   return value->kind == DF_NODE_CONSTANT || value->kind >= DF_NODE_MATMUL ||
          (value->kind == DF_NODE_INPUT && !value->as.input.by_value);
+}
+
+df_store *df_store_at(df_planner *planner, df_value value, df_place place) {
+  df_store *store = DF_NEW(&planner->scratch, df_store, 1);
+  if (!store || (is_given(value) && !df_first_store(planner, value))) return NULL;
+  *store = (df_store){.value = value, .place = place};
+  return link_store(planner, store);
 }
 
 /* ---- What is known of each value */
@@ -218,10 +228,11 @@ static void lay_out_output(df_planner *planner, int index) {
   }
   if (dense && !df_state(planner, source)->stores) {
     add_store(planner, source, DF_BUFFER_OUTPUT, index, NULL, NULL);
-    return;
+  } else {
+    if (is_given(value)) df_first_store(planner, value);
+    add_store(planner, value, DF_BUFFER_OUTPUT, index, output->strides, NULL);
   }
-  if (is_given(value)) df_first_store(planner, value);
-  add_store(planner, value, DF_BUFFER_OUTPUT, index, output->strides, NULL);
+  if (!df_failed(planner->env)) df_lay_out_growth(planner, output);
 }
 
 /* The set-up cannot write an output, so an output that is constant is copied at each call. */
@@ -266,7 +277,9 @@ static df_store *view_of_existing(df_planner *planner, const struct chain *chain
     int tried = 0;
     for (df_store *store = df_state(planner, value)->stores; store && tried++ < MOST_VIEWS; store = store->next) {
       bool regular = store->dense || planner->buffers.items[store->place.buffer].kind > DF_BUFFER_OUTPUT;
-      if (can_view(planner, chain, depth, store->place.strides, regular, place)) return store;
+      if (!can_view(planner, chain, depth, store->place.strides, regular, place)) continue;
+      place->offset = df_dim_add(planner->scope, place->offset, store->place.offset);
+      return store;
     }
   }
   return NULL;

@@ -2,6 +2,7 @@ library_sources += files(
   'cone.c',
   'effort.c',
   'grouping.c',
+  'growth.c',
   'judge.c',
   'layout.c',
   'order.c',

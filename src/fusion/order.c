@@ -20,8 +20,11 @@ struct scheduler {
 
 /* ---- The ready groups */
 
+/* A phase ends before the next starts. */
+static int phase_of(const df_group *group) { return group->setup ? 0 : group->carries ? 1 : 2; }
+
 static bool is_earlier(const df_group *a, const df_group *b) {
-  if (a->setup != b->setup) return a->setup;
+  if (phase_of(a) != phase_of(b)) return phase_of(a) < phase_of(b);
   return a->first->id != b->first->id ? a->first->id < b->first->id : a->number < b->number;
 }
 
@@ -48,7 +51,8 @@ static void gather_near(struct scheduler *scheduler) {
   const df_group *first = scheduler->ready[0];
   int horizon = scheduler->boundaries_before[first->first->id] + MOST_BOUNDARIES;
   scheduler->near_count = 0;
-  while (scheduler->ready_count && scheduler->near_count < MOST_NEAR && scheduler->ready[0]->setup == first->setup &&
+  while (scheduler->ready_count && scheduler->near_count < MOST_NEAR &&
+         phase_of(scheduler->ready[0]) == phase_of(first) &&
          scheduler->boundaries_before[scheduler->ready[0]->first->id] <= horizon)
     scheduler->near[scheduler->near_count++] = pop_ready(scheduler);
 }

@@ -56,6 +56,7 @@ static void write_fused(struct writer *writer, const df_group *group, df_step *s
   step->nodes = values;
   step->loads = values + step->node_count;
   step->rows = group->rows;
+  step->carries = group->carries;
   step->root_count = group->roots.count;
   step->roots = roots;
   for (int i = 0; i < step->root_count; i++) roots[i] = write_root(writer, group, &group->roots.items[i]);

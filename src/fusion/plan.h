@@ -138,6 +138,7 @@ typedef struct df_step {
   int source_count; /* the nodes of the file or the host that it stands for */
   const df_source *const *sources;
   df_step_info info;
+  bool carries; /* a map that only copies inputs to the starts of outputs that grow: see growth.c */
 } df_step;
 
 typedef struct df_kept_verdict {

@@ -42,6 +42,7 @@ typedef struct df_value_state {
   df_value table_for;   /* a broadcast of it, where that makes it worth storing */
   df_value repeated_by; /* a broadcast of it, or of cheap work on it */
   df_store *stores;
+  const df_store *added; /* of an output that grows: where its new part goes */
   const df_operand_layout *operands;
 
   bool cut;         /* whoever needs it loads it */
@@ -89,6 +90,7 @@ typedef struct df_bulk {
 struct df_group {
   df_step_kind kind;
   bool setup;
+  bool carries; /* as a step does */
   bool chained; /* one of its reductions reads another's result */
   int level, number;
   df_value first; /* its first root, matrix product or opaque node */
@@ -198,8 +200,19 @@ void df_lay_out(df_planner *planner);
 /* The value's first store: where it has none, a new dense one. NULL on failure. */
 df_store *df_first_store(df_planner *planner, df_value value);
 
+/* Another store of the value, within a buffer that is there already. NULL on failure. */
+df_store *df_store_at(df_planner *planner, df_value value, df_place place);
+
 /* The last axis of size other than 1 whose stride is 1, or -1. */
 int df_unit_stride_axis(df_value value, const df_dim *strides);
+
+/* ---- growth.c */
+
+/* For an output that has just been given its store. Sets its `added` if it grows. */
+void df_lay_out_growth(df_planner *planner, const df_named_value *output);
+
+/* In place of placing that store. */
+void df_group_growth(df_planner *planner, df_value node);
 
 /* ---- strides.c */
 

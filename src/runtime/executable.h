@@ -52,6 +52,7 @@ typedef struct df_home {
 /* How long a port's memory is needed. */
 typedef struct df_reuse_record {
   int step;            /* the last that reads an input, or the first that writes an output */
+  bool grows;          /* an output that starts with the first of `inputs`, at the same strides */
   DF_LIST(int) inputs; /* of an output: those that it may lie over, though they are still needed at that step */
 } df_reuse_record;
 
@@ -158,6 +159,9 @@ void df_products_find_siblings(df_executable *executable);
 
 /* reuse.c: fills in `reuses`. */
 void df_find_reuses(df_executable *executable);
+
+/* Whether the port is an output that grows, and has its input's address. `addresses` is by port. */
+bool df_grows_in_place(const df_executable *executable, int port, const uint64_t *addresses);
 
 /* twins.c: gives each step its twin, once siblings are merged. */
 void df_find_twins(df_executable *executable);

@@ -1,5 +1,6 @@
 /* Which outputs may lie in the memory of which inputs: where the input's last step comes before the output's first, or
- * is the same fused group, and that loads each element before it stores it. */
+ * is the same fused group, and that loads each element before it stores it. An output that
+ * grows may also lie over the input that it starts with, whose elements then stay as they are. */
 #include "runtime/executable.h"
 
 static void find_in_step(df_executable *executable, int output, int step) {
@@ -14,9 +15,26 @@ static void find_in_step(df_executable *executable, int output, int step) {
   }
 }
 
+static void find_growth(df_executable *executable, const df_root *root) {
+  const df_plan *plan = executable->plan;
+  const df_place *from = plan->places[root->value->id];
+  for (int axis = 0; axis < root->value->rank; axis++)
+    if (from->strides[axis] != root->place.strides[axis]) return;
+  df_reuse_record *record =
+      &executable->reuses[executable->signature.input_count + plan->buffers[root->place.buffer].index];
+  record->grows = DF_PUSH(&executable->arena, &record->inputs, root->value->as.input.index);
+}
+
+bool df_grows_in_place(const df_executable *executable, int port, const uint64_t *addresses) {
+  const df_reuse_record *record = executable->reuses ? &executable->reuses[port] : NULL;
+  return record && record->grows && addresses[port] == addresses[record->inputs.items[0]];
+}
+
 void df_find_reuses(df_executable *executable) {
   const df_plan *plan = executable->plan;
   executable->reuses = DF_NEW(&executable->arena, df_reuse_record, executable->signature.port_count);
+  for (const df_step *step = plan->steps; executable->reuses && step < plan->steps + plan->step_count; step++)
+    for (int i = 0; step->carries && i < step->root_count; i++) find_growth(executable, &step->roots[i]);
   for (int b = 0; b < plan->buffer_count && !df_failed(executable->arena.env); b++) {
     const df_buffer *buffer = &plan->buffers[b];
     if (buffer->kind == DF_BUFFER_INPUT) executable->reuses[buffer->index].step = buffer->last_step;

@@ -31,6 +31,7 @@ static int64_t scratch_bytes(df_arena *arena, df_chooser *chooser, const df_exec
   const df_lowered_step *step = &executable->steps[index];
   df_target target = df_step_target(executable, index);
   size_t bytes = 0;
+  if (executable->plan->steps[index].carries) return 0;
   if (step->family) {
     const df_choice *choice = df_choose(chooser, step->family, &target, NULL);
     bytes = choice ? choice->scratch_bytes : 0;

@@ -22,6 +22,7 @@ typedef struct lister {
   df_chooser *chooser;
   listed *steps;
   bool is_aligned;
+  const uint8_t *alignments; /* the call's */
 } lister;
 
 static df_operand address_in(df_region region, int index, int64_t offset) {
@@ -209,9 +210,18 @@ static void note_traits(df_task_list *list, const df_task *task) {
     list->may_fault |= task->command.operands[i].region == DF_REGION_FAULT;
 }
 
+static bool has_nothing_to_carry(const lister *l, const df_step *step) {
+  const uint8_t *outputs = l->alignments + l->executable->signature.input_count;
+  for (int i = 0; i < step->root_count; i++)
+    if (!(outputs[l->executable->homes[step->roots[i].place.buffer].index] & DF_IN_PLACE)) return false;
+  return true;
+}
+
 static void add_step(const lister *l, int step) {
   const df_lowered_step *lowered = &l->executable->steps[step];
   const df_tasks *tasks = &l->list->tasks;
+  const df_step *planned = &l->executable->plan->steps[step];
+  if (planned->carries && has_nothing_to_carry(l, planned)) return;
   int twin = df_earlier_twin(l->executable, step, l->list->first_step);
   l->steps[step].first_task = tasks->count;
   if (twin >= 0 && lowered->library) {
@@ -231,13 +241,16 @@ static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, 
   const df_plan *plan = executable->plan;
   uintptr_t *addresses = df_allocate(call->env, (size_t)plan->buffer_count, sizeof *addresses);
   listed *steps = df_allocate(call->env, (size_t)end_step, sizeof *steps);
-  lister l = {call->env, executable, call->bound, list, addresses, cluster_limit, &call->chooser, steps, true};
-  for (int port = 0; port < executable->signature.port_count; port++) l.is_aligned &= !call->alignments[port];
+  lister l = {call->env,      executable, call->bound,       list, addresses, cluster_limit,
+              &call->chooser, steps,      .is_aligned = true};
+  l.alignments = call->alignments;
+  for (int port = 0; port < executable->signature.port_count; port++)
+    l.is_aligned &= !(call->alignments[port] % DF_VECTOR_BYTES);
   for (int b = 0; addresses && !l.is_aligned && b < plan->buffer_count; b++) {
     const df_home *home = &executable->homes[b];
     if (home->region == DF_REGION_INPUT) addresses[b] = call->alignments[home->index];
     if (home->region == DF_REGION_OUTPUT)
-      addresses[b] = call->alignments[executable->signature.input_count + home->index];
+      addresses[b] = call->alignments[executable->signature.input_count + home->index] % DF_VECTOR_BYTES;
   }
   list->cluster_limit = DF_WHOLE_GRID;
   list->largest_cluster = 1;

@@ -100,3 +100,34 @@ TEST(reuse_is_held_against_every_input_at_that_address) {
   tensors_free(&r, &apart);
   rig_close(&r);
 }
+
+static const char cache[] = "input past: f32[2, P, 4] strides [40, 4, 1]; input x: f32[2, L, 4]; input w: f32[4, 4]\n"
+                            "present = concat([past, x @ w + 1], axis=1)\n"
+                            "output present strides [40, 4, 1]; output y = sum(present, axis=1)";
+
+TEST_EACH(a_cache_at_its_own_address_is_not_copied, 3) {
+  const char *dims = (const char *[]){"P=7,L=1", "P=1,L=9", "P=5,L=0"}[_i];
+  rig r = rig_open(cache, 0, NULL), cpu = rig_open(cache, DF_CPU, NULL);
+  ck_assert(df_executable_may_reuse(r.executable, 0, 0) && !df_executable_may_reuse(r.executable, 0, 1));
+  ck_assert(rig_digest(&r, dims, NULL) == rig_digest(&cpu, dims, NULL));
+  tensors t;
+  tensors_make(&r, dims, 0, &t);
+  void *past = t.inputs[0].data;
+  t.inputs[0].data = t.outputs[0].data;
+  tensors on_cpu;
+  tensors_make(&cpu, dims, 0, &on_cpu);
+  void *past_on_cpu = on_cpu.inputs[0].data;
+  on_cpu.inputs[0].data = on_cpu.outputs[0].data;
+  ck_assert(!tensors_run(&r, &t, NULL) && !tensors_run(&cpu, &on_cpu, NULL));
+  ck_assert(tensors_digest(&r, &t, NULL) == tensors_digest(&cpu, &on_cpu, NULL));
+  int64_t added = t.inputs[1].shape[1];
+  ck_assert_int_eq(emulator_traffic_at(t.outputs[0].data).stored_bytes, 2 * added * 4 * sizeof(float));
+  int commands = df_call_choose(r.call, t.output_count, t.outputs);
+  ck_assert_int_eq(df_call_choose(r.call, 0, NULL), commands + 1);
+  t.inputs[0].data = past;
+  on_cpu.inputs[0].data = past_on_cpu;
+  tensors_free(&r, &t);
+  tensors_free(&cpu, &on_cpu);
+  rig_close(&r);
+  rig_close(&cpu);
+}

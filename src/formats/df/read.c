@@ -304,6 +304,8 @@ df_graph *df_read_df(df_context *context, const char *path, const char *text, si
                      const df_load_options *options) {
   df_graph *graph = read_graph(context, path, text, length, options);
   if (!graph) return NULL;
+  if (options->cache_room)
+    df_fail(&context->env, DF_ERROR_ARGUMENT, "cache_room is for ONNX models: in .df, declare the strides");
   df_check_pins(graph, options);
   df_assume_all(graph, options);
   if (!df_failed(&context->env)) return graph;

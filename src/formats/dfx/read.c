@@ -130,6 +130,18 @@ static df_graph *read_text(df_context *context, contents *self, const df_member 
   return NULL;
 }
 
+static int64_t saved_cache_room(contents *self) {
+  const char *const *texts = NULL;
+  int count = 0;
+  prepend_strings(self, DF_DFX_CACHE_ROOM, &texts, &count);
+  if (!count) return 0;
+  char *end;
+  int64_t room = strtoll(texts[0], &end, 10);
+  if (room < 1 || *end)
+    df_fail(self->arena.env, DF_ERROR_FORMAT, "the saved model is damaged: its cache_room is no length");
+  return room;
+}
+
 /* Takes the contents, even on failure. */
 static df_graph *read_graph(df_context *context, contents *self, const df_members *members, df_load_options options) {
   index_members(self, members);
@@ -137,6 +149,7 @@ static df_graph *read_graph(df_context *context, contents *self, const df_member
   prepend_strings(self, DF_DFX_INPUTS, &options.given_inputs, &options.given_input_count);
   prepend_strings(self, DF_DFX_PINS, &options.pins, &options.pin_count);
   prepend_strings(self, DF_DFX_HOST_OPS, &options.host_ops, &options.host_op_count);
+  if (!options.cache_room) options.cache_room = saved_cache_room(self);
   const df_member *model = member_named(self, DF_DFX_ONNX);
   return model ? read_onnx(context, self, model, options)
                : read_text(context, self, member_named(self, DF_DFX_TEXT), options);

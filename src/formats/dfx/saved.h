@@ -34,3 +34,4 @@ void df_dfx_add_kernel(df_arena *arena, df_members *members, df_kernel_key key, 
 #define DF_DFX_INPUTS "inputs"
 #define DF_DFX_PINS "pins"
 #define DF_DFX_HOST_OPS "host_ops"
+#define DF_DFX_CACHE_ROOM "cache_room" /* one, in decimal */

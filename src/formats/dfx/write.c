@@ -75,6 +75,9 @@ df_members df_dfx_members_of(df_arena *arena, df_graph *graph) {
   add_strings(arena, &members, DF_DFX_INPUTS, options->given_input_count, options->given_inputs);
   add_strings(arena, &members, DF_DFX_PINS, options->pin_count, options->pins);
   add_strings(arena, &members, DF_DFX_HOST_OPS, options->host_op_count, options->host_ops);
+  df_text room = {.env = arena->env};
+  if (options->cache_room) df_text_printf(&room, "%" PRId64 "%c", options->cache_room, 0);
+  add_text(arena, &members, DF_DFX_CACHE_ROOM, &room);
   add_data(arena, &members, graph, reading->model);
   return members;
 }

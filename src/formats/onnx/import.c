@@ -27,12 +27,16 @@ static void import_main_graph(onnx_importer *importer, const df_load_options *op
   df_onnx_import_body(&frame, body);
   if (importer->asked) {
     df_env_clear(importer->env);
+    if (options->cache_room)
+      df_fail(importer->env, DF_ERROR_UNSUPPORTED,
+              "data decides which plan runs, so its caches cannot have room; pin the input that decides");
     df_output(graph, "\tquestion", importer->asked, NULL);
     return;
   }
   df_onnx_list_defaults(importer, body);
   for (size_t i = 0; i < body->n_outputs && !df_failed(importer->env); i++)
     df_output(graph, body->outputs[i]->name, df_onnx_output(&frame, body->outputs[i]->name), NULL);
+  if (options->cache_room) df_onnx_give_room(graph, options->cache_room);
   for (int i = 0; i < importer->branch_names.count; i++) { /* branches may repeat each other's names */
     df_named_value named = importer->branch_names.items[i];
     if (!df_graph_find(graph, named.name)) df_graph_name(graph, named.name, named.value);

@@ -132,3 +132,8 @@ void df_onnx_use_annotation(const onnx_frame *frame, const char *name, df_type *
 
 df_value df_onnx_tensor(onnx_importer *importer, const onnx_tensor *tensor);
 df_value df_onnx_sparse(onnx_importer *importer, const onnx_sparse *sparse);
+
+/* ---- room.c */
+
+/* As df_load_options.cache_room says, for a graph that nothing has used yet. */
+void df_onnx_give_room(df_graph *graph, int64_t room);

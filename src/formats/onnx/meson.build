@@ -39,6 +39,7 @@ library_sources += [onnx_schema, files(
   'ops_state.c',
   'parts.c',
   'quantization.c',
+  'room.c',
   'structure.c',
   'tables.c',
   'tensors.c',
