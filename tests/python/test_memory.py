@@ -10,6 +10,7 @@ from dimfuse.torch._backend import compilers
 from dimfuse.torch._decompositions import products
 from dimfuse.torch._lowerings.site import LOWERINGS, Lowering
 from dimfuse.torch._partition import releases
+from dimfuse.torch._run import reuse
 from dimfuse.torch._sizes import Refused
 from torch._functorch.aot_autograd import aot_function
 from torch.nn import functional
@@ -165,3 +166,49 @@ def test_gradients_are_finished_before_they_hold_much(monkeypatch):
     backward = dimfuse.torch.report().graphs[1]
     assert [region.ops.count("_to_copy") for region in backward.fused] == [2, 2, 1]
     assert re.search(r"launch.*_mm\(.*launch.*_mm\(.*launch", backward.source, re.DOTALL)
+
+
+def test_a_result_takes_the_memory_of_an_operand_that_is_read_no_more():
+    def function(x, weight):
+        first = x @ weight
+        second = first.tanh() @ weight
+        third = second.relu() @ weight
+        return (third + third.t()).sin() @ second, x.cos()
+
+    inputs = torch.randn(40, 40), torch.randn(40, 40) / 6
+    ours = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": "emulator"})
+    assert_close(ours(*inputs), function(*inputs), rtol=1e-4, atol=1e-4)
+    (graph,) = dimfuse.torch.report().graphs
+    assert dict(re.findall(r"t_(tanh|relu|sin|cos) = (\w+)", graph.source)) == {
+        "tanh": "view",
+        "relu": "empty",
+        "sin": "empty",
+        "cos": "empty",
+    }
+
+
+def test_a_gradient_takes_a_saved_tensors_memory_unless_that_is_still_wanted(monkeypatch):
+    def function(x, weight):
+        return (x @ weight).sin()
+
+    def gradients(run, **named):
+        with Calls(aten.mm) as calls:
+            found = torch.autograd.grad(run, inputs, torch.ones(5, 6), **named)
+        return found, {each.data_ptr() for each in calls.seen}
+
+    monkeypatch.setattr(reuse, "LEAST_SAVED_BYTES", 1)
+    inputs, ours = [torch.randn(5, 4, requires_grad=True), torch.randn(4, 6, requires_grad=True)], traced(function)
+    expected, _ = gradients(function(*inputs))
+    y = ours(*inputs)
+    (address,) = (each.data_ptr() for each in y.grad_fn.saved_tensors if each.shape == y.shape)
+    for keep in (True, True, False):
+        found, addresses = gradients(y, retain_graph=keep)
+        assert_close(found, expected)
+        assert (address in addresses) != keep
+
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each) or each, lambda each: each):
+        y = ours(*inputs)
+    before = [each.clone() for each in kept]
+    assert_close(gradients(y)[0], expected)
+    assert_close(kept, before)

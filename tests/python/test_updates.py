@@ -3,6 +3,7 @@
 import copy
 import random
 import re
+import sys
 
 import dimfuse.torch
 import pytest
@@ -46,6 +47,69 @@ def test_inputs_of_any_layout_are_updated_by_our_kernels():
     memory = torch.randn(5, 12)
     inputs = torch.randn(4, 6).t(), memory[1:, ::2], torch.zeros(6).half(), torch.tensor(3)
     assert agree(lambda memory, *each: function(*each), memory, *inputs, dynamic=True, cpu="emulator") == []
+
+
+def allocations():
+    return sum(graph.source.count("empty(") for graph in dimfuse.torch.report().graphs)
+
+
+def test_an_update_is_stored_by_the_kernel_that_computes_it():
+    def function(x, mean, y):
+        mean.lerp_(y.mean(0), 0.1)
+        x.mul_(0.5).add_(y)
+
+    agree(function, torch.randn(4, 6).t(), torch.randn(4), torch.randn(6, 4), cpu="emulator")
+    assert (len(dimfuse.torch.report().fused), allocations()) == (1, 0)
+
+
+@pytest.mark.parametrize("cpu", ["reference", "emulator"])
+def test_an_update_that_reads_other_elements_goes_through_other_memory(cpu):
+    def function(a, b):
+        a.copy_(a.flip(0) + 1)
+        b.add_(2)
+
+    agree(function, torch.randn(70, 64), torch.randn(70, 64), cpu=cpu)
+    assert allocations() == (cpu == "emulator")
+
+
+def test_an_update_waits_for_later_readers_of_the_old_value():
+    def function(a, b):
+        new = a + 1
+        product = (new @ b) @ a
+        a.copy_(new)
+        return product
+
+    agree(function, torch.randn(3, 3), torch.randn(3, 3))
+
+
+def test_inputs_that_share_memory_unknown_to_pytorch_are_updated_as_in_eager():
+    def function(a, b):
+        a.add_(b.flip(0))
+        return b * 2
+
+    results = []
+    for run in (compiled(function), function):
+        memory = torch.arange(6.0).numpy()
+        results.append((run(torch.from_numpy(memory[:4]), torch.from_numpy(memory[2:])), memory))
+    assert_close(*results)
+
+
+def test_adamw_reads_and_writes_each_tensor_once(monkeypatch):
+    """Its counts of steps are tensors beside the weights, as when it is compiled for a GPU."""
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_get_capturable_supported_devices", lambda **_: ["cpu"])
+    weights = [torch.randn(8, 4, requires_grad=True) for _ in range(12)]
+    theirs = copy.deepcopy(weights)
+    for own, wrap in ((weights, lambda step: compiled(step, cpu="emulator")), (theirs, lambda step: step)):
+        optimizer = torch.optim.AdamW(own, foreach=True, capturable=True)
+        for step in (optimizer.step, wrap(optimizer.step)):
+            for weight in own:
+                weight.grad = weight.detach().cos()
+            step()
+    assert_close(weights, theirs)
+    (graph,) = dimfuse.torch.report().graphs
+    assert "empty((8, 4" not in graph.source
+    plans = [region.plan for region in graph.fused if "addcdiv" in region.ops]
+    assert [len(plan.steps) for plan in plans] == [1, 1, 1] and plans[0] is plans[1]
 
 
 def test_two_inputs_change_places():

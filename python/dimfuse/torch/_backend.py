@@ -26,12 +26,13 @@ from ._partition.saving import split
 from ._partition.schedule import Region, Schedule
 from ._partition.seeds import draw_together
 from ._partition.simplify import simplify
-from ._partition.updates import separate_sources
+from ._partition.updates import has_effect, separate_sources
 from ._report import Fused, GraphReport, Left, Report
 from ._run import replay
 from ._run.arrivals import guard_backward, guard_forward
 from ._run.program import Program
 from ._run.region import Compiled, RefusedNodes, compile_region, signature
+from ._run.reuse import reuses
 from ._sizes import Sizes
 from ._tracing import eager_strides
 
@@ -116,14 +117,23 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     sizes = Sizes(placeholders, (layout for node in graph.nodes for layout in layouts_of(node)))
     refused: dict[Node, str] = {}
     by_signature: dict[Any, Compiled] = {}
+    staged: set[Node] = set()
     while True:  # a node that turns out to have no lowering goes to PyTorch, which changes the regions
         nodes = Nodes(graph, sizes, device, refused)
-        schedule = Schedule(nodes)
+        schedule = Schedule(nodes, staged)
         compiled, more = _compile_regions(schedule, nodes, cpu_device or str(device), by_signature)
-        if not more:
+        hazards = _hazards(compiled)
+        if not more and not hazards:
             break
         refused |= more
-    program = Program(module, nodes, schedule, compiled)
+        staged |= hazards
+    program = Program(
+        module,
+        nodes,
+        schedule,
+        compiled,
+        reuses(schedule, nodes, compiled, saved_too=kind == "backward" and not record),
+    )
     obstacle = replay.obstacle(nodes) if record else None
     fused = tuple(Fused(_op_names(region.nodes), each.plan) for region, each in compiled.items())
     left = tuple(Left(_op_name(node), reason, _users_line(node)) for node, reason in nodes.left.items())
@@ -138,7 +148,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
 
 
 def _donate_nothing() -> None:
-    """AOTAutograd refuses `retain_graph` if a backward pass may write over what was saved. Ours never does."""
+    """AOTAutograd refuses `retain_graph` if a backward pass may write over what was saved. Ours looks at each call."""
     context = torch._guards.TracingContext.try_get()
     if context and context.fw_metadata:
         context.fw_metadata.bw_donated_idxs = []
@@ -160,6 +170,16 @@ def _compile_regions(
         except RefusedNodes as refusal:
             refused |= refusal.reasons
     return compiled, refused
+
+
+def _hazards(compiled: Mapping[Region, Compiled]) -> set[Node]:
+    """The updates whose kernels would read an old value once the new one is written."""
+    return {
+        node
+        for region, each in compiled.items()
+        for node in filter(has_effect, region.outputs)
+        if not each.may_reuse(region, node, node.args[0])
+    }
 
 
 def _op_name(node: Node) -> str:

@@ -19,6 +19,7 @@ _PRIVATE_NAMES = (
     "_C._dynamo.guards._reinterpret_tensor",
     "_C._dynamo.guards.assert_size_stride",
     "_C._has_storage",
+    "_C._storage_Use_Count",
     "_dynamo.backends.registry._BACKENDS",
     "_functorch.partitioners.get_default_op_list",
     "_guards.TracingContext.try_get",

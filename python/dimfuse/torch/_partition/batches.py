@@ -1,8 +1,4 @@
-"""Orders many updates, as an optimizer's are, in batches.
-
-A kernel may not write what it reads, so new values pass through memory of their own. A small batch keeps that in the
-L2 cache, and batches of equal tensors share one plan.
-"""
+"""Orders many updates, as an optimizer's are, in batches. Each is one kernel, and equal ones share a plan."""
 
 from __future__ import annotations
 
@@ -14,8 +10,9 @@ from torch.fx import Node
 
 from .nodes import Nodes
 
-MOST_UPDATES = 18  # in a batch: six of AdamW's parameters, whose accesses just fit in one kernel
-_MOST_BYTES = 1 << 22  # that a batch writes, unless it cannot be split
+MOST_UPDATES = 18  # that are done with no batches
+_MOST_ACCESSES = 48  # the loads and stores of one kernel: five of AdamW's parameters
+_MOST_BYTES = 1 << 28  # that a batch writes, and holds if that cannot be done in place; unless it cannot be split
 
 
 def _connected(updates: Sequence[Node], touched: Callable[[Node], Iterable[Node]]) -> list[list[Node]]:
@@ -37,7 +34,12 @@ def _connected(updates: Sequence[Node], touched: Callable[[Node], Iterable[Node]
     return list(groups.values())
 
 
-def batches(updates: Sequence[Node], nodes: Nodes, touched: Callable[[Node], Iterable[Node]]) -> list[list[Node]]:
+def batches(
+    updates: Sequence[Node],
+    nodes: Nodes,
+    touched: Callable[[Node], Iterable[Node]],
+    loads: Callable[[list[Node]], int],
+) -> list[list[Node]]:
     """No batch reads a tensor that another writes."""
     alike: dict[Any, list[list[Node]]] = {}
     for group in _connected(updates, touched):
@@ -45,6 +47,6 @@ def batches(updates: Sequence[Node], nodes: Nodes, touched: Callable[[Node], Ite
     found = []
     for layouts, groups in alike.items():
         size = sum(math.prod(map(nodes.sizes.example, each.shape)) * each.dtype.itemsize for each in layouts)
-        count = max(1, min(MOST_UPDATES // len(layouts), _MOST_BYTES // max(size, 1)))
+        count = max(1, min(_MOST_ACCESSES // (len(layouts) + loads(groups[0])), _MOST_BYTES // max(size, 1)))
         found += [[each for group in groups[i : i + count] for each in group] for i in range(0, len(groups), count)]
     return found

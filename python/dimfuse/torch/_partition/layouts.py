@@ -49,12 +49,12 @@ def _is_contiguous(value: Any) -> bool:
         return False
     dense = _dense(layout, list(range(value.ndim))).strides
     return all(
-        size == 1 or _without_clamps(stride - wanted).expand() == 0
+        size == 1 or without_clamps(stride - wanted).expand() == 0
         for size, stride, wanted in zip(layout.shape, layout.strides, dense, strict=True)
     )
 
 
-def _without_clamps(stride: Any) -> Any:
+def without_clamps(stride: Any) -> Any:
     """PyTorch counts an empty axis as one element long."""
     return stride.replace(
         lambda each: type(each).__name__ == "Max" and each.args[0] == 1 and len(each.args) == 2,

@@ -7,7 +7,8 @@ them, and a view that PyTorch needs costs no kernel.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import torch
@@ -28,10 +29,16 @@ class Region:
 
 
 class Schedule:
-    """`steps` holds PyTorch's nodes and our regions, in the order that they run."""
+    """`steps` holds PyTorch's nodes and our regions, in the order that they run.
 
-    def __init__(self, nodes: Nodes) -> None:
-        self._nodes = nodes
+    The updates that are `staged` get their new values in other memory first.
+    """
+
+    def __init__(self, nodes: Nodes, staged: Container[Node] = ()) -> None:
+        self._nodes, self._staged = nodes, staged
+        self._aliased = aliased_inputs(next(iter(nodes.roles)).graph)
+        self._last_reader: dict[Node, Node | Region] = {}  # of each input that is updated, by any alias
+        self._places: dict[Node | Region, float] = {}
         self._home: dict[Node, Region] = {}  # where a node is computed, or a cheap one stored
         self._updates = set(nodes.updates)
         self._wanted = {nodes.root(each) for node in self._pytorch() for each in node.all_input_nodes} - self._updates
@@ -51,13 +58,24 @@ class Schedule:
             self._provide([nodes.root(each) for each in needed if each not in self._updates], nodes.position[node])
             if node.op == "output" and nodes.updates:
                 self._update(node)
-            self.steps.append(node)
+            self._add(node)
             self._provide(early.get(node, []), nodes.position[node] + 1)
 
     def _pytorch(self) -> Iterator[Node]:
         return (node for node, role in self._nodes.roles.items() if role is Role.PYTORCH and node not in self._updates)
 
-    # Updates come last
+    def _add(self, step: Node | Region) -> None:
+        """A collective may go on reading after its call."""
+        lasts = not isinstance(step, Region) and "c10d" in getattr(step.target, "namespace", "")
+        self._places[step] = math.inf if lasts else len(self.steps)
+        self.steps.append(step)
+        for node in step.inputs if isinstance(step, Region) else step.all_input_nodes:
+            for written in self._aliased[node] & self._nodes.written:
+                self._last_reader[written] = max(
+                    self._last_reader.get(written, step), step, key=self._places.__getitem__
+                )
+
+    # An update is done by the region that computes its value, if that reads the old one last; or else at the end
 
     def _sources(self, updates: Iterable[Node]) -> list[Node]:
         return [self._nodes.root(update.args[1]) for update in updates]
@@ -72,21 +90,42 @@ class Schedule:
         if len(ours) > MOST_UPDATES:
             last = [update for update in ours if self._is_scalar(update)]
             tensors = [update for update in ours if not self._is_scalar(update)]
-            self._provide(self._sources(last) + self._scalars_read_by(tensors), now)
-            aliased = aliased_inputs(output.graph)
-            for batch in batches(tensors, nodes, lambda update: self._touched(update, aliased)):
+            self._compute(self._sources(last) + self._scalars_read_by(tensors), now)
+            for batch in batches(tensors, nodes, self._touched, self._load_count):
                 self._write(batch, now)
         self._write(last, now)
         self.steps += theirs
 
     def _write(self, updates: list[Node], now: int) -> None:
-        """The region that writes reads no input that is updated."""
-        if updates:
-            self._provide(self._sources(updates), now)
+        """The region that copies reads no input that is updated."""
+        updates = sorted(updates, key=lambda update: self._nodes.position[update.args[1]])
+        self._compute(self._sources(updates), now)
+        copies = []
+        for update, source in zip(updates, self._sources(updates), strict=True):
+            if self._is_in_place(update, source):
+                self._join(update, self._home[source])
+            else:
+                self._store(source)
+                copies.append(update)
+        if copies:
             members: set[Node] = set()
             inputs: set[Node] = set()
-            self._gather(updates, members, inputs, stored=set(self._sources(updates)))
-            self.steps.append(Region(self._in_order(members), self._in_order(inputs), list(updates)))
+            self._gather(copies, members, inputs, stored=set(self._sources(copies)))
+            self._add(Region(self._in_order(members), self._in_order(inputs), copies))
+
+    def _is_in_place(self, update: Node, source: Node) -> bool:
+        target, home = update.args[0], self._home.get(source)
+        if home is None or update in self._staged:
+            return False
+        is_last = self._places[self._last_reader.get(target, home)] <= self._places[home]
+        return is_last and all(each is target or target not in self._aliased[each] for each in home.inputs)
+
+    def _join(self, update: Node, region: Region) -> None:
+        chain = [update, update.args[1]]
+        while chain[-1] not in region.nodes:
+            chain.append(chain[-1].args[0])
+        region.nodes += chain[-2::-1]
+        region.outputs.append(update)
 
     def _is_scalar(self, node: Node) -> bool:
         return not any(layout.shape for layout in self._nodes.layouts[node])
@@ -111,9 +150,14 @@ class Schedule:
 
         return list(filter(is_computed_scalar, self._cone(updates, is_computed_scalar)))
 
-    def _touched(self, update: Node, aliased: Mapping[Node, frozenset[Node]]) -> list[Node]:
+    def _load_count(self, updates: list[Node]) -> int:
+        nodes, cone = self._nodes, self._cone(updates, lambda _: False)
+        stored = (node for node in cone if nodes.roles[node] is Role.PYTORCH or node in self._home)
+        return sum(bool(nodes.layouts[node]) and node not in nodes.on_host for node in stored)
+
+    def _touched(self, update: Node) -> list[Node]:
         cone = self._cone([update], lambda _: False)
-        inputs = [each for node in cone for each in aliased[node] & self._nodes.written]
+        inputs = [each for node in cone for each in self._aliased[node] & self._nodes.written]
         return [node for node in (update.args[0], *cone, *inputs) if not self._is_scalar(node)]
 
     # Regions
@@ -133,9 +177,12 @@ class Schedule:
             and node not in self._updates
         )
 
-    def _provide(self, roots: list[Node], now: int) -> None:
+    def _compute(self, roots: list[Node], now: int) -> None:
         if targets := [root for root in roots if self._is_pending(root)]:
-            self.steps.append(self._form(targets, now))
+            self._add(self._form(targets, now))
+
+    def _provide(self, roots: list[Node], now: int) -> None:
+        self._compute(roots, now)
         for root in roots:
             self._store(root)
 
@@ -154,7 +201,9 @@ class Schedule:
             self._home |= {node: region for node in reached if node in members and roles[node] is Role.COMPUTED}
             self._home |= dict.fromkeys(targets, region)
             targets = [node for node in self._ready_users(reached, visited, now) if self._is_worth_taking(node)]
-        region.nodes, region.inputs = self._in_order(members), self._in_order(inputs)
+        region.nodes = self._in_order(members)
+        used = (each for node in region.nodes for each in node.all_input_nodes if each in inputs)
+        region.inputs = list(dict.fromkeys(used))  # in this order, equal work has an equal signature
         for node in region.inputs:
             self._store(node)
         return region

@@ -117,7 +117,7 @@ def _reach(start: Node, following: Callable[[Node], list[Node]]) -> set[Node]:
     return found
 
 
-def _aliases(node: Node) -> set[Node]:
+def aliases(node: Node) -> set[Node]:
     return _reach(node, lambda each: [user for user in each.users if may_alias(user)])
 
 
@@ -141,7 +141,7 @@ def _is_last_reader(scatter: Node, update: Node) -> bool:
 def _without_copy(scatter: Node) -> None:
     """`x[a:b] = y` is traced as a copy of y into the slice, and then a scatter of that, which would copy again."""
     part = scatter.args[1]
-    if part.target is not aten.copy.default or len(part.users) > 1 or part.args[1] in _aliases(scatter.args[0]):
+    if part.target is not aten.copy.default or len(part.users) > 1 or part.args[1] in aliases(scatter.args[0]):
         return
     given, traced = (Layout.of(each.meta["val"]) for each in (part.args[1], part))
     if given and traced and (given.shape, given.dtype, given.device) == (traced.shape, traced.dtype, traced.device):
@@ -161,9 +161,9 @@ def scatters_in_place(graph: Graph) -> set[Node]:
             _without_copy(scatter)
         others: list[Node] = []
         torch.fx.map_arg((scatter.args[1:], scatter.kwargs), others.append)
-        kept = any(has_effect(user) and user is not update for each in _aliases(scatter) for user in each.users)
-        kept |= graph.output_node() in _aliases(scatter)
-        fits = Layout.of(scatter.meta["val"]) == layout and _aliases(target).isdisjoint(others)
+        kept = any(has_effect(user) and user is not update for each in aliases(scatter) for user in each.users)
+        kept |= graph.output_node() in aliases(scatter)
+        fits = Layout.of(scatter.meta["val"]) == layout and aliases(target).isdisjoint(others)
         if fits and not kept and _is_last_reader(scatter, update):
             found.add(scatter)
     return found

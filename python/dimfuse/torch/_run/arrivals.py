@@ -94,6 +94,10 @@ def _overlaps(inputs: Sequence[Any], mutated: Container[int]) -> list[tuple[int,
     return sorted(found)
 
 
+def _storages(item: Any) -> set[int]:
+    return {tensor.untyped_storage()._cdata for tensor in _plain_tensors(item) if tensor.layout is torch.strided}
+
+
 def _mutated(examples: Sequence[Any]) -> Sequence[int]:
     """The inputs that AOTAutograd has just found to be written. It renumbers them if it joins or splits any."""
     context = torch._guards.TracingContext.try_get()
@@ -106,9 +110,14 @@ def _mutated(examples: Sequence[Any]) -> Sequence[int]:
 
 
 def guard_forward(compiled: Callable[..., Any], module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
-    """AOTAutograd turns mutation into copies, which are right only while inputs overlap as in its trace."""
+    """AOTAutograd turns mutation into copies, which are right only while inputs overlap as in its trace.
+
+    It sees no overlap between two storages, such as two of one NumPy array.
+    """
     mutated = frozenset(_mutated(examples))
     traced = _overlaps(examples, mutated) if mutated else None
+    if any(_storages(examples[i]).isdisjoint(_storages(examples[j])) for i, j, *_ in traced or ()):
+        traced = []
 
     def run(*inputs: Any) -> Any:
         if _have_tangents(inputs) or (mutated and _overlaps(inputs, mutated) != traced):

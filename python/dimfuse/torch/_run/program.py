@@ -22,6 +22,7 @@ from .._partition.updates import IN_PLACE, has_effect
 from .._sizes import Expr, Layout
 from .arrivals import conform
 from .region import Compiled
+from .reuse import is_spent
 
 aten = torch.ops.aten
 
@@ -47,9 +48,14 @@ class Program:
     """`function` takes the graph's inputs in a list, which it empties so that each is freed after its last use."""
 
     def __init__(
-        self, module: GraphModule, nodes: Nodes, schedule: Schedule, compiled: Mapping[Region, Compiled]
+        self,
+        module: GraphModule,
+        nodes: Nodes,
+        schedule: Schedule,
+        compiled: Mapping[Region, Compiled],
+        reused: Mapping[Node, Node],
     ) -> None:
-        self._module, self._nodes = module, nodes
+        self._module, self._nodes, self._reused = module, nodes, reused
         self._lines: list[str] = []
         self._shared: dict[Any, str] = {}
         self._names: dict[Node, str] = {}
@@ -60,6 +66,7 @@ class Program:
             "torch": torch,
             "math": math,
             "conform": conform,
+            "is_spent": is_spent,
             "view": guards._reinterpret_tensor,
             "empty": empty,
             "workspace": functools.partial(_workspace, empty),
@@ -193,7 +200,14 @@ class Program:
             self._lines.append(f"if {conformed} is not {given}: {given}.copy_({conformed})")
 
     def _allocate(self, node: Node) -> str:
-        return self._assign(node, f"empty({self._layout(self._nodes.layout(node))})")
+        layout, spent = self._nodes.layout(node), self._reused.get(node)
+        if spent is None:
+            return self._assign(node, f"empty({self._layout(layout)})")
+        text = f"view({self._node(spent)}, {self._size(layout.shape)}, {self._size(layout.strides)}, 0)"
+        if spent.op == "placeholder":
+            name = self._assign(spent, text)  # which lets go of the tensor that came
+            text = f"{name} if is_spent({name}) else empty({self._layout(layout)})"
+        return self._assign(node, text)
 
     def _input(self, node: Node) -> str:
         if not self._nodes.layouts[node]:

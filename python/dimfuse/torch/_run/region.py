@@ -14,6 +14,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from ... import Dim, Error, Executable, Graph, LimitError, Plan, UnsupportedError, Value
+from ..._library import library
 from .._lowerings.site import DTYPES, LOWERINGS, Site
 from .._partition.nodes import Nodes, Role
 from .._partition.schedule import Region
@@ -34,6 +35,12 @@ class Compiled:
     plan: Plan
     executable: Executable
     arguments: Sequence[Any]  # each is the position of an input of the region, or an integer's SymPy expression
+
+    def may_reuse(self, region: Region, output: Node, memory: Node) -> bool:
+        """Whether an output may be written to the memory of that node, which the region need not read."""
+        read = [i for i, each in enumerate(self.arguments) if isinstance(each, int) and region.inputs[each] is memory]
+        handle, place = self.executable._handle, region.outputs.index(output)
+        return all(library.df_executable_may_reuse(handle, place, each) for each in read)
 
 
 def signature(region: Region, nodes: Nodes) -> tuple[Any, ...]:
