@@ -40,7 +40,7 @@ static void check(bool holds, const char *what) {
 
 static df_call *call_for(df_graph *graph) {
   df_plan *plan = df_plan_new(graph, NULL);
-  df_executable_options options = {.size = sizeof options, .no_replay = true};
+  df_executable_options options = {.size = sizeof options, .no_replay = true, .most_fused_rows = INT32_MAX};
   df_executable *executable = df_executable_new(plan, device, &options);
   df_call *call = df_call_new(context, executable);
   df_executable_free(executable);
@@ -173,8 +173,8 @@ static int attribute_of(const job *j, int step, int which) {
 static void try_candidate(const char *path, df_graph *graph, int step, int place, double floor, const char *line) {
   job j;
   lay_out(&j, graph);
-  df_call *call = df_call_new(context, j.call->executable); /* the first has bound the sizes at the first choice */
-  call->executable->steps[step].place = (unsigned)place;
+  df_call *call = df_call_new(context, j.call->general); /* the first has bound the sizes at the first choice */
+  j.call->executable->steps[step].place = (unsigned)place;
   df_call *describing = j.call;
   j.call = call;
   if (only_compiles) {

@@ -154,6 +154,9 @@ typedef struct df_executable_options {
   /* df_call_choose may give products with an epilogue, as df_call_run takes them, in place of a product and a kernel.
    */
   bool epilogue_commands;
+  /* Matrix products are fused reductions at calls where none has more rows than this. With 0 their sizes decide, and
+   * with -1 they are always cuBLAS's. */
+  int64_t most_fused_rows;
 } df_executable_options;
 
 /* Lowers a plan for a device, for all sizes. Kernels are compiled, and constants copied to the device, when a call

@@ -73,7 +73,7 @@ class Executable(Frozen):
     _rooms: dict[str, Room]
 
     def __init__(
-        self, plan: Plan, device: str, empty: Empty | None = None, run_opaque: RunOpaque | None = None, **settings: bool
+        self, plan: Plan, device: str, empty: Empty | None = None, run_opaque: RunOpaque | None = None, **settings: int
     ) -> None:
         graph = plan._graph
         self._ordinal, self._empty = _ordinal(device), empty

@@ -10,7 +10,7 @@ from . import _declarations as c
 from ._arrays import Empty
 from ._dims import Dim
 from ._executable import Executable
-from ._library import Frozen, decode, library, options, own, read_array
+from ._library import Frozen, decode, integer, library, options, own, read_array
 from ._opaque import RunOpaque
 from ._stateful import rooms_of
 from ._value import Value
@@ -157,6 +157,7 @@ class Plan(Frozen):
         *,
         allow_tf32: bool = False,
         allow_capture: bool = False,
+        most_fused_rows: int = 0,
         empty: Empty | None = None,
         run_opaque: RunOpaque | None = None,
     ) -> Executable:
@@ -166,8 +167,11 @@ class Plan(Frozen):
         `run_opaque(op, *tensors)` returns the result of an `OpaqueOp`, or a tuple of them.
         `allow_capture` lets a recurring call with matrix products be replayed, which takes a stream capture: CUDA then
         fails any other thread that synchronises the whole device.
+        `most_fused_rows` fuses the matrix products of calls with up to that many rows. With 0 sizes decide, and
+        -1 fuses none.
         """
-        return Executable(self, device, empty, run_opaque, allow_tf32=allow_tf32, allow_capture=allow_capture)
+        settings = {"allow_tf32": allow_tf32, "allow_capture": allow_capture}
+        return Executable(self, device, empty, run_opaque, most_fused_rows=integer(most_fused_rows), **settings)
 
     def __repr__(self) -> str:
         return self._report(library.df_plan_text).rstrip()

@@ -38,12 +38,20 @@ static bool walk_alone(df_planner *planner, df_draft *draft, df_group_root root)
 
 /* ---- Joining a reduction's loop */
 
-static void find_candidates(const df_planner *planner, bool setup, candidates *found) {
+/* Of reductions, only another product of the same operand joins a product. */
+static bool may_join(const df_planner *planner, const df_group *group, const df_group_root *root) {
+  const df_value_state *state = df_state(planner, root->value);
+  return !group->multiplies || root->kind == DF_ROOT_STORE ||
+         (state->roles & DF_ROLE_PRODUCT && state->level == group->level);
+}
+
+static void find_candidates(const df_planner *planner, const df_group_root *root, bool setup, candidates *found) {
   found->count = 0;
   for (const df_use *use = planner->cone.uses; use < planner->cone.uses + planner->cone.use_count; use++) {
     const df_value_state *state = df_state(planner, use->value);
     if (!use->loaded || state->closes || (!df_is_loops_own(use->value) && !state->fused)) continue;
     df_group *group = df_provider(planner, use->value);
+    if ((state->roles & DF_ROLE_STORED && state->stored) || !may_join(planner, group, root)) continue;
     int at = 0;
     while (at < found->count && found->groups[at]->first->id > group->first->id) at++;
     if (group->setup != setup || found->count == MOST_CANDIDATES || (at < found->count && found->groups[at] == group))
@@ -136,7 +144,7 @@ static void place_fitting(df_planner *planner, df_draft *alone) {
   df_group_root root = alone->roots[0];
   int first_verdict = planner->verdicts.count;
   candidates found = {0};
-  if (root.kind != DF_ROOT_SCAN) find_candidates(planner, alone->level < 0, &found);
+  if (root.kind != DF_ROOT_SCAN) find_candidates(planner, &root, alone->level < 0, &found);
   df_group *group = NULL;
   for (int i = 0; i < found.count && !group; i++) group = join(planner, &found, found.groups[i], root);
   if (df_failed(planner->env)) return;

@@ -148,7 +148,7 @@ static bool may_give_size(df_value node) {
 
 static void survey(df_planner *planner, df_value node) {
   df_value_state *state = df_state(planner, node);
-  state->constant = is_fixed(node);
+  state->constant = !planner->plan->general && is_fixed(node);
   state->sizers = (node->id ? planner->states[node->id - 1].sizers : 0) + may_give_size(node);
   for (int i = 0; i < node->operand_count; i++) {
     df_value_state *operand = df_state(planner, node->operands[i]);
@@ -156,7 +156,7 @@ static void survey(df_planner *planner, df_value node) {
     state->constant &= operand->constant;
     if (operand->level > state->level) state->level = operand->level;
   }
-  state->level = state->constant ? -1 : state->level + df_is_boundary(node);
+  state->level = state->constant ? -1 : state->level + (df_is_boundary(node) || state->roles & DF_ROLE_PRODUCT);
   state->inner_axis = find_inner_axis(planner, node);
   state->first_use = INT_MAX;
   state->last_use = -1;
@@ -184,7 +184,7 @@ static void trace_uses(df_planner *planner, df_value node) {
     return;
   }
   df_value repeater = state->table_for && defers_table(node, state->table_for) ? state->table_for : NULL;
-  if (df_expands(node) || df_overlaps(node)) repeater = node;
+  if ((df_expands(node) && !(state->roles & DF_ROLE_WEIGHTS)) || df_overlaps(node)) repeater = node;
   if (repeater && df_is_trivial(node->operands[0])) df_state(planner, node->operands[0])->table_for = repeater;
   /* Its users' efforts count a stored value as one load, so it has to be one. */
   if (state->stores && !state->table_for && df_is_trivial(node)) state->table_for = state->repeated_by;
@@ -340,8 +340,21 @@ static void lay_out_operands(df_planner *planner, df_value user) {
   }
 }
 
+/* ---- Hints */
+
+static void take_hints(df_planner *planner) {
+  for (const df_hint *hint = planner->hints; hint < planner->hints + planner->hint_count; hint++) {
+    df_value_state *state = hint->value->id < 0 ? NULL : df_state(planner, hint->value);
+    if (state) state->roles |= hint->role;
+    if (state && hint->loan && !state->stored)
+      state->stored =
+          add_store(planner, hint->value, DF_BUFFER_CONSTANT, hint->loan->buffer, hint->loan->strides, NULL);
+  }
+}
+
 void df_lay_out(df_planner *planner) {
   const df_graph *graph = planner->graph;
+  if (planner->hints) take_hints(planner);
   for (int i = 0; i < graph->nodes.count; i++) survey(planner, graph->nodes.items[i]);
   for (int i = 0; i < graph->outputs.count; i++) df_state(planner, graph->outputs.items[i]->value)->users++;
   for (int i = 0; i < graph->inputs.count; i++) {
@@ -352,6 +365,9 @@ void df_lay_out(df_planner *planner) {
   for (int i = 0; i < graph->outputs.count && !df_failed(planner->env); i++)
     (df_state(planner, graph->outputs.items[i]->value)->constant ? lay_out_constant_output : lay_out_output)(planner,
                                                                                                              i);
+  for (int i = 0; i < graph->nodes.count && !df_failed(planner->env); i++)
+    if (planner->states[i].roles & DF_ROLE_STORED)
+      planner->states[i].cut = df_first_store(planner, graph->nodes.items[i]);
   for (int i = 0; i < graph->nodes.count && !df_failed(planner->env); i++)
     if (df_is_boundary(graph->nodes.items[i])) lay_out_operands(planner, graph->nodes.items[i]);
   for (int i = graph->nodes.count - 1; i >= 0 && !df_failed(planner->env); i--)

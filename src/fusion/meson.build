@@ -1,6 +1,7 @@
 library_sources += files(
   'cone.c',
   'effort.c',
+  'few_rows.c',
   'grouping.c',
   'growth.c',
   'judge.c',

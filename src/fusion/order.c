@@ -278,7 +278,7 @@ void df_order_groups(df_planner *planner) {
   if (df_failed(planner->env)) return;
   for (int i = 0, count = 0; i < graph->nodes.count; i++) {
     scheduler.boundaries_before[i] = count;
-    count += df_is_boundary(graph->nodes.items[i]);
+    count += df_is_boundary(graph->nodes.items[i]) || planner->states[i].roles & DF_ROLE_PRODUCT;
     if (df_is_trivial(graph->nodes.items[i])) planner->states[i].computer = NULL; /* each step offers anew */
   }
   for (int i = 0; i < planner->groups.count; i++) {

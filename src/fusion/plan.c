@@ -57,6 +57,7 @@ static void write_fused(struct writer *writer, const df_group *group, df_step *s
   step->loads = values + step->node_count;
   step->rows = group->rows;
   step->carries = group->carries;
+  step->multiplies = group->multiplies;
   step->root_count = group->roots.count;
   step->roots = roots;
   for (int i = 0; i < step->root_count; i++) roots[i] = write_root(writer, group, &group->roots.items[i]);
@@ -160,6 +161,29 @@ static void run_passes(df_planner *planner) {
   for (int i = 0; i < DF_COUNT(passes) && !df_failed(planner->env); i++) passes[i](planner);
 }
 
+/* Takes the graph, which may be NULL. `planner` has only its options or its hints so far. */
+static df_plan *plan_of(df_graph *graph, const df_plan *general, df_planner *planner) {
+  df_plan *plan = graph ? df_allocate(graph->env, 1, sizeof *plan) : NULL;
+  if (!plan) {
+    df_graph_free(graph);
+    return NULL;
+  }
+  df_env *env = graph->env;
+  *plan = (df_plan){graph, graph->scope, .has_policy = planner->options.policy, .general = general, .references = 1};
+  planner->env = planner->scratch.env = planner->reason.env = plan->arena.env = env;
+  planner->scope = graph->scope;
+  planner->graph = graph;
+  planner->plan = plan;
+  planner->relations = (df_relations){.scope = graph->scope, .arena = &planner->scratch};
+  run_passes(planner);
+  if (!general) plan->scope = df_graph_freeze(graph); /* the other's scope is its own, and within a frozen one */
+  df_text_free(&planner->reason);
+  df_arena_free(&planner->scratch);
+  if (!df_failed(env)) return plan;
+  df_plan_free(plan);
+  return NULL;
+}
+
 df_plan *df_plan_new(df_graph *graph, const df_plan_options *given) {
   if (!graph || df_failed(graph->env)) return NULL;
   df_env *env = graph->env;
@@ -170,30 +194,12 @@ df_plan *df_plan_new(df_graph *graph, const df_plan_options *given) {
     return NULL;
   }
   if (!df_graph_check_unsigned(graph) || !df_graph_check_spelling(graph, NULL)) return NULL;
-  df_plan *plan = df_allocate(env, 1, sizeof *plan);
-  df_planner *planner = df_allocate(env, 1, sizeof *planner);
-  if (plan && planner) {
-    plan->references = 1;
-    plan->arena.env = env;
-    plan->scope = graph->scope;
-    plan->graph = df_graph_clean_for_cublas(graph, graph->scope, !options.policy); /* a host is asked of each merge */
-  }
-  if (!plan || !planner || !plan->graph) {
-    df_release(env, plan);
-    df_release(env, planner);
-    return NULL;
-  }
-  *planner = (df_planner){.env = env, .scope = graph->scope, .graph = plan->graph, .plan = plan, .options = options};
-  planner->scratch.env = planner->reason.env = env;
-  planner->relations = (df_relations){.scope = graph->scope, .arena = &planner->scratch};
-  run_passes(planner);
-  plan->scope = df_graph_freeze(plan->graph);
-  df_text_free(&planner->reason);
-  df_arena_free(&planner->scratch);
-  df_release(env, planner);
-  if (!df_failed(env)) return plan;
-  df_plan_free(plan);
-  return NULL;
+  df_graph *clean = df_graph_clean_for_cublas(graph, graph->scope, !options.policy); /* a host is asked of each merge */
+  return plan_of(clean, NULL, &(df_planner){.options = options});
+}
+
+df_plan *df_plan_with_hints(df_graph *graph, const df_plan *general, int count, const df_hint *hints) {
+  return plan_of(df_graph_retain(graph), general, &(df_planner){.hint_count = count, .hints = hints});
 }
 
 df_plan *df_plan_retain(const df_plan *plan) {

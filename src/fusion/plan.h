@@ -42,7 +42,7 @@ typedef enum df_buffer_kind {
 /* No two buffers overlap while both are in use, except inputs, and no step reads a buffer that it writes. */
 typedef struct df_buffer {
   df_buffer_kind kind;
-  int index;      /* of the graph's input or output */
+  int index;      /* of the graph's input or output; for a constant of a plan for few rows, the general plan's buffer */
   df_value value; /* the value that fills it, which gives its type */
   df_dim length;  /* elements from its first to just past its last; anything where the value is empty */
   df_dim before;  /* and those that negative strides put before its first */
@@ -138,7 +138,8 @@ typedef struct df_step {
   int source_count; /* the nodes of the file or the host that it stands for */
   const df_source *const *sources;
   df_step_info info;
-  bool carries; /* a map that only copies inputs to the starts of outputs that grow: see growth.c */
+  bool carries;    /* a map that only copies inputs to the starts of outputs that grow: see growth.c */
+  bool multiplies; /* it has a product of few rows among its reductions */
 } df_step;
 
 typedef struct df_kept_verdict {
@@ -162,9 +163,17 @@ struct df_plan {
   int verdict_count;
   const df_kept_verdict *verdicts;
   const df_step_work *work; /* by step; NULL until df_plan_step_work is first called */
+  bool has_policy;          /* a host was asked about its merges */
+  const df_plan *general;   /* of a plan for few rows (few_rows.h); else NULL */
+  const int *general_steps; /* by step: the one of that plan which it stands for; NULL if it has more steps */
   df_arena arena;
   _Atomic int references;
 };
+
+/* The number by which hosts know a step. */
+static inline int df_public_step(const df_plan *plan, int step) {
+  return plan->general ? plan->general_steps[step] : step;
+}
 
 /* Undone by df_plan_free. */
 df_plan *df_plan_retain(const df_plan *plan);

@@ -31,7 +31,23 @@ typedef struct df_operand_layout {
   df_place place;
 } df_operand_layout;
 
+/* What a node is for, in a plan for few rows. */
+typedef enum df_role {
+  DF_ROLE_BORROWED = 1, /* a constant that lies in a buffer of the general plan */
+  DF_ROLE_STORED = 2,  /* what a product starts from: it is stored, and its readers do not join the loop that does so */
+  DF_ROLE_WEIGHTS = 4, /* the broadcast of a product's right operand, which is never worth a table */
+  DF_ROLE_PRODUCT = 8, /* the sum */
+} df_role;
+
+typedef struct df_hint {
+  df_value value;
+  df_role role;
+  const df_place *loan; /* of one that is borrowed */
+} df_hint;
+
 typedef struct df_value_state {
+  unsigned roles;
+
   /* Set by the layout pass. A level counts the matrix products and opaque ops on the longest path to a value. */
   int level;
   int first_use, last_use; /* the levels of the roots that need it */
@@ -90,8 +106,9 @@ typedef struct df_bulk {
 struct df_group {
   df_step_kind kind;
   bool setup;
-  bool carries; /* as a step does */
-  bool chained; /* one of its reductions reads another's result */
+  bool carries;    /* as a step does */
+  bool chained;    /* one of its reductions reads another's result */
+  bool multiplies; /* one of them is a product */
   int level, number;
   df_value first; /* its first root, matrix product or opaque node */
   df_dim rows;
@@ -146,6 +163,8 @@ typedef struct df_planner {
   df_graph *graph;
   df_plan *plan;
   df_plan_options options;
+  int hint_count;
+  const df_hint *hints;
   df_arena scratch;
   df_relations relations;
 
@@ -291,6 +310,9 @@ extern const char df_topology[], df_relative_judge[], df_cost[], df_host[];
 void df_keep_verdict(df_planner *planner, bool fused, df_group *group, df_value upstream, df_value downstream);
 
 /* ---- The passes */
+
+/* Plans a graph as it is, for few_rows.c. */
+df_plan *df_plan_with_hints(df_graph *graph, const df_plan *general, int count, const df_hint *hints);
 
 void df_form_groups(df_planner *planner);
 void df_order_groups(df_planner *planner);

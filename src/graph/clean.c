@@ -49,8 +49,7 @@ static void rebuild(df_graph *graph, df_value old, df_value *operands, df_value 
   rebuilt[old->id] = df_node_build(graph, &node);
 }
 
-/* Folding leaves some of the rebuilt nodes unused. */
-static void drop_unused(df_graph *graph) {
+void df_graph_drop_unused(df_graph *graph) {
   bool *needed = df_graph_needed(graph->env, graph);
   if (!needed) return;
   int count = 0;
@@ -116,7 +115,7 @@ static void copy_graph(df_graph *clean, const df_graph *graph, const bool *neede
     const df_named_value *output = graph->outputs.items[i];
     df_output(clean, output->name, rebuilt[output->value->id], output->strides);
   }
-  drop_unused(clean);
+  df_graph_drop_unused(clean); /* folding leaves some */
   for (int i = 0; i < graph->names.count; i++) {
     df_value value = rebuilt[graph->names.items[i]->value->id];
     if (value && value->id >= 0) df_graph_name(clean, graph->names.items[i]->name, value);

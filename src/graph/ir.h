@@ -209,6 +209,9 @@ df_graph *df_graph_clean_for_cublas(df_graph *graph, df_scope *scope, bool epilo
  * df_release. */
 bool *df_graph_needed(df_env *env, const df_graph *graph);
 
+/* Takes out all other nodes, whose ids become -1. */
+void df_graph_drop_unused(df_graph *graph);
+
 /* Appends a node as it is described, with no check or folding, unless there is an equal one. Arrays are copied. */
 df_value df_node_add(df_graph *graph, const struct df_node *node);
 

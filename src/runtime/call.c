@@ -14,7 +14,7 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   if (!call) return NULL;
   atomic_fetch_add(&executable->references, 1);
   call->context = df_context_retain(context);
-  call->executable = executable;
+  call->general = call->executable = executable;
   call->fault = &call->own_fault;
   call->session = (df_session){.env = env, .device = executable->device, .options = &executable->options};
   call->first_step = executable->plan->setup_count;
@@ -27,6 +27,7 @@ df_call *df_call_new(df_context *context, df_executable *executable) {
   call->by_address = DF_NEW(&call->arena, int, signature->port_count + 1);
   call->starts = DF_NEW(&call->arena, uint64_t, signature->port_count + 1);
   call->ends = DF_NEW(&call->arena, uint64_t, signature->port_count + 1);
+  call->few_rows_entries = DF_NEW(&call->arena, int64_t, executable->few_rows.formulas.steps.count);
   if (!df_binder_init(&call->binder, &call->arena, signature)) {
     df_call_free(call);
     return NULL;
@@ -62,7 +63,7 @@ void df_call_free(df_call *call) {
   df_outcome_list_free(call->env, call->outcomes);
   for (int i = 0; i < DF_VENDOR_COUNT; i++) df_resource_give_back(device, call->session.handles[i]);
   df_call_close_flag(call);
-  df_executable_free(call->executable);
+  df_executable_free(call->general);
   df_arena_free(&call->arena);
   df_context *context = call->context;
   df_release(call->env, call);
@@ -106,7 +107,7 @@ static void find_horizon(const df_call *call, df_sizes *sizes) {
 }
 
 static df_status evaluate_sizes(df_call *call, df_sizes *sizes) {
-  const df_executable *executable = call->executable;
+  const df_executable *executable = sizes->executable = call->executable;
   const df_signature *signature = &executable->signature;
   df_env *env = sizes->arena.env = call->env;
   for (int i = 0; i < DF_RECENT_ALIGNMENTS; i++) sizes->lists[i].arena.env = env;
@@ -141,7 +142,10 @@ df_sizes *df_call_find_sizes(df_call *call) {
   size_t bytes = (size_t)call->executable->signature.symbol_count * sizeof(int64_t);
   df_sizes **recent = call->recent, *sizes;
   int age = 0;
-  while (age < DF_RECENT_SIZES && recent[age] && memcmp(recent[age]->symbols, call->binder.symbols, bytes) != 0) age++;
+  while (
+      age < DF_RECENT_SIZES && recent[age] &&
+      (recent[age]->executable != call->executable || memcmp(recent[age]->symbols, call->binder.symbols, bytes) != 0))
+    age++;
   if (age < DF_RECENT_SIZES && recent[age]) {
     sizes = recent[age];
   } else {
@@ -156,11 +160,16 @@ df_sizes *df_call_find_sizes(df_call *call) {
   return recent[0] = sizes;
 }
 
+static df_sizes *solve(df_call *call, const df_tensor *inputs, bool guess_dense, bool defers) {
+  bool fails = df_binder_solve(&call->binder, inputs, guess_dense, defers) || df_call_choose_plan(call);
+  return fails ? NULL : df_call_find_sizes(call);
+}
+
 static df_sizes *bind_sizes(df_call *call, const df_tensor *inputs, bool defers) {
-  df_sizes *sizes = df_binder_solve(&call->binder, inputs, false, defers) ? NULL : df_call_find_sizes(call);
+  df_sizes *sizes = solve(call, inputs, false, defers);
   if (sizes || !inputs || !call->binder.guessed || call->env->status == DF_ERROR_MEMORY) return sizes;
   df_env_clear(call->env); /* a stride that does not matter may have broken a constraint */
-  return df_binder_solve(&call->binder, inputs, true, defers) ? NULL : df_call_find_sizes(call);
+  return solve(call, inputs, true, defers);
 }
 
 df_status df_call_take_tensor(df_call *call, const df_sizes *sizes, int i, const df_tensor *tensor) {
@@ -183,9 +192,9 @@ static df_status unbind(df_call *call) {
   if (!call) return DF_ERROR_ARGUMENT;
   call->bound = NULL;
   call->chosen = NULL;
-  if (call->executable->refusal)
+  if (call->general->refusal)
     df_fail(call->env, DF_ERROR_UNSUPPORTED, "data decides which plan runs, so only df_call_execute can run it: %s",
-            call->executable->refusal);
+            call->general->refusal);
   return call->env->status;
 }
 
@@ -281,6 +290,6 @@ df_status df_call_execute(df_call *call, int count, const df_tensor *inputs, df_
                           void *user, void *stream) {
   if (!call) return DF_ERROR_ARGUMENT;
   if (!allocate) return df_fail(call->env, DF_ERROR_ARGUMENT, "the function that allocates is null");
-  return (call->executable->branches ? df_call_execute_outcome : df_call_execute_plan)(call, count, inputs, allocate,
-                                                                                       user, stream);
+  return (call->general->branches ? df_call_execute_outcome : df_call_execute_plan)(call, count, inputs, allocate, user,
+                                                                                    stream);
 }

@@ -62,6 +62,7 @@ typedef struct df_span {
 
 typedef struct df_sizes {
   df_arena arena;
+  const df_executable *executable;
   int64_t *symbols, *entries;
   /* The first step that gives a symbol which is unknown; else NULL, and the count of steps. Nothing that comes of that
    * step or later ones is worked out. */
@@ -96,7 +97,9 @@ enum {
 struct df_call {
   df_context *context;
   df_env *env;
-  df_executable *executable;
+  df_executable *general;    /* that it was made for */
+  df_executable *executable; /* that runs at the bound sizes: that one, or its second for few rows */
+  int64_t *few_rows_entries;
   df_arena arena;
   df_binder binder;
   df_chooser chooser;
@@ -145,6 +148,10 @@ df_status df_call_take_workspace(df_call *call, void *workspace, size_t bytes);
 /* Checks the outputs, and notes their addresses. */
 df_status df_call_take_outputs(df_call *call, int count, const df_tensor *outputs);
 
+/* few_rows.c: sets the call's `executable`; the second, to the one for the binder's symbols. */
+void df_call_use(df_call *call, df_executable *executable);
+df_status df_call_choose_plan(df_call *call);
+
 /* overlap.c. Tensors have their strides spelt out. This is false where the span would pass 2^63 bytes. */
 bool df_span_of(const df_tensor *tensor, df_span *span);
 
@@ -187,6 +194,7 @@ typedef struct df_wanted {
   df_arena arena;
   DF_LIST(df_module *) modules;
   df_table seen;
+  bool only_few_rows; /* other sizes are passed over */
 } df_wanted;
 
 /* Leaves the call bound to one of the sizes. A symbol that has no value otherwise takes `usual`, if that is one. */

@@ -52,19 +52,20 @@ char *df_call_explain(df_call *call, int step, int most) {
   if (df_call_require_bound(call)) return NULL;
   const df_executable *executable = call->executable;
   df_text text = {.env = call->env};
-  if (step < 0 || step >= call->bound->horizon || df_device_is_cpu(executable->device) ||
-      !executable->steps[step].family) {
+  int own = 0;
+  while (own < call->bound->horizon && df_public_step(executable->plan, own) != step) own++;
+  if (own == call->bound->horizon || df_device_is_cpu(executable->device) || !executable->steps[own].family) {
     df_fail(call->env, DF_ERROR_ARGUMENT, "the call has no kernels to choose among for step %d", step);
     return NULL;
   }
-  df_target target = df_step_target(executable, step);
-  df_explain_choice(&text, executable->steps[step].family, &target, call->bound->symbols, most);
+  df_target target = df_step_target(executable, own);
+  df_explain_choice(&text, executable->steps[own].family, &target, call->bound->symbols, most);
   return df_text_take(&text);
 }
 
 int64_t df_call_constants(df_call *call, void *host_memory) {
   if (!call || df_failed(call->env)) return -1;
-  df_executable *executable = call->executable;
+  df_executable *executable = call->general;
   if (!host_memory || !executable->constant_bytes) return executable->constant_bytes;
   memset(host_memory, 0, (size_t)executable->constant_bytes);
   if (executable->draws_seed)

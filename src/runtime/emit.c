@@ -11,7 +11,7 @@ static const char *const region_names[] = {"number", "input", "output", "workspa
 
 /* Set-up steps are numbered apart, so that the others have the numbers that the plan's reports give them. */
 static int step_number(const df_call *call, const df_command *command) {
-  return command->step - (command->setup ? 0 : call->executable->plan->setup_count);
+  return command->step - (command->setup ? 0 : call->general->plan->setup_count);
 }
 
 static const char *file_name(char name[FILE_NAME_BYTES], const df_call *call, const df_command *command) {
@@ -166,7 +166,7 @@ static void print_manifest(df_text *text, const df_call *call) {
   print_ports(text, call, "inputs", 0, signature->input_count);
   print_ports(text, call, "outputs", signature->input_count, signature->port_count);
   df_text_printf(text, ",\n  \"workspace_bytes\": %" PRId64, call->bound->workspace.bytes);
-  print_constants(text, call->executable);
+  print_constants(text, call->general);
   print_commands(text, call, "setup", &call->setup);
   print_commands(text, call, "commands", call->chosen);
   df_text_put(text, "\n}\n");

@@ -67,6 +67,7 @@ static void lower(df_env *env, df_executable *executable) {
   if (!df_failed(env)) df_storage_plan(executable);
   if (!df_failed(env)) df_find_twins(executable);
   if (!df_failed(env)) df_find_reuses(executable);
+  if (!df_failed(env)) df_find_few_rows(executable);
 }
 
 static df_executable *new_executable(df_plan *plan, df_device *device, const df_executable_options *options) {
@@ -98,7 +99,7 @@ static void fill_in(df_executable *executable) {
     executable->draws_seed |= df_is_library_op(graph->nodes.items[id], DF_LIBRARY_RANDOM_SEED);
   if (executable->draws_seed) executable->first_seed = df_new_seed(env);
   lower(env, executable);
-  if (device->cuda || df_device_is_cpu(device)) open_constants(env, graph);
+  if (!executable->general && (device->cuda || df_device_is_cpu(device))) open_constants(env, graph);
 }
 
 static df_executable *unless_failed(df_executable *executable) {
@@ -110,6 +111,15 @@ static df_executable *unless_failed(df_executable *executable) {
 df_executable *df_executable_of_plan(df_plan *plan, df_device *device, const df_executable_options *options) {
   df_executable *executable = new_executable(plan, device, options);
   if (executable) fill_in(executable);
+  return unless_failed(executable);
+}
+
+df_executable *df_executable_beside(const df_executable *general, df_plan *plan) {
+  df_executable *executable = new_executable(plan, general->device, &general->options);
+  if (!executable) return NULL;
+  executable->general = general;
+  executable->is_outcome = general->is_outcome;
+  fill_in(executable);
   return unless_failed(executable);
 }
 
@@ -147,6 +157,7 @@ void df_executable_free(df_executable *executable) {
   df_env *env = executable->arena.env;
   df_plan *plan = executable->plan, *lender = executable->lender;
   df_outcome_list_free(env, executable->outcomes);
+  df_executable_free(executable->few_rows.second);
   for (int i = 0; executable->steps && i < plan->step_count; i++) {
     df_lowered_step *step = &executable->steps[i];
     if (step->family) df_family_free(step->family);
@@ -173,6 +184,19 @@ static bool has_kernel(df_env *env, const void *user, df_variant variant) {
   return is_saved;
 }
 
+bool df_has_general_kernels(df_env *env, const df_executable *executable) {
+  df_arena arena = {.env = env};
+  bool has_all = true;
+  for (int s = 0; s < executable->plan->step_count && has_all && !df_failed(env); s++) {
+    const df_lowered_step *step = &executable->steps[s];
+    const df_choice *choice =
+        step->family && step->twin == s ? df_choose_general(&arena, step->family, &executable->device->target) : NULL;
+    has_all = !choice || !choice->launch_count || has_kernel(env, executable, choice->variant);
+  }
+  df_arena_free(&arena);
+  return has_all;
+}
+
 df_chooser df_executable_chooser(df_env *env, const df_executable *executable) {
   df_chooser chooser = df_chooser_new(env);
   chooser.has_kernel = df_executable_kernels(executable) ? has_kernel : NULL;
@@ -186,6 +210,7 @@ static df_known_variant *new_variant(df_env *env, const df_executable *executabl
   df_env own;
   df_env_init(&own, &executable->allocator);
   df_text description = {.env = &own};
+  if (executable->general) df_text_put(&description, "few rows: ");
   df_variant_describe(&description, choice->variant);
   size_t launch_bytes = (size_t)choice->launch_count * sizeof(df_launch), variant_bytes = choice->variant.length;
   size_t bytes = sizeof(df_known_variant) + launch_bytes + variant_bytes + description.length + 1;

@@ -56,6 +56,21 @@ typedef struct df_reuse_record {
   DF_LIST(int) inputs; /* of an output: those that it may lie over, though they are still needed at that step */
 } df_reuse_record;
 
+/* So many products of one size. The sizes are entries of a df_few_rows' formulas. */
+typedef struct df_thin_products {
+  int rows, weights, count;
+  bool packed;
+} df_thin_products;
+
+/* The products that may have few rows, and the executable in which they are fused. */
+typedef struct df_few_rows {
+  DF_LIST(int) steps;
+  DF_LIST(df_thin_products) sizes;
+  df_formulas formulas;
+  df_executable *second;           /* NULL until a call needs it */
+  _Atomic(df_executable *) chosen; /* for few rows: that, or this one where that will not do */
+} df_few_rows;
+
 struct df_executable {
   atomic_int references;
   df_arena arena; /* in the environment of the plan's context, which no call touches */
@@ -77,6 +92,8 @@ struct df_executable {
   bool draws_seed; /* its graph has a random seed */
 
   /* The CPU needs none of the rest. */
+  df_few_rows few_rows;
+  const df_executable *general; /* of the second executable for few rows: the first, whose constants it uses */
   df_lowered_step *steps;
   df_home *homes;          /* by buffer */
   df_reuse_record *reuses; /* by port */
@@ -126,6 +143,18 @@ df_chooser df_executable_chooser(df_env *env, const df_executable *executable);
 /* As df_executable_new, for exactly this plan. */
 df_executable *df_executable_of_plan(df_plan *plan, df_device *device, const df_executable_options *options);
 
+/* The second executable of `general`, for a plan that may be NULL. */
+df_executable *df_executable_beside(const df_executable *general, df_plan *plan);
+
+/* Whether its graph's file has each step's general variant. */
+bool df_has_general_kernels(df_env *env, const df_executable *executable);
+
+/* few_rows.c: lists the products that may have few rows. */
+void df_find_few_rows(df_executable *executable);
+
+/* What runs where those have few, made if need be; on failure, `general`. */
+df_executable *df_executable_for_few_rows(df_env *env, df_executable *general);
+
 /* The step's record of a choice's variant, which is added if it is new. NULL on failure. */
 df_known_variant *df_executable_variant(df_env *env, const df_executable *executable, int step,
                                         const df_choice *choice);
@@ -162,6 +191,9 @@ void df_find_reuses(df_executable *executable);
 
 /* Whether the port is an output that grows, and has its input's address. `addresses` is by port. */
 bool df_grows_in_place(const df_executable *executable, int port, const uint64_t *addresses);
+
+/* As df_executable_may_reuse, for this executable's own plan. */
+bool df_plan_may_reuse(const df_executable *executable, int output, int input);
 
 /* twins.c: gives each step its twin, once siblings are merged. */
 void df_find_twins(df_executable *executable);

@@ -7,7 +7,7 @@ typedef DF_LIST(df_module *) module_list;
 df_module *df_call_module(df_call *call, const df_task *task) {
   df_device *device = call->executable->device;
   df_known_variant *known = task->variant;
-  _Atomic(df_module *) *kept = known ? &known->module : &call->executable->library_module;
+  _Atomic(df_module *) *kept = known ? &known->module : &call->general->library_module;
   if (*kept) return *kept;
   df_text source = {.env = call->env};
   df_task_source(&source, task);
@@ -48,7 +48,7 @@ static void prepare_tasks(df_call *call, df_task_list *list) {
 }
 
 static void copy_constants(df_call *call, void *stream) {
-  df_executable *executable = call->executable;
+  df_executable *executable = call->general;
   const df_plan *plan = executable->plan;
   if (!executable->constants)
     executable->constants = df_device_allocate(call->context, executable->device, (size_t)executable->constant_bytes);
@@ -69,7 +69,7 @@ static void copy_constants(df_call *call, void *stream) {
  * what it makes is there for any other. */
 static void load(df_call *call, df_task_list *list, df_task_list *setup) {
   df_env *env = call->env;
-  df_executable *executable = call->executable;
+  df_executable *executable = call->general;
   const df_driver *cuda = executable->device->cuda;
   df_task_list *const lists[] = {list, setup};
   df_arena arena = {.env = env};
@@ -98,7 +98,7 @@ static void load(df_call *call, df_task_list *list, df_task_list *setup) {
 }
 
 df_status df_call_load(df_call *call, df_task_list *list) {
-  df_executable *executable = call->executable;
+  df_executable *executable = call->general;
   df_chore chore = df_chore_begin(call->env, executable->device);
   bool locked = executable->constant_bytes && !executable->has_constants;
   if (locked) pthread_mutex_lock(&executable->lock);

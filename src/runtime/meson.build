@@ -7,6 +7,7 @@ library_sources += files(
   'emit.c',
   'executable.c',
   'faults.c',
+  'few_rows.c',
   'form.c',
   'host_ops.c',
   'launch.c',

@@ -89,7 +89,7 @@ static df_outcome *find(df_outcome_list *list, const df_rereading *key) {
 }
 
 static const df_executable *executable_of(const df_outcome *outcome) {
-  return outcome->call ? outcome->call->executable : outcome->executable;
+  return outcome->call ? outcome->call->general : outcome->executable;
 }
 
 /* Each has its own copy of the weights. */
@@ -118,7 +118,7 @@ static df_outcome *add(df_env *env, df_outcome_list **list, const df_rereading *
 static df_call *call_for(df_call *call, const df_rereading *key) {
   df_outcome *outcome = find(call->outcomes, key);
   if (outcome) return outcome->call;
-  df_executable *first = call->executable;
+  df_executable *first = call->general;
   df_env own;
   df_env_init(&own, &first->allocator);
   pthread_mutex_lock(&first->lock);
@@ -133,9 +133,9 @@ static df_call *call_for(df_call *call, const df_rereading *key) {
 }
 
 static void hand_on_symbols(const df_call *call, df_call *next) {
-  const df_symbol_list *symbols = &call->executable->inheritance.symbols;
+  const df_symbol_list *symbols = &call->general->inheritance.symbols;
   for (int i = 0; i < symbols->count; i++) {
-    int there = df_scope_find_symbol(next->executable->plan->scope, symbols->items[i]->name);
+    int there = df_scope_find_symbol(next->general->plan->scope, symbols->items[i]->name);
     if (there >= 0) next->binder.given[there] = call->binder.given[symbols->items[i]->symbol];
   }
 }
@@ -173,25 +173,25 @@ static void evaluate_sizes(df_call *call, int count, df_reply *answer) {
   df_reference_tensor *unused = df_allocate(call->env, (size_t)count, sizeof *unused);
   df_reference_call given = {
       .symbols = call->bound->symbols, .inputs = unused, .outputs = &(df_reference_tensor){.data = answer->elements}};
-  if (unused) df_reference_run(call->env, call->executable->plan->graph, &given);
+  if (unused) df_reference_run(call->env, call->general->plan->graph, &given);
   df_release(call->env, unused);
 }
 
 static void find_answer(asking *self, df_call *call, int count, const df_tensor *inputs, void *stream,
                         df_reply *answer) {
-  const df_plan *plan = call->executable->plan;
+  const df_plan *plan = call->general->plan;
   if (needs_only_sizes(plan)) {
     if (!df_call_bind(call, count, inputs)) evaluate_sizes(call, count, answer);
     return;
   }
   df_value value = plan->graph->outputs.items[0]->value;
-  bool is_given = value->kind == DF_NODE_INPUT && !call->executable->signature.sizers.count;
+  bool is_given = value->kind == DF_NODE_INPUT && !call->general->signature.sizers.count;
   if (is_given ? df_call_bind(call, count, inputs)
                : df_call_execute_plan(call, count, inputs, allocate_for_question, self, stream))
     return;
   const void *from = is_given ? inputs[value->as.input.index].data : self->answer;
   size_t bytes = (size_t)df_constant_count(value) * df_dtype_size(value->dtype);
-  if (!df_device_read(call->context, call->executable->device, answer->elements, from, bytes, stream))
+  if (!df_device_read(call->context, call->general->device, answer->elements, from, bytes, stream))
     df_call_report_fault(call, "is out of range");
 }
 
@@ -216,7 +216,7 @@ typedef enum retreat { AS_READ, PLAIN_NAMES, REAL_SIZES } retreat;
 
 /* The outcome must see the random numbers that answered its questions. `seed` is 0 until one of them needs it. */
 static void hand_on_seed(const df_call *call, df_call *next, uint64_t *seed) {
-  if (!call->executable->branches || !next->executable->draws_seed) return;
+  if (!call->general->branches || !next->general->draws_seed) return;
   if (!*seed) *seed = df_new_seed(call->env);
   *next->regions[DF_REGION_SEED] = *seed;
 }
@@ -224,7 +224,7 @@ static void hand_on_seed(const df_call *call, df_call *next, uint64_t *seed) {
 static void follow(df_call *call, request *work, retreat how) {
   df_arena arena = {.env = call->env};
   DF_LIST(df_reply) answers = {0};
-  uint64_t seed = call->executable->options.random_seed;
+  uint64_t seed = call->general->options.random_seed;
   if (how >= PLAIN_NAMES) (void)DF_PUSH(&arena, &answers, (df_reply){.question = DF_REPLY_PLAIN_NAMES});
   for (int i = 0; how == REAL_SIZES && i < work->count; i++) {
     df_reply sizes = {.question = DF_REPLY_SIZES + (uint64_t)i};
@@ -236,7 +236,7 @@ static void follow(df_call *call, request *work, retreat how) {
     df_call_report_earlier_fault(call->outcomes->items[i].call);
   while (!df_failed(call->env)) {
     df_call *next = call_for(call, &(df_rereading){answers.count, answers.items, .asks = true});
-    uint64_t question = next ? next->executable->plan->graph->original->outcomes.question : 0;
+    uint64_t question = next ? next->general->plan->graph->original->outcomes.question : 0;
     if (next) hand_on_symbols(call, next);
     if (next) hand_on_seed(call, next, &seed);
     if (next && !question) df_call_execute_plan(next, work->count, work->inputs, allocate_noting, work, work->stream);
@@ -259,7 +259,7 @@ static bool is_size_of_input(const df_graph *graph, const request *work, df_dim 
 
 /* Whether the reading may be at fault: the inputs are of the right kinds, and agree with what the host gave. */
 static bool may_retreat(const df_call *call, const request *work) {
-  const df_executable *executable = call->executable;
+  const df_executable *executable = call->general;
   const df_graph *graph = executable->plan->graph->original;
   if (call->env->status != DF_ERROR_SHAPE || work->has_outputs || executable->lender ||
       !df_plan_can_be_read_again(executable->plan))
@@ -281,8 +281,8 @@ static bool may_retreat(const df_call *call, const request *work) {
 /* Of the failures, the one to keep is the last that speaks of symbols. */
 static df_status retreat_until_it_runs(df_call *call, request *work) {
   df_env *env = call->env;
-  bool trusts_names = call->executable->plan->graph->original->outcomes.trusts_names;
-  retreat furthest = call->executable->options.hold_shapes ? PLAIN_NAMES : REAL_SIZES;
+  bool trusts_names = call->general->plan->graph->original->outcomes.trusts_names;
+  retreat furthest = call->general->options.hold_shapes ? PLAIN_NAMES : REAL_SIZES;
   for (retreat how = trusts_names ? PLAIN_NAMES : REAL_SIZES; how <= furthest && may_retreat(call, work); how++) {
     df_env before = *env;
     df_env_clear(env);

@@ -174,7 +174,7 @@ static df_status check_exactly(const df_call *call, int position) {
     uint64_t bytes = call->bound->spans[other].bytes;
     if (!bytes || call->starts[other] + bytes <= call->starts[index] || second < signature->input_count) continue;
     if (is_reuse(call, first, second)) {
-      if (df_executable_may_reuse(call->executable, second - signature->input_count, first)) continue;
+      if (df_plan_may_reuse(call->executable, second - signature->input_count, first)) continue;
       return df_fail(call->env, DF_ERROR_ARGUMENT, "%s overlaps %s, which may still be read once it is written",
                      title_of(signature, second), title_of(signature, first));
     }

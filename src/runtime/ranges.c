@@ -23,9 +23,8 @@ static void want_tasks(df_wanted *wanted, const df_task_list *list) {
     if (!list->tasks.items[i].library) want(wanted, &list->tasks.items[i]);
 }
 
-void df_want_any_size(df_wanted *wanted) {
+static void want_general_variants(df_wanted *wanted, const df_executable *executable) {
   df_call *call = wanted->call;
-  const df_executable *executable = call->executable;
   for (int s = 0; s < executable->plan->step_count && !df_failed(call->env); s++) {
     const df_lowered_step *step = &executable->steps[s];
     if (step->library && step->library->has_kernels) want(wanted, &(df_task){0});
@@ -34,6 +33,12 @@ void df_want_any_size(df_wanted *wanted) {
     df_known_variant *known = choice ? df_executable_variant(call->env, executable, s, choice) : NULL;
     if (known && known->launch_count) want(wanted, &(df_task){.variant = known});
   }
+}
+
+void df_want_any_size(df_wanted *wanted) {
+  const df_executable *general = wanted->call->general;
+  want_general_variants(wanted, general);
+  if (general->few_rows.second) want_general_variants(wanted, general->few_rows.second);
 }
 
 /* ---- Trying sizes */
@@ -65,7 +70,8 @@ static bool try_sizes(sweep *s) {
   if (status) return false;
   memcpy(s->tried, s->sizes, (size_t)s->count * sizeof *s->sizes);
   s->has_tried = true;
-  if (df_device_is_cpu(call->executable->device)) return true;
+  if (df_device_is_cpu(call->executable->device) || (s->wanted->only_few_rows && call->executable == call->general))
+    return true;
   want_tasks(s->wanted, df_call_setup_tasks(call));
   if (!df_failed(call->env))
     want_tasks(s->wanted, df_call_tasks(call, df_device_cluster_limit(call->executable->device), true));
@@ -172,7 +178,7 @@ df_status df_call_prepare_range(df_call *call, int count, const df_size_range *r
   if (!call) return DF_ERROR_ARGUMENT;
   df_env *env = call->env;
   df_device *device = call->executable->device;
-  if (call->executable->branches)
+  if (call->general->branches)
     df_fail(env, DF_ERROR_UNSUPPORTED, "data decides which plan runs, so its kernels are not known beforehand");
   if (df_device_require_online(env, device)) return env->status;
   int limit = df_device_cluster_limit(device);

@@ -44,8 +44,8 @@ void df_find_reuses(df_executable *executable) {
   }
 }
 
-bool df_executable_may_reuse(const df_executable *executable, int output, int input) {
-  if (!executable || executable->branches) return false;
+bool df_plan_may_reuse(const df_executable *executable, int output, int input) {
+  if (executable->branches) return false;
   const df_signature *signature = &executable->signature;
   if (input < 0 || input >= signature->input_count || signature->ports[input].by_value || output < 0 ||
       output >= signature->port_count - signature->input_count)
@@ -55,4 +55,14 @@ bool df_executable_may_reuse(const df_executable *executable, int output, int in
   for (int i = 0; i < record->inputs.count; i++)
     if (record->inputs.items[i] == input) return true;
   return executable->reuses[input].step < record->step;
+}
+
+/* It has to hold at any sizes, so also where there are few rows. */
+bool df_executable_may_reuse(const df_executable *executable, int output, int input) {
+  if (!executable || !df_plan_may_reuse(executable, output, input)) return false;
+  if (!executable->few_rows.steps.count) return true;
+  df_env env;
+  df_env_init(&env, &executable->allocator);
+  const df_executable *second = df_executable_for_few_rows(&env, (df_executable *)executable);
+  return !df_failed(&env) && df_plan_may_reuse(second, output, input);
 }

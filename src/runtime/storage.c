@@ -139,6 +139,8 @@ df_status df_storage_plan(df_executable *executable) {
     df_home *home = &executable->homes[b];
     *home = (df_home){.region = region_of(buffer), .offset = -1, .leader = b, .members = 1};
     if (home->region == DF_REGION_INPUT || home->region == DF_REGION_OUTPUT) home->index = buffer->index;
+    if (home->region == DF_REGION_CONSTANTS && executable->general)
+      home->offset = executable->general->homes[buffer->index].offset;
     if (home->region != DF_REGION_WORKSPACE) continue;
     home->form = df_form_new(&executable->formulas, buffer->value, NULL);
     home->length = df_formulas_add(&executable->formulas, buffer->length);
@@ -155,6 +157,10 @@ df_status df_storage_plan(df_executable *executable) {
   if (plan->setup_count) measure_setup_scratch(executable);
   take_constant_bytes(executable, executable->setup_scratch_bytes);
   if (executable->draws_seed) executable->seed_offset = take_constant_bytes(executable, DF_DEVICE_ALIGNMENT);
+  if (executable->general) {
+    executable->constant_bytes = executable->general->constant_bytes;
+    executable->seed_offset = executable->general->seed_offset;
+  }
   df_products_find_siblings(executable);
   for (int s = 0; s < plan->step_count; s++)
     if (executable->steps[s].next_sibling >= 0) merge_siblings(executable, s);

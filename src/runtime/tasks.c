@@ -36,7 +36,8 @@ static df_operand buffer_address(const lister *l, int buffer) {
 }
 
 static df_task task_for(const lister *l, df_command_kind kind, int step) {
-  return (df_task){.command = {.kind = kind, .step = step, .setup = step < l->executable->plan->setup_count}};
+  const df_plan *plan = l->executable->plan;
+  return (df_task){.command = {.kind = kind, .step = df_public_step(plan, step), .setup = step < plan->setup_count}};
 }
 
 static df_operand scratch_address(const lister *l, int step) {
@@ -170,7 +171,7 @@ static df_operand *copy_task(const lister *l, int step, int index) {
   df_command *command = &tasks->items[tasks->count - 1].command;
   df_operand *operands =
       df_arena_copy(&l->list->arena, command->operands, (size_t)command->operand_count, sizeof *operands);
-  command->step = step;
+  command->step = df_public_step(l->executable->plan, step);
   command->operands = operands;
   return operands;
 }
@@ -287,7 +288,17 @@ df_task_list *df_call_tasks(df_call *call, int cluster_limit, bool epilogues) {
 }
 
 df_task_list *df_call_setup_tasks(df_call *call) {
-  return call->setup.alignments ? &call->setup : fill(call, &call->setup, 1, 0, call->executable->plan->setup_count);
+  if (call->setup.alignments) return &call->setup;
+  df_executable *running = call->executable, *general = call->executable = call->general;
+  df_sizes *bound = call->bound, sizes = {.symbols = bound->symbols};
+  sizes.entries = DF_NEW(&call->setup.arena, int64_t, general->formulas.steps.count);
+  if (sizes.entries && !df_formulas_evaluate(&general->formulas, sizes.symbols, sizes.entries))
+    df_fail(call->env, DF_ERROR_LIMIT, "with these sizes, a size in the graph overflows 64 bits");
+  call->bound = &sizes;
+  df_task_list *list = df_failed(call->env) ? NULL : fill(call, &call->setup, 1, 0, general->plan->setup_count);
+  call->executable = running;
+  call->bound = bound;
+  return list;
 }
 
 void df_task_source(df_text *text, const df_task *task) {

@@ -39,6 +39,14 @@ static void want_usual_sizes(const saver *s, df_call *call, df_wanted *wanted) {
   if (!s->options.range_count) df_env_clear(call->env);
 }
 
+/* A symbol with no range may well be 1, as a decoder's batch and length are. */
+static void want_few_rows(const saver *s, df_call *call, df_wanted *wanted) {
+  wanted->only_few_rows = true;
+  if (call->general->few_rows.steps.count && !call->general->few_rows.second)
+    df_want_range(wanted, s->options.range_count, s->options.ranges, 1);
+  if (call->env->status == DF_ERROR_SHAPE) df_env_clear(call->env);
+}
+
 static void add_kernels(saver *s, int architecture) {
   df_env *env = &s->context->env;
   df_device *device = describe_gpu(s, architecture);
@@ -46,6 +54,7 @@ static void add_kernels(saver *s, int architecture) {
   df_call *call = df_call_new(s->context, executable);
   df_wanted wanted = {.call = call, .arena.env = env};
   if (call && !df_failed(env)) want_usual_sizes(s, call, &wanted);
+  if (call && !df_failed(env)) want_few_rows(s, call, &wanted);
   if (call && !df_failed(env)) df_want_any_size(&wanted);
   df_build_finish(env, df_build_start(env, device, wanted.modules.count, wanted.modules.items, NULL),
                   s->options.progress, s->user);

@@ -2,7 +2,7 @@
  * as likely as any other, however few candidates it has. */
 #include "random.h"
 
-#include "runtime/executable.h"
+#include "runtime/call.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -51,10 +51,11 @@ bool draw_candidates(df_context *context, df_executable *executable, const trial
   df_call *call = df_call_new(context, executable);
   set_sizes(call, setting->sizes);
   df_call_bind_symbols(call);
+  executable = call->executable; /* few rows have their own */
   for (int step = executable->plan->setup_count; step < executable->plan->step_count; step++) {
     df_lowered_step *lowered = &executable->steps[step];
     bool draws = lowered->family && (setting->wanted || !one_in(&state, 6));
-    char *ranking = draws ? df_call_explain(call, step, MOST_CANDIDATES) : NULL;
+    char *ranking = draws ? df_call_explain(call, df_public_step(executable->plan, step), MOST_CANDIDATES) : NULL;
     int place = ranking ? draw_place(ranking, setting->wanted, &state) : -1;
     lowered->place = place < 0 ? 0 : (unsigned)place;
     found |= place >= 0;

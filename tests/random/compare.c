@@ -308,11 +308,13 @@ int run_trials(const program *code, const trial *trials, int count, df_device *d
   run.input_count = df_graph_input_count(run.graph);
   run.output_count = df_graph_output_count(run.graph);
   df_plan *plan = df_plan_new(run.graph, NULL);
-  df_executable *executable = df_executable_new(plan, device,
-                                                &(df_executable_options){.size = sizeof(df_executable_options),
-                                                                         .cooperative_commands = true,
-                                                                         .run_opaque = copy_on_device,
-                                                                         .user = &run});
+  df_executable *executable =
+      df_executable_new(plan, device,
+                        &(df_executable_options){.size = sizeof(df_executable_options),
+                                                 .cooperative_commands = true,
+                                                 .most_fused_rows = trials->seed % 3 ? INT32_MAX : 0,
+                                                 .run_opaque = copy_on_device,
+                                                 .user = &run});
   run.call = df_call_new(context, executable);
   df_text variants = {.env = &spare};
   int index = 0;

@@ -464,6 +464,52 @@ static void matmul(generator *maker) {
     DEFINE(maker, "%s @ v%d", x, add_input(maker, dtype, batch + 2, shape));
 }
 
+/* A matrix [rows, columns] of 4-bit or 8-bit codes, with a scale for each block of a row. */
+static const char *unpacked_matrix(generator *maker, df_dtype dtype, int rows, int columns) {
+  int block = columns % 16 || one_in(maker->state, 3) ? columns : 16, blocks = columns / block;
+  bool is_nibbles = !one_in(maker->state, 3), is_signed = one_in(maker->state, 3);
+  df_dim shape[] = {number(maker, rows), number(maker, columns / (1 + is_nibbles)), number(maker, 1)};
+  const char *codes = format(maker, "v%d", add_input(maker, is_signed && !is_nibbles ? DF_I8 : DF_U8, 3, shape));
+  if (is_nibbles) codes = format(maker, "and(shr(%s, u8(iota(2)) * 4), 15)", codes);
+  if (is_nibbles && is_signed) codes = format(maker, "xor(i8(%s), 8) + -8", codes);
+  codes = format(maker, "reshape(%s, [%d, %d, %d])", codes, rows, blocks, block);
+  shape[1] = number(maker, blocks);
+  const char *zero = one_in(maker->state, 2) ? "8" : format(maker, "i32(v%d)", add_input(maker, DF_U8, 3, shape));
+  return format(maker, "reshape(%s(f32(i32(%s) - %s) * exp2(f32(v%d %% 3))), [%d, %d])", df_dtype_name(dtype), codes,
+                zero, add_input(maker, DF_U8, 3, shape), rows, columns);
+}
+
+/* A layer of a decoder: a norm, one or two products in either layout, and what follows them. */
+static void layer(generator *maker) {
+  static const int widths[] = {2, 6, 16, 32, 48, 64};
+  if (maker->code->count + 16 > MOST_STATEMENTS) return;
+  df_dtype dtype = real_type(maker);
+  int64_t depth = ONE_OF(maker->state, widths);
+  int width = ONE_OF(maker->state, widths), x = maker->x, products[3];
+  if (!df_dim_is_constant(maker->value->shape[maker->value->rank - 1], &depth) || depth % 2 || depth < 2 || depth > 64)
+    x = add_input(maker, dtype, 2, (df_dim[]){any_size(maker), number(maker, depth = ONE_OF(maker->state, widths))});
+  else
+    x = DEFINE(maker, "%s(v%d)", df_dtype_name(dtype), x);
+  int h = one_in(maker->state, 3) ? x : DEFINE(maker, one_in(maker->state, 2) ? "rms_norm(v%d)" : "layer_norm(v%d)", x);
+  int count = 1 + below(maker->state, 3);
+  bool gates = count == 2;
+  for (int i = 0; i < count; i++) {
+    bool is_turned = one_in(maker->state, 2);
+    int rows = is_turned ? width : (int)depth, columns = is_turned ? (int)depth : width;
+    const char *weights =
+        one_in(maker->state, 3)
+            ? unpacked_matrix(maker, dtype, rows, columns)
+            : format(maker, "v%d", add_input(maker, dtype, 2, (df_dim[]){number(maker, rows), number(maker, columns)}));
+    products[i] = DEFINE(maker, is_turned ? "v%d @ transpose(%s)" : "v%d @ %s", h, weights);
+    maker->code->statements[products[i]].output = !gates;
+    if (!gates && i + 1 < count) width = ONE_OF(maker->state, widths);
+  }
+  if (gates)
+    DEFINE(maker, "silu(v%d) * v%d", products[0], products[1]);
+  else if (width == depth)
+    DEFINE(maker, "v%d + v%d", x, products[count - 1]);
+}
+
 /* Along the last axis, or the last two, with the others as the batch and the channels. */
 static void convolution(generator *maker) {
   df_dtype dtype = real_type(maker);
@@ -518,7 +564,7 @@ static const struct {
     {concat, {4, 2, 2}, 1},            {gather, {4, 2, 1}, 1},            {scan, {2, 0, 10}, 1},
     {matmul, {2, 0, 0}, 1},            {opaque, {1, 0, 0}, 0},            {fresh, {1, 0, 0}, 0},
     {stretch, {6, 9, 0}, 1},           {window, {4, 4, 1}, 1},            {convolution, {4, 1, 0}, 3},
-    {scatter, {2, 1, 0}, 1},           {sort, {1, 1, 0}, 1},
+    {scatter, {2, 1, 0}, 1},           {sort, {1, 1, 0}, 1},             {layer, {4, 0, 3}, 1},
 };
 /* clang-format on */
 

@@ -176,7 +176,7 @@ TEST_EACH(a_failure_names_its_cause, 4) {
                {"cuLaunchKernel", "step 0: cuLaunchKernel failed", DF_ERROR_DEVICE},
                {"cublasGemmStridedBatchedEx_64", "step 1: cublasGemm", DF_ERROR_DEVICE}};
   setenv("DIMFUSE_CACHE", "", 1);
-  rig r = rig_open(formula, emulator_ordinal("small75"), NULL);
+  rig r = rig_open(formula, emulator_ordinal("small75"), &by_cublas);
   emulator_fail(cases[_i].function, 1);
   rig_digest(&r, "B=2,N=3,K=1", NULL);
   ASSERT_FAILED(&r, cases[_i].status, cases[_i].words);

@@ -7,7 +7,7 @@ enum { MOST_PLACES = 7 };
 
 /* The answers for each output and each input, as in "10 01". */
 static void assert_reuses(const char *text, const char *expected) {
-  rig r = rig_open(text, OFFLINE, NULL);
+  rig r = rig_open(text, OFFLINE, &by_cublas);
   char answers[MOST_TENSORS * (MOST_TENSORS + 1)], *next = answers;
   for (int output = 0; output < df_graph_output_count(r.graph); output++) {
     for (int input = 0; input < df_graph_input_count(r.graph); input++)

@@ -19,6 +19,9 @@ typedef struct rig {
   df_call *call;
 } rig;
 
+/* For tests of cuBLAS's products, which are small enough to be fused. */
+static const df_executable_options by_cublas = {.size = sizeof by_cublas, .most_fused_rows = -1};
+
 /* Fills in whatever is NULL after `graph`. A failure stays in the context. */
 void rig_complete(rig *r, int ordinal, const df_executable_options *options);
 

@@ -57,7 +57,7 @@ static void build_shared_weights(df_graph *graph) {
 }
 
 TEST(siblings_merge_only_where_their_weights_lie_evenly) {
-  rig gpu = rig_build(build_shared_weights, 0, NULL), cpu = rig_build(build_shared_weights, DF_CPU, NULL);
+  rig gpu = rig_build(build_shared_weights, 0, &by_cublas), cpu = rig_build(build_shared_weights, DF_CPU, NULL);
   ck_assert_int_eq(rig_count_commands(&gpu, "B=3", DF_COMMAND_MATMUL), 1 + 1 + 3);
   assert_same_as(&gpu, &cpu, "B=3");
   close_both(&gpu, &cpu);
@@ -72,7 +72,7 @@ static void build_batched_siblings(df_graph *graph) {
 }
 
 TEST(siblings_that_are_batches_already) {
-  rig gpu = rig_build(build_batched_siblings, 0, NULL), cpu = rig_build(build_batched_siblings, DF_CPU, NULL);
+  rig gpu = rig_build(build_batched_siblings, 0, &by_cublas), cpu = rig_build(build_batched_siblings, DF_CPU, NULL);
   assert_same_as(&gpu, &cpu, "B=3,M=5");
   assert_same_as(&gpu, &cpu, "B=1,M=5");
   close_both(&gpu, &cpu);
@@ -86,8 +86,9 @@ static const char *const products[] = {
     "input a: f32[M, K + 2]; input b: f32[B, K + 1, N]; c = a[:, 2:] @ b[:, 1:]; output c",
 };
 
-TEST_EACH(products_at_every_mix_of_0_1_and_more, DF_COUNT(products)) {
-  rig gpu = rig_open(products[_i], emulator_ordinal("small75"), NULL), cpu = rig_open(products[_i], DF_CPU, NULL);
+TEST_EACH(products_at_every_mix_of_0_1_and_more, 2 * DF_COUNT(products)) {
+  rig gpu = rig_open(products[_i / 2], emulator_ordinal("small75"), _i % 2 ? NULL : &by_cublas);
+  rig cpu = rig_open(products[_i / 2], DF_CPU, NULL);
   for (int mix = 0; mix < 81; mix++) {
     int b = mix % 3, m = mix / 3 % 3, n = mix / 9 % 3, k = mix / 27;
     char dims[64];

@@ -145,6 +145,20 @@ TEST(a_graph_that_was_built_is_saved_with_its_weights) {
   rig_close(&cpu);
 }
 
+/* Saved for many rows alone, it leaves few to cuBLAS. */
+TEST_EACH(a_saved_product_needs_no_compiler_for_few_rows, 2) {
+  df_save_options options = {.size = sizeof options, .range_count = _i, .ranges = &(df_size_range){"T", 40, 40}};
+  rig cpu = rig_open("input x: f32[T, 8], w: f32[8, 12]; output y = abs(x @ w)", DF_CPU, NULL);
+  rig gpu = rig_saved(&cpu, 0, &options);
+  int before = compiles();
+  static const char *const sizes[] = {"T=1", "T=3", "T=7"};
+  for (int i = 0; i < DF_COUNT(sizes); i++) assert_right(&gpu, &cpu, sizes[i]);
+  ck_assert_int_eq(compiles(), before);
+  ck_assert_int_eq(rig_count_commands(&gpu, "T=1", DF_COMMAND_MATMUL), _i);
+  rig_close(&gpu);
+  rig_close(&cpu);
+}
+
 TEST(a_saved_model_takes_the_best_kernel_that_it_has) {
   df_save_options options = {.size = sizeof options, .range_count = 2};
   options.ranges = (df_size_range[]){{"M", 4, 4}, {"N", 512, 512}};

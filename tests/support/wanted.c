@@ -11,7 +11,7 @@ bool variants_say(const char *variants, const char *words) {
 }
 
 static const uintptr_t *buffer_addresses(const cli_runner *runner, df_arena *arena) {
-  const df_plan *plan = runner->executable->plan;
+  const df_plan *plan = runner->call->executable->plan;
   uintptr_t *addresses = DF_NEW(arena, uintptr_t, plan->buffer_count);
   for (int i = 0; addresses && runner->misaligns && i < plan->buffer_count; i++)
     if (plan->buffers[i].kind == DF_BUFFER_INPUT || plan->buffers[i].kind == DF_BUFFER_OUTPUT)
@@ -20,10 +20,10 @@ static const uintptr_t *buffer_addresses(const cli_runner *runner, df_arena *are
 }
 
 static bool take_in_step(cli_runner *runner, int step, const char *words, df_text *seen) {
-  df_lowered_step *lowered = &runner->executable->steps[step];
+  df_lowered_step *lowered = &runner->call->executable->steps[step];
   df_chooser *chooser = &runner->call->chooser;
   const uintptr_t *addresses = buffer_addresses(runner, &chooser->arena);
-  df_target target = df_step_target(runner->executable, step);
+  df_target target = df_step_target(runner->call->executable, step);
   df_text ranking = {.env = seen->env};
   unsigned count = (unsigned)df_explain_choice(&ranking, lowered->family, &target, chooser->symbols, 0);
   df_text_free(&ranking);
@@ -47,7 +47,7 @@ bool take_wanted(cli_runner *runner, const char *words, df_text *seen) {
   bool found = false;
   if (df_call_bind_symbols(call)) return false;
   for (int step = 0; step < call->bound->horizon; step++)
-    if (runner->executable->steps[step].family) found |= take_in_step(runner, step, words, seen);
+    if (call->executable->steps[step].family) found |= take_in_step(runner, step, words, seen);
   runner->call = df_call_new(call->context, runner->executable);
   df_call_free(call);
   return found;

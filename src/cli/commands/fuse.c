@@ -103,7 +103,7 @@ static void print_kernels(cli_call *cli, const df_plan *plan, df_call *call, int
     }
     shown[shown_count++] = command->variant;
     printf("%4d  %s\n", command->step - setup_count, command->variant);
-    if (cli_flag(cli, "explain") && df_plan_step(plan, command->step)->kind <= DF_STEP_SCAN)
+    if (cli_flag(cli, "explain") && df_plan_step(plan, command->step)->kind <= DF_STEP_MATMUL)
       print_ranking(cli, call, command->step);
   }
 }

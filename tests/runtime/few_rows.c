@@ -1,0 +1,141 @@
+/* Sizes choose between cuBLAS and fused products, through every way of running a call. */
+#include "rig.h"
+
+#include "support/trial.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static void assert_right(const rig *gpu, const rig *cpu, const char *dims) {
+  ck_assert_msg(digests_agree(rig_digest(gpu, dims, NULL), rig_digest(cpu, dims, NULL)), "at %s: %s", dims,
+                df_context_message(gpu->context));
+  ASSERT_CLEAR(gpu);
+}
+
+static const char two_layers[] = "input x: f32[T, 8], a: f32[8, 12], b: f32[12, 8]\n"
+                                 "h = x - max(x, axes=[1], keep=true); output y = x + max(h @ a, 0) @ b";
+
+TEST(rows_choose_the_plan_and_one_call_takes_both) {
+  rig gpu = rig_open(two_layers, 0, NULL), cpu = rig_open(two_layers, DF_CPU, NULL);
+  ck_assert(digests_agree(rig_execute(&gpu, "T=1"), rig_execute(&cpu, "T=1")));
+  static const char *const sizes[] = {"T=1", "T=9", "T=0", "T=2", "T=9", "T=1"};
+  for (int i = 0; i < DF_COUNT(sizes); i++) assert_right(&gpu, &cpu, sizes[i]);
+  ck_assert(rig_count_commands(&gpu, "T=1", DF_COMMAND_MATMUL) == 0 &&
+            rig_count_commands(&gpu, "T=1", DF_COMMAND_KERNEL) == 2);
+  ck_assert_int_eq(rig_count_commands(&gpu, "T=9", DF_COMMAND_MATMUL), 2);
+  rig_close(&gpu);
+  rig_close(&cpu);
+}
+
+TEST(large_weights_go_to_cublas_sooner) {
+  rig r = rig_open("input x: f16[T, K], w: f16[K, K]; output y = x @ w", OFFLINE, NULL);
+  ck_assert_int_eq(rig_count_commands(&r, "T=3,K=512", DF_COMMAND_MATMUL), 0);
+  ck_assert_int_eq(rig_count_commands(&r, "T=3,K=16384", DF_COMMAND_MATMUL), 1);
+  ck_assert_int_eq(rig_count_commands(&r, "T=1,K=16384", DF_COMMAND_MATMUL), 0);
+  rig_close(&r);
+}
+
+TEST_EACH(a_host_may_set_the_most_rows, 2) {
+  df_executable_options options = {.size = sizeof options, .most_fused_rows = _i ? 9 : -1};
+  rig r = rig_open(two_layers, OFFLINE, &options);
+  ck_assert_int_eq(rig_count_commands(&r, _i ? "T=9" : "T=1", DF_COMMAND_MATMUL), _i ? 0 : 2);
+  ck_assert_int_eq(rig_count_commands(&r, "T=10", DF_COMMAND_MATMUL), 2);
+  rig_close(&r);
+}
+
+static const char *consent(void *user, const df_merge *merge) {
+  (void)user, (void)merge;
+  return NULL;
+}
+
+TEST(nothing_is_merged_that_a_policy_was_not_asked_about) {
+  rig r = {.context = df_context_new(NULL)};
+  r.graph = df_graph_parse(r.context, two_layers, NULL);
+  r.plan = df_plan_new(r.graph, &(df_plan_options){sizeof(df_plan_options), consent, NULL});
+  rig_complete(&r, OFFLINE, NULL);
+  ck_assert_int_eq(rig_count_commands(&r, "T=1", DF_COMMAND_MATMUL), 2);
+  rig_close(&r);
+}
+
+TEST(commands_name_the_steps_of_the_hosts_plan) {
+  rig r = rig_open(two_layers, OFFLINE, NULL);
+  rig_bind_symbols(&r, "T=1");
+  ck_assert_int_eq(df_call_choose(r.call, 0, NULL), 2);
+  int first = df_call_command(r.call, 0)->step, second = df_call_command(r.call, 1)->step;
+  ck_assert(first < second && df_plan_step(r.plan, first)->kind == DF_STEP_MATMUL &&
+            df_plan_step(r.plan, second)->kind == DF_STEP_MATMUL);
+  char *ranking = df_call_explain(r.call, second, 1);
+  ck_assert(ranking && strstr(ranking, "12 reduced"));
+  df_string_free(r.context, ranking);
+  rig_close(&r);
+}
+
+/* Whichever plan runs first does the set-up for both. */
+TEST_EACH(both_plans_share_the_constants, 2) {
+  rig gpu = rig_build(build_layer, 0, NULL), cpu = rig_build(build_layer, DF_CPU, NULL);
+  int64_t bytes = df_call_constants(gpu.call, NULL);
+  assert_right(&gpu, &cpu, _i ? "B=1,S=2" : "B=2,S=5");
+  tensors t;
+  tensors_make(&gpu, _i ? "B=2,S=5" : "B=1,S=2", 0, &t);
+  int copies = emulator_calls("cuMemcpyHtoDAsync_v2");
+  tensors_run(&gpu, &t, NULL);
+  ck_assert_int_eq(emulator_calls("cuMemcpyHtoDAsync_v2"), copies);
+  ck_assert(digests_agree(tensors_digest(&gpu, &t, NULL), rig_digest(&cpu, _i ? "B=2,S=5" : "B=1,S=2", NULL)));
+  ck_assert_int_eq(df_call_constants(gpu.call, NULL), bytes);
+  tensors_free(&gpu, &t);
+  rig_close(&gpu);
+  rig_close(&cpu);
+}
+
+/* One folded value is a single number, one lies transposed, and one is an output. */
+TEST(folded_values_of_every_form_are_borrowed) {
+  const char *text = "input x: f32[T, 9]; c = f32(reshape(iota(81) * 7 % 5, [9, 9])); w = abs(transpose(c @ c) - 30)\n"
+                     "output y = (x * max(c)) @ w + sum(c, axes=[0]), w";
+  rig gpu = rig_open(text, 0, NULL), cpu = rig_open(text, DF_CPU, NULL);
+  assert_right(&gpu, &cpu, "T=2");
+  ck_assert_int_eq(rig_count_commands(&gpu, "T=2", DF_COMMAND_MATMUL), 0);
+  rig_close(&gpu);
+  rig_close(&cpu);
+}
+
+TEST(a_product_whose_rows_depend_on_data_stays_with_cublas) {
+  const char *text = "input x: f32[T, 6], w: f32[6, 6], table: f32[6, 6]\n"
+                     "h = x @ w; i = nonzero(h[0] > 0)[0]; output y = take(table, i, 0) @ w + h[0]";
+  rig gpu = rig_open(text, 0, NULL), cpu = rig_open(text, DF_CPU, NULL);
+  for (int rows = 1; rows < 8; rows += 6) {
+    char dims[16];
+    snprintf(dims, sizeof dims, "T=%d", rows);
+    int before = emulator_calls("cublasGemmStridedBatchedEx_64");
+    ck_assert(digests_agree(rig_execute(&gpu, dims), rig_execute(&cpu, dims)));
+    ASSERT_CLEAR(&gpu);
+    ck_assert_int_eq(emulator_calls("cublasGemmStridedBatchedEx_64") - before, rows == 1 ? 1 : 2);
+  }
+  rig_close(&gpu);
+  rig_close(&cpu);
+}
+
+TEST(a_prepared_range_covers_both_plans) {
+  setenv("DIMFUSE_CACHE", "", 1);
+  rig gpu = rig_open(two_layers, 0, NULL), cpu = rig_open(two_layers, DF_CPU, NULL);
+  df_call_prepare_range(gpu.call, 1, &(df_size_range){"T", 1, 6}, NULL, NULL);
+  int compiles = emulator_calls("nvrtcCreateProgram");
+  assert_right(&gpu, &cpu, "T=1");
+  assert_right(&gpu, &cpu, "T=6");
+  ck_assert_int_eq(emulator_calls("nvrtcCreateProgram"), compiles);
+  rig_close(&gpu);
+  rig_close(&cpu);
+}
+
+/* cuBLAS has read all of x when the sum is stored. A fused product has not. */
+TEST_EACH(an_output_reuses_an_input_only_if_both_plans_allow_it, 2) {
+  rig r = rig_open("input x: f32[T, 8], w: f32[8, 8]; output y = x + x @ w", OFFLINE, _i ? &by_cublas : NULL);
+  ck_assert_int_eq(df_executable_may_reuse(r.executable, 0, 0), _i);
+  rig_close(&r);
+}
+
+TEST(a_product_keeps_the_epilogue_that_cublas_would_give_it) {
+  trial_result result = TRIAL("input x: f16[T, 16], a: f16[16, 32], b: f16[32], c: f16[32, 8], d: f16[8]\n"
+                              "output y = gelu(x @ a + b, true) @ c + d",
+                              "T=2");
+  ck_assert(result.launches == 2 && !strstr(result.variants, "matmul"));
+}
