@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "kernels/general.h"
 #include "kernels/region.h"
+#include "kernels/sliding.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -71,6 +72,7 @@ static bool is_brief(const df_candidate *c) {
 bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *bound) {
   int64_t saved_at[DF_MOST_TENSORS], partials_at = df_lay_out_saved(call, way->route, saved_at);
   int index_bits = way->is_general ? 64 : index_bits_of(call, way);
+  bound->geometry = !way->is_general;
   for (int i = 0; i < way->count; i++)
     for (const df_candidate *c = way->candidates[i]; c; c = c->next) {
       df_binding b = {.candidate = c, .arena = call->arena, .saved_at = saved_at};
@@ -92,6 +94,7 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
       (void)DF_PUSH(call->arena, &bound->launches, launch);
       for (int k = 0; k < b.arguments.count; k++) (void)DF_PUSH(call->arena, &bound->arguments, b.arguments.items[k]);
       df_kernel_save(&bound->variant, &b.kernel);
+      bound->geometry = df_hash_geometry(bound->geometry, c);
     }
   return !df_failed(call->arena->env);
 }
@@ -111,6 +114,7 @@ static const df_choice *keep(df_chooser *chooser, const df_family *family, const
                              int64_t scratch_bytes) {
   df_arena *arena = &chooser->arena;
   df_choice choice = {.launch_count = bound->launches.count, .scratch_bytes = (size_t)scratch_bytes};
+  choice.geometry = bound->geometry;
   choice.variant = keep_variant(chooser, family, &bound->variant);
   choice.launches = df_arena_copy(arena, bound->launches.items, (size_t)bound->launches.count, sizeof(df_launch));
   choice.arguments = df_arena_copy(arena, bound->arguments.items, (size_t)bound->arguments.count, sizeof(df_argument));
@@ -127,6 +131,7 @@ typedef struct request {
   size_t key_bytes;
   const df_choice *aligned; /* the choice for aligned tensors, whose scratch memory this one has to fit in; or NULL */
   bool only_at_hand;
+  bool is_anchor; /* others slide from it */
 } request;
 
 static int64_t most_scratch_bytes(const request *r) {
@@ -267,11 +272,39 @@ const df_choice *df_choose_general(df_arena *arena, const df_family *family, con
 
 /* ---- Remembering */
 
+static const df_choice *recall_anchor(request r, situation *there) {
+  r.now = there;
+  r.call.formulas = there->formulas;
+  r.is_anchor = true;
+  return recall(&r);
+}
+
+/* NULL where no symbol slides. */
+static const df_choice *slide(const request *r) {
+  df_env *env = r->chooser->arena.env;
+  if (!r->call.family->sliding.count || r->is_anchor || r->call.target->place) return NULL;
+  situation *far = df_allocate_unset(env, 1, r->key_bytes), *near = df_allocate_unset(env, 1, r->key_bytes);
+  const df_choice *choice = NULL;
+  int64_t steps;
+  if (far && near) {
+    memcpy(far, r->now, r->key_bytes);
+    memcpy(near, r->now, r->key_bytes);
+  }
+  if (far && near && df_find_slide(&r->call, far->formulas, near->formulas, &steps)) {
+    const df_choice *first = recall_anchor(*r, far);
+    choice = df_slide(&r->chooser->arena, first, recall_anchor(*r, near), steps);
+  }
+  df_release(env, far);
+  df_release(env, near);
+  return choice;
+}
+
 static const df_choice *recall(const request *r) {
   df_chooser *chooser = r->chooser;
   const df_choice *choice = df_table_find(&chooser->choices, r->now, r->key_bytes);
   if (choice) return choice;
-  choice = choose_anew(*r);
+  choice = slide(r);
+  if (!choice && !df_failed(chooser->arena.env)) choice = choose_anew(*r);
   return choice && df_table_set(&chooser->choices, &chooser->arena, r->now, r->key_bytes, choice) ? choice : NULL;
 }
 
@@ -285,7 +318,7 @@ const df_choice *df_choose(df_chooser *chooser, const df_family *family, const d
   memcpy(now->fingerprint, family->fingerprint, sizeof now->fingerprint);
   now->target = *target;
   uint8_t *misalignments = (uint8_t *)(now->formulas + formula_count);
-  request r = {chooser, {&chooser->arena, family, target, .misalignments = misalignments}, now, key_bytes, NULL, false};
+  request r = {chooser, {&chooser->arena, family, target, .misalignments = misalignments}, now, .key_bytes = key_bytes};
   const df_choice *choice = df_evaluate_family(&r.call, chooser->symbols, now->formulas) ? recall(&r) : NULL;
 
   bool is_aligned = true;

@@ -8,6 +8,7 @@ typedef struct df_bound_way {
   df_text variant;
   DF_LIST(df_launch) launches;
   DF_LIST(df_argument) arguments;
+  uint64_t geometry;
 } df_bound_way;
 
 /* Fills `formulas` and gives them to the call. Sizes that no kernel could index are a failure. */

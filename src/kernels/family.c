@@ -1,5 +1,6 @@
 /* Making a family: lower the group, derive the programs of each route, and compile their sizes for the host. */
 #include "kernels/routes.h"
+#include "kernels/sliding.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -160,6 +161,7 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
   if (!df_failed(&family->env)) add_routes(&m);
   if (!df_failed(&family->env)) keep_tensors(family, &m.lowered.tensors);
   if (!df_failed(&family->env)) list_sizes(family, &m.scratch);
+  if (!df_failed(&family->env)) df_find_sliding(family, &m.scratch);
   if (!df_failed(&family->env)) take_fingerprint(family);
   df_scope_free(scope);
   df_arena_free(&m.scratch);

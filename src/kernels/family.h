@@ -83,6 +83,7 @@ typedef struct df_choice {
   const df_launch *launches;
   const df_argument *arguments;
   size_t scratch_bytes; /* enough for the choice at any other addresses too, and with no cooperative launch */
+  uint64_t geometry;    /* see df_hash_geometry */
 } df_choice;
 
 /* Makes choices, and remembers a bounded number of them and of the regions of sizes that they lie in. */

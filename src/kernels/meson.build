@@ -42,6 +42,7 @@ library_sources += files(
   'overwriting.c',
   'ranking.c',
   'region.c',
+  'sliding.c',
   'schedules/collect.c',
   'schedules/fold.c',
   'schedules/holding.c',

@@ -3,7 +3,6 @@
 
 #include "base/checked.h"
 
-#include <math.h>
 #include <string.h>
 
 enum {
@@ -11,18 +10,25 @@ enum {
   LARGE_BYTES = 96 << 10, /* for each multiprocessor: 13 MB, or about 6 us, on an H100 */
 };
 
+bool df_has_long_loop(const df_call_numbers *call) {
+  for (int i = 0; i < call->family->programs.count; i++) {
+    const df_program *program = &call->family->programs.items[i].program;
+    double rows = (double)df_size_of(call, program, program->rows);
+    if (rows * (double)df_size_of(call, program, program->columns) >
+        (double)LARGE_BYTES * call->target->multiprocessors)
+      return true;
+  }
+  return false;
+}
+
+/* A loop may be long over small tensors. */
 static bool is_large(const df_call_numbers *call) {
   const df_tensor_uses *tensors = &call->family->tensors;
   double bytes = 0;
   for (int i = 0; i < tensors->count; i++)
     if (tensors->items[i].buffer >= 0)
       bytes += (double)df_length_of(call, i) * (double)df_dtype_size(tensors->items[i].dtype);
-  for (int i = 0; i < call->family->programs.count; i++) { /* a loop may be long over small tensors */
-    const df_program *program = &call->family->programs.items[i].program;
-    double rows = (double)df_size_of(call, program, program->rows);
-    bytes = fmax(bytes, rows * (double)df_size_of(call, program, program->columns));
-  }
-  return bytes > (double)LARGE_BYTES * call->target->multiprocessors;
+  return bytes > (double)LARGE_BYTES * call->target->multiprocessors || df_has_long_loop(call);
 }
 
 /* In elements of the narrowest type. */

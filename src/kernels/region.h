@@ -4,6 +4,9 @@
 
 #include "kernels/choose/nest.h"
 
+/* Whether a kernel of the call would take longer than choosing it does, by its loop alone. */
+bool df_has_long_loop(const df_call_numbers *call);
+
 /* Fills `formulas` with their values at the sizes that stand for the call's. False for a call that is to be ranked at
  * its own: one that is large, or is alone in its region. */
 bool df_find_region(const df_call_numbers *call, int64_t *formulas);

@@ -29,5 +29,6 @@ struct df_family {
   df_tensor_uses tensors;
   df_formulas formulas;
   DF_LIST(int) sizes;      /* the entries of the formulas that its programs and tensors use */
+  DF_LIST(int) sliding;    /* those of the symbols that only slide its accesses: see sliding.h */
   uint64_t fingerprint[2]; /* equal for families that make the same choice from the same symbols */
 };

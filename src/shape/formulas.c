@@ -101,6 +101,13 @@ bool df_formulas_is_symbol(const df_formulas *formulas, int entry) {
   return formulas->steps.items[entry].opcode == SYMBOL;
 }
 
+void df_formulas_trace(const df_formulas *formulas, int from, bool *depends) {
+  for (int i = 0; i < formulas->steps.count; i++) {
+    const struct df_formula_step *step = &formulas->steps.items[i];
+    depends[i] = i == from || (step->opcode > SYMBOL && (depends[step->a] || depends[step->b]));
+  }
+}
+
 void df_formulas_print(df_text *text, const df_formulas *formulas) {
   for (int i = 0; i < formulas->steps.count; i++) {
     const struct df_formula_step *step = &formulas->steps.items[i];

@@ -24,5 +24,8 @@ bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, i
 
 bool df_formulas_is_symbol(const df_formulas *formulas, int entry);
 
+/* Sets, for each entry, whether it is computed from the entry `from`, or is that one. */
+void df_formulas_trace(const df_formulas *formulas, int from, bool *depends);
+
 /* Appends text that is equal for equal programs. */
 void df_formulas_print(df_text *text, const df_formulas *formulas);

@@ -80,6 +80,32 @@ TEST(a_layer_with_a_misaligned_tensor_does_not_take_its_twins_kernel) {
   rig_close(&r);
 }
 
+static const struct {
+  const char *text;
+  bool slides;
+} sliding[] = {
+    {"input x: f16[3, P + 2, 16]; output y = x[:, P:] * 2", true},
+    {"input x: f32[3, 2, 16] strides [32 * P, 16, 1]; output y = sum(x, axis=1)", true},
+    /* The axes join at one value of P, and change places at it: first at a value that others would slide from. */
+    {"input x: f32[2, 4096] strides [16 * P, 1]; output y = -x", false},
+    {"input x: f32[2, 2, 16] strides [16 * P, 4088, 1]; output y = -x", false},
+    /* The alignment changes; the size is not linear; the symbol is a value too. */
+    {"input x: f32[P + 8]; output y = x[P:] * 2", false},
+    {"input x: f32[P * P + 1, 16]; output y = x[P * P:] * 2", false},
+    {"input x: f32[P + 2, 16]; output y = x[P:] + f32(iota(P + 2)[P])", false},
+};
+
+TEST_EACH(a_symbol_that_is_only_in_offsets_slides_one_kernel, DF_COUNT(sliding)) {
+  rig r = rig_open(sliding[_i].text, 0, NULL), cpu = rig_open(sliding[_i].text, DF_CPU, NULL);
+  static const char *const sizes[] = {"P=0", "P=1", "P=2", "P=77", "P=255", "P=256", "P=257"};
+  for (int i = 0; i < DF_COUNT(sizes); i++)
+    ck_assert_msg(rig_digest(&r, sizes[i], NULL) == rig_digest(&cpu, sizes[i], NULL), "%s", sizes[i]);
+  ASSERT_CLEAR(&r);
+  if (sliding[_i].slides) ck_assert(!r.executable->steps[0].variants->older);
+  rig_close(&r);
+  rig_close(&cpu);
+}
+
 static size_t live_bytes, most_bytes;
 
 static void *allocate(void *user, size_t bytes) {

@@ -120,6 +120,7 @@ static bool join_two_axes(df_nest *nest) {
     for (int outer = 0; outer < nest->rank; outer++) {
       if (!walk_as_one(nest, inner, outer)) continue;
       nest->axes[inner].extent *= nest->axes[outer].extent;
+      nest->joins = nest->joins << 7 | 1 << 6 | (unsigned)inner << 3 | (unsigned)outer;
       drop_axis(nest, outer);
       return true;
     }

@@ -60,7 +60,8 @@ typedef struct df_nest {
   int rank;
   df_nest_axis axes[DF_MOST_AXES]; /* none has the extent 1 */
   unsigned in_order;               /* DF_BY_ROW, DF_BY_COLUMN: those axes must keep the order of their weights */
-  df_nest_value *values;           /* by instruction */
+  uint64_t joins;        /* the pairs of axes that were joined, in order: three bits for each axis, after a 1 */
+  df_nest_value *values; /* by instruction */
   int access_count;
   df_nest_access *accesses; /* in the program's order */
   const df_nest_access *heaviest_load, *heaviest_store;
