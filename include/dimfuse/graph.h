@@ -244,9 +244,9 @@ typedef enum df_combination {
   DF_COMBINE_MIN
 } df_combination;
 
-/* Both give x with the updates combined into it one by one, in row-major order. df_scatter undoes df_gather: `updates`
- * has the shape of `indices`. df_put undoes df_take along axis 0. Indices are as for those, and an update whose index
- * is out of range is left out and reported. */
+/* Both give x with the updates combined into it in row-major order, though a long sum is taken in parts. df_scatter
+ * undoes df_gather: `updates` has the shape of `indices`. df_put undoes df_take along axis 0. Indices are as for those,
+ * and an update whose index is out of range is left out and reported. */
 DF_API df_value df_scatter(df_graph *graph, df_value x, df_value indices, df_value updates, int axis,
                            df_combination how);
 DF_API df_value df_put(df_graph *graph, df_value x, df_value indices, df_value updates, df_combination how);

@@ -151,6 +151,10 @@ class Value(Local):
         """As numpy.take."""
         return self._build(library.df_take, indices._handle, integer(axis, 32))
 
+    def put(self, indices: Value, updates: Value, add: bool = False) -> Value:
+        """With the rows that `take` would read replaced by the updates, of which the last wins; or with those added."""
+        return self._build(library.df_put, indices._handle, updates._handle, c.DF_COMBINE_SUM if add else c.DF_REPLACE)
+
     # Reductions, over all axes unless some are named
 
     def _reduce(self, kind: int, axes: Axes, keep: bool) -> Value:

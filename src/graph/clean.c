@@ -93,6 +93,14 @@ static df_value rebuild_product(df_graph *clean, const df_finished_product *whol
   return product;
 }
 
+/* A scatter into copies of one number takes only the number, so that they are never stored. */
+static df_value rebuild_put(df_graph *clean, df_value old, const df_value *rebuilt) {
+  df_value operands[] = {rebuilt[old->operands[0]->id], rebuilt[old->operands[1]->id], rebuilt[old->operands[2]->id]};
+  df_value x = operands[0];
+  if (x->kind == DF_NODE_BROADCAST && !x->operands[0]->rank) operands[0] = x->operands[0];
+  return df_build_library(clean, old->as.library, DF_COUNT(operands), operands, x->dtype, x->rank, x->shape);
+}
+
 static void copy_graph(df_graph *clean, const df_graph *graph, const bool *needed, const changes *change,
                        df_value *operands, df_value *rebuilt) {
   const uint32_t *first_axes = change->first_axes;
@@ -104,6 +112,8 @@ static void copy_graph(df_graph *clean, const df_graph *graph, const bool *neede
                                            old->as.reduce.axes, first_axes[id]);
     else if (needed[id] && change->fixed && old->kind == DF_NODE_MATMUL)
       rebuilt[id] = rebuild_product(clean, &(df_finished_product){.product = old}, change->fixed, rebuilt);
+    else if (needed[id] && change->fixed && df_is_library_op(old, DF_LIBRARY_PUT))
+      rebuilt[id] = rebuild_put(clean, old, rebuilt);
     else if (needed[id])
       rebuild(clean, old, operands, rebuilt);
     if (change->finished && change->finished[id].product && !df_failed(clean->env))

@@ -202,7 +202,7 @@ bool df_graph_own(df_graph *graph, void *object, void (*release)(df_env *env, vo
 df_graph *df_graph_clean(df_graph *graph, df_scope *scope);
 
 /* The same, but large products are padded, and with `epilogues` a product takes over the work after it where that saves
- * a kernel. No other graph has a product with an epilogue, and this one cannot be written out. */
+ * a kernel. A scatter's x may have rank 0. No other graph has such nodes, and this one cannot be written out. */
 df_graph *df_graph_clean_for_cublas(df_graph *graph, df_scope *scope, bool epilogues);
 
 /* By node id: the inputs, the outputs, opaque ops with no result, readings of sizes, and all that these need. For

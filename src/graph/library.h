@@ -11,7 +11,8 @@ typedef enum df_library_op {
    * it is the gradient of that: x has K channels, and the result C. */
   DF_LIBRARY_CONVOLUTION,
   /* x [R, ...], integer indices [N] and updates [N, ...]: x, with each update combined in turn into the row that its
-   * index names. Indices are as a gather's. Unless it replaces, the type is f32, f64, i64 or u64. */
+   * index names. Indices are as a gather's. Unless it replaces, the type is f32, f64, i64 or u64. In a plan, an x of
+   * rank 0 stands for copies of itself. */
   DF_LIBRARY_PUT,
   /* The first positions along the last axis in the order of its elements, as i64. Equal ones keep their order, and NaN
    * is the largest. */

@@ -8,7 +8,8 @@
 #include "base/checked.h"
 
 enum {
-  ENTRY_BYTES = 16,     /* a key and a position */
+  ENTRY_BYTES = 16, /* a key and a position */
+  LEAST_CHUNK = 64,
   MOST_TILE = 1024,     /* entries, two for each thread */
   TILE_ENTRY_BYTES = 10 /* in shared memory */
 };
@@ -105,28 +106,94 @@ static sorting sorting_of_indices(const df_job *job) {
   return sorting_of(job, 1, count, count);
 }
 
+/* The quick way: a table says where each row's entries start, and threads take packs. A sum of f32 is first taken over
+ * each `chunk` entries that are all of one row, so that no thread adds more than a few times the root of their count.
+ */
+typedef struct packing {
+  int64_t rows, row_bytes;
+  int64_t chunk; /* or 0 */
+  bool is_used;
+} packing;
+
+static packing packing_of(const df_job *job) {
+  const df_tensor *result = &job->tensors[3];
+  df_combination how = job->node->as.library->combination;
+  int64_t count = job->tensors[1].shape[0], elements = df_element_count(result);
+  packing p = {.rows = result->shape[0]};
+  if (!elements || !count || count > INT32_MAX || elements > DF_HUGE_BYTES / 64) return p;
+  p.row_bytes = elements / p.rows * (int64_t)df_dtype_size(result->dtype);
+  bool sums = how == DF_COMBINE_SUM && result->dtype == DF_F32;
+  p.is_used = p.row_bytes <= INT32_MAX && (sums || (how == DF_REPLACE && p.row_bytes % 4 == 0 && job->tensors[0].rank));
+  for (p.chunk = sums ? LEAST_CHUNK : 0; p.chunk && 4 * p.chunk * p.chunk < count;) p.chunk *= 2;
+  return p;
+}
+
+static int64_t table_bytes(const packing *p) { return df_aligned(4 * (p->rows + 1)); }
+
 static int64_t put_scratch(const df_job *job) {
   sorting s = sorting_of_indices(job);
-  return 2 * array_bytes(&s);
+  packing p = packing_of(job);
+  int64_t chunks = p.chunk ? s.length / p.chunk : 0;
+  return 2 * array_bytes(&s) + (p.is_used ? table_bytes(&p) + chunks * p.row_bytes : 0);
+}
+
+/* Its packs are words, or else 16 bytes. 0 where not even words are aligned. */
+static int64_t pack_bytes(const df_job *job, const packing *p) {
+  uintptr_t bits = (uintptr_t)p->row_bytes | (uintptr_t)job->tensors[2].data | (uintptr_t)job->tensors[3].data;
+  if (job->tensors[0].rank) bits |= (uintptr_t)job->tensors[0].data;
+  return bits % 16 == 0 ? 16 : bits % 4 == 0 ? 4 : 0;
+}
+
+static const df_operand fault = {DF_REGION_FAULT, 0, sizeof(df_cu_address), 0};
+
+static void list_packed_put(const df_job *job, const sorting *s, const packing *p, int64_t bytes, df_operand sorted) {
+  const df_operand *at = job->command.operands;
+  int64_t packs = p->row_bytes / bytes, chunks = p->chunk ? s->length / p->chunk : 0;
+  df_operand starts = job->scratch, parts = job->scratch;
+  starts.offset += 2 * array_bytes(s);
+  parts.offset = starts.offset + table_bytes(p);
+  df_operand operands[] = {sorted,
+                           at[2],
+                           starts,
+                           parts,
+                           df_number_operand(p->rows),
+                           df_number_operand(packs),
+                           df_number_operand(bytes),
+                           df_number_operand(p->chunk),
+                           df_number_operand(s->length),
+                           fault,
+                           df_number_operand(job->tensors[0].rank != 0)};
+  enum { SHARED = 8 };
+  df_add_task(job, df_kernel_task(job, DF_FIND_ROWS, p->rows + 1 + chunks * packs, SHARED + 2, operands));
+  operands[SHARED] = at[3];
+  operands[SHARED + 1] = at[0];
+  df_add_task(job, df_kernel_task(job, DF_PUT_PACKS, p->rows * packs, SHARED + 3, operands));
 }
 
 static void list_put(const df_job *job) {
-  const df_tensor *x = &job->tensors[0];
+  const df_tensor *result = &job->tensors[3];
   const df_operand *at = job->command.operands;
   sorting s = sorting_of_indices(job);
-  int64_t rows = x->shape[0], elements = df_element_count(x);
+  packing p = packing_of(job);
+  int64_t rows = result->shape[0], elements = df_element_count(result);
   if (!elements && !s.length) return;
   df_operand sorted = df_number_operand(0);
   if (s.length) sorted = list_sort(job, &s, at[1], (keying){job->tensors[1].dtype, rows, 0}, NULL);
+  int64_t bytes = p.is_used ? pack_bytes(job, &p) : 0;
+  if (bytes) {
+    list_packed_put(job, &s, &p, bytes, sorted);
+    return;
+  }
   const df_operand operands[] = {at[3],
                                  at[0],
+                                 df_number_operand(job->tensors[0].rank != 0),
                                  sorted,
                                  at[2],
-                                 {DF_REGION_FAULT, 0, sizeof(df_cu_address), 0},
+                                 fault,
                                  df_number_operand(rows),
                                  df_number_operand(rows ? elements / rows : 0),
                                  df_number_operand(s.length),
-                                 df_type_operand(x->dtype),
+                                 df_type_operand(result->dtype),
                                  df_number_operand(job->node->as.library->combination)};
   df_add_task(job, df_kernel_task(job, DF_PUT_ROWS, elements, DF_COUNT(operands), operands));
 }

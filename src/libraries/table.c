@@ -28,6 +28,8 @@ const df_launch df_library_kernels[] = {
     [DF_DEPTHWISE_BF16] = {.kernel = "df_depthwise_bf16"},
     [DF_DEPTHWISE_F32] = {.kernel = "df_depthwise_f32"},
     [DF_NEXT_SEED] = {.kernel = "df_next_seed"},
+    [DF_FIND_ROWS] = {.kernel = "df_find_rows"},
+    [DF_PUT_PACKS] = {.kernel = "df_put_packs"},
     [DF_FINISH_PRODUCT] = {.kernel = "df_finish_product"},
 };
 

@@ -83,7 +83,9 @@ static bool put(const df_library_work *work, const df_array *operands, const df_
                               [DF_COMBINE_MAX] = DF_OP_MAX,
                               [DF_COMBINE_MIN] = DF_OP_MIN};
   const df_array *indices = &operands[1], *updates = &operands[2];
-  df_array_copy(&operands[0], result);
+  if (operands[0].rank) df_array_copy(&operands[0], result);
+  for (int64_t i = 0; !operands[0].rank && i < df_array_count(result); i++)
+    store(result, i, df_array_load(operands, 0));
   int64_t rows = result->shape[0], width = result->strides[0];
   bool all_inside = true;
   for (int64_t i = 0; i < indices->shape[0]; i++) {

@@ -201,7 +201,32 @@ TEST_EACH(updates_are_combined_in_their_order, DF_COUNT(puts_of_rows)) {
 TEST(a_scatter_of_repeated_indices_moves_whole_rows) {
   const char *text = "input x: f32[R, 8], i: i64[N], u: f32[N, 8]; output y = scatter_sum(x, broadcast(i[:, None], [N, "
                      "8]), u, axis=0)";
-  ck_assert_int_eq(TRIAL(text, "R=9,N=30", .gpu = "small75", .integer_limit = 9, .exact = true).launches, 2);
+  ck_assert_int_eq(TRIAL(text, "R=9,N=30", .gpu = "small75", .integer_limit = 9, .exact = true).launches, 3);
+}
+
+TEST_EACH(many_updates_of_one_row_are_summed_in_parts, 3) {
+  const char *dims = _i ? "R=4,N=1000,W=8" : "R=4,N=1000,W=3";
+  const char *text = "input x: i32[R, W], i: i32[N], u: i32[N, W]; output y = put_sum(f32(x), i, f32(u))";
+  TRIAL(text, dims, .gpu = "small75", .integer_limit = 3, .exact = true);
+  TRIAL("input x: f32[R, W], i: i32[N], u: f32[N, W]; output y = put_sum(x, i, u)", dims, .gpu = "small75",
+        .integer_limit = 3, .misaligned = _i == 2, .tolerance = 1e-3);
+}
+
+TEST_EACH(rows_are_replaced_by_whole_packs, 2) {
+  trial_result result = TRIAL("input x: f16[R, 8], i: i32[N], u: f16[N, 8]; output y = put(x, i, u)", "R=20,N=30",
+                              .gpu = "small75", .integer_limit = 20, .exact = true, .misaligned = _i);
+  ck_assert(strstr(result.variants, _i ? "put_rows" : "put_packs"));
+}
+
+TEST_EACH(a_scatter_into_one_number_never_stores_its_copies, 2) {
+  char text[160];
+  snprintf(text, sizeof text, "input i: i32[N], u: f32[N, 4]; output y = %s(broadcast(f32(1.5), [900, 4]), i, u)",
+           _i ? "put_sum" : "put_max");
+  TRIAL(text, "N=30", .gpu = "small75", .integer_limit = 9, .exact = true);
+  rig r = rig_open(text, OFFLINE, NULL);
+  ck_assert_int_lt(df_call_constants(r.call, NULL), 900);
+  ck_assert_int_eq(r.plan->step_count - r.plan->setup_count, 1);
+  rig_close(&r);
 }
 
 TEST_EACH(an_update_out_of_range_is_reported, 2) {

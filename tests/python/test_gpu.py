@@ -53,7 +53,7 @@ def test_a_transformer_at_three_sizes_from_one_compile(name, dtype, tolerance, m
     report = dimfuse.torch.report()
     assert counters["stats"]["unique_graphs"] == 1
     assert [graph.not_recorded for graph in report.graphs] == [None, None], report
-    reasons = {each.reason for each in report.left if each.op != "embedding_dense_backward"}
+    reasons = {each.reason for each in report.left}
     assert reasons - {"a scalar on the host"} == {"a matrix product", "fused attention"}, report
 
 

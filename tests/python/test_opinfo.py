@@ -24,6 +24,7 @@ new_zeros ones ones_like permute pow prod reciprocal remainder repeat reshape ro
 select_scatter sgn sigmoid sign sin slice slice_scatter softmax split split_with_sizes sqrt squeeze stack std sub sum t
 tanh transpose tril triu trunc unbind unsafe_split unsqueeze var var_mean view where zeros zeros_like __getitem__
 acos acosh asin asinh atan atanh bitwise_left_shift bitwise_right_shift cosh frac sinh tan true_divide unfold xlogy
+index_add index_copy index_put scatter scatter_add
 atan2 __rmod__ __rpow__ _softmax_backward_data torch.ops.aten._safe_softmax.default
 """
 FUNCTIONAL = """
@@ -111,6 +112,10 @@ def is_ours(op, sample):
         return False
     if len({leaf.device for leaf in leaves if torch.is_tensor(leaf) and leaf.ndim}) > 1:
         return False
+    if op.name == "scatter" and "reduce" in sample.kwargs:
+        return False
+    if op.name == "index_put":
+        return all(each.dtype != torch.bool for each in sample.args[0])
     if op.name == "__getitem__":
         return not any(getattr(leaf, "dtype", None) == torch.bool for leaf in leaves[1:])
     return not (sample.kwargs.get("max_norm") or sample.kwargs.get("sparse") or sample.kwargs.get("requires_grad"))

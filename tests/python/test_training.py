@@ -55,7 +55,7 @@ def test_a_transformer_at_three_sizes_from_one_compile(name):
         ids = torch.randint(50, shape)
         assert_same_step(ours, model, lambda each, ids=ids: each(ids, labels=ids).loss)
     assert counters["stats"]["unique_graphs"] == 1
-    assert_ours(but=["embedding_dense_backward"])
+    assert_ours()
 
 
 def test_a_convolutional_net_in_channels_last():

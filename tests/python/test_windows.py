@@ -67,3 +67,12 @@ def test_the_gradient_of_a_max_pool_finds_each_maximum_from_a_byte():
 def test_a_max_pool_picks_as_eager_does_among_nans_and_infinities():
     x = torch.tensor([[[float("nan"), 1, float("nan"), 2, *[-float("inf")] * 5]]])
     assert agree(lambda x: [functional.max_pool2d(x, (1, 3), (1, 2), (0, 1))], [x], dynamic=False).left == []
+
+
+@pytest.mark.parametrize("pool", [torch.nn.AdaptiveAvgPool2d(1), torch.nn.AdaptiveAvgPool3d((1, 1, 1))], ids=repr)
+def test_a_pool_over_a_whole_channels_last_image_is_fused_and_has_eagers_strides(pool):
+    more = [2] * isinstance(pool, torch.nn.AdaptiveAvgPool3d)
+    inputs = [torch.randn(batch, *more, 5, 6, 4).movedim(-1, 1) for batch in (3, 7)]
+    report = agree(lambda x: [pool(x.sin())], inputs, dynamic=True)
+    assert (len(report.graphs), report.left) == (2, [])
+    assert torch.compile(pool, backend="dimfuse")(inputs[0]).stride() == pool(inputs[0]).stride()

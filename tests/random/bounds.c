@@ -248,10 +248,13 @@ static df_value convolution_bound(df_value node) {
   return plus(plus(bound, rounding(precision_of(node->dtype), 1, node, bound)), zeros_bound(node));
 }
 
-/* Both sides combine in one order, so only operands that differ make results differ. The indices here are exact. */
+/* Both sides combine in one order, but for long sums, so only operands that differ make results differ. The indices
+ * here are exact. */
 static df_value put_bound(df_value node) {
   df_value x = node->operands[0], indices = node->operands[1], updates = node->operands[2];
-  if (!bounds[x->id] && !bounds[updates->id]) return NULL;
+  bool in_parts =
+      node->as.library->combination == DF_COMBINE_SUM && node->dtype == DF_F32 && df_constant_count(indices) >= 64;
+  if (!bounds[x->id] && !bounds[updates->id] && !in_parts) return NULL;
   df_library_work adding = {.op = DF_LIBRARY_PUT, .combination = DF_COMBINE_SUM};
   df_value bound = library_twin(node, &adding, (df_value[]){bound_or_zero(x), indices, bound_or_zero(updates)});
   if (node->as.library->combination != DF_COMBINE_SUM || !df_dtype_is_real(node->dtype)) return bound;

@@ -22,6 +22,7 @@ from ._partition.attention import move_masks
 from ._partition.interpolation import keep_interpolations_whole
 from ._partition.layouts import keep_channels_last
 from ._partition.nodes import Nodes, layouts_of
+from ._partition.pools import pool_by_means
 from ._partition.saving import split
 from ._partition.schedule import Region, Schedule
 from ._partition.seeds import draw_together
@@ -78,6 +79,7 @@ class Backend:
             raise ArgumentError(f"the CUDA device is {device_name('cuda')}, not the emulator of tests/emulator")
         move_masks(module)
         keep_interpolations_whole(module)
+        pool_by_means(module)
         fake_mode = torch._guards.detect_fake_mode(example_inputs)
         with eager_strides(fake_mode) if fake_mode else contextlib.nullcontext():
             compiled = aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode], fallback_random))(

@@ -223,6 +223,18 @@ def not_negative(indices: Value) -> Value:
     return (indices < 0).where(_BAD_INDEX, indices)
 
 
+def joined_index(at: Site, indices: Sequence[Value], sizes: Sequence[Dim]) -> Value:
+    """The row-major place that indices name in axes of those sizes. It is out of range if any of them is."""
+    if len(indices) == 1:
+        return indices[0]
+    flat, valid = at.typed(0, "i64"), at.typed(True, "bool")
+    for each, size in zip(indices, sizes, strict=True):
+        each = each.cast("i64")
+        each = (each < 0).where(each + size, each)
+        flat, valid = flat * size + each, valid & (each >= 0) & (each < size)
+    return valid.where(flat, _BAD_INDEX)
+
+
 lowers("embedding")(lambda at, table, indices, *_: table.take(not_negative(indices)))
 
 
@@ -246,13 +258,9 @@ def index(at: Site, x: Value, indices: Sequence[Value | None]) -> Value:
         raise Refused("a mask as an index gives a size that depends on data")
     if len(given) == 1:
         return x.take(given[min(given)], min(given))
-    flat, valid, joined = at.typed(0, "i64"), at.typed(True, "bool"), at.dim(1)
-    for axis, each in given.items():
-        size, each = x.shape[axis], each.cast("i64")
-        each = (each < 0).where(each + size, each)
-        flat, valid, joined = flat * size + each, valid & (each >= 0) & (each < size), joined * size
+    flat = joined_index(at, list(given.values()), [x.shape[axis] for axis in given])
     others = [axis for axis in range(x.rank) if axis not in given]
     place = min(given) if max(given) - min(given) < len(given) else 0
     before, after = others[:place], others[place:]
-    shape = [*(x.shape[axis] for axis in before), joined, *(x.shape[axis] for axis in after)]
-    return x.transpose([*before, *given, *after]).reshape(shape).take(valid.where(flat, _BAD_INDEX), place)
+    shape = [*(x.shape[axis] for axis in before), count_of(x, given), *(x.shape[axis] for axis in after)]
+    return x.transpose([*before, *given, *after]).reshape(shape).take(flat, place)

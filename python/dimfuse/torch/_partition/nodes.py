@@ -28,7 +28,7 @@ _MOST_RANK = 14  # lowerings add up to two axes
 _KEPT_BY_PYTORCH = {
     "a matrix product": ("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_scaled_mm", "_int_mm"),
     "a convolution": ("convolution", "convolution_backward"),
-    "a scatter": ("embedding_dense_backward", "index_add", "index_copy", "index_put", "scatter", "scatter_add"),
+    "a scatter that reduces": ("scatter", "scatter_reduce", "index_reduce"),
     "a check of a size": ("_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"),
     "an allocation": ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "empty_permuted"),
 }
