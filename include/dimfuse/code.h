@@ -42,7 +42,7 @@ typedef enum df_command_kind {
 /* c[i] = a[i] b[i], of m by k and k by n, for each i below `batch`. Matrices are row-major, or column-major where
  * transposed. Strides are in elements. Where k is 0, c is dense and is to be zeroed.
  *
- * It has an epilogue only with the executable's `epilogue_commands`. Its operands are then a, b, the bias and c. */
+ * It has an epilogue only with the executable's `native_commands`. Its operands are then a, b, the bias and c. */
 typedef struct df_product {
   df_dtype dtype;
   int64_t batch, m, n, k;
@@ -52,6 +52,16 @@ typedef struct df_product {
   df_epilogue epilogue;
   int64_t bias_stride; /* between the biases of a batch */
 } df_product;
+
+/* An operand of so many bytes is a CUtensorMap of its address. */
+enum { DF_TENSOR_MAP_BYTES = 128 };
+
+/* The arguments of cuTensorMapEncodeTiled, for 16-bit elements, the 128-byte swizzle and zeros out of bounds. This
+ * struct never grows. */
+typedef struct df_tensor_map {
+  uint64_t sizes[3], strides[2];
+  uint32_t box[3];
+} df_tensor_map;
 
 typedef struct df_command {
   df_command_kind kind;
@@ -69,7 +79,10 @@ typedef struct df_command {
   const df_product *product;
   const df_opaque_call *opaque; /* but for its addresses and stream */
 
-  bool cooperative; /* a kernel that needs a cooperative launch; only with the executable's `cooperative_commands` */
+  /* Only with the executable's `native_commands`: whether a kernel needs a cooperative launch; and, unless it is NULL,
+   * one map for each operand that is one. A kernel that has maps is compiled for sm_90a. */
+  bool cooperative;
+  const df_tensor_map *maps;
 } df_command;
 
 /* Chooses kernels for a bound call, and returns the number of commands, or -1 on failure. The CPU has none. The choice

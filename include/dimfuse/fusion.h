@@ -15,12 +15,13 @@ extern "C" {
 typedef struct df_plan df_plan;
 
 typedef enum df_step_kind {
-  DF_STEP_MAP,    /* a fused group of elementwise and layout nodes */
-  DF_STEP_REDUCE, /* a fused group with reductions */
-  DF_STEP_SCAN,   /* a running sum, fused with what feeds it */
-  DF_STEP_MATMUL, /* one matrix product, perhaps with the bias and the GELU after it */
-  DF_STEP_OPAQUE, /* one op that the host runs */
-  DF_STEP_LIBRARY /* one op that dimfuse runs whole: a convolution, a scatter, a sort, or the reading of a size */
+  DF_STEP_MAP,     /* a fused group of elementwise and layout nodes */
+  DF_STEP_REDUCE,  /* a fused group with reductions */
+  DF_STEP_SCAN,    /* a running sum, fused with what feeds it */
+  DF_STEP_MATMUL,  /* one matrix product, perhaps with the bias and the GELU after it */
+  DF_STEP_OPAQUE,  /* one op that the host runs */
+  DF_STEP_LIBRARY, /* one op that dimfuse runs whole: a convolution, a scatter, a sort, or the reading of a size */
+  DF_STEP_CHAIN    /* a fused group of a product, work within its rows, and a product, such as attention */
 } df_step_kind;
 
 /* Source nodes, under the ids that df_graph_origin gave them. Each appears once, in the graph's order. This

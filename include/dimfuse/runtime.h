@@ -145,15 +145,13 @@ typedef struct df_executable_options {
   /* A call that recurs may be replayed even where it uses cuBLAS or cuDNN, which takes a stream capture. Set it only if
    * no other thread waits for the whole device meanwhile: CUDA would fail that wait. */
   bool allow_capture;
-  /* df_call_choose may give kernels that need a cooperative launch, which are those that df_call_run takes. */
-  bool cooperative_commands;
+  /* df_call_choose gives the very commands that df_call_run takes. Those may need a cooperative launch, take tensor
+   * maps, or be products with an epilogue. */
+  bool native_commands;
   /* df_call_execute refuses sizes that break what an ONNX Reshape presumed, so results have the graph's own shapes. */
   bool hold_shapes;
   /* Unless it is 0, every run draws its random numbers from this seed, and so the same ones, on any device. */
   uint64_t random_seed;
-  /* df_call_choose may give products with an epilogue, as df_call_run takes them, in place of a product and a kernel.
-   */
-  bool epilogue_commands;
   /* Matrix products are fused reductions at calls where none has more rows than this. With 0 their sizes decide, and
    * with -1 they are always cuBLAS's. */
   int64_t most_fused_rows;

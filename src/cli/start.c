@@ -70,8 +70,7 @@ bool cli_start(cli_call *cli, cli_runner *runner) {
   df_executable_options options = {.size = sizeof options,
                                    .allow_tf32 = cli_flag(cli, "allow-tf32"),
                                    .no_replay = true,
-                                   .cooperative_commands = true,
-                                   .epilogue_commands = true,
+                                   .native_commands = true,
                                    .hold_shapes = !cli_flag(cli, "any-sizes"),
                                    .random_seed = runner->random_seed,
                                    .progress = isatty(STDERR_FILENO) ? cli_show_progress : NULL};

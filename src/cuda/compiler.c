@@ -126,8 +126,8 @@ static void choose_options(df_env *env, df_build *build) {
   }
   build->version = 100 * major + minor;
   build->as_ptx = nearest != wanted;
-  snprintf(build->architecture_option, sizeof build->architecture_option, "--gpu-architecture=%s_%d",
-           build->as_ptx ? "compute" : "sm", nearest);
+  snprintf(build->architecture_option, sizeof build->architecture_option, "--gpu-architecture=%s_%d%s",
+           build->as_ptx ? "compute" : "sm", nearest, wanted == 90 && !build->as_ptx ? "a" : ""); /* has wgmma */
   build->options[build->option_count++] = build->architecture_option;
   build->options[build->option_count++] = "--std=c++17";
   if (build->version >= 1204) {

@@ -3,6 +3,7 @@
  * tests/cuda/declarations.cc holds all of it against the real headers. */
 #pragma once
 
+#include <stdalign.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -58,6 +59,10 @@ typedef struct df_cu_graph_edge {
   unsigned char from_port, to_port, type, reserved[5];
 } df_cu_graph_edge;
 
+typedef struct df_cu_tensor_map {
+  alignas(128) uint64_t opaque[16];
+} df_cu_tensor_map;
+
 typedef struct df_cu_launch_config {
   unsigned grid[3], block[3], shared_bytes;
   df_cu_stream stream;
@@ -93,6 +98,11 @@ typedef struct df_cu_launch_config {
   CONSTANT(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
   CONSTANT(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1) \
   CONSTANT(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1) \
+  CONSTANT(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1) \
+  CONSTANT(CU_TENSOR_MAP_INTERLEAVE_NONE, 0) \
+  CONSTANT(CU_TENSOR_MAP_SWIZZLE_128B, 3) \
+  CONSTANT(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2) \
+  CONSTANT(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0) \
   CONSTANT(CU_MEMHOSTALLOC_PORTABLE, 1) \
   CONSTANT(CU_MEMHOSTALLOC_DEVICEMAP, 2) \
   CONSTANT(CU_EVENT_DISABLE_TIMING, 2) \
@@ -165,6 +175,9 @@ typedef struct df_cu_launch_config {
                           df_cu_stream stream, void **arguments, void **extra)) \
   F(int, cuLaunchKernelEx, (const df_cu_launch_config *config, df_cu_function function, void **arguments, \
                             void **extra)) \
+  F(int, cuTensorMapEncodeTiled, (df_cu_tensor_map *map, int type, unsigned rank, void *start, const uint64_t *sizes, \
+                                  const uint64_t *strides, const unsigned *box, const unsigned *steps, int interleave, \
+                                  int swizzle, int promotion, int fill)) \
   F(int, cuOccupancyMaxPotentialClusterSize, (int *blocks, df_cu_function function, \
                                               const df_cu_launch_config *config)) \
   F(int, cuStreamCreate, (df_cu_stream *stream, unsigned flags)) \

@@ -1,6 +1,6 @@
 /* Gives each root a group, in the graph's order. A root joins the loop of a reduction that it reads, where every policy
  * consents, and otherwise starts a group. Trivial nodes are only cut where a cone grows too large or too wasteful. */
-#include "fusion/planner.h"
+#include "fusion/chain.h"
 
 enum {
   CHECK_EVERY = 32,                             /* nodes, as a tree counts them, between two walks of a growing cone */
@@ -328,11 +328,15 @@ static void add_boundary(struct grouper *grouper, df_value node) {
 static void group_node(struct grouper *grouper, df_value node) {
   df_planner *planner = grouper->planner;
   df_relations *relations = &planner->relations;
-  if (planner->options.policy && !df_is_boundary(node)) ask_host(grouper, node);
-  if (df_is_trivial(node)) watch_growth(planner, node);
+  bool ends_chain = df_state(planner, node)->chain;
+  if (df_state(planner, node)->inner) return;
+  if (planner->options.policy && !df_is_boundary(node) && !ends_chain) ask_host(grouper, node);
+  if (df_is_trivial(node) && !ends_chain) watch_growth(planner, node);
   if (df_failed(planner->env)) return;
 
-  if (node->kind == DF_NODE_REDUCE) {
+  if (ends_chain) {
+    df_add_chain(planner, node);
+  } else if (node->kind == DF_NODE_REDUCE) {
     const df_loop_shape *loop_shape = df_loop_shape_new(relations, node->operands[0], node->as.reduce.axes);
     place(planner, (df_group_root){DF_ROOT_REDUCE, node, loop_shape, NULL});
   } else if (node->kind == DF_NODE_SCAN) {

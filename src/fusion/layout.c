@@ -1,6 +1,6 @@
 /* The layout pass: which values must be in memory whatever the groups are, and with what strides. Those are the
  * outputs, the operands of matrix products and opaque ops, and finished work on constants. */
-#include "fusion/planner.h"
+#include "fusion/chain.h"
 
 #include <limits.h>
 #include <string.h>
@@ -65,14 +65,14 @@ df_store *df_first_store(df_planner *planner, df_value value) {
 }
 
 /* Whether it is in memory by its nature, with no root to store it. */
-static bool is_given(df_value value) {
-  return value->kind == DF_NODE_CONSTANT || value->kind >= DF_NODE_MATMUL ||
+static bool is_given(const df_planner *planner, df_value value) {
+  return value->kind == DF_NODE_CONSTANT || value->kind >= DF_NODE_MATMUL || df_state(planner, value)->chain ||
          (value->kind == DF_NODE_INPUT && !value->as.input.by_value);
 }
 
 df_store *df_store_at(df_planner *planner, df_value value, df_place place) {
   df_store *store = DF_NEW(&planner->scratch, df_store, 1);
-  if (!store || (is_given(value) && !df_first_store(planner, value))) return NULL;
+  if (!store || (is_given(planner, value) && !df_first_store(planner, value))) return NULL;
   *store = (df_store){.value = value, .place = place};
   return link_store(planner, store);
 }
@@ -153,6 +153,7 @@ static void survey(df_planner *planner, df_value node) {
   for (int i = 0; i < node->operand_count; i++) {
     df_value_state *operand = df_state(planner, node->operands[i]);
     operand->users++;
+    operand->last_user = node;
     state->constant &= operand->constant;
     if (operand->level > state->level) state->level = operand->level;
   }
@@ -177,6 +178,7 @@ static bool defers_table(df_value node, df_value table_for) {
  * and the tables that are better stored than computed under a broadcast or overlapping windows. */
 static void trace_uses(df_planner *planner, df_value node) {
   df_value_state *state = df_state(planner, node);
+  if (state->inner || state->chain) return;
   if (df_is_boundary(node) || (state->constant && (state->last_use < 0 || !df_is_trivial(node)))) return;
   if (state->constant && !df_is_view(node) && df_worth_folding(planner, node)) {
     state->cut = df_first_store(planner, node);
@@ -204,7 +206,8 @@ static void trace_uses(df_planner *planner, df_value node) {
 /* Whether an output is a whole step's result, transposed, with the strides that this gives it. */
 static bool is_turned_result(df_planner *planner, const df_named_value *output) {
   df_value value = output->value, result = value->kind == DF_NODE_TRANSPOSE ? value->operands[0] : NULL;
-  if (!output->strides || !result || result->kind < DF_NODE_MATMUL || !df_sized_together(planner, value, result))
+  if (!output->strides || !result || result->kind < DF_NODE_MATMUL || df_state(planner, value)->chain ||
+      !df_sized_together(planner, value, result))
     return false;
   df_dim strides[DF_MAX_RANK];
   for (int axis = 0; axis < value->rank; axis++) strides[value->as.permutation[axis]] = output->strides[axis];
@@ -229,7 +232,7 @@ static void lay_out_output(df_planner *planner, int index) {
   if (dense && !df_state(planner, source)->stores) {
     add_store(planner, source, DF_BUFFER_OUTPUT, index, NULL, NULL);
   } else {
-    if (is_given(value)) df_first_store(planner, value);
+    if (is_given(planner, value)) df_first_store(planner, value);
     add_store(planner, value, DF_BUFFER_OUTPUT, index, output->strides, NULL);
   }
   if (!df_failed(planner->env)) df_lay_out_growth(planner, output);
@@ -250,34 +253,40 @@ static void lay_out_constant_output(df_planner *planner, int index) {
 /* ---- Operands of matrix products and opaque ops */
 
 /* views[0] is the operand, and each is a view of the next. */
-struct chain {
+struct operand {
   df_value user;
+  const df_chain_matrix *matrix; /* where the user is a chain, whose source the operand is; else NULL */
   int count;
   df_value views[MOST_VIEWS + 1];
 };
 
-/* Whether the operand is a view that its user can take, were `views[depth]` to have these strides. */
-static bool can_view(df_planner *planner, const struct chain *chain, int depth, const df_dim *strides, bool regular,
-                     df_strided *place) {
-  df_scope *scope = planner->scope;
-  df_value operand = chain->views[0];
-  *place = (df_strided){.offset = df_dim_constant(scope, 0), .regular = regular};
-  for (int axis = 0; axis < chain->views[depth]->rank; axis++) place->strides[axis] = strides[axis];
-  while (depth--)
-    if (!df_strides_follow(scope, chain->views[depth], place)) return false;
-  return chain->user->kind == DF_NODE_MATMUL && operand->rank > 1
-             ? df_strides_suit_product(scope, operand, place)
-             : df_strides_are_dense(scope, operand, place->strides);
+static bool has_dense_rows(const df_chain_matrix *matrix, const df_dim *strides) {
+  int axis = matrix->width_axis;
+  return axis < 0 || df_dim_is(matrix->source->shape[axis], 1) || df_dim_is(strides[axis], 1);
 }
 
-static df_store *view_of_existing(df_planner *planner, const struct chain *chain, df_strided *place) {
-  for (int depth = 0; depth < chain->count; depth++) {
-    df_value value = chain->views[depth];
-    if (is_given(value)) df_first_store(planner, value);
+/* Whether the operand is a view that its user can take, were `views[depth]` to have these strides. */
+static bool can_view(df_planner *planner, const struct operand *of, int depth, const df_dim *strides, bool regular,
+                     df_strided *place) {
+  df_scope *scope = planner->scope;
+  df_value operand = of->views[0];
+  *place = (df_strided){.offset = df_dim_constant(scope, 0), .regular = regular};
+  for (int axis = 0; axis < of->views[depth]->rank; axis++) place->strides[axis] = strides[axis];
+  while (depth--)
+    if (!df_strides_follow(scope, of->views[depth], place)) return false;
+  if (of->matrix) return has_dense_rows(of->matrix, place->strides);
+  return of->user->kind == DF_NODE_MATMUL && operand->rank > 1 ? df_strides_suit_product(scope, operand, place)
+                                                               : df_strides_are_dense(scope, operand, place->strides);
+}
+
+static df_store *view_of_existing(df_planner *planner, const struct operand *of, df_strided *place) {
+  for (int depth = 0; depth < of->count; depth++) {
+    df_value value = of->views[depth];
+    if (is_given(planner, value)) df_first_store(planner, value);
     int tried = 0;
     for (df_store *store = df_state(planner, value)->stores; store && tried++ < MOST_VIEWS; store = store->next) {
       bool regular = store->dense || planner->buffers.items[store->place.buffer].kind > DF_BUFFER_OUTPUT;
-      if (!can_view(planner, chain, depth, store->place.strides, regular, place)) continue;
+      if (!can_view(planner, of, depth, store->place.strides, regular, place)) continue;
       place->offset = df_dim_add(planner->scope, place->offset, store->place.offset);
       return store;
     }
@@ -286,21 +295,21 @@ static df_store *view_of_existing(df_planner *planner, const struct chain *chain
 }
 
 /* Stores the value that the views are of, so that its users share one copy, and a broadcast is not written out. */
-static df_store *view_of_source(df_planner *planner, const struct chain *chain, df_strided *place) {
+static df_store *view_of_source(df_planner *planner, const struct operand *of, df_strided *place) {
   int depth = 0;
-  while (depth + 1 < chain->count && chain->views[depth]->kind != DF_NODE_SLICE) depth++;
-  df_value source = chain->views[depth];
+  while (depth + 1 < of->count && of->views[depth]->kind != DF_NODE_SLICE) depth++;
+  df_value source = of->views[depth];
   const df_value_state *state = df_state(planner, source);
   if (state->stores || (state->inner_axis >= 0 && state->inner_axis != last_long_axis(source))) return NULL;
   df_dim strides[DF_MAX_RANK];
   df_dense_strides(planner->scope, source, NULL, strides);
-  return can_view(planner, chain, depth, strides, true, place) ? df_first_store(planner, source) : NULL;
+  return can_view(planner, of, depth, strides, true, place) ? df_first_store(planner, source) : NULL;
 }
 
 /* Stores a transposed value in the order that its user wants, so that its other users can load the same copy. */
-static df_store *turned_source(df_planner *planner, const struct chain *chain, df_strided *place) {
-  df_value operand = chain->views[0], source = operand->kind == DF_NODE_TRANSPOSE ? operand->operands[0] : NULL;
-  if (chain->user->kind == DF_NODE_MATMUL || !source || df_state(planner, source)->stores) return NULL;
+static df_store *turned_source(df_planner *planner, const struct operand *of, df_strided *place) {
+  df_value operand = of->views[0], source = operand->kind == DF_NODE_TRANSPOSE ? operand->operands[0] : NULL;
+  if (of->user->kind == DF_NODE_MATMUL || !source || df_state(planner, source)->stores) return NULL;
   df_store *store = add_temporary(planner, source, operand->as.permutation);
   *place = (df_strided){.offset = df_dim_constant(planner->scope, 0)};
   df_dense_strides(planner->scope, operand, NULL, place->strides);
@@ -308,8 +317,15 @@ static df_store *turned_source(df_planner *planner, const struct chain *chain, d
 }
 
 /* A copy for the user. A product takes transposed matrices too, so their elements can stay in the order they have. */
-static df_store *copy_for(df_planner *planner, df_value user, df_value operand) {
-  int rows = operand->rank - 2, order[DF_MAX_RANK];
+static df_store *copy_for(df_planner *planner, const struct operand *of) {
+  df_value user = of->user, operand = of->views[0];
+  int rows = operand->rank - 2, last = operand->rank - 1, order[DF_MAX_RANK];
+  if (of->matrix) {
+    int width = of->matrix->width_axis;
+    if (width < 0 || width == last) return add_temporary(planner, operand, NULL);
+    for (int i = 0; i <= last; i++) order[i] = i == last ? width : i + (i >= width);
+    return add_temporary(planner, operand, order);
+  }
   if (user->kind != DF_NODE_MATMUL || df_state(planner, operand)->inner_axis != rows || last_long_axis(operand) == rows)
     return add_temporary(planner, operand, NULL);
   int columns_at = user->operands[1]->rank == 2 ? 0 : rows; /* outermost, where the batch merges with the rows */
@@ -317,27 +333,35 @@ static df_store *copy_for(df_planner *planner, df_value user, df_value operand) 
   return add_temporary(planner, operand, order);
 }
 
+static df_operand_layout lay_out_operand(df_planner *planner, struct operand of) {
+  for (df_value view = of.views[0]; of.count <= MOST_VIEWS && df_is_view(view) && !df_state(planner, view)->chain;)
+    view = of.views[of.count++] = view->operands[0];
+  df_strided place;
+  df_store *store = view_of_existing(planner, &of, &place);
+  if (!store) store = view_of_source(planner, &of, &place);
+  if (!store) store = turned_source(planner, &of, &place);
+  if (!store)
+    return (store = copy_for(planner, &of)) ? (df_operand_layout){store, store->place} : (df_operand_layout){0};
+  size_t rank = (size_t)df_known_rank(of.views[0]);
+  const df_dim *strides = df_arena_copy(&planner->plan->arena, place.strides, rank, sizeof *place.strides);
+  return (df_operand_layout){store, {store->place.buffer, place.offset, strides}};
+}
+
 static void lay_out_operands(df_planner *planner, df_value user) {
   df_operand_layout *layouts = DF_NEW(&planner->scratch, df_operand_layout, user->operand_count);
   df_state(planner, user)->operands = layouts;
-  for (int i = 0; i < user->operand_count && !df_failed(planner->env); i++) {
-    df_value operand = user->operands[i];
-    struct chain chain = {user, 1, {operand}};
-    for (; chain.count <= MOST_VIEWS && df_is_view(chain.views[chain.count - 1]); chain.count++)
-      chain.views[chain.count] = chain.views[chain.count - 1]->operands[0];
+  for (int i = 0; i < user->operand_count && !df_failed(planner->env); i++)
+    layouts[i] = lay_out_operand(planner, (struct operand){user, NULL, 1, {user->operands[i]}});
+}
 
-    df_strided place;
-    df_store *store = view_of_existing(planner, &chain, &place);
-    if (!store) store = view_of_source(planner, &chain, &place);
-    if (!store) store = turned_source(planner, &chain, &place);
-    if (store) {
-      size_t rank = (size_t)df_known_rank(operand);
-      const df_dim *strides = df_arena_copy(&planner->plan->arena, place.strides, rank, sizeof *place.strides);
-      layouts[i] = (df_operand_layout){store, {store->place.buffer, place.offset, strides}};
-    } else if ((store = copy_for(planner, user, operand))) {
-      layouts[i] = (df_operand_layout){store, store->place};
-    }
+static void lay_out_chain(df_planner *planner, df_planned_chain *planned) {
+  const df_chain *chain = planned->chain;
+  for (int i = 0; i < DF_RESULT_MATRIX && !df_failed(planner->env); i++) {
+    const df_chain_matrix *matrix = &chain->matrices[i];
+    planned->layouts[i] = lay_out_operand(planner, (struct operand){chain->first, matrix, 1, {matrix->source}});
   }
+  for (int i = 0; i < planned->uses.count; i++)
+    if (planned->uses.items[i].loaded) df_first_store(planner, planned->uses.items[i].value);
 }
 
 /* ---- Hints */
@@ -357,19 +381,24 @@ void df_lay_out(df_planner *planner) {
   if (planner->hints) take_hints(planner);
   for (int i = 0; i < graph->nodes.count; i++) survey(planner, graph->nodes.items[i]);
   for (int i = 0; i < graph->outputs.count; i++) df_state(planner, graph->outputs.items[i]->value)->users++;
+  df_find_chains(planner);
   for (int i = 0; i < graph->inputs.count; i++) {
     df_value input = graph->inputs.items[i]->value;
-    if (is_given(input))
+    if (is_given(planner, input))
       df_state(planner, input)->stored = add_store(planner, input, DF_BUFFER_INPUT, i, input->as.input.strides, NULL);
   }
   for (int i = 0; i < graph->outputs.count && !df_failed(planner->env); i++)
     (df_state(planner, graph->outputs.items[i]->value)->constant ? lay_out_constant_output : lay_out_output)(planner,
                                                                                                              i);
   for (int i = 0; i < graph->nodes.count && !df_failed(planner->env); i++)
-    if (planner->states[i].roles & DF_ROLE_STORED)
+    if (planner->states[i].roles & DF_ROLE_STORED && !planner->states[i].inner)
       planner->states[i].cut = df_first_store(planner, graph->nodes.items[i]);
-  for (int i = 0; i < graph->nodes.count && !df_failed(planner->env); i++)
-    if (df_is_boundary(graph->nodes.items[i])) lay_out_operands(planner, graph->nodes.items[i]);
+  for (int i = 0; i < graph->nodes.count && !df_failed(planner->env); i++) {
+    if (planner->states[i].chain)
+      lay_out_chain(planner, planner->states[i].chain);
+    else if (df_is_boundary(graph->nodes.items[i]) && !planner->states[i].inner)
+      lay_out_operands(planner, graph->nodes.items[i]);
+  }
   for (int i = graph->nodes.count - 1; i >= 0 && !df_failed(planner->env); i--)
     trace_uses(planner, graph->nodes.items[i]);
 }

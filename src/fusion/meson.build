@@ -1,4 +1,6 @@
 library_sources += files(
+  'chain.c',
+  'chain_operands.c',
   'cone.c',
   'effort.c',
   'few_rows.c',

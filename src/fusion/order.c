@@ -243,7 +243,7 @@ static void load_where_cheaper(df_planner *planner, df_group *group) {
     const df_group *provider = use->loaded || !df_is_trivial(use->value) ? NULL : df_provider(planner, use->value);
     may_gain = provider && provider->step >= 0;
   }
-  if (!may_gain) return;
+  if (!may_gain || group->kind == DF_STEP_CHAIN) return;
   df_draft draft;
   df_draft_start(&draft, group->level);
   draft.last = true;

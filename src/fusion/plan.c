@@ -1,5 +1,5 @@
 /* Making a plan: runs the passes, and writes their groups out as steps. Also the public calls that read a plan. */
-#include "fusion/planner.h"
+#include "fusion/chain.h"
 #include "graph/symbols.h"
 
 #include <stdatomic.h>
@@ -61,6 +61,9 @@ static void write_fused(struct writer *writer, const df_group *group, df_step *s
   step->root_count = group->roots.count;
   step->roots = roots;
   for (int i = 0; i < step->root_count; i++) roots[i] = write_root(writer, group, &group->roots.items[i]);
+  if (group->kind != DF_STEP_CHAIN) return;
+  step->chain = df_state(writer->planner, group->first)->chain->chain;
+  for (int i = 0; i < DF_RESULT_MATRIX; i++) use_buffer(writer, step->chain->matrices[i].place.buffer, group->step);
 }
 
 static void write_boundary(struct writer *writer, const df_group *group, df_step *step) {
@@ -228,6 +231,6 @@ const df_verdict *df_plan_verdict(const df_plan *plan, int index) {
 }
 
 const char *df_step_kind_name(df_step_kind kind) {
-  static const char *const names[] = {"map", "reduce", "scan", "matmul", "opaque", "library"};
+  static const char *const names[] = {"map", "reduce", "scan", "matmul", "opaque", "library", "chain"};
   return (unsigned)kind < (unsigned)DF_COUNT(names) ? names[kind] : "unknown";
 }

@@ -109,12 +109,66 @@ enum {
                               * or a reshape, and for each window, slice, pad, gather and operand of a concat */
 };
 
+/* ---- Chains
+ *
+ * A chain is a product, work within each row of it, and a product of that. Its parts have attention's names, whatever
+ * they compute: scores = f(queries keys'), weights = g(scores), result = weights values. The two products have as many
+ * matrices, and each node between them holds those in row-major order. */
+
+enum { DF_CHAIN_MOST_WIDTH = 256 }; /* that a kernel holds at once */
+enum { DF_QUERY_MATRIX, DF_KEY_MATRIX, DF_VALUE_MATRIX, DF_RESULT_MATRIX, DF_MATRIX_COUNT };
+
+/* An operand is a view of its source, and the queries and keys may also be scaled. The result's source is the second
+ * product, or a transpose of a reshape of it. An operand's elements lie side by side along its width. */
+typedef struct df_chain_matrix {
+  df_value value, source;
+  int row_axis, width_axis; /* of the source; -1 for one of size 1 that it lacks */
+  df_place place;           /* of the source */
+} df_chain_matrix;
+
+typedef struct df_chain {
+  df_value first, second, result;
+  df_chain_matrix matrices[DF_MATRIX_COUNT];
+  df_dim sharing; /* so many matrices in a row have the same keys and values */
+
+  /* Of a softmax, and else NULL: powers = exp(scores - shift), where the shift comes of the largest score. */
+  df_value largest, shift, powers;
+  df_value total;             /* of the powers, or NULL */
+  df_value nan_test, divisor; /* a test of the powers over a divisor that comes of that total; or NULL */
+  int weight_count; /* the nodes that lead from the powers to the second product; each is linear in the one before */
+  const df_value *weights;
+} df_chain;
+
+static inline df_dim df_chain_queries(const df_chain *chain) { return chain->second->shape[chain->second->rank - 2]; }
+
+static inline df_dim df_chain_keys(const df_chain *chain) {
+  return chain->second->operands[0]->shape[chain->second->rank - 1];
+}
+
+static inline df_dim df_chain_width(const df_chain *chain) {
+  return chain->first->operands[0]->shape[chain->first->rank - 1];
+}
+
+static inline df_dim df_chain_value_width(const df_chain *chain) {
+  return chain->second->shape[chain->second->rank - 1];
+}
+
+static inline df_dim df_chain_batch(df_scope *scope, const df_chain *chain) {
+  return df_dim_product(scope, chain->second->rank - 2, chain->second->shape);
+}
+
+/* The next node on the way from an operand to its source. */
+static inline df_value df_chain_below(df_value node) {
+  return node->operands[node->operand_count == 2 && !node->operands[0]->rank];
+}
+
 /* ---- Steps */
 
 /* By kind:
  * - DF_STEP_MAP: stores alone, with one row: each loop shape is the value's shape, and no axis is kept.
  * - DF_STEP_REDUCE: at least one DF_ROOT_REDUCE, with stores and closing reductions.
  * - DF_STEP_SCAN: one DF_ROOT_SCAN, and stores.
+ * - DF_STEP_CHAIN: its `chain`, and a root that stores the result.
  * - DF_STEP_MATMUL: one node, whose own place is dense. Its operands' places suit cuBLAS at every size. That is,
  * leaving out axes of size 1 and empty operands: the batch axes merge into one stride, which may be 0; one matrix axis
  * has stride 1; and the other's stride is at least the size of that one. Where the right operand has rank 2, the left's
@@ -133,6 +187,7 @@ typedef struct df_step {
   /* Of those last three kinds: where it finds each operand. This may be a view or a copy made for it, and
    * so differ from the plan's `places`. */
   const df_place *operand_places;
+  const df_chain *chain;
   int load_count; /* what a fused group loads, each value once */
   const df_value *loads;
   int source_count; /* the nodes of the file or the host that it stands for */

@@ -4,7 +4,7 @@
  * back until values are in memory. So inlining a trivial producer is the default, and planning is a matter of choosing
  * which values are stored, and which roots share a group. The passes, in order:
  *
- *   layout.c    which values must be in memory, and with what strides
+ *   layout.c    which values must be in memory, and with what strides; it has chain.c find the chains first
  *   grouping.c  gives each root a group, in the graph's order
  *   order.c     orders the groups, and merges siblings as they become ready
  *   plan.c      writes out the steps
@@ -52,8 +52,12 @@ typedef struct df_value_state {
   int level;
   int first_use, last_use; /* the levels of the roots that need it */
   int users;
-  int inner_axis; /* along which its sources are contiguous; -1 if they are broadcast */
-  int sizers;     /* how many nodes up to it may give a size that depends on data */
+  df_value last_user;
+  bool between;                   /* it is one of a chain's products, or comes of the first and leads to the second */
+  bool inner;                     /* only chains need it, and they compute it */
+  struct df_planned_chain *chain; /* whose result it is */
+  int inner_axis;                 /* along which its sources are contiguous; -1 if they are broadcast */
+  int sizers;                     /* how many nodes up to it may give a size that depends on data */
   bool constant;
   df_value table_for;   /* a broadcast of it, where that makes it worth storing */
   df_value repeated_by; /* a broadcast of it, or of cheap work on it */

@@ -67,7 +67,8 @@ void df_find_rounding(df_planner *planner) {
       if (state->stored) fate |= SELECTED_FOR_MEMORY;
     }
     precise[id] = fate & FEEDS_SEEN;
-    fate = fate_of_operands(node, fate);
+    /* A chain's test for a wholly masked row is not worth rounding each score for. */
+    fate = state->between && tests_for_overflow(node) ? 0 : fate_of_operands(node, fate);
     for (int i = 0; i < node->operand_count; i++)
       if (df_dtype_is_real(node->operands[i]->dtype)) fates[node->operands[i]->id] |= fate;
   }

@@ -2,6 +2,7 @@
 #include "kernels/choice.h"
 
 #include "base/checked.h"
+#include "kernels/chain/chain.h"
 #include "kernels/general.h"
 #include "kernels/region.h"
 #include "kernels/sliding.h"
@@ -118,6 +119,7 @@ static const df_choice *keep(df_chooser *chooser, const df_family *family, const
   choice.variant = keep_variant(chooser, family, &bound->variant);
   choice.launches = df_arena_copy(arena, bound->launches.items, (size_t)bound->launches.count, sizeof(df_launch));
   choice.arguments = df_arena_copy(arena, bound->arguments.items, (size_t)bound->arguments.count, sizeof(df_argument));
+  if (bound->map_count) choice.maps = df_arena_copy(arena, bound->maps, DF_MOST_TENSOR_MAPS, sizeof *bound->maps);
   return df_failed(arena->env) ? NULL : df_arena_copy(arena, &choice, 1, sizeof choice);
 }
 
@@ -247,13 +249,46 @@ static const df_choice *instead_of(request r, const df_choice *best) {
   return choice ? choice : general;
 }
 
+static const df_choice *chain_choice(const request *r, const df_chain_problem *problem, const df_chain_ranking *ranking,
+                                     unsigned place) {
+  df_bound_way bound = {.variant.env = r->call.arena->env};
+  bool binds = df_bind_chain(problem, &ranking->candidates[place % (unsigned)ranking->count], &bound);
+  const df_choice *choice = binds ? keep(r->chooser, r->call.family, &bound, ranking->scratch_bytes) : NULL;
+  df_text_free(&bound.variant);
+  return choice;
+}
+
+/* A chain has few candidates, so it needs no regions. The last is the general one. */
+static const df_choice *choose_chain(const request *r, unsigned place) {
+  df_chain_problem problem;
+  df_chain_ranking ranking;
+  if (!df_chain_problem_init(&problem, &r->call)) return NULL;
+  if (!df_chain_has_work(&problem) && place != DF_GENERAL_PLACE)
+    return keep(r->chooser, r->call.family, &(df_bound_way){0}, 0);
+  df_rank_chain(&problem, &ranking);
+  unsigned last = (unsigned)ranking.count - 1;
+  const df_choice *best = chain_choice(r, &problem, &ranking, place == DF_GENERAL_PLACE ? last : place);
+  if (!best || !r->chooser->has_kernel || is_at_hand(r->chooser, best->variant)) return best;
+  const df_choice *general = chain_choice(r, &problem, &ranking, last);
+  if (!general || !is_at_hand(r->chooser, general->variant)) return best;
+  for (unsigned next = 1; next < last; next++) {
+    const df_choice *choice = chain_choice(r, &problem, &ranking, next);
+    if (choice && is_at_hand(r->chooser, choice->variant)) return choice;
+  }
+  return general;
+}
+
+static const df_choice *choose_way(const request *r) {
+  const df_choice *choice = r->call.target->place == DF_GENERAL_PLACE ? general_choice(r) : NULL;
+  if (!choice) choice = choose_best(*r);
+  return choice && r->chooser->has_kernel && !is_at_hand(r->chooser, choice->variant) ? instead_of(*r, choice) : choice;
+}
+
 static const df_choice *choose_anew(request r) {
   df_arena scratch = {.env = r.chooser->arena.env};
   r.call.arena = &scratch;
   r.call.flat = r.only_at_hand = false;
-  const df_choice *choice = r.call.target->place == DF_GENERAL_PLACE ? general_choice(&r) : NULL;
-  if (!choice) choice = choose_best(r);
-  if (choice && r.chooser->has_kernel && !is_at_hand(r.chooser, choice->variant)) choice = instead_of(r, choice);
+  const df_choice *choice = r.call.family->is_chain ? choose_chain(&r, r.call.target->place) : choose_way(&r);
   if (!choice) too_large(scratch.env);
   df_arena_free(&scratch);
   return df_failed(scratch.env) ? NULL : choice;
@@ -265,7 +300,7 @@ const df_choice *df_choose_general(df_arena *arena, const df_family *family, con
   unlimited.grid_blocks = INT32_MAX;
   request r = {&chooser, df_made_up_call(&(df_call_numbers){&chooser.arena, family, &unlimited, NULL, NULL, true}),
                .now = NULL};
-  const df_choice *choice = general_choice(&r);
+  const df_choice *choice = family->is_chain ? choose_chain(&r, DF_GENERAL_PLACE) : general_choice(&r);
   *arena = chooser.arena;
   return choice;
 }

@@ -9,6 +9,8 @@ typedef struct df_bound_way {
   DF_LIST(df_launch) launches;
   DF_LIST(df_argument) arguments;
   uint64_t geometry;
+  int map_count;
+  df_tensor_map maps[DF_MOST_TENSOR_MAPS];
 } df_bound_way;
 
 /* Fills `formulas` and gives them to the call. Sizes that no kernel could index are a failure. */

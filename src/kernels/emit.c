@@ -1,6 +1,7 @@
 /* A variant's translation unit: the device headers that it uses, and for each kernel its tiling, states and body. */
-#include "kernels/choice.h"
+#include "kernels/emit.h"
 
+#include "kernels/chain/chain.h"
 #include "kernels/choose/tuning.h"
 #include "kernels/cuda/device.h"
 
@@ -17,15 +18,19 @@ static bool uses_header(const df_kernel *kernel, const char *header) {
   return false;
 }
 
+void df_write_common_headers(df_text *text, int index_bits) {
+  df_text_put(text, "#pragma nv_diag_suppress 177, 550 // what a variant leaves unused\n\n");
+  df_text_printf(text, "%s\ntypedef u%d Index;\ntypedef i%d Signed;\n\n", df_device_ptx, index_bits, index_bits);
+  df_text_printf(text, "%s\n%s\n", df_device_pack, df_device_math);
+}
+
 static void write_headers(df_text *text, df_variant variant) {
   static const char *const optional[] = {df_device_peers, df_device_map,  df_device_fold,  df_device_threads,
                                          df_device_team,  df_device_tile, df_device_sweep, df_device_scan};
   df_kernel kernel;
   df_kernel_load(variant.bytes, &kernel);
-  int bits = kernel.head.index_bits;
-  df_text_put(text, "#pragma nv_diag_suppress 177, 550 // what a variant leaves unused\n\n");
-  df_text_printf(text, "%s\ntypedef u%d Index;\ntypedef i%d Signed;\n\n", df_device_ptx, bits, bits);
-  df_text_printf(text, "%s\n%s\n%s\n%s\n", df_device_pack, df_device_math, df_device_reduce, df_device_loop);
+  df_write_common_headers(text, kernel.head.index_bits);
+  df_text_printf(text, "%s\n%s\n", df_device_reduce, df_device_loop);
   for (int i = 0; i < DF_COUNT(optional); i++) {
     bool is_used = false;
     EACH_KERNEL(variant, kernel) is_used |= uses_header(&kernel, optional[i]);
@@ -80,8 +85,18 @@ static void write_parameter(df_text *text, const df_parameter *parameter) {
   if (parameter->suffix >= 0) df_text_printf(text, "%d", parameter->suffix);
 }
 
-static void write_signature(df_source_writer *w) {
+void df_write_parameters(df_text *text, const df_kernel *kernel) {
   enum { COLUMNS = 100 };
+  size_t line_start = 0;
+  for (int i = 0; i < kernel->parameters.count; i++) {
+    bool starts_line = !i || text->length - line_start > COLUMNS;
+    df_text_printf(text, "%s%s", i ? "," : "", starts_line ? "\n    " : " ");
+    if (starts_line) line_start = text->length;
+    write_parameter(text, &kernel->parameters.items[i]);
+  }
+}
+
+static void write_signature(df_source_writer *w) {
   char name[DF_KERNEL_NAME_BYTES];
   df_name_kernel(name, w->kernel, w->number);
   /* With no count of blocks, ptxas aims at a step of occupancy. That is faster, but these would spill to get there. */
@@ -89,13 +104,7 @@ static void write_signature(df_source_writer *w) {
   df_text_printf(w->text, "extern \"C\" __global__ void __launch_bounds__(%d", w->tiling->block);
   if (is_tight || w->tiling->resident) df_text_printf(w->text, ", %d", is_tight ? 1 : w->tiling->resident);
   df_text_printf(w->text, ") %s(", name);
-  size_t line_start = 0;
-  for (int i = 0; i < w->kernel->parameters.count; i++) {
-    bool starts_line = !i || w->text->length - line_start > COLUMNS;
-    df_text_printf(w->text, "%s%s", i ? "," : "", starts_line ? "\n    " : " ");
-    if (starts_line) line_start = w->text->length;
-    write_parameter(w->text, &w->kernel->parameters.items[i]);
-  }
+  df_write_parameters(w->text, w->kernel);
 }
 
 static void write_kernel(df_source_writer *w) {
@@ -117,6 +126,10 @@ static void write_kernel(df_source_writer *w) {
 }
 
 void df_variant_emit(df_text *text, df_variant variant) {
+  if (df_is_chain_variant(variant)) {
+    df_chain_emit(text, variant);
+    return;
+  }
   write_headers(text, variant);
   df_text_put(text, "// ---- The group: ");
   df_variant_describe(text, variant);

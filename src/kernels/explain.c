@@ -1,5 +1,5 @@
 /* Variants and rankings in words. */
-#include "kernels/choice.h"
+#include "kernels/chain/chain.h"
 
 #include <inttypes.h>
 
@@ -41,6 +41,10 @@ static void describe_kernel(df_text *text, const df_kernel *kernel) {
 }
 
 void df_variant_describe(df_text *text, df_variant variant) {
+  if (df_is_chain_variant(variant)) {
+    df_chain_describe(text, variant);
+    return;
+  }
   if (!variant.length) df_text_put(text, "nothing");
   for (const char *bytes = variant.bytes; variant.length && bytes < (const char *)variant.bytes + variant.length;) {
     df_kernel kernel;
@@ -97,23 +101,28 @@ static void explain_refusals(df_text *text, const df_ranking *ranking) {
   }
 }
 
-int df_explain_choice(df_text *text, const df_family *family, const df_target *target, const int64_t *symbols,
-                      int most) {
-  df_arena arena = {.env = text->env};
-  df_call_numbers call = {&arena, family, target, .misalignments = DF_NEW(&arena, uint8_t, family->tensors.count)};
-  int64_t *formulas = DF_NEW(&arena, int64_t, family->formulas.steps.count);
-  df_ranking ranking = {0};
-  if (!df_failed(text->env) && df_evaluate_family(&call, symbols, formulas)) ranking = df_rank(&call, INT64_MAX, true);
+static int explain_ways(df_text *text, const df_call_numbers *call, int most) {
+  df_ranking ranking = df_rank(call, INT64_MAX, true);
   int count = df_failed(text->env) ? 0 : ranking.ways.count;
   if (count && ranking.ways.items[0].count) {
     df_text_put(text, "nest ");
     df_nest_print(text, ranking.ways.items[0].candidates[0]->nest);
     df_text_printf(text, ", %d candidate%s\n", count, count == 1 ? "" : "s");
-    for (int i = 0; i < count && i < most; i++) explain_way(text, &call, &ranking.ways.items[i]);
+    for (int i = 0; i < count && i < most; i++) explain_way(text, call, &ranking.ways.items[i]);
     explain_refusals(text, &ranking);
   } else {
     df_text_put(text, "nothing to do\n");
   }
+  return count;
+}
+
+int df_explain_choice(df_text *text, const df_family *family, const df_target *target, const int64_t *symbols,
+                      int most) {
+  df_arena arena = {.env = text->env};
+  df_call_numbers call = {&arena, family, target, .misalignments = DF_NEW(&arena, uint8_t, family->tensors.count)};
+  int64_t *formulas = DF_NEW(&arena, int64_t, family->formulas.steps.count);
+  bool has_sizes = !df_failed(text->env) && df_evaluate_family(&call, symbols, formulas);
+  int count = has_sizes ? (family->is_chain ? df_chain_explain : explain_ways)(text, &call, most) : 0;
   df_arena_free(&arena);
   return count;
 }

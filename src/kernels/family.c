@@ -2,6 +2,8 @@
 #include "kernels/routes.h"
 #include "kernels/sliding.h"
 
+#include "kernels/chain/chain.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -157,11 +159,14 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
 
   maker m = {.family = family, .scratch.env = &family->env};
   df_scope *scope = df_scope_new_in(plan->scope, &family->env);
-  if (scope) df_lower_step(&m.lowered, plan, &plan->steps[step], scope, &m.scratch);
-  if (!df_failed(&family->env)) add_routes(&m);
+  family->is_chain = plan->steps[step].chain;
+  if (scope)
+    (family->is_chain ? df_lower_chain : df_lower_step)(&m.lowered, plan, &plan->steps[step], scope, &m.scratch);
+  if (!df_failed(&family->env) && family->is_chain) keep(&m, df_program_rewrite(&m.lowered.main, &m.scratch));
+  if (!df_failed(&family->env) && !family->is_chain) add_routes(&m);
   if (!df_failed(&family->env)) keep_tensors(family, &m.lowered.tensors);
   if (!df_failed(&family->env)) list_sizes(family, &m.scratch);
-  if (!df_failed(&family->env)) df_find_sliding(family, &m.scratch);
+  if (!df_failed(&family->env) && !family->is_chain) df_find_sliding(family, &m.scratch);
   if (!df_failed(&family->env)) take_fingerprint(family);
   df_scope_free(scope);
   df_arena_free(&m.scratch);

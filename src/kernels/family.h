@@ -5,10 +5,12 @@
 #include "base/text.h"
 #include "fusion/plan.h"
 
+#include <dimfuse/code.h>
+
 /* Never changes once it is made, so any thread may choose and emit. */
 typedef struct df_family df_family;
 
-/* Lowers a map, reduce or scan step. It only reads the plan, and the family does not refer to it afterwards. */
+/* Lowers a fused step. It only reads the plan, and the family does not refer to it afterwards. */
 df_family *df_family_new(df_env *env, const df_plan *plan, int step);
 void df_family_free(df_family *family);
 
@@ -38,6 +40,8 @@ typedef struct df_target {
   int cache_bytes;    /* of the L2 cache */
   int memory_speed;   /* peak bytes in a multiprocessor's cycle, for the whole chip */
   int cooperates;     /* whether a launch may be cooperative, so that all of its blocks can wait for each other */
+  int has_maps;       /* whether an argument may be a tensor map */
+  int allows_tf32;
   /* For tests and benchmarks: the place in the ranking, modulo its length, to take instead of the first; or
    * DF_GENERAL_PLACE. */
   unsigned place;
@@ -76,14 +80,17 @@ typedef struct df_launch {
   int first_argument, argument_count; /* among its choice's */
 } df_launch;
 
+enum { DF_MOST_TENSOR_MAPS = 3 };
+
 /* A variant always has the same launches, in order. Where there is nothing to do it has none. */
 typedef struct df_choice {
   df_variant variant;
   int launch_count;
   const df_launch *launches;
   const df_argument *arguments;
-  size_t scratch_bytes; /* enough for the choice at any other addresses too, and with no cooperative launch */
-  uint64_t geometry;    /* see df_hash_geometry */
+  size_t scratch_bytes;      /* enough for the choice at any other addresses too, and with no cooperative launch */
+  uint64_t geometry;         /* see df_hash_geometry */
+  const df_tensor_map *maps; /* one for each argument of DF_TENSOR_MAP_BYTES; or NULL */
 } df_choice;
 
 /* Makes choices, and remembers a bounded number of them and of the regions of sizes that they lie in. */

@@ -1,8 +1,12 @@
 device_headers = files(
+  'cuda/device/chain.cuh',
+  'cuda/device/chain_warpgroups.cuh',
+  'cuda/device/chain_warps.cuh',
   'cuda/device/fold.cuh',
   'cuda/device/loop.cuh',
   'cuda/device/map.cuh',
   'cuda/device/math.cuh',
+  'cuda/device/matrix_ptx.cuh',
   'cuda/device/pack.cuh',
   'cuda/device/peers.cuh',
   'cuda/device/ptx.cuh',
@@ -16,6 +20,12 @@ device_headers = files(
 library_sources += custom_target(input: device_headers, output: 'device.c',
                                  command: [find_program('python3'), files('cuda/embed.py'), '@OUTPUT@', '@INPUT@'])
 library_sources += files(
+  'chain/bind.c',
+  'chain/emit.c',
+  'chain/lower.c',
+  'chain/masks.c',
+  'chain/problem.c',
+  'chain/tilings.c',
   'choice.c',
   'choose/footprint.c',
   'choose/kernel.c',
@@ -23,6 +33,7 @@ library_sources += files(
   'choose/nest.c',
   'choose/order.c',
   'choose/packing.c',
+  'choose/parameters.c',
   'choose/staging.c',
   'cuda/passes.c',
   'cuda/statements.c',

@@ -71,7 +71,8 @@ static bool route_allows(const df_family *family, const df_route *route, int wri
 bool df_family_may_overwrite(const df_family *family, int written, int read) {
   int to = tensor_of(family, written), from = tensor_of(family, read);
   if (to < 0 || from < 0) return true;
-  bool allows = df_dtype_size(family->tensors.items[to].dtype) == df_dtype_size(family->tensors.items[from].dtype);
+  bool allows = !family->is_chain &&
+                df_dtype_size(family->tensors.items[to].dtype) == df_dtype_size(family->tensors.items[from].dtype);
   for (int i = 0; allows && i < family->route_count; i++) allows = route_allows(family, &family->routes[i], to, from);
   return allows;
 }

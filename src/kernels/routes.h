@@ -24,6 +24,7 @@ struct df_family {
   df_env env; /* a copy, for its allocator */
   df_arena arena;
   DF_LIST(df_family_program) programs;
+  bool is_chain; /* it has one program, and no route */
   int route_count;
   df_route routes[DF_MOST_ROUTES];
   df_tensor_uses tensors;

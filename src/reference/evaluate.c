@@ -365,7 +365,8 @@ static void opaque(evaluator *run, df_value node) {
 
 static df_array compute(evaluator *run, df_value node) {
   df_array result = shaped(run, node);
-  if (node->kind >= DF_NODE_MATMUL) result.dtype = node->dtype;
+  bool is_chained = node->kind == DF_NODE_MATMUL && run->call->rounded && !run->call->rounded[node->id];
+  if (node->kind >= DF_NODE_MATMUL && !is_chained) result.dtype = node->dtype;
   if (!df_array_allocate(run->env, &result)) return result;
   switch (node->kind) {
   case DF_NODE_DIM: count_from(other_dim(run, node), &result); break;

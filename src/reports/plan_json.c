@@ -63,7 +63,7 @@ static void write_work(df_text *text, const df_step *step, const df_step_work *w
 
 static void write_step(df_text *text, const df_step *step, const df_step_work *work) {
   df_text_printf(text, "{\"kind\": \"%s\"", df_step_kind_name(step->kind));
-  if (step->kind >= DF_STEP_OPAQUE) {
+  if (step->kind == DF_STEP_OPAQUE || step->kind == DF_STEP_LIBRARY) {
     df_text_put(text, ", \"op\": ");
     df_text_quote(text, df_node_op_name(step->nodes[0]));
   }

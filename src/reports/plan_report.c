@@ -41,7 +41,12 @@ bool df_report_shows(const df_report *report, const df_verdict *verdict) {
 
 void df_report_heading(df_text *text, const df_step *step) {
   df_text_printf(text, "%s ", df_step_kind_name(step->kind));
-  if (step->kind >= DF_STEP_OPAQUE) {
+  if (step->chain) {
+    df_dim keys = df_chain_keys(step->chain);
+    df_sizes_print(text, step->chain->second->rank - 1, step->chain->second->shape);
+    df_text_put(text, " x ");
+    df_sizes_print(text, 1, &keys);
+  } else if (step->kind >= DF_STEP_OPAQUE) {
     df_text_name(text, df_node_op_name(step->nodes[0]));
   } else if (step->kind == DF_STEP_MATMUL) {
     df_sizes_print(text, step->nodes[0]->rank, step->nodes[0]->shape);
@@ -60,7 +65,7 @@ const char *df_report_reason(const df_step *step) {
 }
 
 static bool is_work(df_value node) {
-  return node->kind == DF_NODE_ELEMENTWISE || (node->kind >= DF_NODE_PAD && node->kind <= DF_NODE_SCAN);
+  return node->kind == DF_NODE_ELEMENTWISE || (node->kind >= DF_NODE_PAD && node->kind <= DF_NODE_MATMUL);
 }
 
 void df_report_ops(df_text *text, const df_step *step, size_t width) {

@@ -19,9 +19,9 @@ static const char *plural(int count) { return count == 1 ? "" : "s"; }
 /* ---- Totals */
 
 static void write_counts(df_report *report) {
-  int counts[DF_STEP_LIBRARY + 1] = {0};
+  int counts[DF_STEP_CHAIN + 1] = {0};
   for (int i = 0; i < report->step_count; i++) counts[report->steps[i].kind]++;
-  int groups = counts[DF_STEP_MAP] + counts[DF_STEP_REDUCE] + counts[DF_STEP_SCAN];
+  int groups = counts[DF_STEP_MAP] + counts[DF_STEP_REDUCE] + counts[DF_STEP_SCAN] + counts[DF_STEP_CHAIN];
   df_text *text = &report->text;
   df_text_printf(text, "%d step%s: %d fused group%s", report->step_count, plural(report->step_count), groups,
                  plural(groups));

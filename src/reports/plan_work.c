@@ -52,6 +52,14 @@ static void list_outputs(describer *d, const df_step *step, df_step_work *work) 
   work->outputs = d->list.items;
 }
 
+static void describe_chain(describer *d, const df_chain *chain, df_step_work *work) {
+  df_dim keys = df_chain_keys(chain);
+  work->kept = chain->second->shape;
+  work->kept_count = chain->second->rank - 1;
+  work->reduced = df_arena_copy(d->arena, &keys, 1, sizeof keys);
+  work->reduced_count = 1;
+}
+
 static void describe_loop(describer *d, const df_step *step, df_step_work *work) {
   const df_root *root = step->roots;
   while (step->kind == DF_STEP_REDUCE && root->kind != DF_ROOT_REDUCE) root++;
@@ -96,7 +104,10 @@ static const df_step_work *describe_steps(df_plan *plan) {
     const df_step *step = &plan->steps[i];
     list_inputs(&d, step, &work[i]);
     list_outputs(&d, step, &work[i]);
-    if (step->root_count) describe_loop(&d, step, &work[i]);
+    if (step->chain)
+      describe_chain(&d, step->chain, &work[i]);
+    else if (step->root_count)
+      describe_loop(&d, step, &work[i]);
     work[i].bytes = count_bytes(&d, step);
     if (!step->root_count) work[i].op = df_node_op_name(step->nodes[0]);
     work[i].reason = df_report_reason(step);

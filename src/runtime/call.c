@@ -58,7 +58,7 @@ void df_call_free(df_call *call) {
   df_device *device = call->executable->device;
   for (int i = 0; i < DF_RECENT_SIZES; i++) free_sizes(call, call->recent[i]);
   df_task_list_clear(device, &call->setup);
-  df_call_drop_chains(call);
+  df_call_drop_sequences(call);
   df_chooser_free(&call->chooser);
   df_outcome_list_free(call->env, call->outcomes);
   for (int i = 0; i < DF_VENDOR_COUNT; i++) df_resource_give_back(device, call->session.handles[i]);

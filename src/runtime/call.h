@@ -9,7 +9,7 @@ enum {
   DF_RECENT_SIZES = 16,
   DF_RECENT_ALIGNMENTS = 4, /* for each size */
   DF_RECENT_ADDRESSES = 8,  /* for each alignment */
-  DF_RECENT_CHAINS = 8,
+  DF_RECENT_SEQUENCES = 8,
   DF_FEWEST_GRAPH_TASKS = 6,     /* below this a graph launches no faster than its parts */
   DF_SIGHTINGS_TO_BUILD = 3,     /* a graph costs several runs' host time */
   DF_VECTOR_BYTES = 16,          /* addresses matter to the choice of kernels modulo this */
@@ -25,15 +25,15 @@ typedef struct df_replay {
 } df_replay;
 
 /* A CUDA graph of kernel nodes in a row, for one stream. It serves every list of tasks that has its `pattern`. */
-typedef struct df_chain {
+typedef struct df_sequence {
   uint64_t pattern[2];
   void *stream;
   uint64_t last_use;
   int sightings;
   df_resource *graph, *launchable;
-  struct df_chain_node *nodes;
+  struct df_sequence_node *nodes;
   uint64_t list_number, *values; /* of the run that its nodes are now set for */
-} df_chain;
+} df_sequence;
 
 /* A cooperative launch counts as a cluster of this size, which is larger than any other and a power of two. */
 enum { DF_WHOLE_GRID = 1024 };
@@ -43,7 +43,7 @@ typedef struct df_task_list {
   uint8_t *alignments; /* by port; NULL for a list that is not in use */
   int cluster_limit;   /* that made some step choose again; otherwise DF_WHOLE_GRID */
   int first_step;
-  bool epilogues, has_bias; /* whether a product may have an epilogue, and whether that matters */
+  bool is_native, minds_native; /* whether it may have epilogues and tensor maps, and whether that matters */
   df_tasks tasks;
   int largest_cluster;
   int whole_gpu_cluster; /* what the driver allows these kernels on a stream of the whole GPU; 0 until it is asked */
@@ -51,7 +51,7 @@ typedef struct df_task_list {
   bool may_fault, uses_libraries, needs_the_host;
   bool loaded;         /* all that its tasks need is on the device */
   uint64_t number;     /* once loaded: one that no other list of its call has had */
-  uint64_t pattern[2]; /* of a chain: a hash of all about its launches that a graph's nodes cannot change */
+  uint64_t pattern[2]; /* of a sequence: a hash of all about its launches that a graph's nodes cannot change */
   df_replay replays[DF_RECENT_ADDRESSES];
 } df_task_list;
 
@@ -117,7 +117,7 @@ struct df_call {
 
   df_task_list setup;
   df_task_list *chosen; /* by df_call_choose */
-  df_chain chains[DF_RECENT_CHAINS];
+  df_sequence sequences[DF_RECENT_SEQUENCES];
   df_session session;
   df_outcome_list *outcomes;
   int first_step;               /* of the segment that runs next */
@@ -165,7 +165,7 @@ df_overlap df_overlap_between(const df_tensor *a, const df_tensor *b);
 df_status df_call_check_overlap(df_call *call);
 
 /* tasks.c: the bound call's tasks at its present addresses, and those of the set-up steps. NULL on failure. */
-df_task_list *df_call_tasks(df_call *call, int cluster_limit, bool epilogues);
+df_task_list *df_call_tasks(df_call *call, int cluster_limit, bool is_native);
 df_task_list *df_call_setup_tasks(df_call *call);
 
 /* One of a library step's tensors, at its present address. */
@@ -215,6 +215,7 @@ typedef struct df_kernel_call {
   df_cu_launch_attribute attributes[2]; /* for a cluster or a cooperative launch, if any; then for an early start */
   uint64_t values[DF_MOST_ARGUMENTS];   /* little-endian, so a narrower argument reads its own bytes */
   void *arguments[DF_MOST_ARGUMENTS];
+  df_cu_tensor_map maps[DF_MOST_TENSOR_MAPS];
 } df_kernel_call;
 
 void df_kernel_call_init(df_kernel_call *launch, const df_call *call, const df_task *task, void *stream);
@@ -227,11 +228,11 @@ bool df_call_may_replay(const df_call *call, const df_task_list *list);
 df_status df_call_replay(df_call *call, df_task_list *list, void *stream);
 extern const df_resource_kind df_launchable_graph;
 
-/* chains.c: the same for a list that has only kernels of ours, whose sizes and addresses need not recur. */
-df_status df_call_replay_chain(df_call *call, const df_task_list *list, void *stream);
-void df_call_drop_chains(df_call *call);
+/* sequences.c: the same for a list that has only kernels of ours, whose sizes and addresses need not recur. */
+df_status df_call_replay_sequence(df_call *call, const df_task_list *list, void *stream);
+void df_call_drop_sequences(df_call *call);
 
-/* Gives a loaded list its number; and one that can be a chain, its pattern and its early starts. */
+/* Gives a loaded list its number; and one that can be a sequence, its pattern and its early starts. */
 void df_call_link_tasks(df_call *call, df_task_list *list);
 
 /* faults.c: gives the call a flag that kernels can raise, within a chore. */

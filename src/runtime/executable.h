@@ -122,6 +122,8 @@ static inline df_target df_step_target(const df_executable *executable, int step
     target.cluster_blocks = 1;
     target.cooperates = false;
   }
+  target.has_maps = true;
+  target.allows_tf32 = executable->options.allow_tf32;
   target.place = executable->steps[step].place;
   return target;
 }

@@ -3,11 +3,22 @@
 
 #include <string.h>
 
+static void encode_map(const df_call *call, df_cu_tensor_map *encoded, const df_tensor_map *map, uint64_t address) {
+  static const unsigned steps[] = {1, 1, 1};
+  (void)DF_CUDA(call->env, call->executable->device->cuda, cuTensorMapEncodeTiled, encoded,
+                DF_CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, (void *)(uintptr_t)address, map->sizes, map->strides, map->box,
+                steps, DF_CU_TENSOR_MAP_INTERLEAVE_NONE, DF_CU_TENSOR_MAP_SWIZZLE_128B,
+                DF_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, DF_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
 void df_kernel_call_init(df_kernel_call *launch, const df_call *call, const df_task *task, void *stream) {
   const df_command *command = &task->command;
-  for (int i = 0; i < command->operand_count; i++) {
+  for (int i = 0, map = 0; i < command->operand_count; i++) {
     launch->values[i] = df_operand_value(call, &command->operands[i]);
     launch->arguments[i] = &launch->values[i];
+    if (command->operands[i].bytes != DF_TENSOR_MAP_BYTES) continue;
+    encode_map(call, &launch->maps[map], &command->maps[map], launch->values[i]);
+    launch->arguments[i] = &launch->maps[map++];
   }
   df_cu_launch_attribute *next = launch->attributes;
   if (command->cooperative)

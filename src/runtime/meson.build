@@ -1,7 +1,6 @@
 library_sources += files(
   'binder.c',
   'call.c',
-  'chains.c',
   'code.c',
   'cpu.c',
   'emit.c',
@@ -19,6 +18,7 @@ library_sources += files(
   'replay.c',
   'reuse.c',
   'segments.c',
+  'sequences.c',
   'siblings.c',
   'signature.c',
   'storage.c',

@@ -1,7 +1,7 @@
 /* Many small launches cost the host more than they cost the GPU, and a CUDA graph launches as one. A library's commands
  * can only be captured into a graph, which then holds its sizes, addresses and host scalars. So those are its key, and
  * a host that never repeats them never pays for one. While any stream is captured no thread may wait for the device, so
- * this is done only where the host allows it. Kernels of our own need none of that: see chains.c. */
+ * this is done only where the host allows it. Kernels of our own need none of that: see sequences.c. */
 #include "runtime/call.h"
 
 #include <string.h>
@@ -52,7 +52,7 @@ bool df_call_may_replay(const df_call *call, const df_task_list *list) {
 }
 
 df_status df_call_replay(df_call *call, df_task_list *list, void *stream) {
-  if (!list->uses_libraries) return df_call_replay_chain(call, list, stream);
+  if (!list->uses_libraries) return df_call_replay_sequence(call, list, stream);
   df_replay *replay = sight(call, list);
   replay->last_use = ++call->clock;
   if (replay->sightings < DF_SIGHTINGS_TO_BUILD && ++replay->sightings == DF_SIGHTINGS_TO_BUILD)

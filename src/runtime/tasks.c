@@ -48,8 +48,11 @@ static df_operand scratch_address(const lister *l, int step) {
 static df_operand kernel_operand(const lister *l, int step, df_operand scratch, const df_argument *argument) {
   switch (argument->kind) {
   case DF_ARGUMENT_NUMBER: break;
-  case DF_ARGUMENT_TENSOR:
-    return buffer_address(l, df_family_buffer(l->executable->steps[step].family, (int)argument->number));
+  case DF_ARGUMENT_TENSOR: {
+    df_operand address = buffer_address(l, df_family_buffer(l->executable->steps[step].family, (int)argument->number));
+    address.bytes = argument->bytes;
+    return address;
+  }
   case DF_ARGUMENT_SCRATCH: return address_in(scratch.region, 0, scratch.offset + argument->number);
   case DF_ARGUMENT_FAULT: return address_in(DF_REGION_FAULT, 0, 0);
   case DF_ARGUMENT_SCALAR: return (df_operand){DF_REGION_SCALAR, (int)argument->number, argument->bytes, 0};
@@ -69,6 +72,10 @@ static int largest_cluster(const df_choice *choice) {
 static const df_choice *choose(const lister *l, int step, df_operand *scratch) {
   const df_family *family = l->executable->steps[step].family;
   df_target target = df_step_target(l->executable, step);
+  if (l->executable->plan->steps[step].chain) {
+    target.has_maps = l->list->is_native;
+    l->list->minds_native = true;
+  }
   const df_choice *choice = df_choose(l->chooser, family, &target, l->addresses);
   *scratch = scratch_address(l, step);
   if (!choice || largest_cluster(choice) <= l->cluster_limit) return l->steps[step].choice = choice;
@@ -90,6 +97,8 @@ static void add_kernels(const lister *l, int step) {
   df_task task = task_for(l, DF_COMMAND_KERNEL, step);
   if (!(task.variant = df_executable_variant(l->env, l->executable, step, choice))) return;
   task.command.variant = task.variant->description;
+  if (choice->maps)
+    task.command.maps = df_arena_copy(&l->list->arena, choice->maps, DF_MOST_TENSOR_MAPS, sizeof *choice->maps);
   for (; task.launch < choice->launch_count; task.launch++) {
     const df_launch *launch = &choice->launches[task.launch];
     if (!launch->blocks) continue;
@@ -147,8 +156,8 @@ static void add_library_tasks(const lister *l, int index) {
                        ? address_in(DF_REGION_SEED, 0, 0)
                        : address_in(DF_REGION_NONE, 0, (int64_t)l->executable->options.random_seed);
   job.tasks = &l->list->tasks;
-  job.epilogues = l->list->epilogues;
-  l->list->has_bias |= job.node->kind == DF_NODE_MATMUL && job.node->as.epilogue;
+  job.epilogues = l->list->is_native;
+  l->list->minds_native |= job.node->kind == DF_NODE_MATMUL && job.node->as.epilogue;
   step->library->list(&job);
   for (int i = 0; i < count; i++) job.tensors[i].data = NULL;
 }
@@ -269,21 +278,21 @@ static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, 
   return NULL;
 }
 
-df_task_list *df_call_tasks(df_call *call, int cluster_limit, bool epilogues) {
+df_task_list *df_call_tasks(df_call *call, int cluster_limit, bool is_native) {
   df_sizes *sizes = call->bound;
   const df_executable *executable = call->executable;
   for (int i = 0; i < DF_RECENT_ALIGNMENTS; i++) {
     df_task_list *list = &sizes->lists[i];
     bool is_unlimited = list->cluster_limit == DF_WHOLE_GRID && list->largest_cluster <= cluster_limit;
     if (list->alignments && (is_unlimited || list->cluster_limit == cluster_limit) &&
-        list->first_step == call->first_step && (list->epilogues == epilogues || !list->has_bias) &&
+        list->first_step == call->first_step && (list->is_native == is_native || !list->minds_native) &&
         !memcmp(list->alignments, call->alignments, (size_t)executable->signature.port_count))
       return list;
   }
   df_task_list *oldest = &sizes->lists[sizes->next_list];
   sizes->next_list = (sizes->next_list + 1) % DF_RECENT_ALIGNMENTS;
   df_task_list_clear(executable->device, oldest);
-  oldest->epilogues = epilogues;
+  oldest->is_native = is_native;
   return fill(call, oldest, cluster_limit, call->first_step, sizes->horizon);
 }
 

@@ -14,6 +14,7 @@ template <class T> struct as_ours<T, true> {
   using type = int;
 };
 template <class T> struct as_ours<T *, false> { using type = typename as_ours<T>::type *; };
+template <> struct as_ours<CUtensorMap, false> { using type = df_cu_tensor_map; };
 template <> struct as_ours<const CUlaunchConfig, false> { using type = const df_cu_launch_config; };
 template <> struct as_ours<const CUDA_KERNEL_NODE_PARAMS, false> { using type = const df_cu_kernel_node; };
 template <> struct as_ours<const CUgraphEdgeData, false> { using type = const df_cu_graph_edge; };
@@ -62,6 +63,7 @@ SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, gridDimX, df_cu_kernel_node, grid)
 SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, blockDimX, df_cu_kernel_node, block)
 SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes, df_cu_kernel_node, shared_bytes)
 SAME_FIELD(CUDA_KERNEL_NODE_PARAMS, kernelParams, df_cu_kernel_node, arguments)
+static_assert(sizeof(CUtensorMap) == sizeof(df_cu_tensor_map), "a tensor map");
 static_assert(sizeof(CUgraphEdgeData) == sizeof(df_cu_graph_edge), "a graph's edge");
 SAME_FIELD(CUgraphEdgeData, from_port, df_cu_graph_edge, from_port)
 SAME_FIELD(CUgraphEdgeData, type, df_cu_graph_edge, type)

@@ -8,11 +8,12 @@ enum { WARP_LANES = 32, MOST_THREADS = 1024, MOST_CLUSTER_BLOCKS = 264 /* in a c
 
 typedef enum thread_state { READY, AT_SHUFFLE, AT_BARRIER, AT_CLUSTER_BARRIER, AT_MAILBOX, EXITED } thread_state;
 
-/* An mbarrier. A round is complete when its one arrival has come, and the bytes that were expected. */
+/* An mbarrier. A round is complete when its arrivals have come, and the bytes that were expected. A cluster's has one.
+ */
 typedef struct mailbox {
   int32_t bytes_owed;
   uint16_t open_mark;
-  uint8_t has_arrival, round;
+  uint8_t arrivals, round;
 } mailbox;
 
 typedef struct pending_copy {
@@ -69,5 +70,9 @@ _Noreturn void thread_fault(const char *format, ...) __attribute__((format(print
 /* counters.c: notes what the running thread does; and adds that up, once its cluster has ended. */
 void count_access(emulated_space space, const void *address, int bytes);
 void count_cluster(void);
+
+/* matrix.c. The function forgets a block's copies of boxes and its products, and says whether all were awaited. */
+extern const emulated_matrix_unit matrix_unit;
+bool end_matrix_work(void);
 
 #pragma GCC visibility pop

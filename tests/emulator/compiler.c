@@ -19,7 +19,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#define PRELUDE SOURCE_ROOT "/tests/emulator/prelude.cuh"
+#define FOLDER SOURCE_ROOT "/tests/emulator/"
+#define PRELUDE FOLDER "prelude.cuh"
 #define OBJECTS SOURCE_ROOT "/.emulator-cache"
 
 /* Run by the shell, with the prelude as $0 and the object's path, less its ending, as $1. */
@@ -51,15 +52,16 @@ static char *read_text(const char *path) {
 }
 
 static unsigned long long hash_of_inputs(const char *source) {
-  char *prelude = read_text(PRELUDE), *machine = read_text(SOURCE_ROOT "/tests/emulator/machine.h");
-  char *math = read_text(SOURCE_ROOT "/tests/emulator/math.cuh");
+  static const char *const headers[] = {PRELUDE, FOLDER "machine.h", FOLDER "math.cuh", FOLDER "matrix.cuh"};
   const char *flags = getenv("EMULATED_FLAGS");
-  const char *parts[] = {command, flags ? flags : "", prelude, machine, math, source};
+  const char *parts[] = {command, flags ? flags : "", source};
   XXH64_hash_t hash = 0;
   for (int i = 0; i < COUNT(parts); i++) hash = XXH64(parts[i], strlen(parts[i]), hash);
-  free(prelude);
-  free(machine);
-  free(math);
+  for (int i = 0; i < COUNT(headers); i++) {
+    char *text = read_text(headers[i]);
+    hash = XXH64(text, strlen(text), hash);
+    free(text);
+  }
   return hash;
 }
 

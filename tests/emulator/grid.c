@@ -178,6 +178,7 @@ static void end_block(gpu_block *block) {
     fiber_give_stack(thread->stack);
     thread->stack = NULL;
   }
+  if (!end_matrix_work()) fail(block->threads, "or another ends with a copy or a product under way");
   if (!is_untouched(block->dynamic_shared - MARGIN_BYTES) ||
       !is_untouched(block->dynamic_shared + cluster.launch->shared_bytes))
     fail(block->threads, "or another writes outside the %u bytes of dynamic shared memory",

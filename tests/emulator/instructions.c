@@ -144,15 +144,15 @@ static mailbox *mailbox_of(gpu_block *block, void *address) {
 
 static void mailbox_owe(mailbox *box, int bytes) {
   box->bytes_owed += bytes;
-  if (!box->has_arrival || box->bytes_owed) return;
-  box->has_arrival = false;
+  if (!box->arrivals || box->bytes_owed) return;
+  box->arrivals = 0;
   box->round++;
 }
 
 static void mailbox_expect(void *address, unsigned bytes) {
   mailbox *box = mailbox_of(cluster.block, address);
-  if (box->has_arrival) thread_fault("expects twice in one round of a mailbox");
-  box->has_arrival = true;
+  if (box->arrivals) thread_fault("expects twice in one round of a mailbox");
+  box->arrivals = 1;
   mailbox_owe(box, (int)bytes);
 }
 
@@ -201,4 +201,5 @@ emulated_machine machine = {
     .mailbox_wait = mailbox_wait,
     .widen_f16 = widen_f16,
     .narrow_f16 = narrow_f16,
+    .matrix = &matrix_unit,
 };

@@ -8,6 +8,32 @@ typedef struct emulated_index {
 
 typedef enum emulated_space { EMULATED_LOAD, EMULATED_STORE, EMULATED_SHARED } emulated_space;
 
+typedef enum emulated_real { EMULATED_F16, EMULATED_BF16, EMULATED_TF32 } emulated_real;
+
+/* A warpgroup's product, whose left operand is in the registers `a` or else has the descriptor `left`. */
+typedef struct emulated_product {
+  emulated_real type;
+  int columns, adds;
+  float *d;
+  const unsigned *a;
+  unsigned long long left, right;
+} emulated_product;
+
+/* As the machine below, for matrix_ptx.cuh. */
+typedef struct emulated_matrix_unit {
+  unsigned (*vote)(unsigned bit, int line);
+  void (*load_matrices)(int transposed, unsigned *to, unsigned from, int line);
+  void (*multiply)(emulated_real type, float *d, const unsigned *a, const unsigned *b, int line);
+  void (*barrier_open)(unsigned at, unsigned count);
+  void (*barrier_arrive)(unsigned at, unsigned expected_bytes);
+  void (*barrier_wait)(unsigned at, unsigned parity, int line);
+  void (*copy_box)(unsigned to, const void *map, const unsigned *corner, unsigned barrier);
+  void (*open_products)(int line);
+  void (*issue_product)(const emulated_product *product, int line);
+  void (*close_products)(int line);
+  void (*await_products)(unsigned left, int line);
+} emulated_matrix_unit;
+
 /* The running thread's view of the GPU. Each function is the one of that name in src/kernels/cuda/device/ptx.cuh. */
 typedef struct emulated_machine {
   emulated_index thread, block, block_size, grid_size;
@@ -35,6 +61,7 @@ typedef struct emulated_machine {
   void (*mailbox_wait)(void *box, unsigned parity);
   float (*widen_f16)(unsigned short bits);
   unsigned (*narrow_f16)(float low, float high);
+  const emulated_matrix_unit *matrix;
 } emulated_machine;
 
 /* A module exports one for each kernel, as emulated_NAME. */

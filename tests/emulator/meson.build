@@ -6,7 +6,7 @@ stand_in = {
   'override_options': ['b_sanitize=none', 'b_coverage=false', 'optimization=2'],
 }
 emulated_cuda = shared_library('cuda', 'calls.c', 'compiler.c', 'counters.c', 'devices.c', 'fiber.c', 'grid.c', 'instructions.c',
-                               'memory.c', 'modules.c', 'reals.c', 'streams.c', soversion: '1',
+                               'matrix.c', 'memory.c', 'modules.c', 'reals.c', 'streams.c', soversion: '1',
                                dependencies: [dependency('threads'), dependency('dl')], kwargs: stand_in)
 emulator_libraries = [
   emulated_cuda,

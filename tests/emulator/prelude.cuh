@@ -124,6 +124,8 @@ DEV u32 emulated_bf16(float x) {
 }
 DEV u32 narrow_bf16(float low, float high) { return emulated_bf16(low) | emulated_bf16(high) << 16; }
 
+#include "matrix.cuh"
+
 // ---- The emulator ends a source with EMULATE(name, launch bounds) for each of its kernels.
 
 template <class T> struct emulated_argument {

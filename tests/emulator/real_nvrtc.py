@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
 """Compiles each source that the tests loaded with the real NVRTC, which sees the PTX that the emulator does not.
+A chain also fails if it spills registers on sm_90, or if its products are serialised.
 
 Arguments: the folder of recorded sources, which is emptied as they pass, and a folder that remembers what has passed.
 The report is in TAP.
@@ -14,6 +15,7 @@ from pathlib import Path
 
 ARCHITECTURES = [75, 80, 90]
 SAMPLED = 8  # each source is compiled for the GPU that it was made for, and one in so many for the others too
+SLOW = re.compile(rb"[1-9]\d* bytes spill|\(C75")  # ptxas only notes that it has serialised a warpgroup's products
 
 
 def load_nvrtc():
@@ -27,21 +29,25 @@ def load_nvrtc():
 
 def complaint(source, architecture):
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
-    options = (ctypes.c_char_p * 2)(b"-std=c++17", b"-arch=sm_%d" % architecture)
+    suffix = b"a" if architecture == 90 else b""
+    options = (ctypes.c_char_p * 3)(b"-std=c++17", b"-arch=sm_%d%s" % (architecture, suffix), b"--ptxas-options=-v")
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), bytes(source), 0, None, None) == 0
     status = nvrtc.nvrtcCompileProgram(program, len(options), options)
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value + 1)
     nvrtc.nvrtcGetProgramLog(program, log)
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    return f"status {status}: {log.value.decode()}" if status else None
+    is_slow = architecture == 90 and b"// ---- The group: chain" in source.read_bytes() and SLOW.search(log.value)
+    return f"status {status}: {log.value.decode()}" if status or is_slow else None
 
 
 def check(source, architecture):
     stamp = passed / f"{source.name.split('.')[0]}.sm_{architecture}.{version}"
     log = None if stamp.exists() else complaint(source, architecture)
-    lacks_clusters = log and re.search(r"Unresolved extern function '\w*(mailbox|cluster)_", log)
-    if log and not (lacks_clusters and architecture < 90 and source.name.endswith(".sm_90.cu")):
+    needs_sm_90 = log and re.search(
+        r"Unresolved extern function '\w*(mailbox|cluster)_|\"TensorMap\" is undefined", log
+    )
+    if log and not (needs_sm_90 and architecture < 90 and source.name.endswith(".sm_90.cu")):
         return log
     stamp.touch()
     return None

@@ -27,6 +27,11 @@ static const char closed_down[] =
 static const char scan[] = "input x: f32[M, N]; y = cumsum(x, axis=1) * x; output y";
 static const char scan_down[] = "input x: f32[M, N]; y = cumsum(x, axis=0); output y";
 static const char scan_across[] = "input x: f32[M, N]; y = transpose(cumsum(x, axis=1)); output y";
+#define ATTENTION(type, scores)                                                                                        \
+  "input q: " type "[B, M, D], k: " type "[B, N, D], v: " type "[B, N, E]; i = reshape(iota(M), [M, 1]) + (N - M)\n"   \
+  "s = f32(matmul(q, transpose(k, [0, 2, 1]))) * 0.125; output y = matmul(" type "(softmax(" scores ")), v)"
+static const char plain[] = ATTENTION("bf16", "s"), single[] = ATTENTION("f32", "s");
+static const char banded[] = ATTENTION("f16", "where(abs(iota(N) - i) < 99, s + f32(iota(N) - i) / 50, -inf)");
 
 /* The sizes are small and ragged. */
 static const struct schedule_case {
@@ -68,6 +73,18 @@ static const struct schedule_case {
     {"sweep inner *ragged", closed, "M=133,N=1001"},
     {"sweep inner registers cluster", closed, "M=70,N=8200"},
     {"sweep outer", closed_down, "M=21,N=3001"},
+    {"chain warpgroups rows=128 keys=128", banded, "B=2,M=301,N=555,D=128,E=128"},
+    {"chain warpgroups rows=192 keys=80", plain, "B=150,M=21,N=333,D=40,E=40"},
+    {"chain warpgroups rows=256 keys=64", plain, "B=2,M=301,N=333,D=32,E=64"},
+    {"chain warpgroups rows=128 keys=64", banded, "B=1,M=201,N=333,D=96,E=80"},
+    {"chain warpgroups", plain, "B=1,M=131,N=170,D=256,E=256"},
+    {"chain warps rows=128", banded, "B=2,M=201,N=333,D=64,E=64"},
+    {"chain warps rows=64 *unaligned", plain, "B=2,M=71,N=133,D=37,E=21"},
+    {"chain warps rows=16", banded, "B=2,M=3,N=333,D=128,E=128"},
+    {"chain warps rows=16", plain, "B=1,M=2,N=9001,D=64,E=64"},
+    {"chain warps *wide", plain, "B=1,M=71,N=133,D=272,E=264"},
+    {"chain warps plain rows=128", single, "B=2,M=141,N=133,D=64,E=48"},
+    {"chain *wide unaligned index=64", single, "B=1,M=71,N=33,D=70,E=70"},
 };
 
 static bool agrees_with_reference(cli_runner *runner) {

@@ -155,7 +155,7 @@ TEST(a_host_gets_plain_products_unless_it_asks) {
   rig_close(&r);
 
   r = rig_build(build_siblings, OFFLINE,
-                &(df_executable_options){sizeof(df_executable_options), .epilogue_commands = true});
+                &(df_executable_options){sizeof(df_executable_options), .native_commands = true});
   ck_assert_int_eq(rig_count_commands(&r, "M=70", DF_COMMAND_KERNEL), 0);
   const df_command *first = df_call_command(r.call, 0);
   ck_assert(first->operand_count == 4 && first->product->epilogue == DF_EPILOGUE_BIAS && first->product->bias_stride);

@@ -311,7 +311,7 @@ int run_trials(const program *code, const trial *trials, int count, df_device *d
   df_executable *executable =
       df_executable_new(plan, device,
                         &(df_executable_options){.size = sizeof(df_executable_options),
-                                                 .cooperative_commands = true,
+                                                 .native_commands = true,
                                                  .most_fused_rows = trials->seed % 3 ? INT32_MAX : 0,
                                                  .run_opaque = copy_on_device,
                                                  .user = &run});

@@ -206,7 +206,7 @@ TEST(each_stream_has_a_graph_and_a_capture_gets_plain_launches) {
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
 
-TEST_EACH(a_call_survives_the_loss_of_its_chain, 4) {
+TEST_EACH(a_call_survives_the_loss_of_its_sequence, 4) {
   rig r = rig_open(kernels_alone, 0, NULL);
   emulator_fail((const char *[]){"cuGraphCreate", "cuGraphAddKernelNode_v2", "cuGraphAddDependencies_v2",
                                  "cuGraphInstantiateWithFlags"}[_i],
@@ -336,7 +336,7 @@ static bool chooses_cooperative(const rig *r) {
   return any;
 }
 
-/* Has the first step take its best candidate with a cooperative launch. The executable has `cooperative_commands`. */
+/* Has the first step take its best candidate with a cooperative launch. The executable has `native_commands`. */
 static void take_cooperative(const rig *r, const char *dims) {
   for (unsigned *place = &r->executable->steps[0].place;; ++*place) {
     rig trying = rig_share(r);
@@ -351,7 +351,7 @@ static void take_cooperative(const rig *r, const char *dims) {
 /* The emulator refuses such a launch in a green context, and a grid's barrier in any other launch. */
 TEST(a_cooperative_launch_is_only_for_our_own_runs_on_a_whole_gpu) {
   int ordinal = emulator_ordinal("few");
-  df_executable_options options = {.size = sizeof options, .cooperative_commands = true};
+  df_executable_options options = {.size = sizeof options, .native_commands = true};
   rig gpu = rig_open(long_softmax, ordinal, &options), cpu = rig_open(long_softmax, DF_CPU, NULL);
   const char *dims = "B=1,N=70000";
   take_cooperative(&gpu, dims);
@@ -359,7 +359,7 @@ TEST(a_cooperative_launch_is_only_for_our_own_runs_on_a_whole_gpu) {
   ck_assert(digests_agree(rig_digest(&gpu, dims, NULL), expected) && chooses_cooperative(&gpu));
   run_thrice(&gpu, dims);
 
-  gpu.executable->options.cooperative_commands = false;
+  gpu.executable->options.native_commands = false;
   ck_assert(!chooses_cooperative(&gpu));
   for (int i = df_call_choose(gpu.call, 0, NULL) - 1; i >= 0; i--) {
     const df_command *command = df_call_command(gpu.call, i);

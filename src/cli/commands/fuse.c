@@ -13,8 +13,7 @@ enum { MOST_KERNELS_SHOWN = 16, MOST_CANDIDATES_SHOWN = 8 };
 /* Binds a call at the sizes, on a GPU that is only described. It keeps the rest alive. */
 static df_call *bind_offline(cli_call *cli, df_graph *graph, df_plan *plan, const int64_t *sizes) {
   df_device *device = df_device_new_offline(cli->context, (int)cli_number(cli, "arch", 75, 999, 90), 0);
-  df_executable_options options = {.size = sizeof options, .cooperative_commands = !cli_value(cli, "emit")};
-  options.epilogue_commands = options.cooperative_commands;
+  df_executable_options options = {.size = sizeof options, .native_commands = !cli_value(cli, "emit")};
   df_executable *executable = df_executable_new(plan, device, &options);
   df_call *call = df_call_new(cli->context, executable);
   df_executable_free(executable);

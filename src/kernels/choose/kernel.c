@@ -5,68 +5,6 @@
 
 #include <string.h>
 
-static const char INDEX[] = "Index", SMALL[] = "u32", COUNT[] = "Count";
-
-const char *df_element_type(df_dtype dtype) {
-  if (dtype == DF_F32 || dtype == DF_F64) return dtype == DF_F32 ? "float" : "double";
-  return dtype ? df_dtype_name(dtype) : INDEX;
-}
-
-/* ---- Parameters */
-
-static int add_parameter(df_binding *b, df_parameter parameter, df_argument argument) {
-  (void)DF_PUSH(b->arena, &b->kernel.parameters, parameter);
-  (void)DF_PUSH(b->arena, &b->arguments, argument);
-  return b->kernel.parameters.count - 1;
-}
-
-/* For one that several instructions may ask for. */
-static void add_parameter_once(df_binding *b, df_parameter parameter, df_argument argument) {
-  for (int i = 0; i < b->kernel.parameters.count; i++) {
-    df_parameter *known = &b->kernel.parameters.items[i];
-    if (known->suffix != parameter.suffix || strcmp(known->name, parameter.name) != 0) continue;
-    if (parameter.role == DF_FOR_WRITING) known->role = DF_FOR_WRITING;
-    return;
-  }
-  add_parameter(b, parameter, argument);
-}
-
-/* A Count is its value in the low half, and in the high one 2^31 over that, rounded up. */
-static df_argument number_argument(const df_binding *b, const char *type, int64_t value) {
-  if (type == COUNT)
-    return (df_argument){DF_ARGUMENT_NUMBER, 8,
-                         (int64_t)((uint64_t)df_ceil_div(INT64_C(1) << 31, value) << 32) | value};
-  return (df_argument){DF_ARGUMENT_NUMBER, type == SMALL ? 4 : b->kernel.head.index_bits / 8, value};
-}
-
-static void bind_field(df_binding *b, const char *type, const char *name, int64_t value) {
-  add_parameter(b, (df_parameter){type, name, -1, DF_FOR_LOOP}, number_argument(b, type, value));
-}
-
-void df_bind_index(df_binding *b, const char *name, int64_t value) { bind_field(b, INDEX, name, value); }
-void df_bind_small(df_binding *b, const char *name, int64_t value) { bind_field(b, SMALL, name, value); }
-void df_bind_count(df_binding *b, const char *name, int64_t value) { bind_field(b, COUNT, name, value); }
-
-void df_bind_partials(df_binding *b, int64_t offset) {
-  add_parameter(b, (df_parameter){"char *", "partials", -1, DF_FOR_LOOP},
-                (df_argument){DF_ARGUMENT_SCRATCH, 8, offset});
-  df_bind_index(b, "partial_rows", b->candidate->partial_rows);
-  df_bind_small(b, "partial_pieces", b->candidate->partial_pieces);
-}
-
-static void bind_tensor(df_binding *b, const df_instruction *access, bool needs_length) {
-  const df_call_numbers *call = b->candidate->nest->call;
-  int number = (int)access->number.integer;
-  const df_tensor_use *tensor = &call->family->tensors.items[number];
-  df_parameter_role role = access->kind == DF_CODE_STORE ? DF_FOR_WRITING : DF_FOR_READING;
-  add_parameter_once(b, (df_parameter){df_element_type(tensor->dtype), df_tensor_role(tensor), number, role},
-                     tensor->buffer < 0 ? (df_argument){DF_ARGUMENT_SCRATCH, 8, b->saved_at[number]}
-                                        : (df_argument){DF_ARGUMENT_TENSOR, 8, number});
-  if (needs_length)
-    add_parameter_once(b, (df_parameter){INDEX, "length", number, DF_FOR_INDEX},
-                       number_argument(b, INDEX, df_length_of(call, number)));
-}
-
 /* ---- Indices */
 
 static df_code append(df_binding *b, df_instruction instruction) {
@@ -75,30 +13,6 @@ static df_code append(df_binding *b, df_instruction instruction) {
 
 static bool is_uniform(const df_binding *b, df_code code) {
   return !code || df_code_at(&b->kernel.program, code)->uniform;
-}
-
-static df_code literal(df_binding *b, int64_t value) {
-  return append(b, (df_instruction){.kind = DF_CODE_SIZE, .number.integer = value, .entry = -1, .uniform = true});
-}
-
-static df_code typed_number(df_binding *b, const char *type, const char *name, int64_t value) {
-  df_parameter parameter = {type, name, b->kernel.parameters.count, DF_FOR_INDEX};
-  int entry = add_parameter(b, parameter, number_argument(b, type, value));
-  return append(b, (df_instruction){.kind = DF_CODE_SIZE, .entry = entry, .uniform = true});
-}
-
-static df_code number(df_binding *b, const char *name, int64_t value) { return typed_number(b, INDEX, name, value); }
-
-/* Two parameters. For d from 1 up: shift = ceil(log2 d), and multiplier = floor(2^bits * (2^shift - d) / d) + 1. */
-static df_code divisor(df_binding *b, int64_t value) {
-  __extension__ typedef unsigned __int128 u128;
-  uint64_t d = (uint64_t)df_max64(value, 1);
-  int shift = d == 1 ? 0 : 64 - __builtin_clzll(d - 1);
-  uint64_t multiplier = (uint64_t)(((u128)((1ULL << shift) - d) << b->kernel.head.index_bits) / d + 1);
-  df_code code = number(b, "multiplier", (int64_t)multiplier);
-  df_parameter second = {SMALL, "shift", b->kernel.parameters.count - 1, DF_FOR_INDEX};
-  add_parameter(b, second, number_argument(b, SMALL, shift));
-  return code;
 }
 
 /* A variable's quotient by the product of its first so many digits. */
@@ -118,7 +32,7 @@ static df_code variable_over(df_binding *b, df_variable variable, int digits) {
     for (int i = 0; i < digits; i++) product *= c->order->of[variable].at[i].extent;
     it.kind = DF_CODE_QUOTIENT;
     it.operands[0] = variable_over(b, variable, 0);
-    it.operands[1] = product == 2 ? literal(b, 2) : divisor(b, product);
+    it.operands[1] = product == 2 ? df_bind_literal(b, 2) : df_bind_divisor(b, product);
   }
   return *known = append(b, it);
 }
@@ -133,7 +47,7 @@ static df_code add_terms(df_binding *b, df_code sum, const df_affine *index, df_
     int64_t coefficient = df_coefficient(index, digits, digit);
     if (!coefficient) continue;
     df_code part = variable_over(b, variable, digit);
-    df_code size = coefficient == 1 ? literal(b, 1) : number(b, "stride", coefficient);
+    df_code size = coefficient == 1 ? df_bind_literal(b, 1) : df_bind_number(b, "stride", coefficient);
     sum = add_term(b, sum, part, size, is_uniform(b, sum) && is_uniform(b, part));
   }
   return sum;
@@ -147,17 +61,17 @@ static df_code keep_varying(df_binding *b, df_code sum, df_variable variable, un
   bool is_lost = varies & direction & ~df_code_at(&b->kernel.program, sum)->varies;
   if (!is_lost || (variable == DF_ROW ? nest->rows : nest->columns) > 1) return sum;
   df_code part = variable_over(b, variable, 0);
-  return add_term(b, sum, part, number(b, "stride", 0), is_uniform(b, sum));
+  return add_term(b, sum, part, df_bind_number(b, "stride", 0), is_uniform(b, sum));
 }
 
 /* What varies least comes first, so that its sum is computed outside the loops. */
 static df_code affine(df_binding *b, const df_affine *index, unsigned varies) {
-  df_code sum = index->constant ? number(b, "start", index->constant) : 0;
+  df_code sum = index->constant ? df_bind_number(b, "start", index->constant) : 0;
   sum = add_terms(b, add_terms(b, sum, index, DF_ROW_TILE), index, DF_ROW);
   sum = keep_varying(b, sum, DF_ROW, varies);
   sum = add_terms(b, add_terms(b, sum, index, DF_COLUMN_TILE), index, DF_COLUMN);
   sum = keep_varying(b, sum, DF_COLUMN, varies);
-  return sum ? sum : literal(b, 0);
+  return sum ? sum : df_bind_literal(b, 0);
 }
 
 static df_code is_negative(df_binding *b, const df_affine *index) {
@@ -222,16 +136,17 @@ static df_code named_index(df_binding *b, const char *text, unsigned varies, boo
 /* Adds the bytes of so many steps. Those of neighbouring elements are a literal. */
 static df_code add_bytes(df_binding *b, df_code sum, df_code steps, int64_t elements, int element_bytes) {
   if (!elements) return sum;
-  df_code size = elements == 1 ? literal(b, element_bytes) : number(b, "pitch", elements * element_bytes);
+  df_code size =
+      elements == 1 ? df_bind_literal(b, element_bytes) : df_bind_number(b, "pitch", elements * element_bytes);
   return add_term(b, sum, steps, size, is_uniform(b, sum) && is_uniform(b, steps));
 }
 
 static df_code add_skew(df_binding *b, df_code sum, df_code position) {
   df_instruction pack = {.kind = DF_CODE_QUOTIENT, .nonnegative = true, .uniform = true};
   pack.operands[0] = position;
-  pack.operands[1] = literal(b, b->candidate->tiling.width);
+  pack.operands[1] = df_bind_literal(b, b->candidate->tiling.width);
   df_code packs = append(b, pack);
-  return add_term(b, sum, packs, literal(b, DF_VECTOR_SIZE), is_uniform(b, sum));
+  return add_term(b, sum, packs, df_bind_literal(b, DF_VECTOR_SIZE), is_uniform(b, sum));
 }
 
 /* In bytes from the box's origin. The thread's own part comes first. What its slot and its element add is a constant,
@@ -258,7 +173,7 @@ static df_code shared_offset(df_binding *b, const df_staging *staging, int bytes
   if (t->width > 1) sum = add_bytes(b, sum, named_index(b, "j", 0, false), steps[along], bytes);
   if (steps[DF_COLUMN] == 1) sum = add_bytes(b, sum, slot, 1, bytes);
   if (staging->skewed_side >= 0 && !t->outer) sum = add_skew(b, sum, slot);
-  return sum ? sum : literal(b, 0);
+  return sum ? sum : df_bind_literal(b, 0);
 }
 
 static void bind_box(df_binding *b, const df_staging *staging, df_code code) {
@@ -267,20 +182,20 @@ static void bind_box(df_binding *b, const df_staging *staging, df_code code) {
   df_box box = {.access = code, .side_count = staging->side_count, .skewed_side = -1};
   box.corner = affine(b, &access->offset->index, 0);
   box.needed = may_be(b, access->instruction->operands[1], true);
-  box.bytes = typed_number(b, SMALL, "box_bytes", staging->bytes);
-  box.run_step = typed_number(b, SMALL, "run_step", staging->run_step);
-  box.run_extent = number(b, "run_extent", c->tile_extents[staging->run_axis]);
+  box.bytes = df_bind_small_number(b, "box_bytes", staging->bytes);
+  box.run_step = df_bind_small_number(b, "run_step", staging->run_step);
+  box.run_extent = df_bind_number(b, "run_extent", c->tile_extents[staging->run_axis]);
   box.run_left = steps_left(b, staging->run_axis);
-  box.vectors = typed_number(b, COUNT, "vectors", staging->vectors);
-  box.combs = typed_number(b, SMALL, "combs", staging->combs);
+  box.vectors = df_bind_count_number(b, "vectors", staging->vectors);
+  box.combs = df_bind_small_number(b, "combs", staging->combs);
   for (int i = 0; i < staging->side_count; i++) {
     int place = (staging->combed_side + i) % staging->side_count, axis = staging->sides[place];
     if (place == staging->skewed_side) box.skewed_side = i;
-    if (i == 0) box.length = typed_number(b, SMALL, "side_length", c->tile_extents[axis]);
-    box.sides[i].extent = typed_number(b, COUNT, "extent", i ? c->tile_extents[axis] : staging->period);
+    if (i == 0) box.length = df_bind_small_number(b, "side_length", c->tile_extents[axis]);
+    box.sides[i].extent = df_bind_count_number(b, "extent", i ? c->tile_extents[axis] : staging->period);
     box.sides[i].left = steps_left(b, axis);
-    box.sides[i].stride = number(b, "stride", df_stride_of(access, axis));
-    box.sides[i].pitch = typed_number(b, SMALL, "pitch", staging->offset.strides[axis]);
+    box.sides[i].stride = df_bind_number(b, "stride", df_stride_of(access, axis));
+    box.sides[i].pitch = df_bind_small_number(b, "pitch", staging->offset.strides[axis]);
   }
   (void)DF_PUSH(b->arena, &b->kernel.boxes, box);
 }
@@ -340,7 +255,7 @@ static df_code copy_access(df_binding *b, const df_instruction *it) {
   b->moves_loads |= access.use == DF_USE_READ_ONLY;
   bool may_overrun = choice.class == DF_ACCESS_SHIFTED || choice.class == DF_ACCESS_PAIRS ||
                      choice.class == DF_ACCESS_STAGED || (choice.class == DF_ACCESS_VECTOR && c->tiling.ragged);
-  bind_tensor(b, it, it->kind == DF_CODE_LOAD && may_overrun);
+  df_bind_tensor(b, c->nest->call, it, it->kind == DF_CODE_LOAD && may_overrun);
   df_code code = append(b, access);
   if (choice.class == DF_ACCESS_STAGED) bind_box(b, staging, code);
   return code;
@@ -372,24 +287,18 @@ static df_code copy_reduction(df_binding *b, const df_instruction *it) {
 static df_code copy_anew(df_binding *b, const df_instruction *it) {
   const df_nest *nest = b->candidate->nest;
   df_code code = df_code_of(nest->program, it);
-  if (it->kind == DF_CODE_SIZE)
-    return it->entry < 0 ? literal(b, it->number.integer)
-                         : number(b, "size", df_size_of(nest->call, nest->program, code));
+  if (it->kind == DF_CODE_SIZE) return df_bind_size(b, nest->call, nest->program, code);
   if (nest->values[code].is_affine) return affine(b, &nest->values[code].index, it->varies);
   if (df_is_access(it)) return copy_access(b, it);
   if (it->kind == DF_CODE_REDUCE) return copy_reduction(b, it);
   if (it->kind == DF_CODE_QUOTIENT && df_code_at(nest->program, it->operands[1])->entry >= 0) {
     copy(b, it->operands[0]);
     df_instruction quotient = with_operands(b, it, DF_COUNT(it->operands));
-    quotient.operands[1] = divisor(b, df_size_of(nest->call, nest->program, it->operands[1]));
+    quotient.operands[1] = df_bind_divisor(b, df_size_of(nest->call, nest->program, it->operands[1]));
     quotient.nonnegative = df_code_at(nest->program, it->operands[0])->nonnegative;
     return append(b, quotient);
   }
-  if (it->kind == DF_CODE_SCALAR)
-    add_parameter(b, (df_parameter){df_element_type(it->dtype), "scalar", (int)it->number.integer, DF_FOR_INDEX},
-                  (df_argument){DF_ARGUMENT_SCALAR, (int)df_dtype_size(it->dtype), it->number.integer});
-  if (it->kind == DF_CODE_REPORT)
-    add_parameter_once(b, (df_parameter){SMALL, "fault", -1, DF_FOR_WRITING}, (df_argument){DF_ARGUMENT_FAULT, 8, 0});
+  df_bind_what_it_names(b, it);
   return append(b, with_operands(b, it, 0));
 }
 
@@ -397,6 +306,13 @@ static df_code copy_anew(df_binding *b, const df_instruction *it) {
 static df_code copy(df_binding *b, df_code code) {
   if (!code || b->copies[code] || df_failed(b->arena->env)) return b->copies[code];
   return b->copies[code] = copy_anew(b, df_code_at(b->candidate->nest->program, code));
+}
+
+void df_bind_partials(df_binding *b, int64_t offset) {
+  df_bind_parameter(b, (df_parameter){"char *", "partials", -1, DF_FOR_LOOP},
+                    (df_argument){DF_ARGUMENT_SCRATCH, 8, offset});
+  df_bind_index(b, "partial_rows", b->candidate->partial_rows);
+  df_bind_small(b, "partial_pieces", b->candidate->partial_pieces);
 }
 
 /* Where a scan is cut into pieces, the first kernel finds each one's total. */

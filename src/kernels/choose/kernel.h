@@ -63,13 +63,32 @@ typedef struct df_binding {
 /* Makes the part of the candidate's program that its kernel runs. The schedule then adds what it needs itself. */
 void df_bind_program(df_binding *b, int index_bits);
 
+/* The partial results that the candidate publishes or collects, `offset` bytes into scratch memory. */
+void df_bind_partials(df_binding *b, int64_t offset);
+
+/* ---- parameters.c */
+
+/* Returns its number. */
+int df_bind_parameter(df_binding *b, df_parameter parameter, df_argument argument);
+
+/* The tensor of a load or a store; and the host scalar or the fault flag that an instruction names, if any. */
+void df_bind_tensor(df_binding *b, const df_call_numbers *call, const df_instruction *access, bool needs_length);
+void df_bind_what_it_names(df_binding *b, const df_instruction *it);
+
+/* An instruction for a number: in the text, or a parameter of one of the types below. A size is either. */
+df_code df_bind_literal(df_binding *b, int64_t value);
+df_code df_bind_number(df_binding *b, const char *name, int64_t value);
+df_code df_bind_small_number(df_binding *b, const char *name, int64_t value);
+df_code df_bind_count_number(df_binding *b, const char *name, int64_t value);
+df_code df_bind_divisor(df_binding *b, int64_t value);
+df_code df_bind_size(df_binding *b, const df_call_numbers *call, const df_program *program, df_code size);
+
 /* A field of the Loop: as wide as an index, of 32 bits, or a Count, which a small number can be divided by quickly. */
 void df_bind_index(df_binding *b, const char *name, int64_t value);
 void df_bind_small(df_binding *b, const char *name, int64_t value);
 void df_bind_count(df_binding *b, const char *name, int64_t value);
 
-/* The partial results that the candidate publishes or collects, `offset` bytes into scratch memory. */
-void df_bind_partials(df_binding *b, int64_t offset);
+/* ---- As bytes */
 
 /* Appends the kernel to a variant's bytes; and reads one from there, returning what follows it. */
 void df_kernel_save(df_text *bytes, const df_kernel *kernel);

@@ -209,8 +209,8 @@ static void reduce_all(loop *in) {
       if ((root->kind != DF_ROOT_REDUCE && root->kind != DF_ROOT_SCAN) || root->value != step->nodes[node]) continue;
       df_code result =
           root->kind == DF_ROOT_SCAN ? scan(in, root) : reduce(in, root, root_columns(lowering->scope, root));
-      lowering->reductions[lowering->reduction_count] = root->value;
-      lowering->results[lowering->reduction_count++] = result;
+      lowering->known[lowering->known_count] = root->value;
+      lowering->results[lowering->known_count++] = result;
     }
   }
 }
@@ -220,8 +220,8 @@ static void prepare_closing(loop *in) {
   df_lowering *lowering = &in->lowering;
   const df_step *step = lowering->step;
   in->first_saved = lowering->tensors->count;
-  for (int i = 0; i < lowering->reduction_count; i++) {
-    df_dtype dtype = lowering->reductions[i]->dtype;
+  for (int i = 0; i < lowering->known_count; i++) {
+    df_dtype dtype = lowering->known[i]->dtype;
     df_tensor_use saved = {.buffer = -1, .dtype = df_dtype_is_half(dtype) ? DF_F32 : dtype, .length = step->rows};
     if (!DF_PUSH(lowering->program->arena, lowering->tensors, saved)) return;
     add_store(lowering, in->first_saved + i, df_index_code(&lowering->indexer, in->row), 0, lowering->results[i],
@@ -241,7 +241,7 @@ static void lower_closing(loop *in, df_program *program, df_dim count) {
   in->row = in->column;
   in->column = result;
   in->columns = count;
-  for (int i = 0; i < lowering->reduction_count && !df_failed(program->arena->env); i++) {
+  for (int i = 0; i < lowering->known_count && !df_failed(program->arena->env); i++) {
     df_instruction saved = {.kind = DF_CODE_LOAD, .number.integer = in->first_saved + i};
     saved.dtype = lowering->tensors->items[in->first_saved + i].dtype;
     saved.operands[0] = df_index_code(&lowering->indexer, in->row);

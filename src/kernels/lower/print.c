@@ -21,7 +21,7 @@ static const char *name_of(const df_instruction *it) {
                                       [DF_CODE_ABOUT] = "about",       [DF_CODE_REPORT] = "report",
                                       [DF_CODE_LOAD] = "load",         [DF_CODE_REDUCE] = "reduce",
                                       [DF_CODE_SCAN] = "scan",         [DF_CODE_STORE] = "store",
-                                      [DF_CODE_CLOSE] = "close"};
+                                      [DF_CODE_CLOSE] = "close",       [DF_CODE_GIVE] = "give"};
   if (it->kind != DF_CODE_COMPUTE) return kinds[it->kind];
   return it->op == DF_OP_TEXT ? "cuda" : df_ops[it->op].name;
 }
@@ -46,6 +46,8 @@ static void print_detail(df_text *text, const df_instruction *it) {
     df_text_printf(text, " tensor%d", (int)it->number.integer);
   } else if (df_is_accumulation(it)) {
     df_text_printf(text, " %s root%d", reduction_name(it->op), (int)it->number.integer);
+  } else if (it->kind == DF_CODE_GIVE) {
+    df_text_printf(text, " part%d tensor%d", it->op, (int)it->number.integer);
   } else if (it->text) {
     df_text_put(text, " ");
     df_text_quote(text, it->text);

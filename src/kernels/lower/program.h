@@ -34,6 +34,7 @@ typedef enum df_instruction_kind {
   /* Effects, which are what the program is for */
   DF_CODE_STORE, /* (offset, guard, value): to tensor `number` */
   DF_CODE_CLOSE, /* as a reduction, but over the rows, for root `number`; only a sweep runs it */
+  DF_CODE_GIVE,  /* (value): to a chain's schedule, as the part that `op` names; see chain/chain.h */
 } df_instruction_kind;
 
 /* An op beside those of the table, whose instruction has its CUDA text. */
@@ -146,9 +147,7 @@ static inline bool df_is_single(const df_instruction *instruction) {
   return instruction->dtype == DF_F32 || df_dtype_is_half(instruction->dtype);
 }
 
-static inline bool df_is_effect(const df_instruction *instruction) {
-  return instruction->kind == DF_CODE_STORE || instruction->kind == DF_CODE_CLOSE;
-}
+static inline bool df_is_effect(const df_instruction *instruction) { return instruction->kind >= DF_CODE_STORE; }
 
 static inline bool df_is_access(const df_instruction *instruction) {
   return instruction->kind == DF_CODE_LOAD || instruction->kind == DF_CODE_STORE;

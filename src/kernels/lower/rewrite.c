@@ -37,7 +37,8 @@ static bool has_edge(const df_instruction *it) {
 
 static accuracy needed_of_operands(const df_instruction *user, accuracy needed) {
   bool is_cast = user->kind == DF_CODE_COMPUTE && user->op == DF_OP_CAST;
-  if (df_dtype_is_half(user->dtype) && ((is_cast && needed != EXACT) || user->kind == DF_CODE_STORE)) return HALF;
+  bool rounds = (is_cast && needed != EXACT) || user->kind == DF_CODE_STORE || user->kind == DF_CODE_GIVE;
+  if (df_dtype_is_half(user->dtype) && rounds) return HALF;
   if (!df_dtype_is_real(user->dtype)) return EXACT;
   if (user->kind == DF_CODE_COMPUTE && df_ops[user->op].traits & DF_STEPWISE) return EXACT;
   if (needed == HALF && user->varies & DF_BY_COLUMN && has_edge(user)) return SINGLE;

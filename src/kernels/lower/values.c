@@ -116,50 +116,55 @@ static df_code elementwise(df_lowering *lowering, df_value node, const df_dim *i
   return code;
 }
 
-static df_code reshape(df_lowering *lowering, df_value node, const df_dim *index, df_code guard) {
-  df_value operand = node->operands[0];
-  df_dim inner[DF_MAX_RANK];
-  if (df_is_surely_empty(operand->rank, operand->shape)) return zero(lowering, node->dtype);
-  df_index_reshape(&lowering->indexer, node->rank, node->shape, index, operand->rank, operand->shape, inner);
-  return df_lower_value(lowering, operand, inner, guard);
-}
-
-static df_code transpose(df_lowering *lowering, df_value node, const df_dim *index, df_code guard) {
-  df_dim inner[DF_MAX_RANK];
-  for (int axis = 0; axis < node->rank; axis++) inner[node->as.permutation[axis]] = index[axis];
-  return df_lower_value(lowering, node->operands[0], inner, guard);
-}
-
-static df_code broadcast(df_lowering *lowering, df_value node, df_dim *index, df_code guard) {
+static void index_below_broadcast(df_lowering *lowering, df_value node, const df_dim *outer, df_dim *index) {
   df_scope *scope = lowering->scope;
   df_value operand = node->operands[0];
-  df_dim *inner = index + node->rank - operand->rank;
   for (int axis = 0; axis < operand->rank; axis++) {
-    if (node->as.broadcast.stretched >> axis & 1) inner[axis] = number(lowering, 0);
+    index[axis] =
+        node->as.broadcast.stretched >> axis & 1 ? number(lowering, 0) : outer[axis + node->rank - operand->rank];
     if (node->as.broadcast.undecided >> axis & 1) {
       df_dim last =
           df_dim_max(scope, df_dim_sub(scope, operand->shape[axis], number(lowering, 1)), number(lowering, 0));
-      inner[axis] = df_dim_mul(scope, inner[axis], df_dim_min(scope, last, number(lowering, 1)));
+      index[axis] = df_dim_mul(scope, index[axis], df_dim_min(scope, last, number(lowering, 1)));
     }
   }
-  return df_lower_value(lowering, operand, inner, guard);
 }
 
-static df_code window(df_lowering *lowering, df_value node, df_dim *index, df_code guard) {
+static void index_below_window(df_lowering *lowering, df_value node, df_dim *index) {
   df_scope *scope = lowering->scope;
   int axis = node->as.window.axis;
   df_dim start = df_dim_mul(scope, index[axis], number(lowering, node->as.window.stride));
   index[axis] =
       df_dim_add(scope, start, df_dim_mul(scope, index[axis + 1], number(lowering, node->as.window.dilation)));
   for (int later = axis + 1; later < node->rank - 1; later++) index[later] = index[later + 1];
-  return df_lower_value(lowering, node->operands[0], index, guard);
 }
 
-static df_code slice(df_lowering *lowering, df_value node, df_dim *index, df_code guard) {
-  df_dim *at = &index[node->as.slice.axis];
-  df_dim steps = df_dim_mul(lowering->scope, *at, number(lowering, node->as.slice.step));
-  *at = df_dim_add(lowering->scope, node->as.slice.start, steps);
-  return df_lower_value(lowering, node->operands[0], index, guard);
+void df_index_below_view(df_lowering *lowering, df_value view, df_dim *index) {
+  df_value operand = view->operands[0];
+  df_dim outer[DF_MAX_RANK];
+  memcpy(outer, index, (size_t)view->rank * sizeof(df_dim));
+  switch (view->kind) {
+  case DF_NODE_RESHAPE:
+    df_index_reshape(&lowering->indexer, view->rank, view->shape, outer, operand->rank, operand->shape, index);
+    break;
+  case DF_NODE_TRANSPOSE:
+    for (int axis = 0; axis < view->rank; axis++) index[view->as.permutation[axis]] = outer[axis];
+    break;
+  case DF_NODE_BROADCAST: index_below_broadcast(lowering, view, outer, index); break;
+  case DF_NODE_WINDOW: index_below_window(lowering, view, index); break;
+  default: {
+    df_dim *at = &index[view->as.slice.axis];
+    df_dim steps = df_dim_mul(lowering->scope, *at, number(lowering, view->as.slice.step));
+    *at = df_dim_add(lowering->scope, view->as.slice.start, steps);
+  }
+  }
+}
+
+static df_code view(df_lowering *lowering, df_value node, df_dim *index, df_code guard) {
+  df_value operand = node->operands[0];
+  if (df_is_surely_empty(operand->rank, operand->shape)) return zero(lowering, node->dtype);
+  df_index_below_view(lowering, node, index);
+  return df_lower_value(lowering, operand, index, guard);
 }
 
 /* The part of a pad or a concat that `part` fills from `start` on, or else `otherwise`, which may be none. */
@@ -212,29 +217,22 @@ static df_code gather(df_lowering *lowering, df_value node, df_dim *index, df_co
   return df_program_add(program, report);
 }
 
-/* The planner has seen to it that any use of a reduction is for the row being computed, and any of a scan for the
- * element. */
-static df_code row_result(const df_lowering *lowering, df_value node) {
-  for (int i = 0; i < lowering->reduction_count; i++)
-    if (lowering->reductions[i] == node) return lowering->results[i];
-  df_fail(df_scope_env(lowering->scope), DF_ERROR_UNSUPPORTED, "the plan has no root for a '%s'",
-          df_node_op_name(node));
-  return 0;
-}
-
+/* The planner has seen to it that any use of a reduction is for the row being computed, and any of a scan or of a
+ * chain's first product for the element. */
 static df_code compute(df_lowering *lowering, df_value node, df_dim *index, df_code guard) {
+  for (int i = 0; i < lowering->known_count; i++)
+    if (lowering->known[i] == node) return lowering->results[i];
+  if (df_is_view(node)) return view(lowering, node, index, guard);
   switch (node->kind) {
   case DF_NODE_ELEMENTWISE: return elementwise(lowering, node, index, guard);
-  case DF_NODE_RESHAPE: return reshape(lowering, node, index, guard);
-  case DF_NODE_TRANSPOSE: return transpose(lowering, node, index, guard);
-  case DF_NODE_BROADCAST: return broadcast(lowering, node, index, guard);
-  case DF_NODE_WINDOW: return window(lowering, node, index, guard);
-  case DF_NODE_SLICE: return slice(lowering, node, index, guard);
   case DF_NODE_PAD: return pad(lowering, node, index, guard);
   case DF_NODE_CONCAT: return concat(lowering, node, index, guard);
   case DF_NODE_GATHER: return gather(lowering, node, index, guard);
   case DF_NODE_REDUCE:
-  case DF_NODE_SCAN: return row_result(lowering, node);
+  case DF_NODE_SCAN:
+    df_fail(df_scope_env(lowering->scope), DF_ERROR_UNSUPPORTED, "the plan has no root for a '%s'",
+            df_node_op_name(node));
+    return 0;
   default: return load(lowering, node, index, guard);
   }
 }

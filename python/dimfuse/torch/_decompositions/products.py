@@ -18,6 +18,7 @@ aten = torch.ops.aten
 _ALIGNMENT = 8  # elements in 16 bytes
 # At the traced sizes. A thin product is bound by memory, and a small one by its launch, so a copy would cost more.
 LEAST_SIDE, LEAST_WORK = 128, 2**30
+MOST_HEAD_WIDTH = 256
 
 
 def _lacking(size: Any) -> int:
@@ -54,6 +55,8 @@ def padded(op: Any, *operands: Any, **factors: Any) -> Any:
         return NotImplemented
     m, k, n = a.shape[-2], a.shape[-1], b.shape[-1]
     if min(map(hint, (m, k, n))) < LEAST_SIDE or math.prod(hint(size) for size in (*a.shape, n)) < LEAST_WORK:
+        return NotImplemented
+    if a.ndim > 2 and min(hint(k), hint(n)) <= MOST_HEAD_WIDTH:  # it may be attention's, which fuses as it is
         return NotImplemented
     more_m, more_n = _lacking(m) if _is_by_columns(a) else 0, _lacking(n)
     more_k = _lacking(k) if _is_by_columns(b) or not _is_by_columns(a) else 0

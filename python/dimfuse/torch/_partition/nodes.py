@@ -11,6 +11,7 @@ from torch.fx import Graph, Node
 
 from .._lowerings.site import BYTE_FLOATS, DTYPES, LOWERINGS, Kind
 from .._sizes import Layout, Sizes, is_size
+from .chains import PRODUCTS, chained_products
 from .layouts import is_moved, moved
 from .updates import CASTS, has_effect, operands, scatters_in_place, updates_of
 
@@ -59,10 +60,12 @@ class Nodes:
         self.updates = [node for node in updates if node.args[1] not in self.in_place]
         self.written = {node.args[0] for node in updates}
         self.barriers = {node for node in graph.nodes if has_effect(node) and node not in updates}
-        barrier: str | None = None
         for node in graph.nodes:
             if self._is_host_scalar(node):
                 self.on_host.add(node)
+        self.chained = chained_products(graph, lambda node: node not in refused and not self._obstacle(node))
+        barrier: str | None = None
+        for node in graph.nodes:
             value = node.meta.get("val")
             if is_size(value) and sizes.knows(value.node.expr.free_symbols):
                 self.roles[node] = Role.SIZE
@@ -72,7 +75,7 @@ class Nodes:
                 self.roles[node] = Role.PYTORCH
             elif node in updates and node.args[1] in self.in_place:
                 self.roles[node] = Role.DONE
-            elif reason := refused.get(node) or self._obstacle(node) or barrier:
+            elif reason := refused.get(node) or self._lone_product(node) or self._obstacle(node) or barrier:
                 self.roles[node] = Role.PYTORCH
                 self.left[node] = reason
             else:
@@ -104,6 +107,9 @@ class Nodes:
         if node.op == "placeholder":
             return value.dtype == torch.float64
         return node.target is CASTS[1] and node.args[0] in self.on_host
+
+    def _lone_product(self, node: Node) -> str | None:
+        return _why_not_ours(node) if node.target in PRODUCTS and node not in self.chained else None
 
     def _obstacle(self, node: Node) -> str | None:
         if node in self.in_place:

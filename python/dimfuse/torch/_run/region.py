@@ -68,7 +68,10 @@ class Builder:
             self._blaming(node, self._output)
 
     def integer(self, size: Expr) -> Value:
-        """An integer as an operand. The host computes it, since it may be negative, or no dim expression."""
+        """An integer as an operand. One that is made of sizes is a dim, by which a kernel can bound a mask. The host
+        computes any other, since it may be no dim expression."""
+        if size.is_polynomial() and size.free_symbols <= self._nodes.sizes.traced and size.is_integer:
+            return self.graph.constant(self.dims(size), "i64")
         if size not in self._integers:
             self._integers[size] = self._scalar(f"integer {len(self._integers)}", "i64")
             self.arguments.append(size)
@@ -166,6 +169,8 @@ def compile_region(region: Region, nodes: Nodes, device: str) -> Compiled:
     builder = Builder(region, nodes)
     try:
         plan = builder.graph.plan()
-        return Compiled(plan, Executable(plan, device, no_replay=True, trap_bad_index=True), builder.arguments)
+        allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        executable = Executable(plan, device, allow_tf32=allow_tf32, no_replay=True, trap_bad_index=True)
+        return Compiled(plan, executable, builder.arguments)
     except (LimitError, UnsupportedError) as error:
         raise RefusedNodes(region.nodes, error) from error

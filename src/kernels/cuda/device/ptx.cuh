@@ -1,4 +1,4 @@
-// The machine: every line of inline PTX, and every access to global memory, is in this file.
+// The machine: every line of inline PTX, and every access to global memory, is in this file or in matrix_ptx.cuh.
 #ifndef DF_PTX_CUH
 #define DF_PTX_CUH
 

@@ -1,6 +1,6 @@
-/* A call of our own kernels is a chain of graph nodes. The driver lets a node take another function, grid and arguments
- * between launches, without disturbing those in flight. So one graph serves all sizes and addresses that come to as
- * many kernels, with the same clusters, and a call sets only the nodes that differ from the last one's.
+/* A call of our own kernels is a sequence of graph nodes. The driver lets a node take another function, grid and
+ * arguments between launches, without disturbing those in flight. So one graph serves all sizes and addresses that come
+ * to as many kernels, with the same clusters, and a call sets only the nodes that differ from the last one's.
  *
  * The launches of one graph run one after another, so each stream has a graph of its own. */
 #include "runtime/call.h"
@@ -12,10 +12,10 @@
 
 enum { MOST_WORDS = 3 + 2 * DF_MOST_ARGUMENTS }; /* of a launch: its 4,096 bytes of arguments take 4 at least, each */
 
-typedef struct df_chain_node {
+typedef struct df_sequence_node {
   df_cu_graph_node handle;
   XXH128_hash_t setting;
-} chain_node;
+} sequence_node;
 
 static void destroy_graph(df_device *device, void *graph) { device->cuda->cuGraphDestroy(graph); }
 static const df_resource_kind graph_kind = {NULL, destroy_graph};
@@ -60,7 +60,7 @@ static XXH128_hash_t setting_of(const df_task *task, const df_kernel_call *launc
   return XXH3_128bits(words, (size_t)(next - words) * sizeof *words);
 }
 
-static void add_node(const df_call *call, df_cu_graph graph, chain_node *node, const df_task *task, bool is_first) {
+static void add_node(const df_call *call, df_cu_graph graph, sequence_node *node, const df_task *task, bool is_first) {
   static const df_cu_graph_edge early = {.from_port = DF_CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                          .type = DF_CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
   const df_driver *cuda = call->executable->device->cuda;
@@ -78,7 +78,7 @@ static void add_node(const df_call *call, df_cu_graph graph, chain_node *node, c
     (void)DF_CUDA(call->env, cuda, cuGraphAddDependencies_v2, graph, &node[-1].handle, &node->handle, &early, 1);
 }
 
-static void set_node(const df_call *call, df_cu_graph_exec launchable, chain_node *node, const df_task *task) {
+static void set_node(const df_call *call, df_cu_graph_exec launchable, sequence_node *node, const df_task *task) {
   df_kernel_call launch;
   df_kernel_call_init(&launch, call, task, NULL);
   XXH128_hash_t setting = setting_of(task, &launch);
@@ -95,74 +95,75 @@ static size_t value_bytes(const df_call *call) {
   return (size_t)(call->executable->signature.port_count + DF_OTHER_VALUES) * sizeof *call->values;
 }
 
-static void drop_graph(const df_call *call, df_chain *chain) {
-  df_resource_give_back(call->executable->device, chain->launchable);
-  df_resource_give_back(call->executable->device, chain->graph);
-  df_release(call->env, chain->nodes);
-  chain->launchable = chain->graph = NULL;
-  chain->nodes = NULL;
+static void drop_graph(const df_call *call, df_sequence *sequence) {
+  df_resource_give_back(call->executable->device, sequence->launchable);
+  df_resource_give_back(call->executable->device, sequence->graph);
+  df_release(call->env, sequence->nodes);
+  sequence->launchable = sequence->graph = NULL;
+  sequence->nodes = NULL;
 }
 
-void df_call_drop_chains(df_call *call) {
-  for (int i = 0; i < DF_RECENT_CHAINS; i++) drop_graph(call, &call->chains[i]);
+void df_call_drop_sequences(df_call *call) {
+  for (int i = 0; i < DF_RECENT_SEQUENCES; i++) drop_graph(call, &call->sequences[i]);
 }
 
 /* The graph stays beside what is made of it, since it owns the nodes' handles. */
-static void build(df_call *call, df_chain *chain, const df_task_list *list) {
+static void build(df_call *call, df_sequence *sequence, const df_task_list *list) {
   df_device *device = call->executable->device;
-  chain->nodes = df_allocate(call->env, 1, (size_t)list->tasks.count * sizeof(chain_node) + value_bytes(call));
-  chain->graph = df_resource_take(call->env, device, &graph_kind);
-  chain->launchable = df_resource_take(call->env, device, &df_launchable_graph);
+  sequence->nodes = df_allocate(call->env, 1, (size_t)list->tasks.count * sizeof(sequence_node) + value_bytes(call));
+  sequence->graph = df_resource_take(call->env, device, &graph_kind);
+  sequence->launchable = df_resource_take(call->env, device, &df_launchable_graph);
   df_cu_graph graph = NULL;
   df_cu_graph_exec launchable = NULL;
   if (df_failed(call->env) || !DF_CUDA(call->env, device->cuda, cuGraphCreate, &graph, 0)) return;
-  chain->graph->handle = graph;
-  chain->values = (uint64_t *)(chain->nodes + list->tasks.count);
+  sequence->graph->handle = graph;
+  sequence->values = (uint64_t *)(sequence->nodes + list->tasks.count);
   for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++)
-    add_node(call, graph, &chain->nodes[i], &list->tasks.items[i], i == 0);
+    add_node(call, graph, &sequence->nodes[i], &list->tasks.items[i], i == 0);
   if (DF_CUDA(call->env, device->cuda, cuGraphInstantiateWithFlags, &launchable, graph, 0))
-    chain->launchable->handle = launchable;
+    sequence->launchable->handle = launchable;
 }
 
 /* A graph only saves time, so a failure to make or set one is not the call's. */
-static void build_or_set(df_call *call, df_chain *chain, const df_task_list *list) {
+static void build_or_set(df_call *call, df_sequence *sequence, const df_task_list *list) {
   const df_device *device = call->executable->device;
   df_chore chore = df_chore_begin(call->env, device);
-  if (!chain->nodes)
-    build(call, chain, list);
+  if (!sequence->nodes)
+    build(call, sequence, list);
   else
     for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++)
-      set_node(call, chain->launchable->handle, &chain->nodes[i], &list->tasks.items[i]);
+      set_node(call, sequence->launchable->handle, &sequence->nodes[i], &list->tasks.items[i]);
   df_chore_end(device, chore);
   if (df_failed(call->env)) {
     df_env_clear(call->env);
-    drop_graph(call, chain);
+    drop_graph(call, sequence);
     return;
   }
-  chain->list_number = list->number;
-  memcpy(chain->values, call->values, value_bytes(call));
+  sequence->list_number = list->number;
+  memcpy(sequence->values, call->values, value_bytes(call));
 }
 
 /* The record of the list's pattern on that stream, which takes the place of the stalest if it is new. */
-static df_chain *sight(df_call *call, const df_task_list *list, void *stream) {
-  df_chain *stalest = call->chains;
-  for (df_chain *chain = call->chains; chain < call->chains + DF_RECENT_CHAINS; chain++) {
-    if (chain->stream == stream && !memcmp(chain->pattern, list->pattern, sizeof chain->pattern)) return chain;
-    if (chain->last_use < stalest->last_use) stalest = chain;
+static df_sequence *sight(df_call *call, const df_task_list *list, void *stream) {
+  df_sequence *stalest = call->sequences;
+  for (df_sequence *sequence = call->sequences; sequence < call->sequences + DF_RECENT_SEQUENCES; sequence++) {
+    if (sequence->stream == stream && !memcmp(sequence->pattern, list->pattern, sizeof sequence->pattern))
+      return sequence;
+    if (sequence->last_use < stalest->last_use) stalest = sequence;
   }
   drop_graph(call, stalest);
-  *stalest = (df_chain){.pattern = {list->pattern[0], list->pattern[1]}, .stream = stream};
+  *stalest = (df_sequence){.pattern = {list->pattern[0], list->pattern[1]}, .stream = stream};
   return stalest;
 }
 
-df_status df_call_replay_chain(df_call *call, const df_task_list *list, void *stream) {
-  df_chain *chain = sight(call, list, stream);
-  chain->last_use = ++call->clock;
-  bool is_due = chain->sightings < DF_SIGHTINGS_TO_BUILD && ++chain->sightings == DF_SIGHTINGS_TO_BUILD;
-  if (is_due || (chain->nodes &&
-                 (chain->list_number != list->number || memcmp(chain->values, call->values, value_bytes(call)) != 0)))
-    build_or_set(call, chain, list);
-  if (!chain->nodes) return df_call_launch(call, list, stream);
-  (void)DF_CUDA(call->env, call->executable->device->cuda, cuGraphLaunch, chain->launchable->handle, stream);
+df_status df_call_replay_sequence(df_call *call, const df_task_list *list, void *stream) {
+  df_sequence *sequence = sight(call, list, stream);
+  sequence->last_use = ++call->clock;
+  bool is_due = sequence->sightings < DF_SIGHTINGS_TO_BUILD && ++sequence->sightings == DF_SIGHTINGS_TO_BUILD;
+  if (is_due || (sequence->nodes && (sequence->list_number != list->number ||
+                                     memcmp(sequence->values, call->values, value_bytes(call)) != 0)))
+    build_or_set(call, sequence, list);
+  if (!sequence->nodes) return df_call_launch(call, list, stream);
+  (void)DF_CUDA(call->env, call->executable->device->cuda, cuGraphLaunch, sequence->launchable->handle, stream);
   return call->env->status;
 }

@@ -1,0 +1,245 @@
+/* The tilings that a chain's kernels can have at a call, ranked by a model of their cycles. */
+#include "kernels/chain/chain.h"
+
+#include "base/checked.h"
+
+#include <math.h>
+
+enum {
+  WARP = 32,
+  SPARE_BYTES = 16, /* after each row of a tile that warps stage */
+  MOST_PIECES = 64,
+  RING_SPARE_BYTES = 1024 + 256, /* for alignment and barriers */
+};
+
+/* In cycles of a multiprocessor, on an H200. */
+static const double CYCLES_IN_A_MICROSECOND = 1755;
+static const double WARPGROUP_RATE = 4096, WARP_RATE = 2400, PLAIN_RATE = 150; /* operations in a cycle, on halves */
+static const double SOFTMAX_WORK = 6;                                          /* instructions for a score */
+static const double CACHE_RATE = 40;                                           /* bytes in a cycle, from L2 */
+static const double LAUNCH = 3500, WARPGROUP_START = 2000, ITEM_LATENCY = 2500, TILE_LATENCY = 500;
+
+typedef struct ranker {
+  const df_chain_problem *problem;
+  const df_target *target;
+  df_chain_ranking *ranking;
+  df_chain_tiling common;
+  double work;
+} ranker;
+
+/* Kernels are compiled for so many widths, and pad the others. */
+static uint16_t bucket_of(int64_t width) {
+  static const uint16_t buckets[] = {32, 48, 64, 80, 96, 128, 192, DF_CHAIN_MOST_WIDTH};
+  int i = 0;
+  while (i + 1 < DF_COUNT(buckets) && buckets[i] < width) i++;
+  return buckets[i];
+}
+
+/* ---- The model */
+
+/* What it costs is only what differs among candidates. A bounded mask is taken to leave half of the keys. */
+static double tiles_of_item(const ranker *r, const df_chain_candidate *c) {
+  const df_chain_tiling *t = &c->tiling;
+  int64_t keys = (int64_t)t->keys * t->key_warps;
+  double tiles = (double)df_ceil_div(df_ceil_div(r->problem->keys, keys), c->pieces);
+  bool skips = t->bounded && r->problem->parts[DF_GIVES_EMPTY] && c->blocks > 1;
+  return skips ? fmin(tiles, (tiles + 1 + (double)t->rows / (double)keys) / 2) : tiles;
+}
+
+static double items_of(const df_chain_candidate *c) {
+  return (double)c->groups * (double)c->blocks * (double)c->slices * (double)c->pieces;
+}
+
+static double cycles_by_warpgroups(const ranker *r, const df_chain_candidate *c) {
+  const df_chain_tiling *t = &c->tiling;
+  double tensor = 2.0 * 64 * t->keys * (t->width + t->value_width) / WARPGROUP_RATE;
+  double issue = t->keys / 2.0 * (SOFTMAX_WORK + r->work) + t->value_width / 2.0 + 60;
+  double tile = t->rows / 64.0 * (fmax(tensor, issue) + fmin(tensor, issue) / 4);
+  double item = tiles_of_item(r, c) * tile + tensor + issue + t->rows / 64.0 * (t->value_width * 2 + 100);
+  return WARPGROUP_START + ceil(items_of(c) / r->target->multiprocessors) * item;
+}
+
+static int64_t resident_blocks(const ranker *r, const df_chain_candidate *c) {
+  const df_chain_tiling *t = &c->tiling;
+  int64_t registers = df_min64(255, 56 + t->fragments * (t->keys + t->value_width) * 5 / 8);
+  return df_max64(1, df_min64(r->target->multiprocessor_shared_bytes / (c->shared_bytes + 1024),
+                              r->target->multiprocessor_registers / (registers * t->block)));
+}
+
+static double cycles_by_warps(const ranker *r, const df_chain_candidate *c) {
+  const df_chain_tiling *t = &c->tiling;
+  double bytes = (double)df_dtype_size(t->staged), warps = (double)t->block / WARP;
+  double width = t->wide ? (double)df_ceil_div(r->problem->width, t->width) * t->width : t->width;
+  double widths = width + t->value_width, rate = t->tensor_cores ? WARP_RATE * 2 / bytes : PLAIN_RATE;
+  double products = 2.0 * 16 * t->fragments * t->keys * widths / rate;
+  double loads = (t->keys * widths + 16.0 * t->fragments * width) * bytes / 128 * (t->tensor_cores ? 1 : 6);
+  double issue = t->fragments * (t->keys / 2.0 * (SOFTMAX_WORK + r->work) + t->value_width / 2.0 + 60) / 4;
+  double staged = (double)t->keys * t->key_warps * widths * bytes, copies = staged / (t->aligned ? CACHE_RATE : 8);
+  double tile = fmax(warps * (fmax(products, loads) + 0.7 * issue), copies), tiles = tiles_of_item(r, c);
+  double items = ceil(items_of(c) / r->target->multiprocessors), ends = warps * t->fragments * (t->value_width + 60);
+  double busy = items * (tiles * tile + ends);
+  double waits = ceil(items / (double)resident_blocks(r, c)) * (ITEM_LATENCY + tiles * TILE_LATENCY);
+  return fmax(busy, waits) + fmin(busy, waits) / 2 + (c->pieces > 1 ? LAUNCH : 0);
+}
+
+/* Instructions for each score, where a tile is full. */
+static double work_of_rule(const df_chain_problem *problem) {
+  double work = 0;
+  DF_EACH_INSTRUCTION(problem->program, it) {
+    unsigned on = problem->dependences[df_code_of(problem->program, it)];
+    bool is_costly = it->kind == DF_CODE_COMPUTE && df_ops[it->op].traits & DF_COSTLY && it->op != DF_OP_TEXT;
+    if (it->kind == DF_CODE_LOAD && on & DF_ON_KEY) work += on & DF_ON_QUERY ? 4 : 1;
+    if (it->kind == DF_CODE_COMPUTE && on & DF_ON_PRODUCT && it->operands[0] && it->op != DF_OP_WHERE)
+      work += is_costly ? 12 : 1;
+  }
+  return work;
+}
+
+/* ---- Candidates */
+
+static df_chain_candidate candidate_for(const ranker *r, df_chain_tiling tiling) {
+  const df_chain_problem *p = r->problem;
+  int64_t heads = tiling.folded ? p->sharing : 1;
+  return (df_chain_candidate){.tiling = tiling,
+                              .groups = p->batch / heads,
+                              .blocks = df_ceil_div(heads * p->queries, tiling.rows),
+                              .slices = df_ceil_div(p->value_width, tiling.value_width),
+                              .pieces = 1};
+}
+
+static void offer(ranker *r, df_chain_candidate c) {
+  df_chain_ranking *ranking = r->ranking;
+  const df_target *target = r->target;
+  if (c.shared_bytes > target->block_shared_bytes || c.tiling.block > target->block_threads ||
+      (!c.tiling.wide && items_of(&c) > target->grid_blocks))
+    return;
+  double cycles = (c.tiling.by_warpgroups ? cycles_by_warpgroups : cycles_by_warps)(r, &c);
+  c.microseconds = (LAUNCH + cycles) / CYCLES_IN_A_MICROSECOND;
+  int at = ranking->count++;
+  for (; at && ranking->candidates[at - 1].microseconds > c.microseconds; at--)
+    ranking->candidates[at] = ranking->candidates[at - 1];
+  ranking->candidates[at] = c;
+}
+
+static df_chain_candidate by_warps(const ranker *r, df_chain_tiling t, int fragments, int keys, int key_warps,
+                                   int stages) {
+  int64_t bytes = (int64_t)df_dtype_size(t.staged), warps = key_warps > 1 ? key_warps : 4;
+  t.block = (uint16_t)(WARP * warps);
+  t.rows = (uint16_t)(warps / key_warps * 16 * fragments);
+  t.fragments = (uint8_t)fragments;
+  t.keys = (uint16_t)keys;
+  t.key_warps = (uint8_t)key_warps;
+  t.stages = (uint8_t)stages;
+  df_chain_candidate c = candidate_for(r, t);
+  int64_t pitch = t.width * bytes + SPARE_BYTES, value_pitch = t.value_width * bytes + SPARE_BYTES;
+  c.shared_bytes = t.rows * pitch + (int64_t)stages * keys * key_warps * (pitch + value_pitch);
+  if (key_warps > 1) c.shared_bytes = df_max64(c.shared_bytes, warps * 16 * (t.value_width + 2) * 4);
+  return c;
+}
+
+/* Few rows: the warps share them, and where there are too few blocks the keys are cut into pieces too. */
+static void offer_few_rows(ranker *r, df_chain_tiling t) {
+  const df_chain_problem *p = r->problem;
+  for (int warps = 4; warps <= 8; warps *= 2) {
+    df_chain_candidate c = by_warps(r, t, 1, 16, warps, 3);
+    if (c.shared_bytes > r->target->block_shared_bytes) c = by_warps(r, t, 1, 16, warps, 2);
+    offer(r, c);
+    int64_t room = (int64_t)((8.0 / warps * r->target->multiprocessors) / items_of(&c));
+    c.pieces = df_min64(df_min64(room, MOST_PIECES), p->keys / (INT64_C(32) * warps));
+    if (c.pieces < 2 || p->batch * p->queries > r->target->grid_blocks) continue;
+    offer(r, c);
+    int64_t scratch_bytes = p->batch * p->queries * c.pieces * (t.value_width + 2) * 4;
+    r->ranking->scratch_bytes = df_max64(r->ranking->scratch_bytes, scratch_bytes);
+  }
+}
+
+/* A lane's accumulators are half of the keys and of the value width, for each fragment. */
+static void offer_warps(ranker *r, df_chain_tiling t) {
+  int keys = t.tensor_cores && t.width * df_dtype_size(t.staged) <= 256 && t.value_width <= 128 ? 64 : 32;
+  offer(r, by_warps(r, t, 1, keys, 1, 2));
+  if (t.value_width <= 128) offer(r, by_warps(r, t, 2, t.value_width <= 64 ? keys : 32, 1, 2));
+  if (!t.tensor_cores || t.value_width > 128) offer(r, by_warps(r, t, 1, 16, 1, 2));
+  offer_few_rows(r, t);
+}
+
+static int64_t panel_bytes(int rows, int width) { return df_ceil_div(width, 64) * rows * 128; }
+
+/* A thread has 232, 160 or 112 registers, by the count of warpgroups. */
+static void offer_warpgroups(ranker *r, int groups, int keys) {
+  static const int registers[] = {[2] = 232, [3] = 160, [4] = 112};
+  df_chain_tiling t = r->common;
+  if (t.value_width / 2 + keys * 3 / 4 + (r->work > 2 ? 44 : 30) > registers[groups]) return;
+  t.by_warpgroups = true;
+  t.block = (uint16_t)(128 * (groups + 1));
+  t.rows = (uint16_t)(64 * groups);
+  t.keys = (uint16_t)keys;
+  t.fragments = t.key_warps = 1;
+  int64_t queries = panel_bytes(t.rows, t.width), stage = panel_bytes(keys, t.width) + panel_bytes(keys, t.value_width);
+  int64_t room = r->target->block_shared_bytes - RING_SPARE_BYTES;
+  t.query_stages = 2 * queries + 2 * stage <= room ? 2 : 1;
+  t.stages = (uint8_t)df_max64(2, df_min64(4, (room - t.query_stages * queries) / stage));
+  df_chain_candidate c = candidate_for(r, t);
+  c.shared_bytes = RING_SPARE_BYTES + t.query_stages * queries + t.stages * stage;
+  offer(r, c);
+}
+
+/* A tensor map takes no empty axis and no stride that is not positive. */
+static bool suits_warpgroups(const ranker *r) {
+  const df_chain_problem *p = r->problem;
+  bool suits = r->target->architecture == 90 && r->target->has_maps && df_dtype_is_half(p->dtype) && p->is_aligned &&
+               p->is_narrow && p->keys && p->width;
+  for (int i = 0; i < DF_RESULT_MATRIX; i++)
+    suits &= p->strides[i] > 0 && !df_before_of(p->call, p->parts[DF_GIVES_START + i]->number.integer);
+  return suits;
+}
+
+static df_chain_tiling common_tiling(const df_chain_problem *p, const df_target *target) {
+  df_chain_tiling t = {.dtype = (uint8_t)p->dtype, .width = bucket_of(p->width)};
+  t.value_width = bucket_of(p->value_width);
+  t.tensor_cores = p->dtype == DF_F16 ? target->architecture >= 75
+                                      : target->architecture >= 80 && (p->dtype == DF_BF16 || target->allows_tf32);
+  t.staged = t.tensor_cores ? t.dtype : DF_F32;
+  t.aligned = p->is_aligned && t.staged == t.dtype;
+  t.bounded = !p->wraps && (p->parts[DF_GIVES_EMPTY] || p->parts[DF_GIVES_FULL]);
+  for (int part = DF_GIVES_EMPTY; t.bounded && part <= DF_GIVES_FULL; part++)
+    t.bounded_by_batch |= p->parts[part] && p->dependences[p->parts[part]->operands[0]] & DF_ON_BATCH;
+  return t;
+}
+
+static df_chain_candidate wide_candidate(const ranker *r, df_chain_tiling t, int value_width) {
+  t.wide = true;
+  t.width = 64;
+  t.value_width = (uint16_t)value_width;
+  return by_warps(r, t, 1, t.tensor_cores ? 64 : 32, 1, 1);
+}
+
+/* It takes no TF32, so that a saved model has it whatever the options are. */
+static df_chain_candidate general_candidate(const ranker *r) {
+  df_chain_tiling t = {.dtype = r->common.dtype, .staged = r->common.staged};
+  t.tensor_cores = df_dtype_is_half(t.staged);
+  df_chain_candidate c = wide_candidate(r, t, 64);
+  c.is_general = true;
+  c.microseconds = (LAUNCH + cycles_by_warps(r, &c)) / CYCLES_IN_A_MICROSECOND;
+  return c;
+}
+
+void df_rank_chain(const df_chain_problem *problem, df_chain_ranking *ranking) {
+  const df_target *target = problem->call->target;
+  ranker r = {problem, target, ranking, common_tiling(problem, target), work_of_rule(problem)};
+  ranking->count = 0;
+  ranking->scratch_bytes = 0;
+  bool fits = problem->width <= DF_CHAIN_MOST_WIDTH && problem->value_width <= DF_CHAIN_MOST_WIDTH;
+  if (fits && df_chain_has_work(problem)) {
+    df_chain_tiling t = r.common;
+    t.folded = problem->sharing > 1 && problem->queries < 64;
+    offer_warps(&r, t);
+    for (int groups = 2; groups <= 4 && suits_warpgroups(&r); groups++) {
+      offer_warpgroups(&r, groups, 64);
+      offer_warpgroups(&r, groups, 80);
+      offer_warpgroups(&r, groups, 128);
+    }
+  }
+  if (!ranking->count && df_chain_has_work(problem))
+    offer(&r, wide_candidate(&r, r.common, r.common.tensor_cores ? 256 : 128));
+  ranking->candidates[ranking->count++] = general_candidate(&r);
+}

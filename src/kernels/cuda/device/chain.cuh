@@ -1,0 +1,295 @@
+// What the kernels of a chain share: its items of work, the tiles of keys that a mask leaves, and the running softmax.
+//
+// A kernel's text gives a Tiling, and a Rule of these, which are lowered from the graph:
+//   scale                    a factor of all products, which `score` is then given without
+//   starts(at)               where the four matrices of a batch begin
+//   bounds(at, span)         whether all of a span of queries and keys is masked, and whether none of it is
+//   score(full, lane, tile)  turns a lane's products into scores; where there is no softmax, into weights
+//   weigh(full, lane, tile)  turns a softmax's powers into weights
+//   finish(at, largest, sum) the factor of a row's result, where the sum is of exp(score - largest)
+// `full` is a constant, and holds for a tile that `bounds` finds unmasked and that ends before the keys do.
+
+constexpr float LOG2_E = 1.4426950408889634f;
+
+#define INLINED __attribute__((always_inline))
+
+template <class Starts, class Bounds, class Score, class Weigh, class Finish> struct Rule {
+  float scale;
+  Starts starts;
+  Bounds bounds;
+  Score score;
+  Weigh weigh;
+  Finish finish;
+};
+
+template <class... Functions> DEV Rule<Functions...> rule_of(float scale, Functions... functions) {
+  return {scale, functions...};
+}
+
+struct Starts {
+  Index queries, keys, values, result;
+};
+
+struct Span {
+  Index first_query, last_query, first_key, last_key;
+};
+
+struct Masking {
+  bool empty, full;
+};
+
+// A count that indices are divided by.
+struct Radix {
+  Index count;
+  Divisor divisor;
+
+  // Takes the lowest digit off `number`.
+  DEV Index take(Index &number) const {
+    Index rest = number / divisor, digit = number - rest * count;
+    number = rest;
+    return digit;
+  }
+};
+
+// The heads that share their keys may be folded into one group of rows. Otherwise a group is one matrix of the batch.
+template <class T> struct Chain {
+  const T *queries, *keys, *values;
+  T *result;
+  float *parts;
+  Index query_stride, key_stride, value_stride, result_stride, result_step;
+  Index key_count, width, value_width;
+  Index items, heads, rows; // the second two, of a group
+  Radix query_count, pieces, slices, blocks;
+  Radix together; // groups whose blocks take turns, so that the longest rows of all come first
+};
+
+DEV u32 lane_index() { return threadIdx.x % 32; }
+
+// The shuffle tells the compiler that all lanes have the same.
+DEV u32 warp_index() { return shuffle_from(threadIdx.x / 32, 0); }
+
+// A block of rows, with its share of the keys and its slice of the result's columns.
+struct Item {
+  Index batch, row, piece, column;
+};
+
+template <class Tiling, class T> DEV Item item_at(const Chain<T> &chain, Index index) {
+  Item item;
+  item.piece = Tiling::KEY_WARPS > 1 ? chain.pieces.take(index) : 0;
+  item.column = Tiling::WIDE ? chain.slices.take(index) * Tiling::VALUE_WIDTH : 0;
+  Index turn = Tiling::BOUNDED ? chain.together.take(index) : 0;
+  item.row = (chain.blocks.count - 1 - chain.blocks.take(index)) * Tiling::ROWS;
+  Index group = Tiling::BOUNDED ? index * chain.together.count + turn : index;
+  item.batch = Tiling::FOLDED ? group * chain.heads : group;
+  return item;
+}
+
+// To the rule a row is a query, a column a key, and a tile of rows a matrix of the batch.
+template <class Tiling> using Spot = Place<2, !Tiling::PAIRED>;
+
+// A row past the end of its group stands for the last one.
+template <class Tiling, class T> DEV Spot<Tiling> spot_of(const Chain<T> &chain, const Item &item, Index row) {
+  Index head = smaller(row, chain.rows - 1), query = Tiling::FOLDED ? chain.query_count.take(head) : head;
+  return {query, 0, true, Spot<Tiling>::ALL, item.batch + (Tiling::FOLDED ? head : 0)};
+}
+
+// The tiles of an item that are not wholly masked, in order. A warp finds 32 at a time, with a lane for each. It sees
+// whether they are full for its own `count` rows, and of each tile for its own share of the keys.
+template <class Tiling> struct Tiles {
+  static constexpr u32 KEYS = Tiling::KEYS * Tiling::KEY_WARPS;
+  Index first = 0, end; // of those 32, and of the keys that have been looked at
+  u32 left = 0, fulls = 0;
+  Index key;
+  bool full;
+
+  DEV Tiles(const Item &item) : end(item.piece * KEYS) {}
+
+  template <class T, class Rule> DEV Masking masking(const Chain<T> &chain, const Rule &rule, const Item &item,
+                                                     Index row, u32 rows, Index from, u32 keys) {
+    Spot<Tiling> top = spot_of<Tiling>(chain, item, row), bottom = spot_of<Tiling>(chain, item, row + rows - 1);
+    Span span = {top.row, bottom.row, from, smaller(from + keys, chain.key_count) - 1};
+    if (top.row_tile != bottom.row_tile) {
+      if (Tiling::BOUNDED_BY_BATCH) return {false, false};
+      span.first_query = 0;
+      span.last_query = chain.query_count.count - 1;
+    }
+    return rule.bounds(top, span);
+  }
+
+  template <class T, class Rule>
+  DEV bool next(const Chain<T> &chain, const Rule &rule, const Item &item, Index row, u32 rows, u32 share = 0) {
+    const Index step = Tiling::KEY_WARPS > 1 ? KEYS * chain.pieces.count : KEYS;
+    if constexpr (Tiling::BOUNDED) {
+      for (; !left; end += 32 * step) {
+        if (end >= chain.key_count) return false;
+        first = end;
+        Index from = first + lane_index() * step, own = from + share * Tiling::KEYS;
+        left = vote(from < chain.key_count && !masking(chain, rule, item, item.row, Tiling::ROWS, from, KEYS).empty);
+        fulls = vote(own + Tiling::KEYS <= chain.key_count &&
+                     masking(chain, rule, item, row, rows, own, Tiling::KEYS).full);
+      }
+      u32 lowest = __ffs(left) - 1;
+      left &= left - 1;
+      key = first + lowest * step;
+      full = fulls >> lowest & 1;
+    } else {
+      key = end;
+      end += step;
+      full = key + (share + 1) * Tiling::KEYS <= chain.key_count;
+    }
+    return key < chain.key_count;
+  }
+};
+
+// A lane's part of a tile of scores: in each of two rows, a pair of keys in every 8.
+template <class Tiling> struct Lane {
+  static constexpr int PAIRS = Tiling::KEYS / 8;
+  Spot<Tiling> rows[2];
+  Index key, key_count;
+
+  DEV void move_to_pair(bool full, Spot<Tiling> &at, int pair) const {
+    at.column = key + 8 * pair;
+    at.live = full || at.column < key_count;
+    at.mask = full || at.column + 1 < key_count ? 3 : 1;
+  }
+
+  DEV void move_to_row(Spot<Tiling> &at, int r) const {
+    at.row = rows[r].row;
+    at.row_tile = rows[r].row_tile;
+  }
+
+  DEV void fill_past_end(float *tile, float filling) const {
+    Signed left = key_count - key;
+    FOR(i, 4 * PAIRS) tile[i] = i / 4 * 8 + i % 2 < left ? tile[i] : filling;
+  }
+};
+
+DEV float from_lane_xor(float x, int mask) { return __uint_as_float(shuffle_xor(__float_as_uint(x), mask)); }
+
+// While a row has no score above -inf, its powers are taken about 0, and so are 0.
+DEV float centre_for(float largest) { return largest == -infinity<float>() ? 0 : largest; }
+
+// The part of the scale that can wait until the exponential. It must keep the order of the scores.
+DEV float late_part(float scale) { return scale > 0x1p-30f && scale < 0x1p30f ? scale : 1; }
+
+// Sixteen rows of the result, as they build up in a warp's accumulators.
+template <class Tiling> struct Fragment {
+  typedef typename Tiling::Element T;
+  static constexpr int SCORES = Tiling::KEYS / 2, COLUMNS = Tiling::VALUE_WIDTH;
+  float result[COLUMNS / 2], largest[2], sum[2], decay[2];
+  float late;
+  Lane<Tiling> lane;
+
+  template <class Rule> DEV void start(const Chain<T> &chain, const Rule &rule, const Item &item, Index row) {
+    FOR(i, COLUMNS / 2) result[i] = 0;
+    FOR(r, 2) {
+      lane.rows[r] = spot_of<Tiling>(chain, item, row + lane_index() / 4 + 8 * r);
+      largest[r] = -infinity<float>();
+      sum[r] = 0;
+    }
+    lane.key_count = chain.key_count;
+    late = late_part(rule.scale);
+  }
+
+  // The powers are 2^(score * factor + offset). The rounding of that offset would show in f32, and after a huge mask.
+  DEV void exponentiate(float (&tile)[SCORES]) {
+    float factor = times(late, LOG2_E), centre[2], offset[2];
+    FOR(r, 2) {
+      float most = largest[r];
+      FOR(i, SCORES / 4) most = max_or_nan(most, max_or_nan(tile[4 * i + 2 * r], tile[4 * i + 2 * r + 1]));
+      FOR(i, 2) most = max_or_nan(most, from_lane_xor(most, 1 << i));
+      centre[r] = centre_for(most);
+      decay[r] = exp2_approx(times(largest[r] - centre[r], factor));
+      largest[r] = most;
+      offset[r] = times(-centre[r], factor);
+      sum[r] = times(sum[r], decay[r]);
+    }
+    if (!HALF<T> || !(fabs(offset[0]) + fabs(offset[1]) < 1024)) {
+      FOR(i, SCORES) tile[i] -= centre[i / 2 % 2];
+      FOR(r, 2) offset[r] = 0;
+    }
+    FOR(i, SCORES) {
+      tile[i] = exp2_approx(fma(tile[i], factor, offset[i / 2 % 2]));
+      sum[i / 2 % 2] += tile[i];
+    }
+  }
+
+  // Turns the products with the keys from `key` on into weights. It leaves alone `result`, which may be in use.
+  template <class Rule> DEV void weigh(const Rule &rule, float (&tile)[SCORES], Index key, bool full) {
+    lane.key = key + lane_index() % 4 * 2;
+    if (late != rule.scale)
+      FOR(i, SCORES) tile[i] = times(tile[i], rule.scale);
+    if (full) {
+      rule.score(true, lane, tile);
+    } else {
+      rule.score(false, lane, tile);
+      if (key + Tiling::KEYS > lane.key_count) lane.fill_past_end(tile, Tiling::SOFTMAX ? -infinity<float>() : 0);
+    }
+    if constexpr (Tiling::SOFTMAX) exponentiate(tile);
+    if constexpr (Tiling::WEIGHS) {
+      rule.weigh(false, lane, tile);
+      lane.fill_past_end(tile, 0);
+    }
+  }
+
+  // After `weigh`, and before those weights are used.
+  DEV void rescale() {
+    if constexpr (Tiling::SOFTMAX)
+      FOR(i, COLUMNS / 2) result[i] = times(result[i], decay[i / 2 % 2]);
+  }
+
+  DEV float whole_sum(int r) const {
+    float total = sum[r];
+    FOR(i, 2) total += from_lane_xor(total, 1 << i);
+    return total;
+  }
+
+  // The four lanes of a row each have a word of four packs. They exchange those, so that each has one pack.
+  static DEV void transpose_words(u32 (&words)[4]) {
+    FOR(round, 2)
+      FOR(pair, 2) {
+        const int bit = 1 << round, low = pair << (1 - round), high = low + bit;
+        bool is_upper = lane_index() & bit;
+        u32 other = shuffle_xor(is_upper ? words[low] : words[high], bit);
+        words[low] = is_upper ? other : words[low];
+        words[high] = is_upper ? words[high] : other;
+      }
+  }
+
+  // A factor of 0 comes of a guard, which also clears a row that is NaN.
+  template <class Rule> DEV void store(const Chain<T> &chain, const Rule &rule, const Item &item, Index row) const {
+    const u32 t = lane_index() % 4;
+    FOR(r, 2) {
+      const Spot<Tiling> &at = lane.rows[r];
+      float factor = rule.finish(at, times(largest[r], late), whole_sum(r));
+      bool inside = row + lane_index() / 4 + 8 * r < chain.rows;
+      Index start = rule.starts(at).result + at.row * chain.result_stride;
+      auto pair_at = [&](int i) {
+        float pair[] = {times(result[4 * i + 2 * r], factor), times(result[4 * i + 2 * r + 1], factor)};
+        Pack<T, 2> packed = pack<T, 2>(pair);
+        FOR(k, packed.WORDS) packed.word[k] = factor == 0 ? 0 : packed.word[k];
+        return packed;
+      };
+      T *to = chain.result + Signed(start);
+      if constexpr (Tiling::ALIGNED && HALF<T>) {
+        FOR(quad, (COLUMNS + 31) / 32) {
+          Pack<T, 8> packed;
+          FOR(i, 4) packed.word[i] = 4 * quad + i < COLUMNS / 8 ? pair_at((4 * quad + i) % (COLUMNS / 8)).word[0] : 0;
+          transpose_words(packed.word);
+          Index column = item.column + 32 * quad + 8 * t;
+          store_aligned(to + column, packed, inside && column < chain.value_width);
+        }
+      } else {
+        FOR(i, COLUMNS / 8) {
+          Index column = item.column + 8 * i + 2 * t;
+          if constexpr (Tiling::ALIGNED)
+            store_aligned(to + column, pair_at(i), inside && column < chain.value_width);
+          else
+            FOR(j, 2)
+              store_aligned(to + Signed((column + j) * chain.result_step), pair_at(i).element(j),
+                            inside && column + j < chain.value_width);
+        }
+      }
+    }
+  }
+};

@@ -1,0 +1,59 @@
+"""Attention that is written out, through torch.compile."""
+
+import dimfuse.torch
+import pytest
+import torch
+from torch.testing import assert_close
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    dimfuse.torch.backend.reset()
+    torch.manual_seed(0)
+
+
+def causal(q, k, v):
+    k, v = (t[:, :, None].expand(-1, -1, q.shape[1] // t.shape[1], -1, -1).flatten(1, 2) for t in (k, v))
+    scores = (q @ k.mT).float() * q.shape[3] ** -0.5
+    i, j = torch.arange(q.shape[2])[:, None] + (k.shape[2] - q.shape[2]), torch.arange(k.shape[2])
+    return torch.where(j <= i, scores, -torch.inf).softmax(-1).to(v.dtype) @ v
+
+
+def scaled_first(q, k, v):
+    weights = ((q * 0.25) @ k.repeat_interleave(2, 1).mT).softmax(-1)
+    return (weights @ v.repeat_interleave(2, 1)).transpose(1, 2).flatten(2)
+
+
+def biased(q, k, v):
+    q, k, v = (t[:, :2].flatten(0, 1) for t in (q, k, v))
+    return torch.baddbmm(k[:, None, :, 0], q, k.mT, beta=0.5, alpha=0.25).softmax(-1, torch.float32).to(v.dtype) @ v
+
+
+def operands(queries, keys):
+    return [torch.randn(4, heads, rows, 16).half() for heads, rows in ((4, queries), (2, keys), (2, keys))]
+
+
+@pytest.mark.parametrize("function", [causal, scaled_first, biased])
+def test_it_is_one_chain_for_all_lengths(function):
+    compiled = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": "emulator"})
+    for inputs in (operands(70, 90), operands(5, 33)):
+        assert_close(compiled(*inputs).float(), function(*(t.float() for t in inputs)), rtol=0.01, atol=0.005)
+    (graph,) = dimfuse.torch.report().graphs
+    (region,) = graph.fused
+    assert not graph.left
+    assert [step.kind for step in region.plan.steps][-1:] == ["chain"]
+    assert function is biased or len(region.plan.steps) == 1
+
+
+def test_scores_that_are_saved_or_returned_leave_the_products_to_pytorch():
+    def returning(q, k, v):
+        weights = (q[:, :2] @ k.mT).softmax(-1)
+        return weights @ v, weights
+
+    for function, learns in ((causal, True), (returning, False)):
+        inputs = [t.float().requires_grad_(learns) for t in operands(5, 7)]
+        assert_close(
+            torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(*inputs), function(*inputs)
+        )
+    assert [each.op for each in dimfuse.torch.report().left] == ["bmm"] * 4
