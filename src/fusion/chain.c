@@ -189,6 +189,19 @@ static bool has_widths(finder *f, df_comparison comparison) {
   return comparison == DF_LE ? first && second : first || second;
 }
 
+/* A width that is not known is taken to be a head's, unless the keys are one plain matrix, as a layer's weights are. */
+static bool has_own_keys(const df_chain *chain) {
+  df_value keys = chain->first->operands[1];
+  return keys->rank > 2 || df_is_trivial(keys);
+}
+
+static void suggest_narrow_widths(finder *f) {
+  df_scope *scope = f->planner->scope;
+  df_dim widest = df_dim_max(scope, df_chain_width(&f->chain), df_chain_value_width(&f->chain));
+  if (df_size_is_readable(widest))
+    f->planner->assumption = df_condition_compare(scope, widest, DF_LE, df_dim_constant(scope, DF_CHAIN_MOST_WIDTH));
+}
+
 static bool judge_consents(finder *f) {
   df_planner *planner = f->planner;
   const df_chain *chain = &f->chain;
@@ -201,9 +214,10 @@ static bool judge_consents(finder *f) {
   if (!is_closed(f)) return df_rule(planner, false, df_topology, "a value between the products is needed elsewhere");
   if (chain->first->dtype != chain->second->dtype || chain->first->dtype == DF_F64)
     return df_rule(planner, false, df_cost, "the products are not both f16, both bf16 or both f32");
-  if (weights == WEIGHT ? has_widths(f, DF_GT) : !has_widths(f, DF_LE))
-    return df_rule(planner, false, df_cost, "the outer matrices may be wider than 256, which is too much to hold");
-  return true;
+  if (has_widths(f, DF_LE) || (weights == WEIGHT && has_own_keys(chain) && !has_widths(f, DF_GT))) return true;
+  df_rule(planner, false, df_cost, "the outer matrices may be wider than 256, which is too much to hold");
+  if (!has_widths(f, DF_GT)) suggest_narrow_widths(f);
+  return false;
 }
 
 /* Lists the nodes from the exponential to the second product's operand. */

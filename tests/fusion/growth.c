@@ -14,7 +14,7 @@ static void expect_carries(const char *text, const char *kinds, int carried) {
 TEST(the_caches_of_all_layers_are_carried_first_and_together) {
   expect_carries(INPUTS "a = concat([k, -(x @ w)], axis=1); y = x @ transpose(a, [0, 2, 1]) @ a\n"
                         "b = concat([v, y @ w], axis=1); output a, b, z = sum(b, axis=1)",
-                 "map matmul map matmul matmul matmul map reduce", 2);
+                 "map matmul map chain matmul map reduce", 2);
 }
 
 TEST(the_new_part_may_come_of_a_reduction_and_be_used_elsewhere) {

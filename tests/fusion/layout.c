@@ -27,13 +27,13 @@ TEST(other_operands_are_copied) {
   expect_steps(PRODUCT "y: f32[B] = opaque(\"Op\", transpose(w, [1, 0]), x); output y", NULL, "map opaque");
 }
 
-TEST(attention_writes_each_operand_once_in_the_order_that_it_has) {
+TEST(unfused_attention_writes_each_operand_once_in_the_order_that_it_has) {
   df_plan *plan =
       plan_of("input x: f32[B, S, 4]; input a: f32[4, 4]; input b: f32[4, 4]; input c: f32[4, 4]; input d: f32[4]\n"
               "q = transpose(reshape(x @ a + d, [B, S, 2, 2]), [0, 2, 1, 3])\n"
               "k = transpose(reshape(x @ b + d, [B, S, 2, 2]), [0, 2, 3, 1])\n"
               "p = softmax(q @ k); v = transpose(reshape(x @ c + d, [B, S, 2, 2]), [0, 2, 1, 3])\n"
-              "y = p @ v; output y",
+              "y = p @ v; output y, p",
               NULL);
   ck_assert_str_eq(kinds_of(plan), "matmul matmul matmul map matmul reduce matmul");
   const df_step *epilogues = &plan->steps[3];

@@ -355,6 +355,50 @@ static void run_boundary(simulation *run, const df_step *step) {
   }
 }
 
+static void require_stored(simulation *run, df_value value, const df_place *place) {
+  const tensor *state = &run->tensors[value->id];
+  for (int64_t flat = 0; flat < state->count; flat++)
+    require(run, load(run, value, place, flat) == state->expected[flat], "a chain loads a wrong element");
+}
+
+static bool is_among(df_value value, const df_value *values, int count) {
+  while (count && values[count - 1] != value) count--;
+  return count;
+}
+
+/* Hashes cannot follow its algebra. So this only sees that it has all that it needs. */
+static void run_chain(simulation *run, const df_step *step) {
+  const df_chain *chain = step->chain;
+  for (const df_chain_matrix *matrix = chain->matrices; matrix < chain->matrices + DF_RESULT_MATRIX; matrix++) {
+    int width = matrix->width_axis;
+    require_stored(run, matrix->source, &matrix->place);
+    require(run,
+            width < 0 || run->tensors[matrix->source->id].shape[width] <= 1 ||
+                number(run, matrix->place.strides[width]) == 1,
+            "a chain's rows have gaps");
+  }
+  for (int i = 0; i < step->load_count; i++) require_stored(run, step->loads[i], run->plan->places[step->loads[i]->id]);
+  for (const df_value *node = step->nodes; node < step->nodes + step->node_count; node++)
+    for (int i = 0; i < (*node)->operand_count; i++) {
+      df_value operand = (*node)->operands[i];
+      bool is_matrix = false;
+      for (const df_chain_matrix *matrix = chain->matrices; matrix < chain->matrices + DF_RESULT_MATRIX; matrix++)
+        for (df_value way = matrix->value; way && !is_matrix; way = way == matrix->source ? NULL : df_chain_below(way))
+          is_matrix = way == operand;
+      require(run,
+              is_matrix || df_is_immediate(operand) || is_among(operand, step->nodes, step->node_count) ||
+                  is_among(operand, step->loads, step->load_count),
+              "a chain lacks an operand");
+    }
+  const tensor *result = &run->tensors[chain->result->id];
+  for (int64_t flat = 0; flat < result->count; flat++)
+    store(run, chain->result, &step->roots[0].place, flat, result->expected[flat]);
+}
+
+static void run_step(simulation *run, const df_step *step) {
+  (step->chain ? run_chain : step->root_count ? run_group : run_boundary)(run, step);
+}
+
 static void fill_buffers(simulation *run) {
   for (int i = 0; i < run->plan->buffer_count; i++) {
     const df_buffer *buffer = &run->plan->buffers[i];
@@ -402,8 +446,7 @@ const char *simulate(const df_plan *plan, const int64_t *symbols, bool *ran) {
   for (int i = 0; i < graph->nodes.count && *ran; i++) *ran = evaluate(&run, graph->nodes.items[i]);
   if (*ran) {
     fill_buffers(&run);
-    for (run.step = 0; run.step < plan->step_count; run.step++)
-      (plan->steps[run.step].root_count ? run_group : run_boundary)(&run, &plan->steps[run.step]);
+    for (run.step = 0; run.step < plan->step_count; run.step++) run_step(&run, &plan->steps[run.step]);
     check_outputs(&run);
   }
   df_arena_free(&run.arena);
