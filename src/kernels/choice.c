@@ -17,7 +17,7 @@
 enum {
   MOST_LOOP_BITS = 48,
   BRIEF_BYTES = 512 << 10,    /* for each multiprocessor. Past 20 us or so, an early start gains nothing that counts. */
-  REMEMBERED_BYTES = 2 << 20, /* of choices, and again of regions: thousands of each */
+  REMEMBERED_BYTES = 1 << 20, /* of choices, of older ones, and of regions: a thousand or more of each */
 };
 
 /* All that a choice depends on, which is its key among a chooser's. The formulas' values and each tensor's address
@@ -93,6 +93,7 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
                           .argument_count = b.arguments.count};
       df_name_kernel(launch.kernel, &b.kernel, bound->launches.count);
       (void)DF_PUSH(call->arena, &bound->launches, launch);
+      if (!bound->arguments.count) DF_MAKE_ROOM(call->arena, &bound->arguments, b.arguments.count);
       for (int k = 0; k < b.arguments.count; k++) (void)DF_PUSH(call->arena, &bound->arguments, b.arguments.items[k]);
       df_kernel_save(&bound->variant, &b.kernel);
       bound->geometry = df_hash_geometry(bound->geometry, c);
@@ -101,26 +102,35 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
 }
 
 /* A variant is large, and is mostly the one that its family had last. */
-static df_variant keep_variant(df_chooser *chooser, const df_family *family, const df_text *bytes) {
-  uint64_t key[] = {family->fingerprint[0], family->fingerprint[1], bytes->length};
+static df_variant keep_variant(df_chooser *chooser, const df_family *family, df_variant variant) {
+  uint64_t key[] = {family->fingerprint[0], family->fingerprint[1], variant.length};
   const void *kept = df_table_find(&chooser->choices, key, sizeof key);
-  if (!kept || memcmp(kept, df_text_string(bytes), bytes->length) != 0) {
-    kept = df_arena_copy(&chooser->arena, bytes->bytes, bytes->length / 8, 8);
+  if (!kept || (variant.length && memcmp(kept, variant.bytes, variant.length) != 0)) {
+    kept = df_arena_copy(&chooser->arena, variant.bytes, variant.length / 8, 8);
     if (kept) df_table_set(&chooser->choices, &chooser->arena, key, sizeof key, kept);
   }
-  return (df_variant){kept, bytes->length};
+  return (df_variant){kept, variant.length};
+}
+
+static const df_choice *keep_copy(df_chooser *chooser, const df_family *family, df_choice choice) {
+  df_arena *arena = &chooser->arena;
+  choice.variant = keep_variant(chooser, family, choice.variant);
+  choice.arguments = df_arena_copy(arena, choice.arguments, (size_t)df_argument_count(&choice), sizeof(df_argument));
+  choice.launches = df_arena_copy(arena, choice.launches, (size_t)choice.launch_count, sizeof(df_launch));
+  if (choice.maps) choice.maps = df_arena_copy(arena, choice.maps, DF_MOST_TENSOR_MAPS, sizeof *choice.maps);
+  return df_failed(arena->env) ? NULL : df_arena_copy(arena, &choice, 1, sizeof choice);
 }
 
 static const df_choice *keep(df_chooser *chooser, const df_family *family, const df_bound_way *bound,
                              int64_t scratch_bytes) {
-  df_arena *arena = &chooser->arena;
-  df_choice choice = {.launch_count = bound->launches.count, .scratch_bytes = (size_t)scratch_bytes};
-  choice.geometry = bound->geometry;
-  choice.variant = keep_variant(chooser, family, &bound->variant);
-  choice.launches = df_arena_copy(arena, bound->launches.items, (size_t)bound->launches.count, sizeof(df_launch));
-  choice.arguments = df_arena_copy(arena, bound->arguments.items, (size_t)bound->arguments.count, sizeof(df_argument));
-  if (bound->map_count) choice.maps = df_arena_copy(arena, bound->maps, DF_MOST_TENSOR_MAPS, sizeof *bound->maps);
-  return df_failed(arena->env) ? NULL : df_arena_copy(arena, &choice, 1, sizeof choice);
+  return keep_copy(chooser, family,
+                   (df_choice){.variant = {bound->variant.bytes, bound->variant.length},
+                               .launch_count = bound->launches.count,
+                               .launches = bound->launches.items,
+                               .arguments = bound->arguments.items,
+                               .scratch_bytes = (size_t)scratch_bytes,
+                               .geometry = bound->geometry,
+                               .maps = bound->map_count ? bound->maps : NULL});
 }
 
 /* ---- Choosing */
@@ -338,7 +348,8 @@ static const df_choice *recall(const request *r) {
   df_chooser *chooser = r->chooser;
   const df_choice *choice = df_table_find(&chooser->choices, r->now, r->key_bytes);
   if (choice) return choice;
-  choice = slide(r);
+  const df_choice *older = df_table_find(&chooser->older_choices, r->now, r->key_bytes);
+  choice = older ? keep_copy(chooser, r->call.family, *older) : slide(r);
   if (!choice && !df_failed(chooser->arena.env)) choice = choose_anew(*r);
   return choice && df_table_set(&chooser->choices, &chooser->arena, r->now, r->key_bytes, choice) ? choice : NULL;
 }
@@ -368,19 +379,24 @@ const df_choice *df_choose(df_chooser *chooser, const df_family *family, const d
   return choice;
 }
 
-static void forget_past(size_t most_bytes, df_arena *arena, df_table *table) {
-  if (arena->total <= most_bytes) return;
-  df_arena_free(arena);
-  *table = (df_table){0};
-}
-
+/* Choices have two generations, so that one which every call needs is never made again. */
 void df_chooser_aim(df_chooser *chooser, const int64_t *symbols) {
   chooser->symbols = symbols;
-  forget_past(REMEMBERED_BYTES, &chooser->arena, &chooser->choices);
-  forget_past(REMEMBERED_BYTES, &chooser->region_arena, &chooser->regions);
+  if (chooser->arena.total > REMEMBERED_BYTES) {
+    df_arena_free(&chooser->older_arena);
+    chooser->older_arena = chooser->arena;
+    chooser->older_choices = chooser->choices;
+    chooser->arena = (df_arena){.env = chooser->arena.env};
+    chooser->choices = (df_table){0};
+  }
+  if (chooser->region_arena.total > REMEMBERED_BYTES) {
+    df_arena_free(&chooser->region_arena);
+    chooser->regions = (df_table){0};
+  }
 }
 
 void df_chooser_free(df_chooser *chooser) {
   df_arena_free(&chooser->arena);
+  df_arena_free(&chooser->older_arena);
   df_arena_free(&chooser->region_arena);
 }

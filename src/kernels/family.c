@@ -141,6 +141,7 @@ static void list_sizes(df_family *family, df_arena *scratch) {
 static void take_fingerprint(df_family *family) {
   df_text text = {.env = &family->env};
   df_family_print(&text, family);
+  if (family->carries) df_text_put(&text, "carries");
   df_formulas_print(&text, &family->formulas);
   for (int i = 0; i < family->programs.count; i++) /* the one thing that is not printed */
     DF_EACH_INSTRUCTION(&family->programs.items[i].program, it) df_text_put(&text, it->nonnegative ? "+" : "?");
@@ -154,6 +155,7 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
   df_family *family = df_allocate(env, 1, sizeof *family);
   if (!family) return NULL;
   df_env_init(&family->env, &env->allocator);
+  family->carries = plan->steps[step].carries;
   family->arena.env = &family->env;
   family->formulas.arena = &family->arena;
 

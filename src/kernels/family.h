@@ -93,11 +93,16 @@ typedef struct df_choice {
   const df_tensor_map *maps; /* one for each argument of DF_TENSOR_MAP_BYTES; or NULL */
 } df_choice;
 
+static inline int df_argument_count(const df_choice *choice) {
+  const df_launch *last = choice->launch_count ? &choice->launches[choice->launch_count - 1] : NULL;
+  return last ? last->first_argument + last->argument_count : 0;
+}
+
 /* Makes choices, and remembers a bounded number of them and of the regions of sizes that they lie in. */
 typedef struct df_chooser {
   const int64_t *symbols;
-  df_arena arena, region_arena;
-  df_table choices, regions;
+  df_arena arena, older_arena, region_arena;
+  df_table choices, older_choices, regions;
   /* Unless NULL, says which variants are at hand, compiled. Of a family whose general variant is, only those are
    * chosen. */
   bool (*has_kernel)(df_env *env, const void *user, df_variant variant);

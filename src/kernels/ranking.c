@@ -80,6 +80,7 @@ static void gather(ranker *r, const df_route *route, int index, df_offers *offer
   double floor = with_margin(df_least_time(offers->nest, offers->follows));
   for (int i = 0; i < DF_COUNT(schedules); i++) {
     if (!r->is_whole && offers->best && offers->best->microseconds <= floor) return;
+    if (!r->is_whole && offers->best && r->call->family->carries) return;
     offers->is_later = offers->best;
     const char *reason = schedules[i]->offer(offers);
     if (reason && r->is_whole)

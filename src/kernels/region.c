@@ -6,7 +6,6 @@
 #include <string.h>
 
 enum {
-  MOST_EXACT_SYMBOL = 16,
   LARGE_BYTES = 96 << 10, /* for each multiprocessor: 13 MB, or about 6 us, on an H100 */
 };
 
@@ -70,10 +69,10 @@ bool df_find_region(const df_call_numbers *call, int64_t *formulas) {
   const df_formulas *program = &call->family->formulas;
   int64_t vector = longest_vector(call->family);
   bool has_others = false;
-  if (is_large(call)) return false;
+  if (is_large(call) && !call->family->carries) return false;
   memcpy(formulas, call->formulas, (size_t)program->steps.count * sizeof *formulas);
   for (int entry = 0; entry < program->steps.count; entry++) {
-    if (!df_formulas_is_symbol(program, entry) || formulas[entry] <= MOST_EXACT_SYMBOL) continue;
+    if (!df_formulas_is_symbol(program, entry) || formulas[entry] <= DF_MOST_EXACT_SYMBOL) continue;
     if (formulas[entry] > INT32_MAX) return false;
     move_symbol(call, formulas, entry, vector);
     has_others = true;

@@ -4,6 +4,8 @@
 
 #include "kernels/choose/nest.h"
 
+enum { DF_MOST_EXACT_SYMBOL = 16 }; /* each value up to this is a region of its own */
+
 /* Whether a kernel of the call would take longer than choosing it does, by its loop alone. */
 bool df_has_long_loop(const df_call_numbers *call);
 

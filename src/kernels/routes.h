@@ -25,11 +25,13 @@ struct df_family {
   df_arena arena;
   DF_LIST(df_family_program) programs;
   bool is_chain; /* it has one program, and no route */
+  bool carries;  /* its step does, which is a plain map at any size */
   int route_count;
   df_route routes[DF_MOST_ROUTES];
   df_tensor_uses tensors;
   df_formulas formulas;
   DF_LIST(int) sizes;      /* the entries of the formulas that its programs and tensors use */
   DF_LIST(int) sliding;    /* those of the symbols that only slide its accesses: see sliding.h */
+  uint8_t *size_uses;      /* by entry: what sliding.c found that it goes into */
   uint64_t fingerprint[2]; /* equal for families that make the same choice from the same symbols */
 };

@@ -11,43 +11,85 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-enum { NEAREST_FAR = 256, FAR_FACTOR = 16 };
+enum {
+  NEAREST_FAR = 256,
+  FAR_FACTOR = 16,
+  MOST_VALUE_FALL = 1 << 20, /* well within the room that 32-bit indices are left */
+};
 
-/* `moving` is by entry, and `slides` by instruction. */
-static bool only_slides(const df_program *program, const bool *moving, bool *slides) {
-  slides[0] = false;
+/* What a size goes into. */
+enum { IN_OFFSET = 1, IN_VALUE = 2, IN_LENGTH = 4 };
+
+/* How an index follows from the symbol. */
+enum { FIXED, SHIFTED, SCALED };
+
+/* `moving` is by entry, and `motions` by instruction. */
+static bool only_slides(const df_program *program, const bool *moving, uint8_t *motions) {
+  motions[0] = FIXED;
   DF_EACH_INSTRUCTION(program, it) {
-    const df_code *operands = it->operands;
-    bool first = slides[operands[0]], second = slides[operands[1]], third = slides[operands[2]];
-    bool is_term = it->kind == DF_CODE_TERM;
-    if (second || (!is_term && (third || (first && !df_is_access(it))))) return false;
-    slides[df_code_of(program, it)] = it->entry >= 0 ? moving[it->entry] : is_term && (first || third);
+    uint8_t first = motions[it->operands[0]], *own = &motions[df_code_of(program, it)];
+    *own = it->entry >= 0 && moving[it->entry] ? SHIFTED : FIXED;
+    if (motions[it->operands[1]]) return false;
+    if (it->kind == DF_CODE_TERM)
+      *own = motions[it->operands[2]] ? SCALED : first;
+    else if (motions[it->operands[2]] ||
+             (first && !df_is_access(it) && (it->kind != DF_CODE_FROM_INDEX || first == SCALED)))
+      return false;
   }
-  return !slides[program->rows] && !slides[program->columns];
+  return !motions[program->rows] && !motions[program->columns];
+}
+
+/* `uses` is by instruction. */
+static void find_uses(df_family *family, const df_program *program, uint8_t *uses) {
+  memset(uses, 0, (size_t)program->code.count);
+  for (df_code code = program->code.count - 1; code > 0; code--) {
+    const df_instruction *it = df_code_at(program, code);
+    uses[it->operands[0]] |= df_is_access(it) ? IN_OFFSET : it->kind == DF_CODE_FROM_INDEX ? IN_VALUE : uses[code];
+    uses[it->operands[2]] |= uses[code];
+    if (it->entry >= 0) family->size_uses[it->entry] |= uses[code];
+  }
 }
 
 void df_find_sliding(df_family *family, df_arena *scratch) {
   bool *moving = DF_NEW(scratch, bool, family->formulas.steps.count);
-  bool *slides = DF_NEW(scratch, bool, DF_MOST_INSTRUCTIONS + 1);
-  for (int entry = 0; moving && slides && entry < family->formulas.steps.count; entry++) {
+  uint8_t *by_instruction = DF_NEW(scratch, uint8_t, DF_MOST_INSTRUCTIONS + 1);
+  family->size_uses = DF_NEW(&family->arena, uint8_t, family->formulas.steps.count);
+  if (df_failed(&family->env) || !family->route_count) return;
+  for (int i = 0; i < family->programs.count; i++)
+    find_uses(family, &family->programs.items[i].program, by_instruction);
+  for (int i = 0; i < family->tensors.count; i++) family->size_uses[family->tensors.items[i].length_entry] |= IN_LENGTH;
+  for (int entry = 0; entry < family->formulas.steps.count; entry++) {
     bool is_sliding = df_formulas_is_symbol(&family->formulas, entry);
     if (is_sliding) df_formulas_trace(&family->formulas, entry, moving);
     for (int i = 0; is_sliding && i < family->programs.count; i++)
-      is_sliding = only_slides(&family->programs.items[i].program, moving, slides);
+      is_sliding = only_slides(&family->programs.items[i].program, moving, by_instruction);
     if (is_sliding) (void)DF_PUSH(&family->arena, &family->sliding, entry);
   }
 }
 
-static bool is_on_line(int64_t size, int64_t far, int64_t near, int64_t steps) {
+static bool is_on_line(unsigned uses, int64_t size, int64_t far, int64_t near, int64_t steps) {
   int64_t slope, fall, expected;
-  return df_checked_sub(far, near, &slope) && slope >= 0 && slope % DF_VECTOR_SIZE == 0 &&
-         df_checked_mul(slope, steps, &fall) && df_checked_sub(far, fall, &expected) && size == expected;
+  if (!df_checked_sub(far, near, &slope) || !df_checked_mul(slope, steps, &fall) ||
+      !df_checked_sub(far, fall, &expected))
+    return false;
+  if (uses & (IN_OFFSET | IN_LENGTH) && slope % DF_VECTOR_SIZE) return false;
+  if (uses & IN_VALUE && (fall > MOST_VALUE_FALL || fall < -MOST_VALUE_FALL)) return false;
+  return size == expected && (slope >= 0 || !(uses & IN_LENGTH));
+}
+
+/* Where another symbol is the likelier to change, each of its values would cost two choices. */
+static bool is_largest(const df_call_numbers *call, int entry) {
+  for (int other = 0; other < call->family->formulas.steps.count; other++)
+    if (df_formulas_is_symbol(&call->family->formulas, other) &&
+        call->formulas[other] > df_max64(call->formulas[entry], DF_MOST_EXACT_SYMBOL))
+      return false;
+  return true;
 }
 
 static bool slides_by(const df_call_numbers *call, int entry, int64_t *far, int64_t *near, int64_t *steps) {
   const df_family *family = call->family;
   int64_t value = call->formulas[entry];
-  if (value < 0 || value > INT32_MAX) return false;
+  if (value < 0 || value > INT32_MAX || !is_largest(call, entry)) return false;
   memcpy(far, call->formulas, (size_t)family->formulas.steps.count * sizeof *far);
   memcpy(near, call->formulas, (size_t)family->formulas.steps.count * sizeof *near);
   for (far[entry] = NEAREST_FAR; far[entry] < value;) far[entry] *= FAR_FACTOR;
@@ -56,7 +98,7 @@ static bool slides_by(const df_call_numbers *call, int entry, int64_t *far, int6
   if (!df_formulas_evaluate(&family->formulas, NULL, far) || !df_formulas_evaluate(&family->formulas, NULL, near))
     return false;
   for (const int *size = family->sizes.items; size < family->sizes.items + family->sizes.count; size++)
-    if (!is_on_line(call->formulas[*size], far[*size], near[*size], *steps)) return false;
+    if (!is_on_line(family->size_uses[*size], call->formulas[*size], far[*size], near[*size], *steps)) return false;
   for (int i = 0; i < family->tensors.count; i++) {
     int before = family->tensors.items[i].before_entry;
     if (before >= 0 && (call->formulas[before] || far[before] || near[before])) return false;
@@ -98,8 +140,7 @@ const df_choice *df_slide(df_arena *arena, const df_choice *far, const df_choice
       (far->variant.bytes != near->variant.bytes &&
        memcmp(far->variant.bytes, near->variant.bytes, far->variant.length) != 0))
     return NULL;
-  const df_launch *last = &far->launches[far->launch_count - 1];
-  int count = last->first_argument + last->argument_count;
+  int count = df_argument_count(far);
   df_argument *arguments = df_arena_copy(arena, far->arguments, (size_t)count, sizeof *arguments);
   df_choice *slid = df_arena_copy(arena, far, 1, sizeof *far);
   if (!arguments || !slid) return NULL;

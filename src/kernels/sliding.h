@@ -1,6 +1,7 @@
 /* A symbol *slides* a family's accesses if it is only in their offsets, as a cache's length is for the group that
- * appends to the cache. The loop is then the same at all its values, and a kernel's arguments are linear in it. So they
- * are found at two neighbouring values, once, and any other value costs a product and a sum for each. */
+ * appends to the cache; it may also be added to a position that is used as a value. The loop is then the same at all
+ * its values, and a kernel's arguments are linear in it. So they are found at two neighbouring values, once, and any
+ * other value costs a product and a sum for each. */
 #pragma once
 
 #include "kernels/choose/candidate.h"

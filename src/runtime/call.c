@@ -123,6 +123,11 @@ static df_status evaluate_sizes(df_call *call, df_sizes *sizes) {
   for (int i = 0; i < signature->port_count; i++) {
     const df_port *port = &signature->ports[i];
     if (port->first_step >= sizes->horizon) continue;
+    if (port->repeats && port[-1].first_step < sizes->horizon) {
+      sizes->tensors[i] = sizes->tensors[i - 1];
+      sizes->spans[i] = sizes->spans[i - 1];
+      continue;
+    }
     if (!df_form_evaluate(&sizes->arena, &port->form, sizes->entries, &sizes->tensors[i]))
       return df_fail_within(env, "%s: ", port->title);
     if (!port->by_value && !df_span_of(&sizes->tensors[i], &sizes->spans[i]))

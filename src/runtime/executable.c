@@ -18,6 +18,10 @@ static void lower_step(df_executable *executable, int index) {
   df_lowered_step *lowered = &executable->steps[index];
   if (step->root_count) {
     lowered->family = df_family_new(executable->arena.env, plan, index);
+    int count = lowered->family ? df_family_tensor_count(lowered->family) : 0;
+    int *buffers = DF_NEW(&executable->arena, int, count);
+    for (int i = 0; buffers && i < count; i++) buffers[i] = df_family_buffer(lowered->family, i);
+    lowered->buffers = buffers;
     return;
   }
   df_value node = step->nodes[0];

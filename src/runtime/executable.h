@@ -26,6 +26,7 @@ typedef struct df_access {
 typedef struct df_lowered_step {
   int twin;                             /* the first step that does the same work, on other tensors; perhaps itself */
   df_family *family;                    /* of a fused group */
+  const int *buffers;                   /* by its tensor, as df_family_buffer gives them */
   _Atomic(df_known_variant *) variants; /* of it and its later twins: a list that only grows, at its head */
   unsigned place;                       /* as a df_target has it; only tests and benchmarks set it */
   const df_library *library;            /* of any other step */

@@ -14,6 +14,13 @@ df_form df_form_new(df_formulas *formulas, df_value value, const df_dim *strides
                    strides ? add_dims(formulas, value->rank, strides) : NULL};
 }
 
+bool df_forms_equal(const df_form *a, const df_form *b) {
+  bool equal = a->dtype == b->dtype && a->rank == b->rank && !a->strides == !b->strides;
+  for (int axis = 0; equal && axis < a->rank; axis++)
+    equal = a->shape[axis] == b->shape[axis] && (!a->strides || a->strides[axis] == b->strides[axis]);
+  return equal;
+}
+
 bool df_form_is_empty(const df_form *form, const int64_t *entries) {
   for (int axis = 0; axis < form->rank; axis++)
     if (entries[form->shape[axis]] == 0) return true;

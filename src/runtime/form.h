@@ -14,6 +14,7 @@ typedef struct df_form {
 /* A failure is left in the formulas' environment. */
 df_form df_form_new(df_formulas *formulas, df_value value, const df_dim *strides);
 
+bool df_forms_equal(const df_form *a, const df_form *b);
 bool df_form_is_empty(const df_form *form, const int64_t *entries);
 
 /* The form at one size, with its strides spelt out. Fails where its bytes cannot be counted in 64 bits. */

@@ -113,6 +113,8 @@ static void add_port(builder *b, int index, const df_named_value *declared, int 
   port->form = df_form_new(b->formulas, value, declared->strides);
   port->by_value = is_input && declared->by_value;
   port->device = port->by_value ? DF_CPU : device;
+  port->repeats = index && index != b->signature->input_count && !df_failed(env) &&
+                  port[-1].by_value == port->by_value && df_forms_equal(&port[-1].form, &port->form);
   port->equals = is_input && declared->dim ? df_formulas_add(b->formulas, declared->dim) : -1;
   need(b, value->rank, value->shape);
   need(b, value->rank, declared->strides);

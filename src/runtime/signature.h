@@ -16,6 +16,7 @@ typedef struct df_port {
   df_form form;
   int device;
   bool by_value;
+  bool repeats;   /* the port before it is of its kind and form, as a decoder's caches are */
   int equals;     /* the entry of the dim that a host scalar equals, or -1 */
   int first_step; /* that writes it, for an output; else -1 */
 } df_port;

@@ -10,6 +10,7 @@
 typedef struct listed {
   int first_task, end_task;
   const df_choice *choice; /* of a group; NULL where it had to choose again */
+  const int *places;       /* see places_to_change */
 } listed;
 
 typedef struct lister {
@@ -45,11 +46,11 @@ static df_operand scratch_address(const lister *l, int step) {
   return address_in(DF_REGION_WORKSPACE, 0, l->sizes->workspace.scratch[step]);
 }
 
-static df_operand kernel_operand(const lister *l, int step, df_operand scratch, const df_argument *argument) {
+static inline df_operand kernel_operand(const lister *l, int step, df_operand scratch, const df_argument *argument) {
   switch (argument->kind) {
   case DF_ARGUMENT_NUMBER: break;
   case DF_ARGUMENT_TENSOR: {
-    df_operand address = buffer_address(l, df_family_buffer(l->executable->steps[step].family, (int)argument->number));
+    df_operand address = buffer_address(l, l->executable->steps[step].buffers[argument->number]);
     address.bytes = argument->bytes;
     return address;
   }
@@ -185,14 +186,30 @@ static df_operand *copy_task(const lister *l, int step, int index) {
   return operands;
 }
 
-static void copy_kernels(const lister *l, int step, const listed *twin) {
+/* The first twin lists the places of the arguments that are no numbers, and ends each launch's with -1. */
+static const int *places_to_change(const lister *l, listed *twin) {
+  if (twin->places) return twin->places;
+  const df_choice *choice = twin->choice;
+  int *next = df_arena_unset(&l->list->arena, (size_t)(df_argument_count(choice) + choice->launch_count), sizeof *next);
+  twin->places = next;
+  for (int index = twin->first_task; next && index < twin->end_task; index++) {
+    const df_launch *launch = &choice->launches[l->list->tasks.items[index].launch];
+    for (int i = 0; i < launch->argument_count; i++)
+      if (choice->arguments[launch->first_argument + i].kind != DF_ARGUMENT_NUMBER) *next++ = i;
+    *next++ = -1;
+  }
+  return twin->places;
+}
+
+static void copy_kernels(const lister *l, int step, listed *twin) {
   df_operand scratch = scratch_address(l, step);
-  for (int index = twin->first_task; index < twin->end_task; index++) {
+  const int *place = places_to_change(l, twin);
+  for (int index = twin->first_task; place && index < twin->end_task; index++, place++) {
     const df_launch *launch = &twin->choice->launches[l->list->tasks.items[index].launch];
     const df_argument *arguments = twin->choice->arguments + launch->first_argument;
     df_operand *operands = copy_task(l, step, index);
-    for (int i = 0; operands && i < launch->argument_count; i++)
-      if (arguments[i].kind != DF_ARGUMENT_NUMBER) operands[i] = kernel_operand(l, step, scratch, &arguments[i]);
+    if (!operands) return;
+    for (; *place >= 0; place++) operands[*place] = kernel_operand(l, step, scratch, &arguments[*place]);
   }
 }
 
@@ -265,7 +282,7 @@ static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, 
   list->cluster_limit = DF_WHOLE_GRID;
   list->largest_cluster = 1;
   list->first_step = first_step;
-  DF_MAKE_ROOM(&list->arena, &list->tasks, end_step - first_step);
+  DF_MAKE_ROOM(&list->arena, &list->tasks, 2 * (end_step - first_step)); /* a reduction in pieces has two */
   df_chooser_aim(&call->chooser, call->bound->symbols);
   for (int s = first_step; s < end_step && !df_failed(call->env); s++) add_step(&l, s);
   df_release(call->env, steps);

@@ -86,13 +86,15 @@ static const struct {
 } sliding[] = {
     {"input x: f16[3, P + 2, 16]; output y = x[:, P:] * 2", true},
     {"input x: f32[3, 2, 16] strides [32 * P, 16, 1]; output y = sum(x, axis=1)", true},
+    {"input x: f32[P + 2, 16]; output y = x[P:] + f32(iota(P + 2)[P:, None])", true},
+    {"input x: f32[B, 2, P + 3, 16]; assume B == 3; output y = sum(x[:, :, P:], axis=2)", true},
     /* The axes join at one value of P, and change places at it: first at a value that others would slide from. */
     {"input x: f32[2, 4096] strides [16 * P, 1]; output y = -x", false},
     {"input x: f32[2, 2, 16] strides [16 * P, 4088, 1]; output y = -x", false},
-    /* The alignment changes; the size is not linear; the symbol is a value too. */
+    /* The alignment changes; the size is not linear; the symbol is compared. */
     {"input x: f32[P + 8]; output y = x[P:] * 2", false},
     {"input x: f32[P * P + 1, 16]; output y = x[P * P:] * 2", false},
-    {"input x: f32[P + 2, 16]; output y = x[P:] + f32(iota(P + 2)[P])", false},
+    {"input x: f32[P + 2, 16]; output y = concat([x[:P], -x[P:]], axis=0)[1:2]", false},
 };
 
 TEST_EACH(a_symbol_that_is_only_in_offsets_slides_one_kernel, DF_COUNT(sliding)) {
