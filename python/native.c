@@ -471,6 +471,25 @@ static PyObject *runner_new_room(PyObject *object, PyObject *arguments) {
   return read_output(self, capsule, &wanted, &room) ? PyBytes_FromStringAndSize((char *)&record, sizeof record) : NULL;
 }
 
+static void show_progress(void *user, int done, int total) {
+  (void)user;
+  fputs("\r\033[K", stderr);
+  if (done < total) fprintf(stderr, "compiling kernels: %d of %d", done, total);
+}
+
+/* On a lease, which later calls then take. */
+static PyObject *runner_prepare_range(PyObject *object, PyObject *arguments) {
+  runner *self = (runner *)object;
+  unsigned long long ranges = 0;
+  int count = 0, shows = 0;
+  lease *s = PyArg_ParseTuple(arguments, "iKp", &count, &ranges, &shows) ? take_lease(self) : NULL;
+  if (!s) return NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  df_call_prepare_range(s->call, count, (const df_size_range *)ranges, shows ? show_progress : NULL, NULL);
+  PyEval_RestoreThread(thread);
+  return finish(self, s);
+}
+
 static PyObject *runner_check(PyObject *object, PyObject *stream_object) {
   runner *self = (runner *)object;
   void *stream = PyLong_AsVoidPtr(stream_object);
@@ -539,12 +558,6 @@ static PyObject *runner_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 
 /* ---- Callbacks for the library. In Python they would swallow a KeyboardInterrupt. */
 
-static void show_progress(void *user, int done, int total) {
-  (void)user;
-  fputs("\r\033[K", stderr);
-  if (done < total) fprintf(stderr, "compiling kernels: %d of %d", done, total);
-}
-
 typedef struct {
   int descriptor, error;
 } open_file;
@@ -569,6 +582,7 @@ PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier) */
                                   {"execute", runner_execute, METH_VARARGS, NULL},
                                   {"step", runner_step, METH_VARARGS, NULL},
                                   {"new_room", runner_new_room, METH_VARARGS, NULL},
+                                  {"prepare_range", runner_prepare_range, METH_VARARGS, NULL},
                                   {"check", runner_check, METH_O, NULL},
                                   {0}};
   static PyType_Slot slots[] = {{Py_tp_new, runner_new}, {Py_tp_dealloc, runner_free}, {Py_tp_methods, methods}, {0}};

@@ -231,6 +231,7 @@ typedef struct df_size_range {
 } df_size_range;
 
 /* Compiles, in parallel, the kernels that aligned tensors need at those sizes, and copies the constants to the device.
+ * This call also keeps what it has ranked, and the CUDA graphs that it would make for those sizes.
  * Any other symbol needs df_call_set_symbol, or must follow from these. Sizes that break a constraint are left out,
  * unless all do. Up to 16,384 sets of sizes are all tried; of more, a sample is, and a rare size may still compile when
  * it comes. It changes no choice, and leaves the call unbound. `progress` may be NULL, and is as an executable's. */

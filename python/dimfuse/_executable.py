@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import itertools
 import os
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from . import _declarations as c
 from ._arrays import Empty, Exchange, Supply, scalar_bytes
 from ._errors import ArgumentError, ShapeError, fail
-from ._library import Context, Frozen, decode, encode, integer, library, options, own, unlocked_library
+from ._library import Context, Frozen, decode, encode, integer, library, options, own
 from ._native import Runner
 from ._opaque import Host, RunOpaque
 from ._sizes import Sizes, progress, size_ranges
@@ -106,12 +107,8 @@ class Executable(Frozen):
 
     def prepare_range(self, /, **dims: Sizes) -> None:
         """Compiles, in parallel, what calls need at those values of the symbols, each a number or a `range`."""
-        context, ranges = Context(), size_ranges(dims)
-        call = context.check(library.df_call_new(context.handle, self._handle))
-        try:
-            context.check(unlocked_library.df_call_prepare_range(call, len(ranges), ranges, progress(), None))
-        finally:
-            library.df_call_free(call)
+        ranges = size_ranges(dims)
+        self._runner.prepare_range(len(ranges), ctypes.addressof(ranges), bool(progress()))
 
     def stateful(self, feed: Mapping[str, str], first: Mapping[str, Any]) -> Stateful:
         """A function that keeps outputs as its next call's inputs, so that neither passes through Python.

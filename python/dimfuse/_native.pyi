@@ -64,4 +64,7 @@ class Runner:
     def new_room(self, output: int, capsule: Any, axis: int, length: int) -> bytes:
         """The record of an output that grows within a dense tensor, and so far has that length along the axis."""
 
+    def prepare_range(self, count: int, ranges: int, shows_progress: bool) -> None:
+        """Takes the address of an array of `df_size_range`."""
+
     def check(self, stream: int) -> None: ...

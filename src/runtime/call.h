@@ -27,6 +27,7 @@ typedef struct df_replay {
 /* A CUDA graph of kernel nodes in a row, for one stream. It serves every list of tasks that has its `pattern`. */
 typedef struct df_sequence {
   uint64_t pattern[2];
+  bool has_stream; /* one that is made ahead goes to the first that needs it */
   void *stream;
   uint64_t last_use;
   int sightings;
@@ -195,6 +196,13 @@ typedef struct df_wanted {
   DF_LIST(df_module *) modules;
   df_table seen;
   bool only_few_rows; /* other sizes are passed over */
+  /* On a GPU: sizes for each of the first patterns that were met. */
+  int example_count;
+  struct df_example {
+    uint64_t pattern[2];
+    const int64_t *symbols;
+    bool in_place;
+  } examples[DF_RECENT_SEQUENCES];
 } df_wanted;
 
 /* Leaves the call bound to one of the sizes. A symbol that has no value otherwise takes `usual`, if that is one. */
@@ -232,7 +240,10 @@ extern const df_resource_kind df_launchable_graph;
 df_status df_call_replay_sequence(df_call *call, const df_task_list *list, void *stream);
 void df_call_drop_sequences(df_call *call);
 
-/* Gives a loaded list its number; and one that can be a sequence, its pattern and its early starts. */
+/* Makes the graph of a loaded list now, if it is to have one. The call loses its addresses. */
+void df_call_prepare_sequence(df_call *call, const df_task_list *list);
+
+/* Gives a list its number; and one that can be a sequence, its pattern and its early starts. */
 void df_call_link_tasks(df_call *call, df_task_list *list);
 
 /* faults.c: gives the call a flag that kernels can raise, within a chore. */

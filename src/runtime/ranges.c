@@ -58,6 +58,44 @@ static df_status set_sizes(const sweep *s, const int64_t *sizes) {
   return s->wanted->call->env->status;
 }
 
+/* Has the bound call take each output that can grow in place to do so, or not to. Returns whether there is any. */
+static bool suppose_in_place(df_call *call, bool in_place) {
+  bool any = false;
+  for (int port = 0; port < call->executable->signature.port_count; port++) {
+    any |= call->executable->reuses[port].grows;
+    call->alignments[port] = in_place && call->executable->reuses[port].grows ? DF_IN_PLACE : 0;
+  }
+  return any;
+}
+
+static df_task_list *tasks_of(df_call *call) {
+  return df_failed(call->env) ? NULL : df_call_tasks(call, df_device_cluster_limit(call->executable->device), true);
+}
+
+static void note_pattern(df_wanted *wanted, df_task_list *list, bool in_place) {
+  df_call *call = wanted->call;
+  if (!list || list->uses_libraries || !df_call_may_replay(call, list) || wanted->example_count == DF_RECENT_SEQUENCES)
+    return;
+  df_call_link_tasks(call, list);
+  for (int i = 0; i < wanted->example_count; i++)
+    if (!memcmp(wanted->examples[i].pattern, list->pattern, sizeof list->pattern)) return;
+  size_t count = (size_t)call->executable->signature.symbol_count;
+  wanted->examples[wanted->example_count++] =
+      (struct df_example){{list->pattern[0], list->pattern[1]},
+                          df_arena_copy(&wanted->arena, call->bound->symbols, count, sizeof(int64_t)),
+                          in_place};
+}
+
+static void want_bound_size(df_wanted *wanted) {
+  df_call *call = wanted->call;
+  want_tasks(wanted, df_call_setup_tasks(call));
+  df_task_list *list = tasks_of(call);
+  want_tasks(wanted, list);
+  if (!call->executable->device->cuda) return;
+  note_pattern(wanted, list, false);
+  if (suppose_in_place(call, true)) note_pattern(wanted, tasks_of(call), true);
+}
+
 /* Returns whether the graph takes them. */
 static bool try_sizes(sweep *s) {
   df_call *call = s->wanted->call;
@@ -72,9 +110,7 @@ static bool try_sizes(sweep *s) {
   s->has_tried = true;
   if (df_device_is_cpu(call->executable->device) || (s->wanted->only_few_rows && call->executable == call->general))
     return true;
-  want_tasks(s->wanted, df_call_setup_tasks(call));
-  if (!df_failed(call->env))
-    want_tasks(s->wanted, df_call_tasks(call, df_device_cluster_limit(call->executable->device), true));
+  want_bound_size(s->wanted);
   return true;
 }
 
@@ -162,6 +198,20 @@ df_status df_want_range(df_wanted *wanted, int count, const df_size_range *range
   return env->status;
 }
 
+static void prepare_sequences(df_wanted *wanted) {
+  df_call *call = wanted->call;
+  size_t bytes = (size_t)call->executable->signature.symbol_count * sizeof(int64_t);
+  const int64_t *given = df_arena_copy(&wanted->arena, call->binder.given, bytes, 1);
+  for (int i = 0; i < wanted->example_count && !df_failed(call->env); i++) {
+    memcpy(call->binder.given, wanted->examples[i].symbols, bytes);
+    if (df_call_bind_symbols(call)) break;
+    suppose_in_place(call, wanted->examples[i].in_place);
+    df_task_list *list = tasks_of(call);
+    if (list && (list->loaded || !df_call_load(call, list))) df_call_prepare_sequence(call, list);
+  }
+  if (given) memcpy(call->binder.given, given, bytes);
+}
+
 static void prepare(df_call *call, int count, const df_size_range *ranges, void (*progress)(void *, int, int),
                     void *user) {
   df_executable *executable = call->executable;
@@ -169,7 +219,7 @@ static void prepare(df_call *call, int count, const df_size_range *ranges, void 
   df_want_range(&wanted, count, ranges, DF_NO_VALUE);
   df_build *build = df_build_start(call->env, executable->device, wanted.modules.count, wanted.modules.items,
                                    df_executable_kernels(executable));
-  df_build_finish(call->env, build, progress, user);
+  if (!df_build_finish(call->env, build, progress, user)) prepare_sequences(&wanted);
   df_arena_free(&wanted.arena);
 }
 

@@ -143,21 +143,42 @@ static void build_or_set(df_call *call, df_sequence *sequence, const df_task_lis
   memcpy(sequence->values, call->values, value_bytes(call));
 }
 
-/* The record of the list's pattern on that stream, which takes the place of the stalest if it is new. */
-static df_sequence *sight(df_call *call, const df_task_list *list, void *stream) {
-  df_sequence *stalest = call->sequences;
-  for (df_sequence *sequence = call->sequences; sequence < call->sequences + DF_RECENT_SEQUENCES; sequence++) {
-    if (sequence->stream == stream && !memcmp(sequence->pattern, list->pattern, sizeof sequence->pattern))
-      return sequence;
-    if (sequence->last_use < stalest->last_use) stalest = sequence;
+/* The record of the list's pattern on that stream, or else one that was made ahead; or NULL. */
+static df_sequence *find(df_call *call, const df_task_list *list, void *stream, bool on_any_stream) {
+  df_sequence *found = NULL;
+  for (df_sequence *it = call->sequences; it < call->sequences + DF_RECENT_SEQUENCES; it++) {
+    if (memcmp(it->pattern, list->pattern, sizeof it->pattern) != 0) continue;
+    if (it->has_stream && it->stream == stream) return it;
+    if (!it->has_stream || on_any_stream) found = it;
   }
+  return found;
+}
+
+/* A new record, in place of the stalest. */
+static df_sequence *add(df_call *call, const df_task_list *list) {
+  df_sequence *stalest = call->sequences;
+  for (df_sequence *it = call->sequences; it < call->sequences + DF_RECENT_SEQUENCES; it++)
+    if (it->last_use < stalest->last_use) stalest = it;
   drop_graph(call, stalest);
-  *stalest = (df_sequence){.pattern = {list->pattern[0], list->pattern[1]}, .stream = stream};
+  *stalest = (df_sequence){.pattern = {list->pattern[0], list->pattern[1]}, .last_use = ++call->clock};
   return stalest;
 }
 
+/* Its nodes get addresses that are never used, but that a tensor map can be made of. */
+void df_call_prepare_sequence(df_call *call, const df_task_list *list) {
+  if (list->uses_libraries || !df_call_may_replay(call, list) || find(call, list, NULL, true)) return;
+  for (int i = 0; i <= call->executable->signature.port_count + DF_WORKSPACE_VALUE; i++)
+    call->values[i] = DF_DEVICE_ALIGNMENT;
+  df_sequence *sequence = add(call, list);
+  sequence->sightings = DF_SIGHTINGS_TO_BUILD;
+  build_or_set(call, sequence, list);
+}
+
 df_status df_call_replay_sequence(df_call *call, const df_task_list *list, void *stream) {
-  df_sequence *sequence = sight(call, list, stream);
+  df_sequence *sequence = find(call, list, stream, false);
+  if (!sequence) sequence = add(call, list);
+  sequence->has_stream = true;
+  sequence->stream = stream;
   sequence->last_use = ++call->clock;
   bool is_due = sequence->sightings < DF_SIGHTINGS_TO_BUILD && ++sequence->sightings == DF_SIGHTINGS_TO_BUILD;
   if (is_due || (sequence->nodes && (sequence->list_number != list->number ||

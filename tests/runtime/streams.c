@@ -160,6 +160,21 @@ TEST_EACH(one_graph_serves_new_sizes_and_addresses, 2) {
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
 
+TEST(a_prepared_range_has_its_graph_from_the_first_run) {
+  rig r = rig_open(kernels_alone, 0, NULL), cpu = rig_open(kernels_alone, DF_CPU, NULL);
+  df_size_range ranges[] = {{"B", 2, 2}, {"N", 5, 7}};
+  for (int i = 0; i < 2; i++) ck_assert_int_eq(df_call_prepare_range(r.call, 2, ranges, NULL, NULL), DF_OK);
+  ck_assert(emulator_calls("cuGraphInstantiateWithFlags") == 1 && !emulator_calls("cuGraphLaunch"));
+  void *stream = df_stream_new(r.context, r.device);
+  for (int columns = 5; columns <= 7; columns++)
+    ck_assert(digests_agree(digest_at(&r, columns, stream), digest_at(&cpu, columns, NULL)));
+  ck_assert(emulator_calls("cuGraphInstantiateWithFlags") == 1 && emulator_calls("cuGraphLaunch") == 3);
+  df_stream_free(r.device, stream);
+  rig_close(&r);
+  rig_close(&cpu);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
 TEST(only_the_nodes_that_differ_are_set) {
   rig r = rig_open(kernels_alone, 0, NULL);
   tensors t;
