@@ -274,3 +274,27 @@ def test_a_given_output_must_have_the_size_that_the_data_decide():
             run(x, out=[wrong, z])
     run(x, out=[y[:2], z])
     assert y.tolist() == [2, 6, 0, 0]
+
+
+def test_many_tensors_of_pytorch_are_each_checked_and_each_output_is_its_own():
+    torch = pytest.importorskip("torch")
+    text = "input a: f32[N]; input k: scalar f32; input b: f32[N]; output x = a * k, y = b * k, z = sum(a), w = a > b"
+    run = dimfuse.parse(text).plan().compile("cpu")
+    a, b = torch.tensor([1.0, 2.0]), torch.tensor([3.0, -4.0])
+    x, y, z, w = run(a, 2, b._neg_view())
+    assert (x.tolist(), y.tolist(), z.item(), w.tolist()) == ([2, 4], [-6, 8], 3, [True, False])
+    assert x.untyped_storage().data_ptr() != y.untyped_storage().data_ptr()
+    with pytest.raises(dimfuse.ArgumentError, match="requires a gradient"):
+        run(a, 2, b.clone().requires_grad_())
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_an_output_may_be_an_input(device):
+    wrap = Tensor if device == "cuda" else lambda array: array
+    run = dimfuse.parse("input a: f32[N, N]; input b: f32[N, N]; output y = a + transpose(b)").plan().compile(device)
+    assert run.may_reuse("y", "a") and run.may_reuse("y", "b") == (device == "cpu")
+    a = SWAP.copy()
+    run(wrap(a), wrap(SWAP), out=wrap(a))
+    assert a.tolist() == [[0, 3], [3, 0]]
+    with pytest.raises(dimfuse.ArgumentError, match="must name an output and an input"):
+        run.may_reuse("a", "y")
