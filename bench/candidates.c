@@ -1,6 +1,7 @@
 /* Times each candidate kernel of some graphs, to hold the cost model against a GPU.
  *
  *   candidates MOST compile FILE.df...    only fills the cache; run several at once
+ *   candidates MOST compile=I/N FILE.df...    or time=I/N: only every Nth candidate, from the Ith
  *   candidates MOST time FILE.df...
  *
  * The graphs have fixed sizes; bench/candidates.py writes them and reads the output. For each step, the first MOST
@@ -31,6 +32,7 @@ static df_context *context;
 static df_device *device;
 static char *pools[DF_F64 + 1], *outputs, *first_outputs, *workspace; /* the first have numbers of each real type */
 static bool only_compiles;
+static int share, share_count = 1;
 
 static void check(bool holds, const char *what) {
   if (holds && df_context_status(context) == DF_OK) return;
@@ -170,13 +172,17 @@ static int attribute_of(const job *j, int step, int which) {
   return value;
 }
 
-static void try_candidate(const char *path, df_graph *graph, int step, int place, double floor, const char *line) {
-  job j;
-  lay_out(&j, graph);
-  df_call *call = df_call_new(context, j.call->general); /* the first has bound the sizes at the first choice */
-  j.call->executable->steps[step].place = (unsigned)place;
-  df_call *describing = j.call;
-  j.call = call;
+/* Equal layers take the same candidate. */
+static void set_place(df_executable *executable, int step, int place) {
+  for (int s = step; s < executable->plan->step_count; s++)
+    if (executable->steps[s].twin == step) executable->steps[s].place = (unsigned)place;
+}
+
+static void try_candidate(const char *path, job j, int step, int place, double floor, const char *line) {
+  df_executable *executable = j.call->executable;
+  df_call *call = j.call =
+      df_call_new(context, j.call->general); /* the first has bound the sizes at the first choice */
+  set_place(executable, step, place);
   if (only_compiles) {
     bind_set(&j, 0, outputs);
     check(!df_call_prepare(call, j.output_count, j.tensors + j.input_count), path);
@@ -191,7 +197,7 @@ static void try_candidate(const char *path, df_graph *graph, int step, int place
            attribute_of(&j, step, REGISTERS), attribute_of(&j, step, LOCAL_BYTES), worst, line);
   }
   df_call_free(call);
-  df_call_free(describing);
+  set_place(executable, step, 0);
 }
 
 static void survey(const char *path, int most) {
@@ -207,6 +213,7 @@ static void survey(const char *path, int most) {
   }
   const df_executable *executable = j.call->executable;
   for (int step = executable->plan->setup_count; step < executable->plan->step_count; step++) {
+    if (executable->steps[step].twin != step) continue;
     df_text text = {.env = j.call->env};
     df_target target = df_step_target(executable, step);
     int count = df_explain_choice(&text, executable->steps[step].family, &target, j.call->bound->symbols, most);
@@ -215,7 +222,7 @@ static void survey(const char *path, int most) {
     for (int place = 0; place < count && place < most; place++) {
       const char *line = strsep(&rest, "\n");
       if (place && strtod(line, NULL) < 0.1 * floor) break; /* a small step beside a large one */
-      try_candidate(path, graph, step, place, floor, line);
+      if (place % share_count == share) try_candidate(path, j, step, place, floor, line);
     }
     df_text_free(&text);
   }
@@ -226,7 +233,11 @@ static void survey(const char *path, int most) {
 
 int main(int count, char **arguments) {
   if (count < 4) return fputs("usage: candidates MOST compile|time FILE.df...\n", stderr), 2;
-  only_compiles = strcmp(arguments[2], "compile") == 0;
+  only_compiles = strncmp(arguments[2], "compile", strlen("compile")) == 0;
+  char *rest = strchr(arguments[2], '=');
+  if (rest) share = (int)strtol(rest + 1, &rest, 10);
+  if (rest && *rest == '/') share_count = (int)strtol(rest + 1, NULL, 10);
+  if (share_count < 1) return fputs("a share is I/N, with N from 1\n", stderr), 2;
   context = df_context_new(NULL);
   device = df_device_new(context, 0, NULL);
   check(device, "opening the GPU");

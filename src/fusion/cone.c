@@ -312,7 +312,7 @@ df_group *df_commit(df_planner *planner, const df_draft *draft) {
   group->roots.count = 0;
   for (const df_group_root *root = first; root < first + draft->root_count; root++) {
     if (!DF_PUSH(&planner->scratch, &group->roots, *root)) return NULL;
-    group->multiplies |= df_state(planner, root->value)->roles & DF_ROLE_PRODUCT;
+    group->products |= root->kind == DF_ROOT_REDUCE ? df_state(planner, root->value)->products : 0;
     if (!root->store) continue;
     root->store->writer = group;
     df_value_state *state = df_state(planner, root->store->value);

@@ -1,264 +1,147 @@
-/* Rewrites a plan's graph for few rows, and tells the planner what each new node is for.
- *
- * [M, K] by [K, N] becomes the sum over K of terms [M, N, K]. A norm of the left operand is repeated for each of the N
- * columns, so that it has the product's rows and shares its loop. What the norm starts from is stored, which makes it
- * the end of the product before. Weights that the general plan unpacks at its set-up are unpacked here as they are
- * read.
- *
- * Nodes are added as they are described. Folding would make constants that the general plan has no buffer for. */
+/* Rewrites a plan's graph for few rows, and tells the planner what the new nodes are for. [M, K] by [K, N] becomes the
+ * sum over K of terms [M, N, K], whose factors are made in factors.c. */
 #include "fusion/few_rows.h"
 
-#include "fusion/planner.h"
-#include "graph/node.h"
+#include "fusion/rewriting.h"
 
 enum {
-  MOST_NORM_NODES = 96,      /* as a tree counts them; a layer norm has about 40 */
-  MOST_UNPACKING_NODES = 64, /* likewise */
-  MOST_PACKED_PERCENT = 70,  /* of the bytes of the weights; 8-bit codes with their scales take up to 66 */
-  MOST_COUNTED_ELEMENTS = 8, /* of a constant that is an iota in disguise */
+  MOST_SIBLINGS = 4,
+  SIBLING_COLUMNS = 8, /* each has a multiple, so that no pack has columns of two */
+  MOST_VIEWS = 8,      /* between a sibling's weights and their memory */
 };
 
-typedef struct rewriter {
-  const df_plan *general;
-  df_graph *graph;
-  df_arena arena;
-  df_value *copies;  /* by the id of an old node */
-  int *product_uses; /* likewise: how often it is the left operand of a product that is rewritten, perhaps reshaped */
-  DF_LIST(df_hint) hints;
-} rewriter;
+/* ---- Copies */
 
-static df_value hint(rewriter *r, df_value value, df_role role, const df_place *loan) {
-  if (value) (void)DF_PUSH(&r->arena, &r->hints, (df_hint){value, role, loan});
-  return value;
-}
-
-/* ---- New nodes. Each is NULL after a failure. */
-
-typedef struct shape {
-  int rank;
-  df_dim sizes[3];
-} shape;
-
-static df_value reshaped(rewriter *r, df_value x, int rank, const df_dim *sizes) {
-  if (!x) return NULL;
-  struct df_node node = df_node_over(DF_NODE_RESHAPE, &x, rank, sizes);
-  return df_node_add(r->graph, &node);
-}
-
-/* x has the elements of `from`, each of whose sizes is 1 or that of `to`. */
-static df_value stretched(rewriter *r, df_value x, shape from, shape to) {
-  if (!(x = reshaped(r, x, from.rank, from.sizes))) return NULL;
-  struct df_node node = df_node_over(DF_NODE_BROADCAST, &x, to.rank, to.sizes);
-  for (int axis = 0; axis < to.rank; axis++)
-    node.as.broadcast.stretched |= (uint32_t)(from.sizes[axis] != to.sizes[axis]) << axis;
-  return node.as.broadcast.stretched ? df_node_add(r->graph, &node) : x;
-}
-
-/* `b` may be NULL. */
-static df_value applied(rewriter *r, df_op op, df_dtype dtype, df_value a, df_value b) {
-  if (df_failed(r->graph->env)) return NULL;
-  struct df_node node = df_node_over(DF_NODE_ELEMENTWISE, (df_value[]){a, b}, a->rank, a->shape);
-  node.dtype = dtype;
-  node.operand_count = b ? 2 : 1;
-  node.as.op = op;
-  return df_node_add(r->graph, &node);
-}
-
-static df_value converted(rewriter *r, df_value x, df_dtype dtype) {
-  return !x || x->dtype == dtype ? x : applied(r, DF_OP_CAST, dtype, x, NULL);
-}
-
-/* An old node over new operands, and with `as` in another shape. */
-static df_value copy_over(rewriter *r, df_value old, const df_value *operands, const shape *as) {
-  if (df_failed(r->graph->env)) return NULL;
-  struct df_node node = *old;
-  node.operands = operands;
-  node.contents = NULL;
-  if (df_is_view(old)) node.dtype = operands[0]->dtype;
-  if (as) node.rank = as->rank;
-  if (as) node.shape = as->sizes;
-  if (as && old->kind == DF_NODE_REDUCE) node.as.reduce.axes = 1U << 2;
-  return df_node_add(r->graph, &node);
-}
-
-/* ---- The right operand */
-
-/* Adds up the bytes that a value is made from, as far as `budget` nodes go. False unless that is by plain arithmetic.
- */
-static bool count_packed_bytes(df_value value, int *budget, double *bytes, df_value *largest) {
-  if (--*budget < 0 || df_constant_count(value) < 0) return false;
-  if (df_is_immediate(value)) return true;
-  if (value->kind == DF_NODE_CONSTANT || value->kind == DF_NODE_INPUT) {
-    if (value != *largest) *bytes += (double)df_constant_count(value) * (double)df_dtype_size(value->dtype);
-    if (!*largest || df_constant_count(value) > df_constant_count(*largest)) *largest = value;
-    return true;
+/* What the general plan's set-up leaves in memory is a constant here, with no data. A constant of one element would be
+ * taken for a literal, so that is cut from one of two. */
+static df_value borrowed(rewriter *r, df_value old, const df_place *place) {
+  df_dim one = df_number_dim(r->graph, 1), two = df_number_dim(r->graph, 2), zero = df_number_dim(r->graph, 0);
+  struct df_node node = {.kind = DF_NODE_CONSTANT, .dtype = old->dtype, .rank = old->rank, .shape = old->shape};
+  node.as.constant.external = DF_NEW(&r->graph->arena, df_external, 1);
+  bool is_single = df_constant_count(old) == 1;
+  if (is_single) {
+    df_place twice = {place->buffer, place->offset, df_arena_copy(&r->arena, &zero, 1, sizeof zero)};
+    place = df_arena_copy(&r->arena, &twice, 1, sizeof twice);
+    node.rank = 1;
+    node.shape = &two;
   }
-  bool is_plain = df_is_view(value) || (value->kind == DF_NODE_ELEMENTWISE && df_work_of(value) == 1);
-  for (int i = 0; is_plain && i < value->operand_count; i++)
-    is_plain = count_packed_bytes(value->operands[i], budget, bytes, largest);
-  return is_plain;
+  df_value value = hint(r, (df_hint){df_node_add(r->graph, &node), DF_ROLE_BORROWED, .loan = place});
+  return is_single ? reshaped(r, sliced(r, value, 0, zero, &one), old->rank, old->shape) : value;
 }
 
-/* The value under the weights' views, if it is unpacked from integers; else NULL. */
-static df_value unpacked_source(df_value weights) {
-  for (int views = 0; df_is_view(weights) && views < MOST_UNPACKING_NODES; views++) weights = weights->operands[0];
-  int budget = MOST_UNPACKING_NODES;
-  double bytes = 0, whole = (double)df_constant_count(weights) * (double)df_dtype_size(weights->dtype);
-  df_value largest = NULL;
-  bool is_packed = count_packed_bytes(weights, &budget, &bytes, &largest) && 100 * bytes <= MOST_PACKED_PERCENT * whole;
-  return is_packed && largest && df_dtype_is_integer(largest->dtype) ? weights : NULL;
+/* Its results too. */
+static df_value copy_opaque(rewriter *r, df_value old, const df_value *operands) {
+  int id = r->graph->nodes.count;
+  bool is_built = df_build_opaque(r->graph, old->as.opaque, old->operand_count, operands, &r->copies[old->id + 1]);
+  return is_built ? r->graph->nodes.items[id] : NULL;
 }
 
-/* A constant such as the shifts 0, 4 as arithmetic on an index, which a kernel's compiler can see through. Else NULL.
- */
-static df_value counted(rewriter *r, df_value old) {
-  int64_t count = df_constant_count(old), step = 0;
-  if (old->kind != DF_NODE_CONSTANT || !old->as.constant.data || !df_dtype_is_integer(old->dtype) || count < 2 ||
-      count > MOST_COUNTED_ELEMENTS)
-    return NULL;
-  for (int64_t i = 0; i < count; i++) {
-    const char *element = (const char *)old->as.constant.data + (size_t)i * df_dtype_size(old->dtype);
-    int64_t number = df_number_load(old->dtype, element).integer;
-    if (i == 1) step = number;
-    if (step < 0 || step > UINT8_MAX || number != i * step) return NULL;
+static df_buffer_kind memory_of(const df_plan *plan, df_value value) {
+  return plan->places[value->id] ? plan->buffers[plan->places[value->id]->buffer].kind : DF_BUFFER_TEMPORARY;
+}
+
+/* `operands` is room for them. */
+static void copy_node(rewriter *r, df_value old, df_value *operands) {
+  const df_place *place = r->general->places[old->id];
+  df_value *copy = &r->copies[old->id];
+  if (memory_of(r->general, old) == DF_BUFFER_FOLDED) {
+    *copy = borrowed(r, old, place);
+    return;
   }
-  df_dim length = df_number_dim(r->graph, count);
-  if (!length) return NULL;
-  df_value places =
-      df_node_add(r->graph, &(struct df_node){.kind = DF_NODE_IOTA, .dtype = DF_I64, .rank = 1, .shape = &length});
-  places = converted(r, places, old->dtype);
-  return reshaped(r, applied(r, DF_OP_MUL, old->dtype, places, df_integer(r->graph, old->dtype, step)), old->rank,
-                  old->shape);
+  for (int i = 0; i < old->operand_count; i++) operands[i] = r->copies[old->operands[i]->id];
+  *copy = old->kind == DF_NODE_OPAQUE ? copy_opaque(r, old, operands) : copy_over(r, old, operands, NULL);
+  if (memory_of(r->general, old) == DF_BUFFER_CONSTANT) hint(r, (df_hint){*copy, DF_ROLE_BORROWED, .loan = place});
 }
 
-/* The weights, from what they are packed in. `source` is not rounded to a half type, since it is never stored. */
-static df_value unpacked(rewriter *r, df_value old, df_value source) {
-  df_value operands[DF_MOST_ARITY] = {0}, places = counted(r, old);
-  if (!old->operand_count) return places ? places : r->copies[old->id];
-  for (int i = 0; i < old->operand_count; i++) operands[i] = unpacked(r, old->operands[i], source);
-  bool rounds = old == source && old->as.op == DF_OP_CAST && df_dtype_is_half(old->dtype);
-  return rounds && old->operands[0]->dtype == DF_F32 ? operands[0] : copy_over(r, old, operands, NULL);
+/* ---- Products. Siblings of unequal widths, such as a query's and a key's, become one of their weights side by side.
+ * Equal ones share a loop anyway. */
+
+typedef struct siblings {
+  int count;
+  const df_step *steps[MOST_SIBLINGS];
+} siblings;
+
+static unsigned traits_of(const df_step *step) {
+  bool is_by_column = df_dim_is(step->operand_places[1].strides[0], 1);
+  return DF_MULTIPLIES | (is_by_column ? DF_WEIGHTS_BY_COLUMN : 0) |
+         (df_has_packed_weights(step) ? DF_WEIGHTS_PACKED : 0);
 }
 
-static df_value right_factor(rewriter *r, df_value old, shape terms) {
-  df_value source = unpacked_source(old), weights = source ? unpacked(r, old, source) : r->copies[old->id];
-  if (!weights) return NULL;
-  struct df_node turned = df_node_over(DF_NODE_TRANSPOSE, &weights, 2, terms.sizes + 1);
-  turned.as.permutation = (const int[]){1, 0};
-  shape one_row = {3, {df_number_dim(r->graph, 1), terms.sizes[1], terms.sizes[2]}};
-  return hint(r, stretched(r, df_node_add(r->graph, &turned), one_row, terms), DF_ROLE_WEIGHTS, NULL);
+/* Whether it is an input or a constant, or a view of one. */
+static bool is_at_hand(const df_plan *plan, df_value value) {
+  for (int views = 0; views < MOST_VIEWS && df_is_view(value) && memory_of(plan, value) != DF_BUFFER_FOLDED; views++)
+    value = value->operands[0];
+  return memory_of(plan, value) != DF_BUFFER_TEMPORARY && memory_of(plan, value) != DF_BUFFER_OUTPUT;
 }
 
-/* ---- The left operand. An old value counts as [M, K], or as [M] where it is known once for a row. */
-
-typedef struct prologue {
-  rewriter *r;
-  shape terms;
-  df_value source; /* the old value that the norm starts from */
-  int budget;
-} prologue;
-
-static df_dim last_size(df_value value) { return value->rank > 0 ? value->shape[value->rank - 1] : NULL; }
-
-static bool reduces_each_row(df_value node, df_dim columns) {
-  return node->kind == DF_NODE_REDUCE && node->as.reduce.axes == 1U << node->rank && node->as.reduce.kind < DF_ARGMAX &&
-         last_size(node->operands[0]) == columns;
+static bool may_have_siblings(const df_plan *plan, const df_step *step) {
+  df_value product = step->nodes[0];
+  int64_t columns;
+  return df_dim_is_constant(last_size(product), &columns) && columns && columns % SIBLING_COLUMNS == 0 &&
+         is_at_hand(plan, product->operands[1]) && !df_has_packed_weights(step);
 }
 
-static bool repeats_along_rows(df_value node) {
-  if (node->kind != DF_NODE_BROADCAST || node->operands[0]->rank < 1 || node->as.broadcast.undecided) return false;
-  df_value operand = node->operands[0];
-  for (int axis = 0; axis < node->rank - operand->rank; axis++)
-    if (!df_dim_is(node->shape[axis], 1)) return false;
-  return node->as.broadcast.stretched == 1U << (operand->rank - 1);
+static void add_sibling(const df_plan *plan, siblings *all, const df_step *step) {
+  if (all->count < MOST_SIBLINGS && may_have_siblings(plan, step) &&
+      (!all->count || traits_of(step) == traits_of(all->steps[0])))
+    all->steps[all->count++] = step;
 }
 
-/* The operands of such a node have its rows. `by_column` says whether it has the columns too, and then whether they do.
- */
-static bool keeps_rows(const prologue *p, df_value node, bool *by_column) {
-  const df_place *place = p->r->general->places[node->id];
-  if (place && p->r->general->buffers[place->buffer].kind == DF_BUFFER_FOLDED) return false;
-  if (node->kind == DF_NODE_ELEMENTWISE) return node->rank > 0 || !*by_column;
-  if (node->kind == DF_NODE_RESHAPE) return !*by_column || last_size(node->operands[0]) == p->terms.sizes[2];
-  bool turns = *by_column ? repeats_along_rows(node) : reduces_each_row(node, p->terms.sizes[2]);
-  *by_column ^= turns;
-  return turns;
-}
-
-/* The latest reduction of its own rows that a value is made from, or NULL. */
-static df_value find_norm(prologue *p, df_value value, bool by_column) {
-  if (--p->budget < 0 || !keeps_rows(p, value, &by_column)) return NULL;
-  if (value->kind == DF_NODE_REDUCE) return value;
-  df_value latest = NULL;
-  for (int i = 0; i < value->operand_count; i++) {
-    df_value found = value->operands[i]->rank || !by_column ? find_norm(p, value->operands[i], by_column) : NULL;
-    if (found && (!latest || found->id > latest->id)) latest = found;
+/* The products whose sums come with this one's. */
+static siblings siblings_of(const siblings *of_operand, const df_step *step) {
+  bool is_among = false, differ = false;
+  for (int i = 0; i < of_operand->count; i++) {
+    is_among |= of_operand->steps[i] == step;
+    differ |= last_size(of_operand->steps[i]->nodes[0]) != last_size(step->nodes[0]);
   }
-  return latest;
+  return is_among && differ ? *of_operand : (siblings){1, {step}};
 }
 
-/* The one operand that a cheap op takes element by element, while any others are broadcast; or NULL. */
-static df_value operand_in_step(const prologue *p, df_value node) {
-  df_value found = NULL;
-  if (node->kind == DF_NODE_BROADCAST || !keeps_rows(p, node, &(bool){true}) || df_work_of(node) > 1) return NULL;
-  for (int i = 0; i < node->operand_count; i++) {
-    df_value operand = node->operands[i];
-    if (!operand->rank || operand->kind == DF_NODE_BROADCAST || operand == found) continue;
-    if (found) return NULL;
-    found = operand;
+/* A later sibling's weights may not have been copied yet. */
+static void copy_ahead(rewriter *r, df_value old) {
+  df_value operand = NULL;
+  if (r->copies[old->id]) return;
+  if (df_is_view(old) && memory_of(r->general, old) != DF_BUFFER_FOLDED) copy_ahead(r, old->operands[0]);
+  copy_node(r, old, &operand);
+}
+
+/* [N, K], where N is that of all. */
+static df_value joined_weights(rewriter *r, const siblings *all) {
+  df_value parts[MOST_SIBLINGS] = {0};
+  df_dim sizes[] = {df_number_dim(r->graph, 0), NULL};
+  for (int i = 0; i < all->count; i++) {
+    df_value old = all->steps[i]->nodes[0]->operands[1];
+    copy_ahead(r, old);
+    df_value weights = df_weights_of(r, old);
+    if (!weights) return NULL;
+    struct df_node turned = df_node_over(DF_NODE_TRANSPOSE, &weights, 2, (df_dim[]){old->shape[1], old->shape[0]});
+    turned.as.permutation = (const int[]){1, 0};
+    parts[i] = df_node_add(r->graph, &turned);
+    sizes[0] = df_dim_add(r->graph->scope, sizes[0], old->shape[1]);
+    sizes[1] = old->shape[0];
   }
-  return found;
+  if (all->count == 1 || df_failed(r->graph->env)) return parts[0];
+  struct df_node joined = df_node_over(DF_NODE_CONCAT, parts, 2, sizes);
+  joined.operand_count = all->count;
+  return df_node_add(r->graph, &joined);
 }
 
-/* An old value as [M, N, K] or [M, N], with the reductions that it has of the source done for each of the N columns. */
-static df_value spread(prologue *p, df_value old, bool by_column) {
-  rewriter *r = p->r;
-  shape to = p->terms, from = {3, {to.sizes[0], df_number_dim(r->graph, 1), to.sizes[2]}};
-  shape results = {2, {to.sizes[0], to.sizes[1]}};
-  if (!by_column) to.rank = from.rank = 2;
-  bool operands_by_column = by_column;
-  if (old->id <= p->source->id || --p->budget < 0 || !keeps_rows(p, old, &operands_by_column))
-    return stretched(r, r->copies[old->id], from, to);
-  df_value operands[DF_MOST_ARITY] = {0};
-  for (int i = 0; i < old->operand_count; i++) {
-    df_value operand = old->operands[i];
-    bool is_scalar = old->kind == DF_NODE_ELEMENTWISE && !operand->rank && (old->rank || df_is_immediate(operand));
-    operands[i] = is_scalar ? r->copies[operand->id] : spread(p, operand, operands_by_column);
-  }
-  if (old->kind == DF_NODE_RESHAPE) return operands[0];
-  if (old->kind != DF_NODE_BROADCAST) return copy_over(r, old, operands, by_column ? &to : &results);
-  return stretched(r, operands[0], (shape){3, {to.sizes[0], to.sizes[1], from.sizes[1]}}, to);
+/* [M, N]. Each sibling makes them again, and finds the nodes of the first. */
+static df_value sums_of(rewriter *r, const siblings *all) {
+  df_value left = all->steps[0]->nodes[0]->operands[0], weights = joined_weights(r, all);
+  df_dim rows = df_dim_product(r->graph->scope, left->rank - 1, left->shape), one = df_number_dim(r->graph, 1);
+  if (df_failed(r->graph->env) || !weights) return NULL;
+  shape terms = {3, {rows, weights->shape[0], last_size(left)}}, one_row = {3, {one, terms.sizes[1], terms.sizes[2]}};
+  df_dtype wide = left->dtype == DF_F64 ? DF_F64 : DF_F32;
+  df_value first = converted(r, df_left_factor(r, left, terms), wide);
+  weights = hint(r, (df_hint){stretched(r, weights, one_row, terms), .role = DF_ROLE_WEIGHTS});
+  df_value each = applied(r, DF_OP_MUL, wide, first, converted(r, weights, wide));
+  if (!each) return NULL;
+  struct df_node sum = df_node_over(DF_NODE_REDUCE, &each, 2, terms.sizes);
+  sum.as.reduce.kind = DF_SUM;
+  sum.as.reduce.axes = 1U << 2;
+  return hint(r, (df_hint){df_node_add(r->graph, &sum), .products = traits_of(all->steps[0])});
 }
-
-/* Has a value stored, or what it is a view of, unless that is in memory anyway. */
-static void have_stored(rewriter *r, df_value old) {
-  df_value viewed = old;
-  for (int views = 0; df_is_view(viewed) && views < MOST_NORM_NODES; views++) {
-    viewed = viewed->operands[0];
-    if (old->kind == DF_NODE_RESHAPE || old->kind == DF_NODE_TRANSPOSE) old = viewed;
-  }
-  df_value copy = r->copies[viewed->id];
-  if (df_is_trivial(copy) || df_is_loops_own(copy)) hint(r, r->copies[old->id], DF_ROLE_STORED, NULL);
-}
-
-static bool feeds_only_products(const rewriter *r, df_value old) {
-  return r->product_uses[old->id] == r->general->use_counts[old->id];
-}
-
-/* A norm that something else needs is done once, and stored. */
-static df_value left_factor(rewriter *r, df_value old, shape terms) {
-  prologue p = {r, terms, old, MOST_NORM_NODES};
-  df_value whole = old;
-  while (whole->kind == DF_NODE_RESHAPE && feeds_only_products(r, whole)) whole = whole->operands[0];
-  df_value norm = feeds_only_products(r, whole) ? find_norm(&p, old, true) : NULL;
-  if (norm) p.source = norm->operands[0];
-  for (df_value earlier; norm && p.budget-- > 0 && (earlier = operand_in_step(&p, p.source));) p.source = earlier;
-  have_stored(r, p.source);
-  p.budget = MOST_NORM_NODES;
-  return spread(&p, old, true);
-}
-
-/* ---- The graph */
 
 /* What cuBLASLt would do to the sums, [M, N]. */
 static df_value finished(rewriter *r, df_value product, df_value total) {
@@ -269,84 +152,54 @@ static df_value finished(rewriter *r, df_value product, df_value total) {
   return product->as.epilogue == DF_EPILOGUE_BIAS_GELU ? df_gelu(r->graph, total, true) : total;
 }
 
-static df_value as_sum(rewriter *r, df_value product) {
-  df_value left = product->operands[0], right = product->operands[1];
-  df_dim rows = df_dim_product(r->graph->scope, left->rank - 1, left->shape);
-  if (!rows) return NULL;
-  shape terms = {3, {rows, right->shape[1], last_size(left)}};
-  df_dtype wide = product->dtype == DF_F64 ? DF_F64 : DF_F32;
-  df_value first = converted(r, left_factor(r, left, terms), wide);
-  df_value each = applied(r, DF_OP_MUL, wide, first, converted(r, right_factor(r, right, terms), wide));
-  if (!each) return NULL;
-  struct df_node sum = df_node_over(DF_NODE_REDUCE, &each, 2, terms.sizes);
-  sum.as.reduce.kind = DF_SUM;
-  sum.as.reduce.axes = 1U << 2;
-  df_value total = hint(r, df_node_add(r->graph, &sum), DF_ROLE_PRODUCT, NULL);
-  return reshaped(r, converted(r, finished(r, product, total), product->dtype), product->rank, product->shape);
+static df_value as_sum(rewriter *r, const df_step *step, siblings all) {
+  df_value product = step->nodes[0], sums = sums_of(r, &all);
+  df_dim start = df_number_dim(r->graph, 0);
+  for (int i = 0; all.steps[i] != step; i++)
+    start = df_dim_add(r->graph->scope, start, last_size(all.steps[i]->nodes[0]));
+  if (sums && all.count > 1) sums = sliced(r, sums, 1, start, (df_dim[]){sums->shape[0], last_size(product)});
+  return reshaped(r, converted(r, finished(r, product, sums), product->dtype), product->rank, product->shape);
 }
 
-/* What the general plan's set-up leaves in memory is a constant here, with no data. A constant of one element would be
- * taken for a literal, so that is cut from one of two. */
-static df_value borrowed(rewriter *r, df_value old, const df_place *place) {
-  struct df_node node = {.kind = DF_NODE_CONSTANT, .dtype = old->dtype, .rank = old->rank, .shape = old->shape};
-  node.as.constant.external = DF_NEW(&r->graph->arena, df_external, 1);
-  if (df_constant_count(old) != 1) return hint(r, df_node_add(r->graph, &node), DF_ROLE_BORROWED, place);
-  df_dim one = df_number_dim(r->graph, 1), two = df_number_dim(r->graph, 2), zero = df_number_dim(r->graph, 0);
-  df_place twice = {place->buffer, place->offset, df_arena_copy(&r->arena, &zero, 1, sizeof zero)};
-  node.rank = 1;
-  node.shape = &two;
-  df_value pair =
-      hint(r, df_node_add(r->graph, &node), DF_ROLE_BORROWED, df_arena_copy(&r->arena, &twice, 1, sizeof twice));
-  if (!pair) return NULL;
-  struct df_node first = df_node_over(DF_NODE_SLICE, &pair, 1, &one);
-  first.as.slice.start = zero;
-  first.as.slice.step = 1;
-  return reshaped(r, df_node_add(r->graph, &first), old->rank, old->shape);
-}
+/* ---- The graph */
 
-/* Its results too. */
-static df_value copy_opaque(rewriter *r, df_value old, const df_value *operands) {
-  int id = r->graph->nodes.count;
-  bool is_built = df_build_opaque(r->graph, old->as.opaque, old->operand_count, operands, &r->copies[old->id + 1]);
-  return is_built ? r->graph->nodes.items[id] : NULL;
-}
-
-static void copy_node(rewriter *r, df_value old, bool is_sum, df_value *operands) {
-  const df_place *place = r->general->places[old->id];
-  df_buffer_kind kind = place ? r->general->buffers[place->buffer].kind : DF_BUFFER_TEMPORARY;
-  df_value *copy = &r->copies[old->id];
-  for (int i = 0; i < old->operand_count; i++) operands[i] = r->copies[old->operands[i]->id];
-  if (is_sum)
-    *copy = as_sum(r, old);
-  else if (kind == DF_BUFFER_FOLDED)
-    *copy = borrowed(r, old, place);
-  else if (old->kind == DF_NODE_INPUT)
-    *copy = df_build_input(r->graph, old->graph->inputs.items[old->as.input.index]->name, *old);
-  else if (old->kind == DF_NODE_OPAQUE)
-    *copy = copy_opaque(r, old, operands);
-  else if (old->kind != DF_NODE_RESULT)
-    *copy = copy_over(r, old, operands, NULL);
-  if (kind == DF_BUFFER_CONSTANT) hint(r, *copy, DF_ROLE_BORROWED, place);
+/* Returns the most operands that a node has. */
+static int count_product_uses(rewriter *r, const df_step *const *products) {
+  const df_graph *old = r->general->graph;
+  int most_operands = 0;
+  for (int id = old->nodes.count - 1; id >= 0; id--) {
+    df_value node = old->nodes.items[id];
+    if (products[id] || (node->kind == DF_NODE_RESHAPE && feeds_only_products(r, node)))
+      r->product_uses[node->operands[0]->id]++;
+    if (node->operand_count > most_operands) most_operands = node->operand_count;
+  }
+  return most_operands;
 }
 
 static void rewrite(rewriter *r, int count, const int *steps) {
   const df_graph *old = r->general->graph;
-  int most_operands = 0;
-  bool *is_sum = DF_NEW(&r->arena, bool, old->nodes.count);
+  const df_step **products = DF_NEW(&r->arena, const df_step *, old->nodes.count);
+  siblings *by_operand = DF_NEW(&r->arena, siblings, old->nodes.count);
   r->copies = DF_NEW(&r->arena, df_value, old->nodes.count + 1);
   r->product_uses = DF_NEW(&r->arena, int, old->nodes.count);
   if (df_failed(r->arena.env)) return;
-  for (int i = 0; i < count; i++) is_sum[r->general->steps[steps[i]].nodes[0]->id] = true;
-  for (int id = old->nodes.count - 1; id >= 0; id--) {
-    df_value node = old->nodes.items[id];
-    if (is_sum[id] || (node->kind == DF_NODE_RESHAPE && feeds_only_products(r, node)))
-      r->product_uses[node->operands[0]->id]++;
-    if (node->operand_count > most_operands) most_operands = node->operand_count;
+  for (int i = 0; i < count; i++) {
+    const df_step *step = &r->general->steps[steps[i]];
+    products[step->nodes[0]->id] = step;
+    add_sibling(r->general, &by_operand[step->nodes[0]->operands[0]->id], step);
   }
-  df_value *operands = DF_NEW(&r->arena, df_value, most_operands);
+  df_value *operands = DF_NEW(&r->arena, df_value, count_product_uses(r, products));
+  for (int i = 0; i < old->inputs.count; i++) {
+    const df_named_value *input = old->inputs.items[i];
+    r->copies[input->value->id] = df_build_input(r->graph, input->name, *input->value);
+  }
   for (int id = 0; id < old->nodes.count && !df_failed(r->arena.env); id++) {
-    r->graph->origin = old->nodes.items[id]->origin;
-    copy_node(r, old->nodes.items[id], is_sum[id], operands);
+    df_value node = old->nodes.items[id];
+    r->graph->origin = node->origin;
+    if (products[id])
+      r->copies[id] = as_sum(r, products[id], siblings_of(&by_operand[node->operands[0]->id], products[id]));
+    else if (!r->copies[id])
+      copy_node(r, node, operands);
   }
   for (int i = 0; i < old->outputs.count; i++) {
     const df_named_value *output = old->outputs.items[i];
@@ -430,4 +283,4 @@ df_dim df_rows_of_product(df_scope *scope, const df_step *step) {
   return df_dim_product(scope, left->rank - 1, left->shape);
 }
 
-bool df_has_packed_weights(const df_step *step) { return unpacked_source(step->nodes[0]->operands[1]); }
+bool df_has_packed_weights(const df_step *step) { return df_unpacked_source(step->nodes[0]->operands[1]); }

@@ -41,8 +41,7 @@ static bool walk_alone(df_planner *planner, df_draft *draft, df_group_root root)
 /* Of reductions, only another product of the same operand joins a product. */
 static bool may_join(const df_planner *planner, const df_group *group, const df_group_root *root) {
   const df_value_state *state = df_state(planner, root->value);
-  return !group->multiplies || root->kind == DF_ROOT_STORE ||
-         (state->roles & DF_ROLE_PRODUCT && state->level == group->level);
+  return !group->products || root->kind == DF_ROOT_STORE || (state->products && state->level == group->level);
 }
 
 static void find_candidates(const df_planner *planner, const df_group_root *root, bool setup, candidates *found) {

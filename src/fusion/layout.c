@@ -157,7 +157,7 @@ static void survey(df_planner *planner, df_value node) {
     state->constant &= operand->constant;
     if (operand->level > state->level) state->level = operand->level;
   }
-  state->level = state->constant ? -1 : state->level + (df_is_boundary(node) || state->roles & DF_ROLE_PRODUCT);
+  state->level = state->constant ? -1 : state->level + (df_is_boundary(node) || state->products);
   state->inner_axis = find_inner_axis(planner, node);
   state->first_use = INT_MAX;
   state->last_use = -1;
@@ -370,6 +370,7 @@ static void take_hints(df_planner *planner) {
   for (const df_hint *hint = planner->hints; hint < planner->hints + planner->hint_count; hint++) {
     df_value_state *state = hint->value->id < 0 ? NULL : df_state(planner, hint->value);
     if (state) state->roles |= hint->role;
+    if (state) state->products |= hint->products;
     if (state && hint->loan && !state->stored)
       state->stored =
           add_store(planner, hint->value, DF_BUFFER_CONSTANT, hint->loan->buffer, hint->loan->strides, NULL);

@@ -3,6 +3,7 @@ library_sources += files(
   'chain_operands.c',
   'cone.c',
   'effort.c',
+  'factors.c',
   'few_rows.c',
   'grouping.c',
   'growth.c',

@@ -173,6 +173,7 @@ static bool could_close(const df_planner *planner, const df_group *group) {
 
 /* Column sums beside row sums of the same elements. Where either could close the other, the last axis is the row's. */
 static bool take_in_closing(df_planner *planner, df_group *group, df_group *closing) {
+  if (group->products || closing->products) return false;
   if (!could_close(planner, closing) || (could_close(planner, group) && !reduces_last_axis(group))) return false;
   const df_loop_shape *rows, *columns;
   for (int next = 0; share_value(planner, group, closing, &next, &rows, &columns); next++) {
@@ -278,7 +279,7 @@ void df_order_groups(df_planner *planner) {
   if (df_failed(planner->env)) return;
   for (int i = 0, count = 0; i < graph->nodes.count; i++) {
     scheduler.boundaries_before[i] = count;
-    count += df_is_boundary(graph->nodes.items[i]) || planner->states[i].roles & DF_ROLE_PRODUCT;
+    count += df_is_boundary(graph->nodes.items[i]) || planner->states[i].products;
     if (df_is_trivial(graph->nodes.items[i])) planner->states[i].computer = NULL; /* each step offers anew */
   }
   for (int i = 0; i < planner->groups.count; i++) {

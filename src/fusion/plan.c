@@ -57,7 +57,7 @@ static void write_fused(struct writer *writer, const df_group *group, df_step *s
   step->loads = values + step->node_count;
   step->rows = group->rows;
   step->carries = group->carries;
-  step->multiplies = group->multiplies;
+  step->products = group->products;
   step->root_count = group->roots.count;
   step->roots = roots;
   for (int i = 0; i < step->root_count; i++) roots[i] = write_root(writer, group, &group->roots.items[i]);

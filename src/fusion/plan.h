@@ -164,6 +164,13 @@ static inline df_value df_chain_below(df_value node) {
 
 /* ---- Steps */
 
+/* What a group's products of few rows (few_rows.h) are like, as bits. */
+enum {
+  DF_MULTIPLIES = 1,
+  DF_WEIGHTS_BY_COLUMN = 2, /* their memory runs along the summed axis */
+  DF_WEIGHTS_PACKED = 4,
+};
+
 /* By kind:
  * - DF_STEP_MAP: stores alone, with one row: each loop shape is the value's shape, and no axis is kept.
  * - DF_STEP_REDUCE: at least one DF_ROOT_REDUCE, with stores and closing reductions.
@@ -193,8 +200,8 @@ typedef struct df_step {
   int source_count; /* the nodes of the file or the host that it stands for */
   const df_source *const *sources;
   df_step_info info;
-  bool carries;    /* a map that only copies inputs to the starts of outputs that grow: see growth.c */
-  bool multiplies; /* it has a product of few rows among its reductions */
+  bool carries;      /* a map that only copies inputs to the starts of outputs that grow: see growth.c */
+  unsigned products; /* DF_MULTIPLIES and the others; or 0 */
 } df_step;
 
 typedef struct df_kept_verdict {

@@ -36,17 +36,18 @@ typedef enum df_role {
   DF_ROLE_BORROWED = 1, /* a constant that lies in a buffer of the general plan */
   DF_ROLE_STORED = 2,  /* what a product starts from: it is stored, and its readers do not join the loop that does so */
   DF_ROLE_WEIGHTS = 4, /* the broadcast of a product's right operand, which is never worth a table */
-  DF_ROLE_PRODUCT = 8, /* the sum */
+
 } df_role;
 
 typedef struct df_hint {
   df_value value;
   df_role role;
   const df_place *loan; /* of one that is borrowed */
+  unsigned products;    /* of a sum, as a step has them */
 } df_hint;
 
 typedef struct df_value_state {
-  unsigned roles;
+  unsigned roles, products; /* from its hints */
 
   /* Set by the layout pass. A level counts the matrix products and opaque ops on the longest path to a value. */
   int level;
@@ -110,9 +111,9 @@ typedef struct df_bulk {
 struct df_group {
   df_step_kind kind;
   bool setup;
-  bool carries;    /* as a step does */
-  bool chained;    /* one of its reductions reads another's result */
-  bool multiplies; /* one of them is a product */
+  bool carries;      /* as a step does */
+  bool chained;      /* one of its reductions reads another's result */
+  unsigned products; /* as a step has them */
   int level, number;
   df_value first; /* its first root, matrix product or opaque node */
   df_dim rows;

@@ -120,7 +120,7 @@ static void write_kernel(df_source_writer *w) {
     if (parameter->role == DF_FOR_LOOP) df_line(w, "loop.%s = %s;", parameter->name, parameter->name);
   }
   df_line(w, "Shared shared;");
-  df_line(w, "await_earlier_kernels();");
+  if (!df_has_early_loads(w)) df_line(w, "await_earlier_kernels();");
   w->kernel->head.schedule->write(w);
   df_close(w, &outer, "\n");
 }

@@ -8,10 +8,14 @@
 #include <xxhash.h>
 
 enum { MOST_SCHEDULE_PARAMETERS = 16 }; /* that a kernel takes beside its program's, where it takes fewest */
+enum { MOST_JAMMED_INSTRUCTIONS = DF_MOST_INSTRUCTIONS / 2, MOST_JAMMED_STATE_BYTES = 64 };
 
 typedef struct maker {
   df_family *family;
   df_arena scratch;
+  const df_plan *plan;
+  const df_step *step;
+  df_scope *scope;
   df_lowered lowered;
   int closings[DF_GROUP_MOST_REDUCTIONS]; /* their numbers among the family's programs */
 } maker;
@@ -74,6 +78,28 @@ static void add_split_route(maker *m, const df_program *program, bool needs_colu
     tensors->count = tensor_count;
 }
 
+/* Weights that lie along the sum share their left operand between outputs. Packed ones that lie across it share their
+ * scales between terms. Several rows share the weights. */
+static void add_jammed_routes(maker *m, const df_program *plain) {
+  static const df_jam by_column[] = {{1, 2, 1}, {1, 4, 1}, {2, 4, 1}, {4, 2, 1}, {8, 2, 1}, {0}};
+  static const df_jam by_row[] = {{2, 1, 1}, {4, 1, 1}, {8, 1, 1}, {0}};
+  static const df_jam packed_by_row[] = {{1, 1, 4}, {1, 1, 8}, {2, 1, 4}, {4, 1, 2}, {0}};
+  unsigned products = m->step->products;
+  const df_jam *jam = products & DF_WEIGHTS_BY_COLUMN ? by_column
+                      : products & DF_WEIGHTS_PACKED  ? packed_by_row
+                                                      : by_row;
+  for (df_program jammed; jam->rows && !df_failed(&m->family->env); jam++) {
+    int rows = jam->rows * jam->outputs;
+    if (plain->code.count * rows * jam->terms > MOST_JAMMED_INSTRUCTIONS ||
+        plain->largest_state_bytes * rows > MOST_JAMMED_STATE_BYTES ||
+        !df_lower_jammed(&m->lowered, m->plan, m->step, m->scope, *jam, &jammed) || df_failed(&m->family->env))
+      continue;
+    jammed = df_program_rewrite(&jammed, &m->scratch);
+    if (!df_failed(&m->family->env) && count_parameters(&jammed, m->lowered.tensors.count) <= DF_MOST_ARGUMENTS / 2)
+      add_route(m, (df_route){.name = "jammed", .jammed_rows = rows}, &jammed, 1, -1);
+  }
+}
+
 static void add_routes(maker *m) {
   df_lowered *lowered = &m->lowered;
   df_env *env = &m->family->env;
@@ -87,6 +113,10 @@ static void add_routes(maker *m) {
   if (df_failed(env)) return;
   df_program whole = df_program_unclosed(&main, &m->scratch);
   add_route(m, (df_route){.name = "as written"}, &whole, 1, -1);
+  if (m->step->products) {
+    add_jammed_routes(m, &whole);
+    return;
+  }
 
   bool merges = !df_failed(env) && df_program_merge_passes(&lowered->main, &merged);
   if (merges && !df_failed(env)) merged = df_program_rewrite(&merged, &m->scratch);
@@ -145,6 +175,8 @@ static void take_fingerprint(df_family *family) {
   df_formulas_print(&text, &family->formulas);
   for (int i = 0; i < family->programs.count; i++) /* the one thing that is not printed */
     DF_EACH_INSTRUCTION(&family->programs.items[i].program, it) df_text_put(&text, it->nonnegative ? "+" : "?");
+  for (int i = 0; family->programs.items[0].program.multiplies && i < family->tensors.count; i++)
+    df_text_put(&text, family->tensors.items[i].is_constant ? "c" : "v");
   XXH128_hash_t hash = XXH3_128bits(df_text_string(&text), text.length);
   family->fingerprint[0] = hash.low64;
   family->fingerprint[1] = hash.high64;
@@ -159,8 +191,8 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
   family->arena.env = &family->env;
   family->formulas.arena = &family->arena;
 
-  maker m = {.family = family, .scratch.env = &family->env};
   df_scope *scope = df_scope_new_in(plan->scope, &family->env);
+  maker m = {family, {.env = &family->env}, plan, &plan->steps[step], .scope = scope};
   family->is_chain = plan->steps[step].chain;
   if (scope)
     (family->is_chain ? df_lower_chain : df_lower_step)(&m.lowered, plan, &plan->steps[step], scope, &m.scratch);

@@ -73,6 +73,7 @@ bool df_family_may_overwrite(const df_family *family, int written, int read) {
   if (to < 0 || from < 0) return true;
   bool allows = !family->is_chain &&
                 df_dtype_size(family->tensors.items[to].dtype) == df_dtype_size(family->tensors.items[from].dtype);
-  for (int i = 0; allows && i < family->route_count; i++) allows = route_allows(family, &family->routes[i], to, from);
+  for (int i = 0; allows && i < family->route_count; i++) /* a jammed one only has several points of the plainest */
+    allows = family->routes[i].jammed_rows || route_allows(family, &family->routes[i], to, from);
   return allows;
 }

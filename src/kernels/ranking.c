@@ -47,12 +47,14 @@ int64_t df_lay_out_saved(const df_call_numbers *call, const df_route *route, int
 
 /* ---- One program */
 
-/* A scan runs along its columns as they count. A sweep's results are stored as its columns count. */
+/* A scan runs along its columns as they count. A sweep's results are stored as its columns count. So a product has
+ * the two codes of a byte in one pack. */
 static bool begin_offers(const ranker *r, const df_route *route, int index, df_offers *offers) {
   const df_family_program *from = program_of(r->call, route, index);
   bool sweeps = from->collector >= 0;
   *offers = (df_offers){.follows = index > 0, .keeps_all = r->is_whole};
-  offers->nest = df_nest_new(r->call, &from->program, sweeps || from->program.scan ? DF_BY_COLUMN : 0);
+  unsigned in_order = sweeps || from->program.scan ? DF_BY_COLUMN : 0;
+  offers->nest = df_nest_new(r->call, &from->program, from->program.multiplies ? DF_BY_ROW | DF_BY_COLUMN : in_order);
   if (sweeps)
     offers->closing = df_nest_new(r->call, &r->call->family->programs.items[from->collector].program, DF_BY_ROW);
   if (df_failed(r->call->arena->env)) return false;
@@ -81,6 +83,7 @@ static void gather(ranker *r, const df_route *route, int index, df_offers *offer
   for (int i = 0; i < DF_COUNT(schedules); i++) {
     if (!r->is_whole && offers->best && offers->best->microseconds <= floor) return;
     if (!r->is_whole && offers->best && r->call->family->carries) return;
+    if (df_multiplies(offers->nest->program) && schedules[i] != &df_team_schedule) continue;
     offers->is_later = offers->best;
     const char *reason = schedules[i]->offer(offers);
     if (reason && r->is_whole)
@@ -103,6 +106,11 @@ static int64_t fallback_bytes(const df_call_numbers *call) {
   return df_lay_out_saved(call, df_plainest_route(call->family), saved_at);
 }
 
+static int64_t plainest_rows(const df_call_numbers *call) {
+  const df_program *program = &program_of(call, df_plainest_route(call->family), 0)->program;
+  return df_size_of(call, program, program->rows);
+}
+
 static void total_up(const ranker *r, df_way *way, int64_t saved_bytes) {
   way->microseconds = 0;
   way->scratch_bytes = df_max64(saved_bytes, r->least_scratch_bytes);
@@ -110,7 +118,8 @@ static void total_up(const ranker *r, df_way *way, int64_t saved_bytes) {
     way->microseconds += way->candidates[i]->microseconds;
     way->scratch_bytes = df_max64(way->scratch_bytes, saved_bytes + way->candidates[i]->partial_bytes);
   }
-  if (r->best.route && r->best.route != way->route) way->microseconds = with_margin(way->microseconds);
+  if (r->best.route && r->best.route != way->route && !way->route->jammed_rows)
+    way->microseconds = with_margin(way->microseconds);
 }
 
 static void list_ways(ranker *r, const df_way *best, const df_offers *offers, int64_t saved_bytes) {
@@ -135,10 +144,11 @@ static void rank_route(ranker *r, const df_route *route) {
     df_offers *next = &offers[way.count];
     if (!begin_offers(r, route, i, next)) return;
     if (i == 0 && route->needs_columns && (!next->nest->rows || !next->nest->columns)) return;
+    if (route->jammed_rows && next->nest->rows * route->jammed_rows != plainest_rows(r->call)) return;
     if (!df_has_work(next->nest)) continue;
     next->most_partial_bytes = r->most_scratch_bytes - saved_bytes;
     if (!r->pick) floor += df_least_time(next->nest, next->follows);
-    if (!r->is_whole && r->best.route && with_margin(floor) >= r->best.microseconds) return;
+    if (!r->is_whole && r->best.route && !route->jammed_rows && with_margin(floor) >= r->best.microseconds) return;
     indices[way.count++] = i;
   }
   if (r->pick && r->pick->count != way.count) return;

@@ -5,7 +5,7 @@
 #include "kernels/lower/lower.h"
 #include "shape/formulas.h"
 
-enum { DF_MOST_ROUTES = 4, DF_MOST_TENSORS = 128 };
+enum { DF_MOST_ROUTES = 6, DF_MOST_TENSORS = 128 };
 
 /* Programs that do the group's work when they run in turn. */
 typedef struct df_route {
@@ -13,6 +13,7 @@ typedef struct df_route {
   int count;
   int programs[2 * DF_GROUP_MOST_REDUCTIONS + 1];
   bool needs_columns; /* it is wrong for a loop that has none */
+  int jammed_rows;    /* of the plainest route's, in each of its own; or 0. It is wrong where some are left over. */
 } df_route;
 
 typedef struct df_family_program {

@@ -113,3 +113,12 @@ static inline bool df_moves_with_slots(const df_candidate *c, const df_nest_acce
 static inline bool df_moves_with_rows(const df_candidate *c, const df_nest_access *access) {
   return access->axes & (df_axes_in(&c->order->of[DF_ROW]) | df_axes_in(&c->order->of[DF_ROW_TILE]));
 }
+
+/* Whether a later load goes into this one's registers. */
+static inline bool df_is_continued(const df_candidate *c, int access) {
+  const df_nest *nest = c->nest;
+  df_code code = df_code_of(nest->program, nest->accesses[access].instruction);
+  for (int i = access + 1; nest->program->multiplies && i < nest->access_count; i++)
+    if (df_is_load(&nest->accesses[i]) && nest->accesses[i].instruction->operands[2] == code) return true;
+  return false;
+}

@@ -226,10 +226,23 @@ static bool gains_by_moving(const df_candidate *c, const df_instruction *load) {
   return follows_store;
 }
 
+/* Whether a product's instruction is known before any other kernel has ended. The depth of this recursion is within the
+ * limit on a group's instructions. */
+static bool is_known_early(const df_nest *nest, const df_instruction *it) {
+  if (it->kind == DF_CODE_LOAD && !nest->call->family->tensors.items[it->number.integer].is_constant) return false;
+  bool is_known = it->kind != DF_CODE_REDUCE && it->kind != DF_CODE_REPORT && it->kind != DF_CODE_TO_INDEX;
+  for (int k = 0; is_known && k < DF_COUNT(it->operands) && !nest->values[df_code_of(nest->program, it)].is_affine; k++)
+    is_known = !it->operands[k] || is_known_early(nest, df_code_at(nest->program, it->operands[k]));
+  return is_known;
+}
+
 static df_memory_use use_of(const df_candidate *c, int index) {
   df_access_choice choice = c->packing.accesses[index];
   const df_nest_access *access = &c->nest->accesses[index];
   if (c->tiling.last_use && access->is_streamed && choice.class == DF_ACCESS_VECTOR) return DF_USE_LAST;
+  if (choice.held && c->tiling.holding == DF_HOLD_REGISTERS && c->nest->program->multiplies &&
+      is_known_early(c->nest, access->instruction))
+    return DF_USE_EARLY;
   bool is_made_ahead = choice.held || choice.class == DF_ACCESS_STAGED;
   return !is_made_ahead && gains_by_moving(c, access->instruction) ? DF_USE_READ_ONLY : DF_USE_PLAIN;
 }
@@ -250,7 +263,7 @@ static df_code copy_access(df_binding *b, const df_instruction *it) {
   }
   access.access = choice.class;
   access.pairs = choice.pairs;
-  access.held = choice.held;
+  access.held = choice.held && !df_is_continued(c, index);
   access.use = use_of(c, index);
   b->moves_loads |= access.use == DF_USE_READ_ONLY;
   bool may_overrun = choice.class == DF_ACCESS_SHIFTED || choice.class == DF_ACCESS_PAIRS ||
@@ -284,10 +297,23 @@ static df_code copy_reduction(df_binding *b, const df_instruction *it) {
   return append(b, reduction);
 }
 
+/* Whether a product's index counts 0, 1, 0, 1 along each pack, as that of a code within its byte does. */
+static bool is_parity(const df_candidate *c, const df_affine *index) {
+  const df_digits *along = &c->order->of[c->packing.outer ? DF_ROW : DF_COLUMN];
+  if (!c->nest->program->multiplies || c->packing.width < 2 || c->packing.head || c->packing.head_per_row ||
+      !along->count || along->at[0].extent != 2)
+    return false;
+  df_affine parity = {0};
+  parity.strides[along->at[0].axis] = 1;
+  return !memcmp(index, &parity, sizeof parity);
+}
+
 static df_code copy_anew(df_binding *b, const df_instruction *it) {
   const df_nest *nest = b->candidate->nest;
   df_code code = df_code_of(nest->program, it);
   if (it->kind == DF_CODE_SIZE) return df_bind_size(b, nest->call, nest->program, code);
+  if (nest->values[code].is_affine && is_parity(b->candidate, &nest->values[code].index))
+    return named_index(b, "$J % 2", it->varies, false);
   if (nest->values[code].is_affine) return affine(b, &nest->values[code].index, it->varies);
   if (df_is_access(it)) return copy_access(b, it);
   if (it->kind == DF_CODE_REDUCE) return copy_reduction(b, it);
@@ -338,7 +364,8 @@ void df_bind_program(df_binding *b, int index_bits) {
   const df_program *program = c->nest->program;
   df_kernel *kernel = &b->kernel;
   kernel->head = (df_kernel_head){.schedule = c->schedule, .tiling = c->tiling, .index_bits = (uint16_t)index_bits};
-  kernel->head.state_bytes = program->largest_state_bytes;
+  kernel->head.state_bytes = (int16_t)program->largest_state_bytes;
+  kernel->head.multiplies = program->multiplies;
   kernel->program.arena = b->arena;
   DF_MAKE_ROOM(b->arena, &kernel->program.code, 2 * program->code.count);
   DF_MAKE_ROOM(b->arena, &kernel->parameters, program->code.count);

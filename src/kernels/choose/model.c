@@ -235,6 +235,22 @@ static void count_access(model *m, const df_nest_access *access, df_access_choic
 
 /* ---- The whole kernel */
 
+/* For one pack of a product, much of whose work is the same throughout that. A code's shifts and masks are folded away.
+ */
+static double work_of_terms(const df_candidate *c) {
+  const df_program *program = c->nest->program;
+  double work = 0;
+  DF_EACH_INSTRUCTION(program, it) {
+    bool is_folded = it->kind == DF_CODE_COMPUTE && !df_dtype_is_real(it->dtype) && it->op != DF_OP_AND;
+    if ((!(it->varies & DF_BY_COLUMN) && it->kind != DF_CODE_REDUCE) || is_folded ||
+        (it->kind == DF_CODE_LOAD && it->operands[2]))
+      continue;
+    bool is_uniform = c->packing.uniform[df_code_of(program, it)] && (it->kind != DF_CODE_REDUCE || c->tiling.outer);
+    work += df_work_of_instruction(it) * __builtin_popcount(it->passes) * (is_uniform ? 1 : c->tiling.width);
+  }
+  return work;
+}
+
 static void count_passes(model *m) {
   const df_candidate *c = m->c;
   const df_program *program = c->nest->program;
@@ -245,7 +261,7 @@ static void count_passes(model *m) {
     slot_work += program->pass_count * RING_WORK;
     m->sum.waits += RING_WAIT * (double)c->rounds * program->pass_count;
   }
-  slot_work += t->width * program->element_work[t->reuse];
+  slot_work += program->multiplies ? work_of_terms(c) : t->width * program->element_work[t->reuse];
   m->sum.instructions += m->threads * m->steps * slot_work;
   if (t->holding == DF_HOLD_SHARED || t->holding == DF_HOLD_OVERFLOWING) {
     double touches = m->threads * m->steps * (program->pass_count + 1);

@@ -128,7 +128,10 @@ static motion motion_of(const search *s, const df_packing *packing, const df_ins
     return quotient_motion(of[operands[0]], df_size_of(nest->call, nest->program, operands[1]), packing->width,
                            it->varies & DF_BY_COLUMN);
   case DF_CODE_NEGATIVE: return sign_motion(of[operands[0]], packing->width);
-  case DF_CODE_REDUCE: return packing->outer ? UNRELATED : UNIFORM;
+  case DF_CODE_REDUCE: /* a product's norm is the same for all its outputs */
+    if (packing->outer && (!nest->program->multiplies || it->depth == nest->program->reducing_passes)) return UNRELATED;
+    return packing->outer && (of[operands[0]].slope || of[operands[1]].slope || of[operands[2]].slope) ? UNRELATED
+                                                                                                       : UNIFORM;
   case DF_CODE_SCAN: return UNRELATED;
   default: return of[operands[0]].slope || of[operands[1]].slope || of[operands[2]].slope ? UNRELATED : UNIFORM;
   }
@@ -171,10 +174,22 @@ static int pairs_of(const search *s, const df_nest_access *load, int width) {
   return (offset.paired ? DF_PAIRS_TWICE : 0) | (skips ? DF_PAIRS_SKIPPING : 0) | (odd ? DF_PAIRS_ODD : 0);
 }
 
+/* Whether a load with a third operand can go into the registers of that. Earlier accesses have their classes. */
+static bool continues_vector(const search *s, const df_packing *packing, const df_nest_access *load) {
+  const df_nest_access *earlier = s->nest->accesses;
+  while (earlier->instruction != df_code_at(s->nest->program, load->instruction->operands[2])) earlier++;
+  motion address = address_of(s, load);
+  return s->accesses[earlier - s->nest->accesses].class == DF_ACCESS_VECTOR && !packing->ragged && is_run(address) &&
+         is_aligned(address, vector_elements(load, packing->width));
+}
+
 static df_access_class class_of(const search *s, const df_packing *packing, const df_nest_access *access) {
   motion address = address_of(s, access);
   if (!packing->outer && !df_is_in_pass(access)) return DF_ACCESS_SPLAT;
-  if (df_is_load(access) && pairs_of(s, access, packing->width)) return DF_ACCESS_PAIRS;
+  if (df_is_load(access) && access->instruction->operands[2] && !continues_vector(s, packing, access))
+    return DF_ACCESS_SCATTERED;
+  if (df_is_load(access) && !access->instruction->operands[2] && pairs_of(s, access, packing->width))
+    return DF_ACCESS_PAIRS;
   if (s->of[access->instruction->operands[1]].slope) return DF_ACCESS_SCATTERED;
   if (address.slope == 0 && df_is_load(access)) return DF_ACCESS_SPLAT;
   if (packing->width == 1) return DF_ACCESS_VECTOR;
@@ -267,6 +282,8 @@ int df_natural_width(const df_nest *nest) {
     any_bytes |= access->element_bytes == 1;
     if (access->element_bytes > 1 && access->element_bytes < narrowest) narrowest = access->element_bytes;
   }
+  if (nest->program->multiplies && nest->heaviest_load && nest->heaviest_load->element_bytes == 1)
+    return DF_VECTOR_SIZE;
   if (narrowest <= DF_VECTOR_SIZE) return DF_VECTOR_SIZE / narrowest;
   return any_bytes ? DF_VECTOR_SIZE : 4;
 }

@@ -55,6 +55,12 @@ enum {
   DF_WIDEST_TILE = 512,    /* and what a warp loads at once */
   DF_TILE_ELEMENTS = 4096, /* that are staged: 16 for each thread, as in add_transposed; twice that is tried too */
 
+  /* ---- Products of few rows */
+  DF_PRODUCT_WORDS = 80, /* that a thread loads ahead: seven slots of two weights, as for a gated layer 896 wide */
+  DF_PRODUCT_STATE_BYTES = 256, /* of a thread's outputs */
+  DF_PRODUCT_CLUSTER_BLOCKS = 8,
+  DF_SHORT_SUM = 256, /* terms in one thread, which need not be summed in parts */
+
   /* ---- Sweeps */
   DF_SWEEP_WORDS = 160, /* this row, the next and the columns' states; 144 take about 210 of the 255 registers */
   DF_SWEEP_SLOTS = 5,   /* for rmsnorm_backward at a width of 5120 */

@@ -174,8 +174,25 @@ void df_declare_peers(df_source_writer *w, const char *rows) {
     df_line(w, "Alone peers;");
 }
 
+static bool is_early(const df_instruction *load) { return load->use == DF_USE_EARLY; }
+static bool is_late(const df_instruction *load) { return load->use != DF_USE_EARLY; }
+
+bool df_has_early_loads(const df_source_writer *w) {
+  df_code_set early = df_held_loads(w, is_early);
+  return !is_empty(w, &early);
+}
+
+void df_write_early_loads(df_source_writer *w) {
+  df_code_set early = df_held_loads(w, is_early);
+  if (is_empty(w, &early)) return;
+  df_line(w, "let_next_kernel_start();");
+  df_declare_slots(w, &early, "held");
+  df_write_fetch(w, &early, "held", "0", EVERY_WAY);
+  df_line(w, "await_earlier_kernels();");
+}
+
 void df_write_holding(df_source_writer *w) {
-  df_code_set held = df_held_loads(w, NULL);
+  df_code_set held = df_held_loads(w, is_late);
   if (w->tiling->holding == DF_HOLD_REGISTERS) {
     df_declare_slots(w, &held, "held");
     df_write_fetch(w, &held, "held", "0", EVERY_WAY);
@@ -328,6 +345,13 @@ static void write_merging(df_source_writer *w, int pass) {
     df_line(w, "team.reduce(pass%d, peers);", pass);
 }
 
+/* One serves a whole pack where all its rows have the same result. */
+static int states_of_pass(const df_source_writer *w, int pass) {
+  DF_EACH_INSTRUCTION(w->program, it)
+    if (it->kind == DF_CODE_REDUCE && df_pass_of(it) == pass && !it->uniform) return df_states_in_pack(w->tiling);
+  return 1;
+}
+
 void df_write_passes(df_source_writer *w, const df_round_hooks *hooks) {
   const df_program *program = w->program;
   int states = df_states_in_pack(w->tiling);
@@ -341,14 +365,15 @@ void df_write_passes(df_source_writer *w, const df_round_hooks *hooks) {
   for (int pass = 0; pass < program->pass_count; pass++) {
     bool reduces = pass < program->reducing_passes;
     df_line(w, "");
-    if (reduces) df_line(w, "Each<Kernel%dPass%d, %d> pass%d;", w->number, pass, states, pass);
+    if (reduces) df_line(w, "Each<Kernel%dPass%d, %d> pass%d;", w->number, pass, states_of_pass(w, pass), pass);
     if (reduces && w->tiling->collects) {
       df_line(w, "collect(team, at, pass%d, loop.partial_pieces);", pass);
     } else {
       write_pass(w, pass, hooks);
       if (reduces) write_merging(w, pass);
     }
-    if (reduces) write_row_values(w, pass + 1);
+    bool is_for_leader = w->kernel->head.multiplies && pass + 1 == program->pass_count; /* its threads are many */
+    if (reduces && !is_for_leader) write_row_values(w, pass + 1);
   }
   write_row_stores(w);
 }

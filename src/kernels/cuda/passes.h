@@ -25,6 +25,10 @@ void df_declare_peers(df_source_writer *w, const char *rows);
 /* Starts to load what the kernel holds, in registers or in shared memory, and then meets its cluster. */
 void df_write_holding(df_source_writer *w);
 
+/* The loads of constants that come before the wait for earlier kernels, and that wait; or nothing, if it has none. */
+bool df_has_early_loads(const df_source_writer *w);
+void df_write_early_loads(df_source_writer *w);
+
 /* What a schedule does in each round of a kernel that holds nothing, in place of a plain fetch and of nothing. */
 typedef struct df_round_hooks {
   void (*fetch)(df_source_writer *w);

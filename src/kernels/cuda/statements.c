@@ -89,6 +89,14 @@ static void put_name(const df_source_writer *w, df_code code, bool per_element) 
   }
 }
 
+static bool stays_paired(const df_instruction *load) {
+  return df_stays_paired(load->pairs, (int)df_dtype_size(load->dtype));
+}
+
+static const char *pack_type(const df_instruction *load) {
+  return load->access == DF_ACCESS_SHIFTED ? "Shifted" : stays_paired(load) ? "Twice" : "Pack";
+}
+
 static void put_format(const df_source_writer *w, const char *format, va_list arguments) {
   for (; *format; format++) {
     size_t plain = strcspn(format, "%");
@@ -107,8 +115,8 @@ static void put_format(const df_source_writer *w, const char *format, va_list ar
     if (*format == 'E') df_text_put(w->text, df_element_type(it->dtype));
     if (*format == 'M') put_tensor(w, it);
     if (*format == 'P')
-      df_text_printf(w->text, "%s<%s, %d>", it->access == DF_ACCESS_SHIFTED ? "Shifted" : "Pack",
-                     df_element_type(it->dtype), it->uniform ? 1 : w->tiling->width);
+      df_text_printf(w->text, "%s<%s, %d>", pack_type(it), df_element_type(it->dtype),
+                     it->uniform ? 1 : w->tiling->width);
   }
 }
 
@@ -144,8 +152,8 @@ static void put_condition(const df_source_writer *w, const char *where, df_code 
 
 /* ---- Scalar instructions */
 
-/* The CUDA text of an instruction, with $0, $1 and $2 for its operands, $T for its element type, and $D for its second
- * operand as a divisor. */
+/* The CUDA text of an instruction, with $0, $1 and $2 for its operands, $T for its element type, $J for the element's
+ * place in its pack, and $D for its second operand as a divisor. */
 static const char *pattern_of(const df_source_writer *w, const df_instruction *it, bool per_element) {
   const df_instruction *last = df_written(w, it->operands[2]);
   switch (it->kind) {
@@ -188,6 +196,8 @@ static void write_statement(df_source_writer *w, df_code code, bool per_element)
     c++;
     if (*c == 'T')
       put(w, "%E", code);
+    else if (*c == 'J')
+      put(w, per_element ? "j" : "0");
     else if (*c == 'D')
       put_divisor(w, it->operands[1]);
     else
@@ -255,7 +265,7 @@ static void need_place(df_source_writer *w, const df_instruction *access, bool p
 
 static const char *use_of(const df_instruction *access) {
   static const char *const arguments[] = {
-      [DF_USE_PLAIN] = "", [DF_USE_LAST] = "<LAST_USE>", [DF_USE_READ_ONLY] = "<READ_ONLY>"};
+      [DF_USE_PLAIN] = "", [DF_USE_LAST] = "<LAST_USE>", [DF_USE_READ_ONLY] = "<READ_ONLY>", [DF_USE_EARLY] = ""};
   return arguments[access->use];
 }
 
@@ -273,6 +283,10 @@ static void put_element_load(const df_source_writer *w, df_code code, bool per_e
   if (load->access == DF_ACCESS_STAGED) {
     put(w, per_element ? "box%d.read(%J, at.in_box);\n" : "box%d.read(%F, at.in_box);\n", code, load->operands[0]);
     return;
+  }
+  if (load->operands[2]) {
+    put(w, per_element ? "!%J ? " : "!%F ? ", load->operands[1]);
+    put(w, per_element ? "one_of<%E>(%J) : " : "one_of<%E>(%F) : ", code, load->operands[2]);
   }
   put(w, per_element ? "load_one%s(%M, %J, " : "load_one%s(%M, %F, ", use_of(load), code, load->operands[0]);
   put_condition(w, per_element ? "at.owns(j)" : "at.live", load->operands[1], per_element);
@@ -297,6 +311,10 @@ static void write_load_at_once(df_source_writer *w, df_code code) {
   put(w, "const auto x%d = ", code);
   switch (load->access) {
   case DF_ACCESS_PAIRS:
+    if (stays_paired(load)) {
+      put(w, "load_twice%s(at, %M, %F, length%d);\n", use_of(load), code, load->operands[0], (int)load->number.integer);
+      break;
+    }
     put(w, "load_pairs</* REPEATS */ %d, /* STRIDE */ %d, /* PHASE */ %d, %s>(at, %M, %F, length%d);\n",
         load->pairs & DF_PAIRS_TWICE ? 2 : 1, load->pairs & DF_PAIRS_SKIPPING ? 2 : 1,
         load->pairs & DF_PAIRS_ODD ? 1 : 0, load->use == DF_USE_READ_ONLY ? "READ_ONLY" : "PLAIN", code,
@@ -310,7 +328,10 @@ static void write_load_at_once(df_source_writer *w, df_code code) {
     end_vector_load(w, code);
     break;
   case DF_ACCESS_VECTOR:
-    put(w, "load_vector%s(at, ", use_of(load));
+    if (load->operands[2])
+      put(w, "load_over%s(x%d, at, ", use_of(load), load->operands[2]);
+    else
+      put(w, "load_vector%s(at, ", use_of(load));
     end_vector_load(w, code);
     break;
   default: put_element_load(w, code, false);
@@ -320,6 +341,7 @@ static void write_load_at_once(df_source_writer *w, df_code code) {
 void df_write_load(df_source_writer *w, df_code code) {
   const df_instruction *load = df_written(w, code);
   if (w->scope.has[code] & DF_HAS_ALL) return;
+  if (load->operands[2]) df_write_load(w, load->operands[2]);
   if (!load->uniform && (load->access == DF_ACCESS_SCATTERED || load->access == DF_ACCESS_STAGED))
     write_load_by_element(w, code);
   else
@@ -365,11 +387,20 @@ static bool is_packed_store(const df_instruction *it) {
   return it->kind == DF_CODE_STORE && (it->access == DF_ACCESS_VECTOR || it->access == DF_ACCESS_RUN);
 }
 
+static void write_accumulation(df_source_writer *w, const df_instruction *it);
+
 /* Returns whether the target has a part inside the loop. */
 static bool write_ahead(df_source_writer *w, df_code code, df_code_set *seen) {
   const df_instruction *it = df_written(w, code);
   if (is_one_store(w, it)) {
     write_element_store(w, code, false);
+    return false;
+  }
+  if (it->kind == DF_CODE_REDUCE && it->uniform && w->tiling->outer && w->tiling->width > 1) {
+    for (int k = 0; k < DF_COUNT(it->operands); k++) need(w, it->operands[k], false);
+    df_in_scope outer = df_open(w, "FOR(j, 1) {");
+    write_accumulation(w, it);
+    df_close(w, &outer, "");
     return false;
   }
   if (is_value(it) && (it->uniform || it->kind == DF_CODE_LOAD)) {

@@ -3,6 +3,7 @@
 #include "kernels/lower/values.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Where the loop stands in a root's loop shape. */
 typedef struct position {
@@ -14,6 +15,7 @@ typedef struct loop {
   df_lowering lowering;
   df_lowered *lowered;
   df_dim row, column, columns; /* in the group's terms, also where a closing program has exchanged them */
+  int copy, terms;             /* of a jammed loop: which of a point's rows this is, and the columns in one */
   int first_saved;             /* the tensor that holds the first reduction's results, in a closed group */
 } loop;
 
@@ -137,23 +139,51 @@ static void store(loop *in, const df_root *root) {
             by_column);
 }
 
+/* The sum of a jammed column's terms. */
+static df_code add_terms(loop *in, const df_root *root) {
+  df_lowering *lowering = &in->lowering;
+  df_dim column = in->column, first = df_dim_mul(lowering->scope, column, df_dim_constant(lowering->scope, in->terms));
+  df_code sum = 0;
+  for (int i = 0; i < in->terms; i++) {
+    in->column = df_dim_add(lowering->scope, first, df_dim_constant(lowering->scope, i));
+    lowering->computed = (df_table){0};
+    position at = locate(in, root, false);
+    df_code term = df_lower_value(lowering, shaped(root), at.index, 0);
+    sum = sum ? df_program_compute(lowering->program, DF_OP_ADD, root->value->dtype, term, sum, 0) : term;
+  }
+  in->column = column;
+  return sum;
+}
+
+/* The same reduction for an earlier row of a jammed point, as a norm is for all its outputs; or 0. */
+static df_code earlier_copy(const loop *in, const df_instruction *reduction) {
+  DF_EACH_INSTRUCTION(in->lowering.program, it)
+    if (it->kind == DF_CODE_REDUCE && it->op == reduction->op && it->dtype == reduction->dtype &&
+        !memcmp(it->operands, reduction->operands, sizeof it->operands))
+      return df_code_of(in->lowering.program, it);
+  return 0;
+}
+
 /* A DF_CODE_REDUCE or a DF_CODE_CLOSE. A mean is only summed. */
 static df_code accumulate(loop *in, const df_root *root, df_instruction_kind kind) {
   df_lowering *lowering = &in->lowering;
   df_reduction reduction = root->value->as.reduce.kind;
   df_instruction instruction = {.kind = kind, .dtype = root->value->dtype, .varies = DF_BY_COLUMN};
   instruction.op = reduction == DF_MEAN ? DF_SUM : (int)reduction;
-  instruction.number.integer = root - lowering->step->roots;
+  instruction.number.integer = root - lowering->step->roots + (ptrdiff_t)in->copy * lowering->step->root_count;
   if (is_surely_empty(root)) {
     instruction.operands[0] = df_program_literal(lowering->program, shaped(root)->dtype, (df_number){0});
     instruction.operands[1] = df_program_literal(lowering->program, DF_BOOL, (df_number){0});
+  } else if (in->terms > 1) {
+    instruction.operands[0] = add_terms(in, root);
   } else {
     position at = locate(in, root, true);
     instruction.operands[0] = df_lower_value(lowering, shaped(root), at.index, at.guard);
     instruction.operands[1] = at.guard;
   }
   if (df_finds_position(&instruction)) instruction.operands[2] = df_index_code(&lowering->indexer, in->column);
-  return df_program_add(lowering->program, instruction);
+  df_code earlier = in->copy ? earlier_copy(in, &instruction) : 0;
+  return earlier ? earlier : df_program_add(lowering->program, instruction);
 }
 
 static df_code reduce(loop *in, const df_root *root, df_dim count) {
@@ -180,7 +210,7 @@ static df_code scan(loop *in, const df_root *root) {
 
 static void begin(loop *in, df_program *program, df_dim rows, df_dim columns) {
   df_lowering *lowering = &in->lowering;
-  *program = (df_program){.arena = lowering->program->arena};
+  *program = (df_program){.arena = lowering->program->arena, .multiplies = lowering->step->products};
   lowering->program = program;
   lowering->memo = (df_table){0};
   lowering->indexer = (df_indexer){.scope = lowering->scope, .program = program};
@@ -292,4 +322,49 @@ void df_lower_step(df_lowered *lowered, const df_plan *plan, const df_step *step
   reduce_all(&in);
   store_all(&in);
   lower_closings(&in);
+}
+
+/* ---- Jamming */
+
+static bool is_multiple(df_dim size, int factor) {
+  int64_t number;
+  return factor == 1 || (df_dim_is_constant(size, &number) && number > 0 && number % factor == 0);
+}
+
+/* Whether the passes do nothing but add up all the columns. */
+static bool only_sums(df_scope *scope, const df_step *step, df_dim columns) {
+  for (const df_root *root = step->roots; root < step->roots + step->root_count; root++) {
+    bool sums = root->kind == DF_ROOT_REDUCE && df_dtype_is_real(root->value->dtype) &&
+                (root->value->as.reduce.kind == DF_SUM || root->value->as.reduce.kind == DF_MEAN);
+    if (sums ? root_columns(scope, root) != columns : needs_columns(scope, step, root)) return false;
+  }
+  return true;
+}
+
+/* The rows are those of the left operand by the columns of the result, as each of the step's reductions has them. */
+bool df_lower_jammed(df_lowered *lowered, const df_plan *plan, const df_step *step, df_scope *scope, df_jam jam,
+                     df_program *program) {
+  df_value sums = step->roots[0].value;
+  if (step->roots[0].kind != DF_ROOT_REDUCE || sums->rank != 2) return false;
+  df_dim outputs = sums->shape[1], columns = loop_columns(scope, step), rows = df_dim_constant(scope, jam.rows);
+  if (!is_multiple(outputs, jam.outputs) || !is_multiple(columns, jam.terms) ||
+      (df_dim_is_constant(sums->shape[0], NULL) && !is_multiple(sums->shape[0], jam.rows)) ||
+      (jam.terms > 1 && !only_sums(scope, step, columns)))
+    return false;
+  *program = (df_program){.arena = lowered->main.arena};
+  loop in = {{&lowered->tensors, plan, step, scope, .program = program}, lowered, .terms = jam.terms};
+  df_dim together = df_dim_constant(scope, jam.outputs), groups = df_dim_floordiv(scope, outputs, together);
+  begin(&in, program, df_dim_mul(scope, df_dim_floordiv(scope, sums->shape[0], rows), groups),
+        df_dim_floordiv(scope, columns, df_dim_constant(scope, jam.terms)));
+  df_dim skipped = df_dim_mul(scope, df_dim_floordiv(scope, in.row, groups), df_dim_constant(scope, jam.rows - 1));
+  df_dim first = df_dim_add(scope, df_dim_mul(scope, in.row, together), df_dim_mul(scope, skipped, outputs));
+  for (; in.copy < jam.rows * jam.outputs; in.copy++) {
+    df_dim down = df_dim_mul(scope, outputs, df_dim_constant(scope, in.copy / jam.outputs));
+    in.row = df_dim_add(scope, df_dim_add(scope, first, down), df_dim_constant(scope, in.copy % jam.outputs));
+    in.lowering.known_count = 0;
+    in.lowering.computed = (df_table){0};
+    reduce_all(&in);
+    store_all(&in);
+  }
+  return true;
 }

@@ -8,7 +8,7 @@
 typedef struct df_tensor_use {
   int buffer; /* of the plan, or -1 for a value of each row that one program saves in scratch memory for another */
   df_dtype dtype;
-  bool written;
+  bool written, is_constant;      /* the second: no run writes it */
   df_dim length, before;          /* as a buffer has them, while the group is being lowered; the second may be NULL */
   int length_entry, before_entry; /* among the formulas; the second is -1 where no stride can be negative */
 } df_tensor_use;
@@ -33,6 +33,18 @@ typedef struct df_lowered {
 /* ---- lower.c. `arena` and `scope` must last until the programs' dims have been compiled. */
 
 void df_lower_step(df_lowered *lowered, const df_plan *plan, const df_step *step, df_scope *scope, df_arena *arena);
+
+/* The points of a product's loop that become one, so that what they have in common is loaded and computed once. */
+typedef struct df_jam {
+  int rows;    /* of the left operand */
+  int outputs; /* neighbouring columns of the result */
+  int terms;   /* neighbours in a sum */
+} df_jam;
+
+/* The main program of a lowered step again, jammed. False where the step's sizes or roots do not allow that. It is
+ * right only at calls where `rows` divides the left operand's. */
+bool df_lower_jammed(df_lowered *lowered, const df_plan *plan, const df_step *step, df_scope *scope, df_jam jam,
+                     df_program *program);
 
 /* ---- split.c. The copies are in `arena`. */
 

@@ -23,7 +23,7 @@ static double work_of_compute(const df_instruction *it) {
   return df_dtype_size(it->dtype) == 8 ? 2 * work : work;
 }
 
-static double work_of(const df_instruction *it) {
+double df_work_of_instruction(const df_instruction *it) {
   bool converts = df_dtype_is_half(it->dtype);
   switch (it->kind) {
   case DF_CODE_COMPUTE: return work_of_compute(it);
@@ -77,7 +77,7 @@ static void mark_kept(df_program *program) {
       if (is_recomputed(it) || it->passes <= 1 || operand->kept || !df_is_single(operand)) continue;
       operand->kept = again >= MOST_RECOMPUTED_WORK && count++ < MOST_KEPT_VALUES;
     }
-    chains[i] = is_recomputed(it) ? chains[i] + work_of(it) : 0;
+    chains[i] = is_recomputed(it) ? chains[i] + df_work_of_instruction(it) : 0;
   }
 }
 
@@ -108,7 +108,7 @@ static double element_work(const df_program *program, df_reuse reuse) {
     else if (!(it->varies & DF_BY_COLUMN))
       continue;
     if (is_reused && computing[i]) computing[i] = 1U << df_first_pass(it);
-    work += work_of(it) * __builtin_popcount(computing[i]);
+    work += df_work_of_instruction(it) * __builtin_popcount(computing[i]);
     for (int k = 0; k < DF_COUNT(it->operands); k++) computing[it->operands[k]] |= computing[i];
   }
   return work;
@@ -126,7 +126,7 @@ void df_program_mark_passes(df_program *program) {
   }
   program->closing_bytes = df_state_bytes(program, DF_CLOSING);
   DF_EACH_INSTRUCTION(program, it) {
-    if (it->varies == DF_BY_ROW && it->kind != DF_CODE_REDUCE) program->row_work += work_of(it);
+    if (it->varies == DF_BY_ROW && it->kind != DF_CODE_REDUCE) program->row_work += df_work_of_instruction(it);
     for (int k = 0; it->varies & DF_BY_COLUMN && k < DF_COUNT(it->operands); k++) {
       const df_instruction *operand = df_code_at(program, it->operands[k]);
       program->row_values += operand->varies == DF_BY_ROW && operand->dtype != DF_NO_DTYPE;

@@ -28,7 +28,7 @@ typedef enum df_instruction_kind {
   DF_CODE_COMPUTE,    /* `op` or, if that is DF_OP_TEXT, the CUDA text in `text` */
   DF_CODE_ABOUT,      /* (a one-pass state, centre): the sum that the state stands for, taken about the centre */
   DF_CODE_REPORT,     /* (value, bool): the value; raises the fault flag where the bool is true */
-  DF_CODE_LOAD,       /* (offset, guard): from tensor `number`; anything where the guard is false */
+  DF_CODE_LOAD,       /* (offset, guard): from tensor `number`; where the guard is false anything, or a third operand */
   DF_CODE_REDUCE,     /* (value, guard, factor or position or none): `op` over the columns, for root `number` */
   DF_CODE_SCAN,       /* (value): its running sum over the columns */
   /* Effects, which are what the program is for */
@@ -64,6 +64,7 @@ typedef enum df_memory_use {
   DF_USE_PLAIN,
   DF_USE_LAST,      /* the cache need not keep these bytes */
   DF_USE_READ_ONLY, /* a load that the compiler may move above stores */
+  DF_USE_EARLY,     /* a load of a constant, made before the wait for earlier kernels */
 } df_memory_use;
 
 enum {
@@ -71,6 +72,11 @@ enum {
   DF_PAIRS_SKIPPING = 2, /* every other element is left out */
   DF_PAIRS_ODD = 4,      /* and the first is one of those */
 };
+
+/* Whether pairs are held as they were loaded. Those of bytes are 4-bit codes, of which there are many. */
+static inline bool df_stays_paired(unsigned pairs, int element_bytes) {
+  return pairs == DF_PAIRS_TWICE && element_bytes == 1;
+}
 
 /* It has no padding, since both interning and variants compare its bytes. */
 typedef struct df_instruction {
@@ -121,6 +127,7 @@ typedef struct df_program {
   df_code scan;        /* or 0 */
   bool is_map;         /* nothing in it tells rows from columns */
   bool has_one_pass_state;
+  bool multiplies; /* from its making: it has a product of few rows */
   double element_work[DF_REUSE_COUNT], row_work;
   int row_values;                       /* uses, by the passes, of what is known once for a row */
   int closing_bytes;                    /* of the states of one column */
@@ -141,6 +148,8 @@ static inline const df_instruction *df_code_at(const df_program *program, df_cod
 static inline df_code df_code_of(const df_program *program, const df_instruction *instruction) {
   return (df_code)(instruction - program->code.items);
 }
+
+static inline bool df_multiplies(const df_program *program) { return program->multiplies && program->reducing_passes; }
 
 /* Whether it is computed in f32. */
 static inline bool df_is_single(const df_instruction *instruction) {
@@ -193,6 +202,11 @@ df_instruction df_instruction_copy(const df_instruction *instruction, const df_c
 /* A copy, in `arena`, of what the effects need, with cheaper forms for what is accurate enough in them. */
 df_program df_program_rewrite(const df_program *program, df_arena *arena);
 
+/* ---- codes.c */
+
+/* Adds a cheaper form, with the same value, of an instruction that makes a real of a small integer. Else 0. */
+df_code df_program_decode(df_program *program, const df_instruction *it);
+
 /* ---- one_pass.c */
 
 /* Makes a copy in which a variance is found with its mean, and a softmax's sum with its maximum. That is right only
@@ -206,6 +220,9 @@ bool df_program_merge_passes(const df_program *program, df_program *merged);
 void df_program_count_passes(df_program *program);
 void df_program_find_passes(df_program *program);
 void df_program_mark_passes(df_program *program);
+
+/* In instructions, for one element. */
+double df_work_of_instruction(const df_instruction *it);
 
 /* No less than the size of the states that a pass accumulates, for one row; for DF_CLOSING, for one column. */
 enum { DF_CLOSING = -1 };

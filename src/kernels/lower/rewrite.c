@@ -268,6 +268,8 @@ static df_code rewrite_one(const rewriter *r, const df_instruction *old, accurac
   df_instruction copy = *old;
   if (old->repeated) needed = EXACT;
   for (int k = 0; k < DF_COUNT(copy.operands); k++) copy.operands[k] = r->facts[old->operands[k]].copy;
+  df_code decoded = r->old->multiplies ? df_program_decode(r->new, &copy) : 0;
+  if (decoded) return decoded;
   bool computes = old->kind == DF_CODE_COMPUTE;
   for (int i = 0; computes && df_is_single(old) && needed != EXACT && old->varies & DF_BY_COLUMN && i < DF_COUNT(rules);
        i++) {
@@ -291,7 +293,7 @@ static df_code rewrite_one(const rewriter *r, const df_instruction *old, accurac
 }
 
 df_program df_program_rewrite(const df_program *program, df_arena *arena) {
-  df_program result = {.arena = program->arena};
+  df_program result = {.arena = program->arena, .multiplies = program->multiplies};
   rewriter r = {program, &result, DF_NEW(program->arena, fact, program->code.count)};
   if (df_failed(arena->env)) return result;
   find_needs(program, r.facts);

@@ -58,7 +58,7 @@ static void mark_needed(part *p) {
 
 static df_program copy_needed(part *p) {
   const df_program *whole = p->whole;
-  df_program program = {.arena = p->arena};
+  df_program program = {.arena = p->arena, .multiplies = whole->multiplies};
   df_code *copies = DF_NEW(p->arena, df_code, whole->code.count);
   if (!copies) return program;
   mark_needed(p);

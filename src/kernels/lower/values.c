@@ -33,6 +33,7 @@ int df_lower_tensor(df_lowering *lowering, int buffer) {
     if (tensors->items[i].buffer == buffer) return i;
   const df_buffer *from = &lowering->plan->buffers[buffer];
   df_tensor_use tensor = {.buffer = buffer, .dtype = from->value->dtype, .length = from->length};
+  tensor.is_constant = from->kind == DF_BUFFER_CONSTANT || from->kind == DF_BUFFER_FOLDED;
   if (!df_dim_is(from->before, 0)) tensor.before = from->before;
   return DF_PUSH(lowering->program->arena, tensors, tensor) ? tensors->count - 1 : 0;
 }
@@ -177,6 +178,13 @@ static df_code piece(df_lowering *lowering, df_value node, df_value part, int ax
   memcpy(inner, index, (size_t)node->rank * sizeof(df_dim));
   inner[axis] = df_dim_sub(lowering->scope, index[axis], start);
   df_code value = df_lower_value(lowering, part, inner, df_program_both(lowering->program, guard, inside));
+  df_instruction load = *df_code_at(lowering->program, value);
+  const df_instruction *other = df_code_at(lowering->program, otherwise);
+  if (lowering->program->multiplies && inside && load.kind == DF_CODE_LOAD && load.operands[1] == inside &&
+      !load.operands[2] && other->kind == DF_CODE_LOAD && other->dtype == load.dtype) {
+    load.operands[2] = otherwise; /* so the weights of several products take the registers of one */
+    return df_program_add(lowering->program, load);
+  }
   return otherwise ? choose(lowering, node->dtype, inside, value, otherwise) : value;
 }
 

@@ -46,7 +46,8 @@ static bool hold(df_candidate *c, df_holding holding, held_loads which) {
   c->held_words = 0;
   for (int i = 0; i < nest->access_count; i++) {
     bool is_staged = choices[i].class == DF_ACCESS_STAGED;
-    bool fits = is_staged || c->held_words + df_pack_words(c, i) <= DF_MOST_HELD_WORDS;
+    bool fits = is_staged || c->held_words + df_pack_words(c, i) <=
+                                 (nest->program->multiplies ? DF_PRODUCT_WORDS : DF_MOST_HELD_WORDS);
     choices[i].held = fits && is_among(c, i, which);
     if (suits_shifting(c, i, choices[i])) choices[i].class = DF_ACCESS_SHIFTED;
     if (choices[i].held) c->held_words += df_pack_words(c, i);
@@ -246,7 +247,7 @@ static void offer_pieces(df_offers *offers, df_candidate c, int64_t pieces) {
 
 /* With few rows each is cut into pieces: enough to fill the device once, or to do so often enough that the last wave
  * matters little. */
-static void offer_rounds(df_offers *offers, df_candidate c) {
+void df_offer_rounds(df_offers *offers, df_candidate c) {
   const df_program *program = c.nest->program;
   c.chunk = c.packs;
   c.rounds = df_ceil_div(c.packs, c.lanes * c.tiling.slots);
@@ -290,7 +291,7 @@ static void offer_reloading(df_offers *offers, const df_candidate *base, df_arra
     bool is_idle = c.lanes > 1 && c.lanes * c.tiling.slots >= 2 * c.packs && c.tiles > target->multiprocessors;
     if (is_idle && c.tiling.lanes) continue;
     if (c.lanes >= 2 * c.packs && c.lanes > 1 && c.tiling.lanes) continue;
-    offer_rounds(offers, c);
+    df_offer_rounds(offers, c);
     tried += c.packs > c.lanes * c.tiling.slots / 2;
     if (c.packs > c.lanes * c.tiling.slots * DF_STREAMING_ROUNDS && c.tiles < target->multiprocessors) tried = wanted;
   }

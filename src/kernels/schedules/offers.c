@@ -67,6 +67,8 @@ void df_form_teams(df_candidate *c, int64_t lanes, int64_t across, int64_t block
 
 int df_pack_words(const df_candidate *c, int access) {
   int elements = c->packing.accesses[access].class == DF_ACCESS_SPLAT ? 1 : c->tiling.width;
+  if (df_is_continued(c, access)) return 0;
+  if (df_stays_paired(c->packing.accesses[access].pairs, c->nest->accesses[access].element_bytes)) elements /= 2;
   return (int)df_ceil_div((int64_t)elements * c->nest->accesses[access].element_bytes, 4);
 }
 

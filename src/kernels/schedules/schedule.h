@@ -99,6 +99,9 @@ typedef void df_arranger(df_candidate *c, int64_t threads);
 
 void df_offer_holdings(df_offers *offers, const df_candidate *base, df_arranger *arrange);
 
+/* Those of one that holds nothing, in one block or in pieces that a second kernel collects. */
+void df_offer_rounds(df_offers *offers, df_candidate c);
+
 /* The fields of the Loop that those need. */
 void df_bind_holding(df_binding *b);
 
@@ -112,6 +115,10 @@ df_candidate df_team_candidate(const df_offers *offers, const df_schedule *sched
 int64_t df_team_items(const df_candidate *c);
 
 void df_bind_team(df_binding *b);
+
+/* ---- products.c: a team's candidates for a product of few rows, in one order */
+
+void df_offer_products(df_offers *offers, const df_axis_list *axes, df_arranger *arrange);
 
 /* ---- collect.c */
 

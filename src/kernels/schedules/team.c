@@ -12,7 +12,8 @@ df_candidate df_team_candidate(const df_offers *offers, const df_schedule *sched
   const df_order *order = df_order_flat(nest, axes, false);
   if (!order) return (df_candidate){0};
   df_packing_limits limits = {.widest = widest, .outer = axes->count && nest->axes[axes->at[0]].kept, .may_peel = true};
-  int64_t states = DF_STATE_BYTES_IN_PACK / df_max64(1, nest->program->largest_state_bytes);
+  int64_t states = (nest->program->multiplies ? DF_PRODUCT_STATE_BYTES : DF_STATE_BYTES_IN_PACK) /
+                   df_max64(1, nest->program->largest_state_bytes);
   if (limits.outer) limits.widest = (int)df_min64(widest, df_power_of_two_below(states));
   df_packing packing = df_choose_packing(nest, order, limits);
   if (!packing.accesses) return (df_candidate){0};
@@ -53,6 +54,10 @@ static const char *offer(df_offers *offers) {
   if (offers->closing) return "it does not close as it goes";
   if (program->is_map) return "there is nothing to reduce";
   for (int i = 0; i < offers->leads.count; i++) {
+    if (df_multiplies(program)) {
+      df_offer_products(offers, &offers->leads.axes[i], arrange);
+      continue;
+    }
     df_candidate c = df_team_candidate(offers, &df_team_schedule, &offers->leads.axes[i], DF_VECTOR_SIZE);
     if (c.order && c.tiling.outer)
       offer_outer(offers, c, offers->leads.accesses[i]);
@@ -74,6 +79,7 @@ void df_bind_team(df_binding *b) {
 static void write(df_source_writer *w) {
   df_line(w, "const Team<Tiling> team(loop);");
   df_declare_peers(w, "team.BLOCK_ITEMS * Tiling::STATES");
+  df_write_early_loads(w);
   df_write_row_start(w);
   df_write_holding(w);
   df_write_passes(w, NULL);

@@ -31,6 +31,15 @@ template <class To, class From> DEV Wide<To> convert(From x) {
   }
 }
 
+// float(code) - less, for a code of BITS bits, whose top bit may be FLIPPED, and a small whole number.
+// The code goes into the mantissa as far up as
+// element j of a pack has it in its half of a word, so that it need not be shifted.
+template <int BITS, bool FLIPPED> DEV float code_minus(u8 code, float less, int j) {
+  const u32 place = BITS * j % 16, exponent = (150 - place) << 23;
+  return __uint_as_float(u32(code) << place ^ in_register(exponent | FLIPPED << (place + BITS - 1))) -
+         (__uint_as_float(exponent) + less);
+}
+
 // Integers wrap. A real product is never contracted into a sum by the compiler: the generator decides that.
 template <class T> DEV T plus(T a, T b) {
   if constexpr (REAL<T>)

@@ -151,6 +151,20 @@ template <class T, int V> struct Loose {
   }
 };
 
+// V elements, of which each two neighbours are one.
+template <class T, int V> struct Twice {
+  Pack<T, V / 2> span;
+
+  DEV Wide<T> operator[](int j) const { return span[j / 2]; }
+  DEV operator Pack<T, V>() const {
+    Pack<T, V> packed;
+    FOR(j, V) packed.fill(j, span.element(j / 2));
+    return packed;
+  }
+};
+
+template <class T> DEV Pack<T, 1> one_of(Wide<T> value) { return pack<T, 1>(&value); }
+
 // A pack that starts `shift` bytes into two aligned vectors. It is shifted where it is used, so loading never waits.
 template <class T, int V> struct Shifted {
   Pack<T, 2 * V> both;
@@ -244,6 +258,13 @@ DEV Pack<T, V> load_vector(Place<V, RAGGED> at, const T *tensor, Index offset, b
   return vector;
 }
 
+// As load_vector, but `vector` where it is not `on`.
+template <int USE = PLAIN, int V, class T>
+DEV Pack<T, V> load_over(Pack<T, V> vector, Place<V, false> at, const T *tensor, Index offset, bool on) {
+  load_aligned<USE>(vector, tensor + Signed(offset), on && at.live);
+  return vector;
+}
+
 // A run of 16 bytes in two loads, except at the ends of the tensor.
 template <int USE = PLAIN, int V, bool RAGGED, class T>
 DEV Shifted<T, V> load_shifted(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length) {
@@ -271,6 +292,14 @@ DEV Loose<T, V> load_pairs(Place<V, RAGGED> at, const T *tensor, Index offset, I
   Loose<T, V> picked;
   FOR(j, V) picked.element[j] = span.element(j / REPEATS * STRIDE + PHASE);
   return picked;
+}
+
+// As load_pairs that takes each twice, but they stay packed.
+template <int USE = PLAIN, int V, bool RAGGED, class T>
+DEV Twice<T, V> load_twice(Place<V, RAGGED> at, const T *tensor, Index offset, Index length) {
+  Twice<T, V> pairs = {Unset<T, V / 2>()};
+  load_aligned<USE>(pairs.span, tensor + Signed(offset), at.live && offset < length);
+  return pairs;
 }
 
 template <class T> DEV void store_one(T *tensor, Index offset, bool on, Wide<T> value) {

@@ -20,6 +20,12 @@ DEV u32 any_word() {
   return word;
 }
 
+// A constant that the compiler cannot make an immediate, of which an instruction has only one. Blocks extend along x.
+DEV u32 in_register(u32 word) {
+  asm("{ .reg .u32 y; mov.u32 y, %%tid.y; add.u32 %0, %0, y; }" : "+r"(word));
+  return word;
+}
+
 // ---- Global memory. BYTES is 1, 2, 4, 8 or 16, and the address is a multiple of it; fewer than 4 lie in the low bits
 // of one word. Accesses are predicated, so that no branch separates them. A load that is off leaves `to` as it was.
 

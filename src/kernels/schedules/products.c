@@ -1,0 +1,72 @@
+/* A team's candidates for a product of few rows. Its weights are read once, and are often so few that a kernel is over
+ * in a few waits for memory. So it pays to have them all on their way at once, in registers, however many passes there
+ * are; and to cut a sum among a cluster, which needs no second kernel. */
+#include "kernels/schedules/schedule.h"
+
+#include "base/checked.h"
+#include "kernels/choose/tuning.h"
+
+/* Its threads take a piece in one round where their registers hold it, and otherwise in as many as it takes. */
+static void offer_piece(df_offers *offers, df_candidate c, int64_t pieces) {
+  df_cut_for_cluster(&c, pieces);
+  int64_t slots = df_max64(1, df_ceil_div(c.chunk, c.lanes)), room = df_max64(1, DF_PRODUCT_WORDS / c.held_words);
+  bool is_fixed = df_code_at(c.nest->program, c.nest->program->columns)->entry < 0;
+  if (pieces > 1 && ((pieces - 1) * c.chunk >= c.packs || 2 * c.chunk <= c.lanes)) return;
+  if (!is_fixed) slots = df_power_of_two_above(slots); /* so that few sizes need a kernel of their own */
+  if (slots <= df_min64(room, 2L * DF_MOST_SLOTS)) {
+    c.tiling.holding = DF_HOLD_REGISTERS;
+    c.tiling.slots = (uint8_t)slots;
+    df_offer(offers, c);
+    if (slots <= DF_USUAL_SLOTS) return;
+  }
+  c.tiling.holding = DF_HOLD_NOTHING;
+  c.tiling.in_parts = slots * (c.tiling.outer ? 1 : c.tiling.width) > DF_SHORT_SUM;
+  int64_t most = df_power_of_two_below(df_clamp(DF_MOST_HELD_WORDS / c.held_words, 1, DF_MOST_SLOTS));
+  for (int64_t each = most; each && 2 * each >= most; each /= 2) {
+    c.tiling.slots = (uint8_t)each;
+    c.rounds = df_ceil_div(c.chunk, c.lanes * each);
+    if (pieces > 1 && c.rounds > 1)
+      df_offer(offers, c);
+    else if (c.rounds > 1)
+      df_offer_rounds(offers, c);
+  }
+}
+
+static void offer_teams(df_offers *offers, const df_candidate *base, df_arranger *arrange) {
+  const df_target *target = offers->nest->call->target;
+  int64_t most_pieces = df_min64(target->cluster_blocks, DF_PRODUCT_CLUSTER_BLOCKS);
+  int64_t fewest = base->packs * base->across > DF_SMALLEST_BLOCK / 2 ? DF_WARP / 2 : base->across;
+  if (base->tiling.outer) fewest = df_min64(DF_SMALLEST_BLOCK, df_power_of_two_below(base->packs) * base->across);
+  for (int64_t threads = df_max64(fewest, base->across); threads <= DF_WIDE_BLOCK; threads *= 2) {
+    df_candidate c = *base;
+    arrange(&c, threads);
+    if (c.lanes >= 2 * c.packs && c.lanes > 1) return;
+    for (int64_t pieces = 1; pieces <= most_pieces; pieces *= 2)
+      if (pieces == 1 || (threads >= DF_SMALLEST_BLOCK &&
+                          c.tiles * pieces * threads <= 2L * DF_STREAMING_THREADS * target->multiprocessors))
+        offer_piece(offers, c, pieces);
+  }
+}
+
+static void offer_width(df_offers *offers, df_candidate c, df_arranger *arrange) {
+  if (!df_hold(&c, DF_HOLD_NOTHING)) return;
+  const df_nest_access *weights = c.nest->heaviest_load;
+  int64_t pack_bytes = weights ? 4L * df_max64(1, df_pack_words(&c, (int)(weights - c.nest->accesses))) : 4;
+  if (weights && df_is_continued(&c, (int)(weights - c.nest->accesses)))
+    pack_bytes = (int64_t)c.tiling.width * weights->element_bytes;
+  int before = offers->count;
+  c.across = c.tiling.outer ? df_min64(df_power_of_two_above(df_team_items(&c)), DF_WARP) : 1;
+  for (; c.across && (c.across * pack_bytes >= DF_NARROWEST_TILE || offers->count == before); c.across /= 2)
+    offer_teams(offers, &c, arrange);
+}
+
+/* Bytes of codes, and many states in a thread, each leave it open whether the widest pack is the best. */
+void df_offer_products(df_offers *offers, const df_axis_list *axes, df_arranger *arrange) {
+  df_candidate c = df_team_candidate(offers, &df_team_schedule, axes, DF_VECTOR_SIZE);
+  if (!c.order) return;
+  offer_width(offers, c, arrange);
+  int state_bytes = df_states_in_pack(&c.tiling) * c.nest->program->largest_state_bytes;
+  if (c.tiling.width < DF_VECTOR_SIZE && (state_bytes <= DF_STATE_BYTES_IN_PACK / 2 || c.tiling.width < 4)) return;
+  c = df_team_candidate(offers, &df_team_schedule, axes, c.tiling.width / 2);
+  if (c.order) offer_width(offers, c, arrange);
+}
