@@ -2,6 +2,7 @@
 #define DF_MATRIX_PTX_CUH
 #define __grid_constant__
 #define __ffs __builtin_ffs
+#define __clz(word) ((word) ? __builtin_clz(word) : 32)
 #define LINE int line = __builtin_LINE()
 
 struct f16;

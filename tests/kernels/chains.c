@@ -17,13 +17,13 @@ static const char *attention(const char *type, const char *inputs, const char *w
 }
 
 static const char *const kinds[] = {"warpgroups rows=128 keys=128",
-                                    "warpgroups rows=192 keys=64",
+                                    "warpgroups rows=192 keys=128",
                                     "warpgroups rows=256",
                                     "warpgroups *keys=80",
                                     "warps rows=64 keys=64 widths=48,32 stages=2",
                                     "warps rows=128",
-                                    "warps rows=16 keys=16x4",
-                                    "warps rows=16 keys=16x8",
+                                    "warps rows=16 keys=32x4",
+                                    "warps rows=16 keys=32x8",
                                     "wide unaligned index=64"};
 
 TEST_EACH(each_kind_of_kernel_is_one_launch_and_right, sizeof kinds / sizeof *kinds) {
@@ -73,8 +73,8 @@ static const char *const masks[] = {
 };
 
 TEST_EACH(masks_of_indices_leave_tiles_out, 3 * sizeof masks / sizeof *masks) {
-  static const char *const words[] = {"warpgroups rows=128 keys=64 *bounded", "warps rows=64 keys=64 *bounded",
-                                      "keys=16x4 *bounded"};
+  static const char *const words[] = {"warpgroups rows=128 *bounded", "warps rows=64 keys=64 *bounded",
+                                      "keys=32x4 *bounded"};
   const char *text = attention("f16", "assume D <= 64; assume E <= 64", masks[_i / 3]);
   trial_result masked = FORCE(words[_i % 3], text, "B=1,H=1,S=330,T=384,D=16,E=16");
   int blocks = _i % 3 == 0 ? 3 : _i % 3 == 1 ? 6 : 21;
@@ -92,6 +92,27 @@ TEST_EACH(a_mask_may_be_data, 4) {
   FORCE("warps", text, "B=2,H=2,S=70,T=141,D=16,E=16");
 }
 
+static void pad_the_keys(cli_tensors inputs) {
+  for (int64_t key = 0; key < inputs.items[3].count; key++) inputs.items[3].data[key] = (char)(key < 200 || key == 500);
+}
+
+TEST_EACH(a_mask_of_keys_leaves_tiles_out, 6) {
+  static const char *const weights[] = {"p = softmax(where(m, s, -inf))",
+                                        "p = softmax(s + where(m & (i >= 0), 0.0, -inf))",
+                                        "p = softmax(s + log(f32(m)))"};
+  const char *text = attention("f16", "input m: bool[B, 1, 1, T]", weights[_i / 2]);
+  trial_result result = FORCE(_i % 2 ? "warpgroups rows=128 *bounded index" : "warps rows=64 *bounded index", text,
+                              "B=1,H=1,S=20,T=901,D=16,E=16", .edit = pad_the_keys);
+  ck_assert_int_eq(result.loaded[1], (_i % 2 ? 384 : 320) * 16);
+}
+
+TEST_EACH(few_blocks_take_their_keys_in_pieces, 4) {
+  const char *text = attention("f16", "", _i / 2 ? "p = softmax(s)" : "p = softmax(where(abs(j - i) < 200, s, -inf))");
+  trial_result result =
+      FORCE(_i % 2 ? "warpgroups *split" : "warps rows=64 *split", text, "B=1,H=2,S=70,T=1100,D=16,E=24");
+  ck_assert_int_eq(result.launches, 2);
+}
+
 /* The first queries come before all keys. */
 TEST_EACH(a_wholly_masked_row_is_as_written, 10) {
   static const char *const weights[] = {
@@ -99,7 +120,7 @@ TEST_EACH(a_wholly_masked_row_is_as_written, 10) {
       "p = softmax(s + where(j <= i, 0.0, -3.4028234e38))",
       "w = softmax(where(j <= i, s, -inf)); p = where(isnan(w), 0.0, w)",
       "m = where(j <= i, s, -inf); p = where(max(m, axes=[3], keep=true) == -inf, 0.0, softmax(m))"};
-  FORCE(_i % 2 ? "warpgroups rows=128" : "keys=16x4", attention("bf16", "", weights[_i / 2]),
+  FORCE(_i % 2 ? "warpgroups rows=128" : "keys=32x4", attention("bf16", "", weights[_i / 2]),
         "B=1,H=1,S=270,T=130,D=16,E=16");
 }
 
@@ -117,7 +138,7 @@ TEST_EACH(weights_may_be_scaled_and_have_a_sink, 4) {
       "p = softmax(s) * f32(m) / 0.9",
       "z = mean(f32(m), axes=[3], keep=true); c = max(max(s, axes=[3], keep=true), z); e = exp(s - c)\n"
       "p = e / (sum(e, axes=[3], keep=true) + exp(z - c))"};
-  FORCE(_i % 2 ? "warpgroups" : "keys=16x4", attention("f16", "input m: f16[B, H, S, T]", weights[_i / 2]),
+  FORCE(_i % 2 ? "warpgroups" : "keys=32x4", attention("f16", "input m: f16[B, H, S, T]", weights[_i / 2]),
         "B=1,H=2,S=70,T=75,D=16,E=16");
 }
 

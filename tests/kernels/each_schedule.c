@@ -31,6 +31,7 @@ static const char scan_across[] = "input x: f32[M, N]; y = transpose(cumsum(x, a
   "input q: " type "[B, M, D], k: " type "[B, N, D], v: " type "[B, N, E]; i = reshape(iota(M), [M, 1]) + (N - M)\n"   \
   "s = f32(matmul(q, transpose(k, [0, 2, 1]))) * 0.125; output y = matmul(" type "(softmax(" scores ")), v)"
 static const char plain[] = ATTENTION("bf16", "s"), single[] = ATTENTION("f32", "s");
+static const char padded[] = "input m: f32[B, 1, N]\n" ATTENTION("bf16", "s + where(m < -3, -inf, 0.0)");
 static const char banded[] = ATTENTION("f16", "where(abs(iota(N) - i) < 99, s + f32(iota(N) - i) / 50, -inf)");
 
 /* The sizes are small and ragged. */
@@ -76,8 +77,10 @@ static const struct schedule_case {
     {"chain warpgroups rows=128 keys=128", banded, "B=2,M=301,N=555,D=128,E=128"},
     {"chain warpgroups rows=192 keys=80", plain, "B=150,M=21,N=333,D=40,E=40"},
     {"chain warpgroups rows=256 keys=64", plain, "B=2,M=301,N=333,D=32,E=64"},
-    {"chain warpgroups rows=128 keys=64", banded, "B=1,M=201,N=333,D=96,E=80"},
+    {"chain warpgroups rows=192 keys=80", banded, "B=1,M=201,N=333,D=96,E=80"},
     {"chain warpgroups", plain, "B=1,M=131,N=170,D=256,E=256"},
+    {"chain warpgroups *split", padded, "B=2,M=71,N=1301,D=64,E=64"},
+    {"chain warps rows=64 *split", padded, "B=2,M=31,N=1300,D=64,E=64"},
     {"chain warps rows=128", banded, "B=2,M=201,N=333,D=64,E=64"},
     {"chain warps rows=64 *unaligned", plain, "B=2,M=71,N=133,D=37,E=21"},
     {"chain warps rows=16", banded, "B=2,M=3,N=333,D=128,E=128"},

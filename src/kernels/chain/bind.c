@@ -84,8 +84,7 @@ static df_code copy(binder *b, df_code code) {
 }
 
 static bool is_written_out(const binder *b, int part) {
-  if (part >= DF_GIVES_EMPTY) return b->tiling.bounded;
-  return part < DF_GIVES_STRIDE || part >= DF_GIVES_SCALE;
+  return part < DF_GIVES_STRIDE || (part >= DF_GIVES_SCORE && !(b->candidate->omitted >> part & 1));
 }
 
 /* ---- The fields of a Chain, in their order */
@@ -185,7 +184,7 @@ bool df_bind_chain(const df_chain_problem *p, const df_chain_candidate *c, df_bo
   add_launch(
       &b, bound, "df_chain",
       (df_launch){.blocks = (uint32_t)blocks, .threads = c->tiling.block, .shared_bytes = (uint32_t)c->shared_bytes});
-  if (c->tiling.key_warps > 1)
+  if (c->tiling.split)
     add_launch(&b, bound, "df_chain_merge",
                (df_launch){.blocks = c->pieces > 1 ? (uint32_t)(p->batch * p->queries) : 0, .threads = 32});
   bound->arguments.items = b.binding.arguments.items;

@@ -14,18 +14,27 @@ typedef enum df_chain_part {
   DF_GIVES_SHARING,
   DF_GIVES_WIDTH,
   DF_GIVES_VALUE_WIDTH,
-  DF_GIVES_SCALE,
   DF_GIVES_SCORE,
   DF_GIVES_FACTOR,
   DF_GIVES_SOFTMAX, /* this and the later ones are only there where they apply */
   DF_GIVES_WEIGHT,
-  DF_GIVES_EMPTY,
+  DF_GIVES_SCALE,      /* where the score of a full tile is the product times this; */
+  DF_GIVES_FULL_SCORE, /* or else */
+  DF_GIVES_EMPTY,      /* of a span */
   DF_GIVES_FULL,
+  DF_GIVES_EMPTY_KEY,
+  DF_GIVES_FULL_KEY,
   DF_CHAIN_PART_COUNT
 } df_chain_part;
 
 /* What an instruction depends on, as bits. */
-enum { DF_ON_BATCH = 1, DF_ON_QUERY = 2, DF_ON_KEY = 4, DF_ON_PRODUCT = 8 };
+enum {
+  DF_ON_BATCH = 1,
+  DF_ON_QUERY = 2,
+  DF_ON_KEY = 4,
+  DF_ON_PRODUCT = 8,
+  DF_ON_KEY_DATA = 16 /* a load that varies by key */
+};
 
 /* The text of the instruction that is the product, or in DF_GIVES_WEIGHT the power. */
 extern const char df_chain_element[];
@@ -37,7 +46,7 @@ typedef struct df_chain_tiling {
   uint8_t dtype, staged;
   uint8_t fragments, key_warps, stages, query_stages;
   bool by_warpgroups, tensor_cores, wide, aligned, folded, paired;
-  bool bounded, bounded_by_batch;
+  bool bounded, split;
 } df_chain_tiling;
 
 _Static_assert(sizeof(df_chain_tiling) == 32, "no padding");
@@ -61,6 +70,7 @@ typedef struct df_chain_problem {
 typedef struct df_chain_candidate {
   df_chain_tiling tiling;
   bool is_general;
+  unsigned omitted;                       /* a bit for each part that it cannot use */
   int64_t groups, blocks, slices, pieces; /* their product is its items */
   int64_t shared_bytes;
   double microseconds;
@@ -86,11 +96,11 @@ static inline bool df_chain_has_work(const df_chain_problem *problem) {
 /* lower.c: as df_lower_step. */
 void df_lower_chain(df_lowered *lowered, const df_plan *plan, const df_step *step, df_scope *scope, df_arena *arena);
 
-/* masks.c: of the tests that a value depends on, and a span of queries and keys. */
+/* masks.c: what can be known of a value in a whole tile. Each condition is 0 where nothing tells. */
 typedef struct df_chain_masks {
-  df_code value; /* a copy, which skips the tests where `full` holds */
-  df_code empty; /* whether it is `nothing` in all of the span. Both are 0 where indices do not tell. */
-  df_code full;
+  df_code empty, empty_key; /* it is `nothing` where the first holds for the tile's span, or the second for each key */
+  df_code full, full_key;   /* where the first holds, and the second for each key, */
+  df_code full_value;       /* it is this */
 } df_chain_masks;
 
 df_chain_masks df_bound_masks(df_program *program, df_code value, double nothing);

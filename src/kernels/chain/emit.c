@@ -18,6 +18,7 @@ static const char *boolean(bool value) { return value ? "true" : "false"; }
 static void write_tiling(writer *w) {
   const df_chain_tiling *t = w->tiling;
   df_source_writer *s = &w->source;
+  const df_code *parts = w->parts;
   df_line(s, "typedef %s Element;\n", df_element_type(t->dtype));
   df_in_scope outer = df_open(s, "struct Tiling {");
   df_line(s, "typedef ::Element Element;");
@@ -28,9 +29,12 @@ static void write_tiling(writer *w) {
           t->key_warps, t->stages, t->query_stages);
   df_line(s, "static constexpr bool TENSOR_CORES = %s, WIDE = %s, ALIGNED = %s, FOLDED = %s, PAIRED = %s;",
           boolean(t->tensor_cores), boolean(t->wide), boolean(t->aligned), boolean(t->folded), boolean(t->paired));
-  df_line(s, "static constexpr bool SOFTMAX = %s, WEIGHS = %s, BOUNDED = %s, BOUNDED_BY_BATCH = %s;",
-          boolean(w->parts[DF_GIVES_SOFTMAX]), boolean(w->parts[DF_GIVES_WEIGHT]), boolean(t->bounded),
-          boolean(t->bounded_by_batch));
+  df_line(s, "static constexpr bool SOFTMAX = %s, SCALES = %s, WEIGHS = %s, SPLIT = %s;",
+          boolean(parts[DF_GIVES_SOFTMAX]), boolean(parts[DF_GIVES_SCALE]), boolean(parts[DF_GIVES_WEIGHT]),
+          boolean(t->split));
+  df_line(s, "static constexpr bool BOUNDED = %s, BOUNDED_BY_BATCH = %s, BOUNDED_BY_KEYS = %s;", boolean(t->bounded),
+          boolean((w->dependences[parts[DF_GIVES_EMPTY]] | w->dependences[parts[DF_GIVES_FULL]]) & DF_ON_BATCH),
+          boolean(parts[DF_GIVES_EMPTY_KEY] || parts[DF_GIVES_FULL_KEY]));
   df_close(s, &outer, ";\n");
 }
 
@@ -45,6 +49,7 @@ static df_in_scope open_function(writer *w, const char *opening, int first_part,
 
 /* Writes the loads of a value that depend on no more than `on`, so that the loops inside do not repeat them. */
 static void write_loads(writer *w, df_code value, unsigned on) {
+  on |= DF_ON_KEY_DATA;
   df_code_set needed = {0}, loads = {0};
   needed.has[value] = true;
   for (df_code code = value; code > 0; code--) {
@@ -55,16 +60,15 @@ static void write_loads(writer *w, df_code value, unsigned on) {
   df_write_targets(&w->source, &loads);
 }
 
-static void write_over_tile(writer *w, const char *name, df_code value) {
+static void write_over_tile(writer *w, const char *name, df_code value, bool is_inside) {
   df_source_writer *s = &w->source;
   unsigned shared = w->tiling->folded ? 0 : DF_ON_BATCH;
-  df_in_scope function = df_open(s, "auto %s = [&](bool full, const Lane<Tiling> &lane, float *tile) INLINED {", name);
+  df_in_scope function = df_open(s, "auto %s = [&](const Lane<Tiling> &lane, float *tile) INLINED {", name);
   if (value) {
-    df_line(s, "const bool unmasked = Tiling::BOUNDED && full;");
     df_line(s, "At at = lane.rows[0];");
     write_loads(w, value, shared);
     df_in_scope pairs = df_open(s, "FOR(pair, Lane<Tiling>::PAIRS) {");
-    df_line(s, "lane.move_to_pair(full, at, pair);");
+    df_line(s, "lane.move_to_pair(at, pair, /* is_inside */ %s);", boolean(is_inside));
     write_loads(w, value, shared | DF_ON_KEY);
     df_in_scope rows = df_open(s, "FOR(r, 2) {");
     df_line(s, "lane.move_to_row(at, r);");
@@ -77,6 +81,20 @@ static void write_over_tile(writer *w, const char *name, df_code value) {
     df_close(s, &pairs, "");
   }
   df_close(s, &function, ";");
+}
+
+static void write_key_bounds(writer *w) {
+  df_source_writer *s = &w->source;
+  df_code empty = w->parts[DF_GIVES_EMPTY_KEY], full = w->parts[DF_GIVES_FULL_KEY];
+  df_code_set targets = {0};
+  targets.has[empty] = targets.has[full] = true;
+  df_in_scope outer = df_open(s, "auto key_bounds = [&](At at) INLINED {");
+  df_write_targets(s, &targets);
+  df_line(s, "Masking pair = {true, true};");
+  df_line(s, empty ? "FOR(j, 2) pair.empty &= !at.owns(j) || %J;" : "pair.empty = false;", empty);
+  df_line(s, "FOR(j, 2) pair.full &= !at.owns(j) || %J;", full);
+  df_line(s, "return pair;");
+  df_close(s, &outer, ";");
 }
 
 static void write_rule(writer *w) {
@@ -94,17 +112,22 @@ static void write_rule(writer *w) {
   df_line(s, parts[DF_GIVES_EMPTY] ? "return Masking{%F, %F};" : "return Masking{!%F, %F};", parts[DF_GIVES_EMPTY],
           parts[DF_GIVES_FULL]);
   df_close(s, &outer, ";");
-  write_over_tile(w, "score", parts[DF_GIVES_SCORE]);
-  write_over_tile(w, "weigh", parts[DF_GIVES_WEIGHT]);
+  write_key_bounds(w);
+  df_code full_score = parts[DF_GIVES_FULL_SCORE] ? parts[DF_GIVES_FULL_SCORE] : parts[DF_GIVES_SCORE];
+  write_over_tile(w, "score", parts[DF_GIVES_SCORE], false);
+  write_over_tile(w, "full_score", parts[DF_GIVES_SCALE] ? 0 : full_score, true);
+  write_over_tile(w, "weigh", parts[DF_GIVES_WEIGHT], false);
   open_function(w, "auto finish = [&](At at, float largest, float sum) -> float {", DF_GIVES_FACTOR, 1);
   df_line(s, "return %F;", parts[DF_GIVES_FACTOR]);
   df_close(s, &outer, ";");
-  df_line(s, "const auto rule = rule_of(%F, starts, bounds, score, weigh, finish);", parts[DF_GIVES_SCALE]);
+  df_line(s, "const auto rule = rule_of(%F, starts, bounds, key_bounds, score, full_score, weigh, finish);",
+          parts[DF_GIVES_SCALE]);
 }
 
 static void write_kernel(writer *w, const char *name, int threads, const char *call) {
   df_source_writer *s = &w->source;
-  df_text_printf(s->text, "extern \"C\" __global__ void __launch_bounds__(%d, 1) %s(", threads, name);
+  df_text_printf(s->text, "extern \"C\" __global__ void __launch_bounds__(%d%s) %s(", threads,
+                 w->tiling->by_warpgroups ? ", 1" : "", name);
   df_write_parameters(s->text, s->kernel);
   df_in_scope outer = df_open(s, ") {");
   df_text_put(s->text, "  const Chain<Element> chain = {");
@@ -141,7 +164,7 @@ void df_chain_emit(df_text *text, df_variant variant) {
     write_kernel(&w, "df_chain", t->block,
                  t->by_warpgroups ? "run_warpgroups<Tiling>(chain, rule, query_map, key_map, value_map)"
                                   : "run_warps<Tiling>(chain, rule)");
-    if (t->key_warps > 1) write_kernel(&w, "df_chain_merge", 32, "merge_pieces<Tiling>(chain, rule)");
+    if (t->split) write_kernel(&w, "df_chain_merge", 32, "merge_pieces<Tiling>(chain, rule)");
   }
   df_arena_free(&arena);
 }
@@ -152,8 +175,9 @@ static void describe_tiling(df_text *text, const df_chain_tiling *t) {
   df_text_printf(text, "chain %s%s rows=%d keys=%d", t->by_warpgroups ? "warpgroups" : "warps",
                  t->tensor_cores ? "" : " plain", t->rows, t->keys);
   if (t->key_warps > 1) df_text_printf(text, "x%d", t->key_warps);
-  df_text_printf(text, " widths=%d,%d stages=%d%s%s%s%s", t->width, t->value_width, t->stages, t->wide ? " wide" : "",
-                 t->aligned ? "" : " unaligned", t->folded ? " folded" : "", t->bounded ? " bounded" : "");
+  df_text_printf(text, " widths=%d,%d stages=%d%s%s%s%s%s", t->width, t->value_width, t->stages, t->wide ? " wide" : "",
+                 t->aligned ? "" : " unaligned", t->folded ? " folded" : "", t->bounded ? " bounded" : "",
+                 t->split ? " split" : "");
 }
 
 void df_chain_describe(df_text *text, df_variant variant) {

@@ -99,14 +99,9 @@ static void lower_result(lowerer *l) {
   give_size(l, DF_GIVES_STEP, stride_along(l, matrix, matrix->width_axis));
 }
 
-/* ---- The scale */
+/* ---- Scores and weights */
 
 static bool is_op(const df_instruction *it, df_op op) { return it->kind == DF_CODE_COMPUTE && it->op == (int)op; }
-
-static bool is_literal(const lowerer *l, df_code code, double value) {
-  const df_instruction *it = df_code_at(l->program, code);
-  return it->kind == DF_CODE_LITERAL && it->number.real == value;
-}
 
 /* What the element is multiplied by, in a value that is only that; else 0. */
 static df_code scale_in(lowerer *l, df_code code) {
@@ -120,48 +115,19 @@ static df_code scale_in(lowerer *l, df_code code) {
   return 0;
 }
 
-/* For a value that is 0 or -inf, a copy that has -0, which a compiler can leave out of a sum; else 0. */
-static df_code as_added_mask(lowerer *l, df_code code) {
-  df_instruction it = *df_code_at(l->program, code);
-  if (is_literal(l, code, 0)) return real(l, -0.0);
-  if (is_literal(l, code, -INFINITY)) return code;
-  if (is_op(&it, DF_OP_CAST) && df_dtype_is_real(df_code_at(l->program, it.operands[0])->dtype))
-    return as_added_mask(l, it.operands[0]);
-  if (!is_op(&it, DF_OP_WHERE) || it.dtype == DF_F64) return 0;
-  df_code then = as_added_mask(l, it.operands[1]), otherwise = then ? as_added_mask(l, it.operands[2]) : 0;
-  return otherwise ? df_program_compute(l->program, DF_OP_WHERE, DF_F32, it.operands[0], then, otherwise) : 0;
-}
-
-/* Where a score is the scaled element or -inf, gives the same without the scale; else 0. */
-static df_code unscale(lowerer *l, const uint8_t *dependences, df_code code, df_code *scale) {
-  if ((*scale = scale_in(l, code))) return l->element;
-  df_instruction it = *df_code_at(l->program, code);
-  bool selects = is_op(&it, DF_OP_WHERE) && !(dependences[it.operands[0]] & DF_ON_PRODUCT);
-  for (int side = 0; side < 2 && (selects || is_op(&it, DF_OP_ADD)); side++) {
-    df_code *kept = &it.operands[selects + side], *other = &it.operands[selects + !side];
-    if (dependences[*other] & DF_ON_PRODUCT) continue;
-    df_code mask = selects ? (is_literal(l, *other, -INFINITY) ? *other : 0) : as_added_mask(l, *other);
-    df_code below = mask ? unscale(l, dependences, *kept, scale) : 0;
-    if (!below) return 0;
-    *kept = below;
-    *other = mask;
-    return df_program_compute(l->program, (df_op)it.op, DF_F32, it.operands[0], it.operands[1], it.operands[2]);
-  }
-  return 0;
-}
-
-/* ---- Scores and weights */
-
 static void lower_scores(lowerer *l) {
   const df_chain *chain = l->chain;
-  df_code score = lower(l, chain->powers ? chain->largest->operands[0] : chain->second->operands[0]), scale = 0;
-  const uint8_t *dependences = df_chain_dependences(l->program->arena, l->program);
-  df_code unscaled = chain->powers && dependences ? unscale(l, dependences, score, &scale) : 0;
-  give(l, DF_GIVES_SCALE, unscaled ? scale : real(l, 1), DF_F32, 0);
-  df_chain_masks masks = df_bound_masks(l->program, unscaled ? unscaled : score, chain->powers ? -INFINITY : 0);
-  give(l, DF_GIVES_SCORE, masks.value, chain->second->dtype, 0);
-  if (masks.empty) give(l, DF_GIVES_EMPTY, masks.empty, DF_BOOL, 0);
-  if (masks.full) give(l, DF_GIVES_FULL, masks.full, DF_BOOL, 0);
+  df_code score = lower(l, chain->powers ? chain->largest->operands[0] : chain->second->operands[0]);
+  df_chain_masks masks = df_bound_masks(l->program, score, chain->powers ? -INFINITY : 0);
+  df_code scale = chain->powers ? scale_in(l, masks.full_value) : 0;
+  give(l, DF_GIVES_SCORE, score, chain->second->dtype, 0);
+  if (scale)
+    give(l, DF_GIVES_SCALE, scale, DF_F32, 0);
+  else
+    give(l, DF_GIVES_FULL_SCORE, masks.full_value, chain->second->dtype, 0);
+  const df_code tests[] = {masks.empty, masks.full, masks.empty_key, masks.full_key};
+  for (int i = 0; i < DF_COUNT(tests); i++)
+    if (tests[i]) give(l, DF_GIVES_EMPTY + i, tests[i], DF_BOOL, 0);
 }
 
 /* A weight is the schedule's power, times a factor for its element, times one for its row. Returns the last. */

@@ -1,5 +1,6 @@
 /* Bounds on a mask that is made of indices, over a span of queries and keys. They are interval arithmetic, written as
- * more instructions of the program, so a kernel can ask them of each tile whatever the sizes are. */
+ * more instructions of the program, so a kernel can ask them of each tile whatever the sizes are. A mask that is data
+ * for each key is tested key by key, which is still far less work than score by score. */
 #include "kernels/chain/chain.h"
 
 enum { MOST_ASSUMED = 16 };
@@ -14,7 +15,7 @@ typedef struct facts {
   bool has_interval, has_sure[2], has_nothing;
   interval range;
   df_code sure[2], nothing; /* conditions for being false and true everywhere, and for being nothing; 0 for none */
-  bool is_assumed, assumption;
+  df_code assumed;          /* the literal that it is in a full tile, or 0 */
 } facts;
 
 typedef struct bounder {
@@ -22,18 +23,28 @@ typedef struct bounder {
   const uint8_t *dependences;
   facts *known; /* these two, for the instructions that were there at the start */
   double nothing;
+  unsigned varying; /* the dependences that bounds are taken over */
   int assumed;
-  df_code full;
+  df_code full, full_key;
 } bounder;
 
 /* A copy, since the program moves as it grows. */
 static df_instruction at(const bounder *b, df_code code) { return *df_code_at(b->program, code); }
 
 static bool is_op(df_instruction it, df_op op) { return it.kind == DF_CODE_COMPUTE && it.op == (int)op; }
-static bool is_fixed(const bounder *b, df_code code) { return !(b->dependences[code] & ~DF_ON_BATCH); }
+static bool is_fixed(const bounder *b, df_code code) { return !(b->dependences[code] & b->varying); }
+
+static bool is_data_of_key(const bounder *b, df_code code) {
+  return (b->dependences[code] & ~DF_ON_BATCH) == (DF_ON_KEY | DF_ON_KEY_DATA);
+}
 
 static df_code test(bounder *b, df_op op, df_code x, df_code y) {
   return df_program_compute(b->program, op, DF_BOOL, x, y, 0);
+}
+
+static df_code equals(bounder *b, df_code real, double number) {
+  df_dtype dtype = at(b, real).dtype;
+  return test(b, DF_OP_EQ, real, df_program_literal(b->program, dtype, (df_number){.real = number}));
 }
 
 static df_code both(bounder *b, df_code x, df_code y) { return x && y ? test(b, DF_OP_AND, x, y) : 0; }
@@ -110,6 +121,7 @@ static interval find_interval(bounder *b, df_code code) {
   df_instruction it = at(b, code);
   if (it.dtype != DF_NO_DTYPE && it.dtype != DF_I64 && it.dtype != DF_I32) return (interval){0};
   if (is_fixed(b, code)) return (interval){code, code, it.dtype && has_data(b, code)};
+  if (!(b->varying & DF_ON_KEY)) return (interval){0}; /* one key, and any query */
   switch (it.kind) {
   case DF_CODE_ROW: return of_span(b, "span.first_query", "span.last_query");
   case DF_CODE_COLUMN: return of_span(b, "span.first_key", "span.last_key");
@@ -186,6 +198,7 @@ static df_code find_nothing(bounder *b, df_code code) {
   if (!df_dtype_is_real(it.dtype)) return 0;
   if (it.kind == DF_CODE_LITERAL)
     return it.number.real == b->nothing ? df_program_literal(b->program, DF_BOOL, (df_number){.integer = 1}) : 0;
+  if (is_fixed(b, code) && is_data_of_key(b, code)) return equals(b, code, b->nothing);
   if (is_op(it, DF_OP_WHERE)) {
     df_code then = surely_nothing(b, it.operands[1]), otherwise = surely_nothing(b, it.operands[2]);
     df_code by_test = either(b, then ? both(b, surely(b, it.operands[0], true), then) : 0,
@@ -215,18 +228,27 @@ static df_code surely_nothing(bounder *b, df_code code) {
 static void assume(bounder *b, df_code code, bool truth) {
   df_instruction it = at(b, code);
   facts *known = &b->known[code];
-  if (is_fixed(b, code) || known->is_assumed || b->assumed++ >= MOST_ASSUMED) return;
+  if (is_fixed(b, code) || known->assumed || b->assumed++ >= MOST_ASSUMED) return;
   df_code sure = surely(b, code, truth);
-  if (sure) {
-    known->is_assumed = true;
-    known->assumption = truth;
-    b->full = df_program_both(b->program, b->full, sure);
-  } else if (is_op(it, DF_OP_NOT)) {
+  if (!sure && is_op(it, DF_OP_NOT)) {
     assume(b, it.operands[0], !truth);
-  } else if (is_op(it, truth ? DF_OP_AND : DF_OP_OR)) {
+  } else if (!sure && is_op(it, truth ? DF_OP_AND : DF_OP_OR)) {
     assume(b, it.operands[0], truth);
     assume(b, it.operands[1], truth);
+  } else if (sure || is_data_of_key(b, code)) {
+    df_code *all = sure ? &b->full : &b->full_key;
+    *all = df_program_both(b->program, *all, sure ? sure : truth ? code : test(b, DF_OP_NOT, code, 0));
+    known->assumed = df_program_literal(b->program, DF_BOOL, (df_number){.integer = truth});
   }
+}
+
+/* What is added for each key is mostly 0, if it is a mask. */
+static void assume_zero(bounder *b, df_code code) {
+  while (is_op(at(b, code), DF_OP_CAST) && df_dtype_is_real(at(b, at(b, code).operands[0]).dtype))
+    code = at(b, code).operands[0];
+  if (!is_data_of_key(b, code) || is_op(at(b, code), DF_OP_WHERE) || b->known[code].assumed) return;
+  b->full_key = df_program_both(b->program, b->full_key, equals(b, code, 0));
+  b->known[code].assumed = df_program_literal(b->program, at(b, code).dtype, (df_number){.real = 0});
 }
 
 /* A selection masks where one side is a literal, or the lower of two. */
@@ -239,32 +261,56 @@ static void assume_unmasked(bounder *b, df_instruction it) {
     assume(b, it.operands[0], masks_otherwise);
 }
 
-static df_code skip_assumed_tests(bounder *b, df_code value) {
+static bool is_literal(df_instruction it, int number) {
+  return it.kind == DF_CODE_LITERAL &&
+         (df_dtype_is_real(it.dtype) ? it.number.real == number : it.number.integer == number);
+}
+
+/* An instruction, or what its literal operands leave of it. */
+static df_code simplified(bounder *b, df_instruction it) {
+  const df_code *x = it.operands;
+  df_instruction first = at(b, x[0]);
+  if (is_op(it, DF_OP_WHERE) && first.kind == DF_CODE_LITERAL) return x[first.number.integer ? 1 : 2];
+  if (is_op(it, DF_OP_NOT) && it.dtype == DF_BOOL && first.kind == DF_CODE_LITERAL)
+    return df_program_literal(b->program, DF_BOOL, (df_number){.integer = !first.number.integer});
+  if (is_op(it, DF_OP_CAST) && df_dtype_is_real(it.dtype) && is_literal(first, 0))
+    return df_program_literal(b->program, it.dtype, (df_number){.real = 0});
+  bool joins = is_op(it, DF_OP_ADD) || is_op(it, DF_OP_OR) || (is_op(it, DF_OP_AND) && it.dtype == DF_BOOL);
+  for (int side = 0; joins && side < 2; side++)
+    if (is_literal(at(b, x[side]), it.op == DF_OP_AND)) return x[!side];
+  return df_program_add(b->program, it);
+}
+
+static df_code under_assumptions(bounder *b, df_code value, const bool *is_needed) {
   df_code *copies = DF_NEW(b->program->arena, df_code, value + 1);
   for (df_code code = 1; copies && code <= value; code++) {
     df_instruction it = at(b, code);
     bool changes = false;
     for (int k = 0; k < DF_COUNT(it.operands); k++) changes |= copies[it.operands[k]] != it.operands[k];
-    copies[code] = changes && !df_is_effect(&it) ? df_program_add(b->program, df_instruction_copy(&it, copies)) : code;
-    if (!b->known[code].is_assumed) continue;
-    df_instruction skip = {.kind = DF_CODE_COMPUTE, .op = DF_OP_TEXT, .dtype = DF_BOOL, .operands = {copies[code]}};
-    skip.text = b->known[code].assumption ? "unmasked || $0" : "!unmasked && $0";
-    copies[code] = df_program_add(b->program, skip);
+    copies[code] = changes && is_needed[code] ? simplified(b, df_instruction_copy(&it, copies)) : code;
+    if (b->known[code].assumed) copies[code] = b->known[code].assumed;
   }
   return copies ? copies[value] : 0;
 }
 
 df_chain_masks df_bound_masks(df_program *program, df_code value, double nothing) {
   df_arena *arena = program->arena;
-  bounder b = {program, df_chain_dependences(arena, program), DF_NEW(arena, facts, program->code.count), nothing, 0, 0};
+  bounder spans = {program, df_chain_dependences(arena, program), DF_NEW(arena, facts, program->code.count), nothing,
+                   .varying = DF_ON_QUERY | DF_ON_KEY | DF_ON_PRODUCT};
+  bounder keys = spans;
+  keys.known = DF_NEW(arena, facts, program->code.count);
+  keys.varying = DF_ON_QUERY | DF_ON_PRODUCT;
   bool *is_needed = DF_NEW(arena, bool, program->code.count);
   if (df_failed(arena->env)) return (df_chain_masks){0};
   is_needed[value] = true;
   for (df_code code = value; code > 0; code--) {
-    df_instruction it = at(&b, code);
+    df_instruction it = at(&spans, code);
     for (int k = 0; is_needed[code] && k < DF_COUNT(it.operands); k++) is_needed[it.operands[k]] = true;
-    if (is_needed[code] && is_op(it, DF_OP_WHERE) && df_dtype_is_real(it.dtype)) assume_unmasked(&b, it);
+    if (!is_needed[code] || !df_dtype_is_real(it.dtype)) continue;
+    if (is_op(it, DF_OP_WHERE)) assume_unmasked(&spans, it);
+    for (int k = 0; k < 2 && is_op(it, DF_OP_ADD) && spans.dependences[code] & DF_ON_PRODUCT; k++)
+      assume_zero(&spans, it.operands[k]);
   }
-  df_code empty = surely_nothing(&b, value);
-  return (df_chain_masks){skip_assumed_tests(&b, value), empty, b.full};
+  return (df_chain_masks){surely_nothing(&spans, value), spans.full_key ? surely_nothing(&keys, value) : 0, spans.full,
+                          spans.full_key, under_assumptions(&spans, value, is_needed)};
 }

@@ -17,7 +17,7 @@ uint8_t *df_chain_dependences(df_arena *arena, const df_program *program) {
                   : it->text && !it->operands[0] ? DF_ON_QUERY /* a row's result, or an end of a span */
                                                  : 0;
     for (int k = 0; k < DF_COUNT(it->operands); k++) on |= dependences[it->operands[k]];
-    dependences[code] = (uint8_t)on;
+    dependences[code] = (uint8_t)(it->kind == DF_CODE_LOAD && on & DF_ON_KEY ? on | DF_ON_KEY_DATA : on);
   }
   return dependences;
 }

@@ -9,7 +9,9 @@ enum {
   WARP = 32,
   SPARE_BYTES = 16, /* after each row of a tile that warps stage */
   MOST_PIECES = 64,
-  RING_SPARE_BYTES = 1024 + 256, /* for alignment and barriers */
+  LEAST_PIECE_KEYS = 128,
+  MOST_PIECE_ROWS = 128,         /* for each multiprocessor */
+  RING_SPARE_BYTES = 1024 + 512, /* for alignment and barriers */
 };
 
 /* In cycles of a multiprocessor, on an H200. */
@@ -56,7 +58,7 @@ static double cycles_by_warpgroups(const ranker *r, const df_chain_candidate *c)
   double issue = t->keys / 2.0 * (SOFTMAX_WORK + r->work) + t->value_width / 2.0 + 60;
   double tile = t->rows / 64.0 * (fmax(tensor, issue) + fmin(tensor, issue) / 4);
   double item = tiles_of_item(r, c) * tile + tensor + issue + t->rows / 64.0 * (t->value_width * 2 + 100);
-  return WARPGROUP_START + ceil(items_of(c) / r->target->multiprocessors) * item;
+  return WARPGROUP_START + ceil(items_of(c) / r->target->multiprocessors) * item + (c->pieces > 1 ? LAUNCH : 0);
 }
 
 static int64_t resident_blocks(const ranker *r, const df_chain_candidate *c) {
@@ -97,10 +99,32 @@ static double work_of_rule(const df_chain_problem *problem) {
 
 /* ---- Candidates */
 
+static unsigned parts_present(const df_chain_problem *p, unsigned dependence) {
+  unsigned present = 0;
+  for (int part = DF_GIVES_SCALE; part < DF_CHAIN_PART_COUNT; part++)
+    if (p->parts[part] && (!dependence || p->dependences[p->parts[part]->operands[0]] & dependence))
+      present |= 1U << part;
+  return present;
+}
+
+/* No bound holds where integers wrap, and no test of a key where rows of several matrices are folded together. What is
+ * known of a full tile takes all the tests for being full. */
+static unsigned omitted_parts(const df_chain_problem *p, bool has_bounds, bool folded) {
+  const unsigned of_keys = 1 << DF_GIVES_EMPTY_KEY | 1 << DF_GIVES_FULL_KEY;
+  const unsigned of_spans = 1 << DF_GIVES_EMPTY | 1 << DF_GIVES_FULL,
+                 of_full = 1 << DF_GIVES_FULL | 1 << DF_GIVES_FULL_KEY;
+  unsigned omitted = parts_present(p, 0) & (has_bounds ? 0 : of_keys | of_spans);
+  if (folded) omitted |= parts_present(p, DF_ON_BATCH) & of_keys;
+  return omitted & of_full ? omitted | of_full | 1 << DF_GIVES_SCALE | 1 << DF_GIVES_FULL_SCORE : omitted;
+}
+
 static df_chain_candidate candidate_for(const ranker *r, df_chain_tiling tiling) {
   const df_chain_problem *p = r->problem;
   int64_t heads = tiling.folded ? p->sharing : 1;
+  unsigned omitted = omitted_parts(p, tiling.bounded, tiling.folded);
+  tiling.bounded = (parts_present(p, 0) & ~omitted) >> DF_GIVES_EMPTY;
   return (df_chain_candidate){.tiling = tiling,
+                              .omitted = omitted,
                               .groups = p->batch / heads,
                               .blocks = df_ceil_div(heads * p->queries, tiling.rows),
                               .slices = df_ceil_div(p->value_width, tiling.value_width),
@@ -137,26 +161,43 @@ static df_chain_candidate by_warps(const ranker *r, df_chain_tiling t, int fragm
   return c;
 }
 
-/* Few rows: the warps share them, and where there are too few blocks the keys are cut into pieces too. */
+static int64_t bytes_of_piece(const ranker *r) {
+  return r->problem->batch * r->problem->queries * (r->common.value_width + 2) * (int64_t)sizeof(float);
+}
+
+/* Where there are too few items to fill the GPU, it is also offered with its keys in pieces. */
+static void offer_with_pieces(ranker *r, df_chain_candidate c, int64_t resident) {
+  offer(r, c);
+  int64_t tiles = r->problem->keys / ((int64_t)c.tiling.keys * c.tiling.key_warps);
+  c.pieces = df_min64(resident * r->target->multiprocessors / (c.groups * c.blocks), tiles / 2);
+  c.pieces = df_min64(c.pieces, r->ranking->scratch_bytes / bytes_of_piece(r));
+  c.tiling.split = true;
+  if (c.pieces > 1) offer(r, c);
+}
+
+/* It depends on the sizes alone. All pieces together have no more rows than keep the GPU busy. */
+static int64_t most_scratch_bytes(const ranker *r) {
+  int64_t rows = r->problem->batch * r->problem->queries;
+  int64_t pieces = df_min64(df_min64(MOST_PIECES, r->problem->keys / LEAST_PIECE_KEYS),
+                            (int64_t)r->target->multiprocessors * MOST_PIECE_ROWS / rows);
+  return pieces > 1 && rows <= r->target->grid_blocks ? pieces * bytes_of_piece(r) : 0;
+}
+
+/* The warps share their rows. One kernel serves with and without pieces. */
 static void offer_few_rows(ranker *r, df_chain_tiling t) {
-  const df_chain_problem *p = r->problem;
+  bool is_narrow = (size_t)(t.width + t.value_width) * df_dtype_size(t.staged) <= 256;
+  t.split = true;
   for (int warps = 4; warps <= 8; warps *= 2) {
-    df_chain_candidate c = by_warps(r, t, 1, 16, warps, 3);
+    df_chain_candidate c = by_warps(r, t, 1, is_narrow ? 32 : 16, warps, 3);
     if (c.shared_bytes > r->target->block_shared_bytes) c = by_warps(r, t, 1, 16, warps, 2);
-    offer(r, c);
-    int64_t room = (int64_t)((8.0 / warps * r->target->multiprocessors) / items_of(&c));
-    c.pieces = df_min64(df_min64(room, MOST_PIECES), p->keys / (INT64_C(32) * warps));
-    if (c.pieces < 2 || p->batch * p->queries > r->target->grid_blocks) continue;
-    offer(r, c);
-    int64_t scratch_bytes = p->batch * p->queries * c.pieces * (t.value_width + 2) * 4;
-    r->ranking->scratch_bytes = df_max64(r->ranking->scratch_bytes, scratch_bytes);
+    offer_with_pieces(r, c, 8 / warps);
   }
 }
 
 /* A lane's accumulators are half of the keys and of the value width, for each fragment. */
 static void offer_warps(ranker *r, df_chain_tiling t) {
   int keys = t.tensor_cores && t.width * df_dtype_size(t.staged) <= 256 && t.value_width <= 128 ? 64 : 32;
-  offer(r, by_warps(r, t, 1, keys, 1, 2));
+  offer_with_pieces(r, by_warps(r, t, 1, keys, 1, 2), 2);
   if (t.value_width <= 128) offer(r, by_warps(r, t, 2, t.value_width <= 64 ? keys : 32, 1, 2));
   if (!t.tensor_cores || t.value_width > 128) offer(r, by_warps(r, t, 1, 16, 1, 2));
   offer_few_rows(r, t);
@@ -165,10 +206,10 @@ static void offer_warps(ranker *r, df_chain_tiling t) {
 static int64_t panel_bytes(int rows, int width) { return df_ceil_div(width, 64) * rows * 128; }
 
 /* A thread has 232, 160 or 112 registers, by the count of warpgroups. */
-static void offer_warpgroups(ranker *r, int groups, int keys) {
+static bool offer_warpgroups(ranker *r, int groups, int keys) {
   static const int registers[] = {[2] = 232, [3] = 160, [4] = 112};
   df_chain_tiling t = r->common;
-  if (t.value_width / 2 + keys * 3 / 4 + (r->work > 2 ? 44 : 30) > registers[groups]) return;
+  if (t.value_width / 2 + keys * 3 / 4 + (r->work > 2 ? 44 : 30) > registers[groups]) return false;
   t.by_warpgroups = true;
   t.block = (uint16_t)(128 * (groups + 1));
   t.rows = (uint16_t)(64 * groups);
@@ -180,7 +221,11 @@ static void offer_warpgroups(ranker *r, int groups, int keys) {
   t.stages = (uint8_t)df_max64(2, df_min64(4, (room - t.query_stages * queries) / stage));
   df_chain_candidate c = candidate_for(r, t);
   c.shared_bytes = RING_SPARE_BYTES + t.query_stages * queries + t.stages * stage;
-  offer(r, c);
+  if (groups == 2)
+    offer_with_pieces(r, c, 1);
+  else
+    offer(r, c);
+  return c.shared_bytes <= r->target->block_shared_bytes;
 }
 
 /* A tensor map takes no empty axis and no stride that is not positive. */
@@ -200,9 +245,7 @@ static df_chain_tiling common_tiling(const df_chain_problem *p, const df_target 
                                       : target->architecture >= 80 && (p->dtype == DF_BF16 || target->allows_tf32);
   t.staged = t.tensor_cores ? t.dtype : DF_F32;
   t.aligned = p->is_aligned && t.staged == t.dtype;
-  t.bounded = !p->wraps && (p->parts[DF_GIVES_EMPTY] || p->parts[DF_GIVES_FULL]);
-  for (int part = DF_GIVES_EMPTY; t.bounded && part <= DF_GIVES_FULL; part++)
-    t.bounded_by_batch |= p->parts[part] && p->dependences[p->parts[part]->operands[0]] & DF_ON_BATCH;
+  t.bounded = !p->wraps;
   return t;
 }
 
@@ -231,12 +274,14 @@ void df_rank_chain(const df_chain_problem *problem, df_chain_ranking *ranking) {
   bool fits = problem->width <= DF_CHAIN_MOST_WIDTH && problem->value_width <= DF_CHAIN_MOST_WIDTH;
   if (fits && df_chain_has_work(problem)) {
     df_chain_tiling t = r.common;
+    ranking->scratch_bytes = most_scratch_bytes(&r);
     t.folded = problem->sharing > 1 && problem->queries < 64;
     offer_warps(&r, t);
-    for (int groups = 2; groups <= 4 && suits_warpgroups(&r); groups++) {
-      offer_warpgroups(&r, groups, 64);
-      offer_warpgroups(&r, groups, 80);
-      offer_warpgroups(&r, groups, 128);
+    if (suits_warpgroups(&r)) {
+      if (!offer_warpgroups(&r, 2, 128)) offer_warpgroups(&r, 2, 80);
+      offer_warpgroups(&r, 3, 128);
+      offer_warpgroups(&r, 3, 80);
+      offer_warpgroups(&r, 4, 64);
     }
   }
   if (!ranking->count && df_chain_has_work(problem))

@@ -1,23 +1,26 @@
 // What the kernels of a chain share: its items of work, the tiles of keys that a mask leaves, and the running softmax.
 //
 // A kernel's text gives a Tiling, and a Rule of these, which are lowered from the graph:
-//   scale                    a factor of all products, which `score` is then given without
-//   starts(at)               where the four matrices of a batch begin
-//   bounds(at, span)         whether all of a span of queries and keys is masked, and whether none of it is
-//   score(full, lane, tile)  turns a lane's products into scores; where there is no softmax, into weights
-//   weigh(full, lane, tile)  turns a softmax's powers into weights
-//   finish(at, largest, sum) the factor of a row's result, where the sum is of exp(score - largest)
-// `full` is a constant, and holds for a tile that `bounds` finds unmasked and that ends before the keys do.
+//   scale                     where it SCALES: all that `full_score` would do is to multiply by this
+//   starts(at)                where the four matrices of a batch begin
+//   bounds(at, span)          by their indices, whether all of a span of queries and keys is masked, and whether none
+//   is key_bounds(at)            the same for a pair of keys, by their data score(lane, tile)         turns a lane's
+//   products into scores; where there is no softmax, into weights full_score(lane, tile)    the same for a tile that is
+//   full by both bounds, and ends before the keys do weigh(lane, tile)         turns a softmax's powers into weights
+//   finish(at, largest, sum)  the factor of a row's result, where the sum is of exp(score - largest)
 
 constexpr float LOG2_E = 1.4426950408889634f;
 
 #define INLINED __attribute__((always_inline))
 
-template <class Starts, class Bounds, class Score, class Weigh, class Finish> struct Rule {
+template <class Starts, class Bounds, class KeyBounds, class Score, class FullScore, class Weigh, class Finish>
+struct Rule {
   float scale;
   Starts starts;
   Bounds bounds;
+  KeyBounds key_bounds;
   Score score;
+  FullScore full_score;
   Weigh weigh;
   Finish finish;
 };
@@ -75,7 +78,7 @@ struct Item {
 
 template <class Tiling, class T> DEV Item item_at(const Chain<T> &chain, Index index) {
   Item item;
-  item.piece = Tiling::KEY_WARPS > 1 ? chain.pieces.take(index) : 0;
+  item.piece = Tiling::SPLIT ? chain.pieces.take(index) : 0;
   item.column = Tiling::WIDE ? chain.slices.take(index) * Tiling::VALUE_WIDTH : 0;
   Index turn = Tiling::BOUNDED ? chain.together.take(index) : 0;
   item.row = (chain.blocks.count - 1 - chain.blocks.take(index)) * Tiling::ROWS;
@@ -93,21 +96,28 @@ template <class Tiling, class T> DEV Spot<Tiling> spot_of(const Chain<T> &chain,
   return {query, 0, true, Spot<Tiling>::ALL, item.batch + (Tiling::FOLDED ? head : 0)};
 }
 
-// The tiles of an item that are not wholly masked, in order. A warp finds 32 at a time, with a lane for each. It sees
-// whether they are full for its own `count` rows, and of each tile for its own share of the keys.
+// The tiles of an item that are not wholly masked, in order. Pieces take turns, which shares out what a mask leaves. A
+// warp finds 32 tiles at a time, and sees whether they are full for the `rows` from `row`.
 template <class Tiling> struct Tiles {
   static constexpr u32 KEYS = Tiling::KEYS * Tiling::KEY_WARPS;
   Index first = 0, end; // of those 32, and of the keys that have been looked at
   u32 left = 0, fulls = 0;
   Index key;
-  bool full;
+  bool full = true;
 
   DEV Tiles(const Item &item) : end(item.piece * KEYS) {}
 
-  template <class T, class Rule> DEV Masking masking(const Chain<T> &chain, const Rule &rule, const Item &item,
-                                                     Index row, u32 rows, Index from, u32 keys) {
+  template <class T> static DEV Index step(const Chain<T> &chain) {
+    return Tiling::SPLIT ? KEYS * chain.pieces.count : KEYS;
+  }
+
+  // Of the lane's own tile.
+  template <class T, class Rule>
+  DEV Masking by_indices(const Chain<T> &chain, const Rule &rule, const Item &item, Index row, u32 rows) const {
     Spot<Tiling> top = spot_of<Tiling>(chain, item, row), bottom = spot_of<Tiling>(chain, item, row + rows - 1);
-    Span span = {top.row, bottom.row, from, smaller(from + keys, chain.key_count) - 1};
+    Index from = first + lane_index() * step(chain);
+    Span span = {top.row, bottom.row, from, smaller(from + KEYS, chain.key_count) - 1};
+    if (from >= chain.key_count) return {true, false};
     if (top.row_tile != bottom.row_tile) {
       if (Tiling::BOUNDED_BY_BATCH) return {false, false};
       span.first_query = 0;
@@ -116,26 +126,47 @@ template <class Tiling> struct Tiles {
     return rule.bounds(top, span);
   }
 
+  // The lanes share each tile's keys.
+  template <class T, class Rule> DEV void narrow_by_keys(const Chain<T> &chain, const Rule &rule, const Item &item) {
+    u32 unmasked = 0, masked = 0; // a bit for each tile that has such a key
+    Spot<Tiling> at = spot_of<Tiling>(chain, item, item.row);
+#pragma unroll 2
+    for (u32 tile = 0, count = 32 - __clz(left); tile < count; tile++) {
+      FOR(i, (KEYS + 63) / 64) {
+        u32 within = 64 * i + 2 * lane_index();
+        at.column = first + tile * step(chain) + within;
+        at.live = within < KEYS && at.column < chain.key_count;
+        at.mask = at.column + 1 < chain.key_count ? 3 : 1;
+        Masking pair = rule.key_bounds(at);
+        unmasked |= u32(!pair.empty) << tile;
+        masked |= u32(!pair.full) << tile;
+      }
+    }
+    FOR(i, 5) {
+      unmasked |= shuffle_xor(unmasked, 1 << i);
+      masked |= shuffle_xor(masked, 1 << i);
+    }
+    left &= shuffle_from(unmasked, 0);
+    fulls &= ~masked;
+  }
+
   template <class T, class Rule>
-  DEV bool next(const Chain<T> &chain, const Rule &rule, const Item &item, Index row, u32 rows, u32 share = 0) {
-    const Index step = Tiling::KEY_WARPS > 1 ? KEYS * chain.pieces.count : KEYS;
+  DEV bool next(const Chain<T> &chain, const Rule &rule, const Item &item, Index row, u32 rows) {
     if constexpr (Tiling::BOUNDED) {
-      for (; !left; end += 32 * step) {
+      for (; !left; end += 32 * step(chain)) {
         if (end >= chain.key_count) return false;
         first = end;
-        Index from = first + lane_index() * step, own = from + share * Tiling::KEYS;
-        left = vote(from < chain.key_count && !masking(chain, rule, item, item.row, Tiling::ROWS, from, KEYS).empty);
-        fulls = vote(own + Tiling::KEYS <= chain.key_count &&
-                     masking(chain, rule, item, row, rows, own, Tiling::KEYS).full);
+        left = vote(!by_indices(chain, rule, item, item.row, Tiling::ROWS).empty);
+        fulls = vote(by_indices(chain, rule, item, row, rows).full);
+        if constexpr (Tiling::BOUNDED_BY_KEYS) narrow_by_keys(chain, rule, item);
       }
       u32 lowest = __ffs(left) - 1;
       left &= left - 1;
-      key = first + lowest * step;
+      key = first + lowest * step(chain);
       full = fulls >> lowest & 1;
     } else {
       key = end;
-      end += step;
-      full = key + (share + 1) * Tiling::KEYS <= chain.key_count;
+      end += step(chain);
     }
     return key < chain.key_count;
   }
@@ -147,10 +178,10 @@ template <class Tiling> struct Lane {
   Spot<Tiling> rows[2];
   Index key, key_count;
 
-  DEV void move_to_pair(bool full, Spot<Tiling> &at, int pair) const {
+  DEV void move_to_pair(Spot<Tiling> &at, int pair, bool is_inside) const {
     at.column = key + 8 * pair;
-    at.live = full || at.column < key_count;
-    at.mask = full || at.column + 1 < key_count ? 3 : 1;
+    at.live = is_inside || at.column < key_count;
+    at.mask = is_inside || at.column + 1 < key_count ? 3 : 1;
   }
 
   DEV void move_to_row(Spot<Tiling> &at, int r) const {
@@ -169,18 +200,78 @@ DEV float from_lane_xor(float x, int mask) { return __uint_as_float(shuffle_xor(
 // While a row has no score above -inf, its powers are taken about 0, and so are 0.
 DEV float centre_for(float largest) { return largest == -infinity<float>() ? 0 : largest; }
 
-// The part of the scale that can wait until the exponential. It must keep the order of the scores.
-DEV float late_part(float scale) { return scale > 0x1p-30f && scale < 0x1p30f ? scale : 1; }
+// What some of the keys add to a row, spread over a warp. In memory it is its columns, its largest score and its sum.
+template <class Tiling> struct Part {
+  typedef typename Tiling::Element T;
+  static constexpr int COLUMNS = Tiling::VALUE_WIDTH, EACH = (COLUMNS + 31) / 32, FLOATS = COLUMNS + 2;
+  float result[EACH] = {}, largest = -infinity<float>(), sum = 0;
+
+  static DEV u32 column(int i) { return 32 * i + lane_index(); }
+
+  // Adds parts in order. It reads BATCH at a time, so that their loads overlap.
+  template <int BATCH, class Read> DEV void merge(u32 count, Read read) {
+    for (u32 first = 0; first < count; first += BATCH) {
+      Part parts[BATCH];
+      float most = largest;
+      FOR(k, BATCH) {
+        u32 part = smaller(first + k, count - 1);
+        FOR(i, EACH) parts[k].result[i] = read(part, smaller(column(i), u32(COLUMNS)));
+        parts[k].largest = read(part, COLUMNS);
+        parts[k].sum = read(part, COLUMNS + 1);
+      }
+      FOR(k, BATCH) most = max_or_nan(most, parts[k].largest);
+      auto decay = [&](float from) {
+        return Tiling::SOFTMAX ? exp2_approx(times(from - centre_for(most), LOG2_E)) : 1;
+      };
+      FOR(i, EACH) result[i] = times(result[i], decay(largest));
+      sum = times(sum, decay(largest));
+      largest = most;
+      FOR(k, BATCH)
+        if (first + k < count) {
+          FOR(i, EACH) result[i] = fma(parts[k].result[i], decay(parts[k].largest), result[i]);
+          sum = fma(parts[k].sum, decay(parts[k].largest), sum);
+        }
+    }
+  }
+
+  DEV void save(float *to) const {
+    FOR(i, EACH) store_one(to, column(i), column(i) < COLUMNS, result[i]);
+    store_one(to, COLUMNS + lane_index(), lane_index() < 2, lane_index() ? sum : largest);
+  }
+
+  template <class Rule> DEV void store(const Chain<T> &chain, const Rule &rule, Spot<Tiling> at) const {
+    float factor = rule.finish(at, largest, sum);
+    Index start = rule.starts(at).result + at.row * chain.result_stride;
+    FOR(i, EACH)
+      store_one(chain.result, start + column(i) * chain.result_step, column(i) < chain.value_width,
+                factor == 0 ? 0 : times(result[i], factor));
+  }
+
+  // Where the pieces of a row lie.
+  static DEV float *pieces_of(const Chain<T> &chain, Spot<Tiling> at) {
+    return chain.parts + (at.row_tile * chain.query_count.count + at.row) * chain.pieces.count * FLOATS;
+  }
+};
+
+// The second kernel has a warp for each row.
+template <class Tiling, class T, class Rule> DEV void merge_pieces(const Chain<T> &chain, const Rule &rule) {
+  Index batch = blockIdx.x, query = chain.query_count.take(batch);
+  Spot<Tiling> at = {query, 0, true, Spot<Tiling>::ALL, batch};
+  Part<Tiling> part;
+  const float *pieces = part.pieces_of(chain, at);
+  part.template merge<(Part<Tiling>::EACH > 4 ? 8 : 16)>(
+      chain.pieces.count, [&](u32 piece, u32 i) { return load_one(pieces, piece * part.FLOATS + i, true)[0]; });
+  part.store(chain, rule, at);
+}
 
 // Sixteen rows of the result, as they build up in a warp's accumulators.
 template <class Tiling> struct Fragment {
   typedef typename Tiling::Element T;
   static constexpr int SCORES = Tiling::KEYS / 2, COLUMNS = Tiling::VALUE_WIDTH;
   float result[COLUMNS / 2], largest[2], sum[2], decay[2];
-  float late;
   Lane<Tiling> lane;
 
-  template <class Rule> DEV void start(const Chain<T> &chain, const Rule &rule, const Item &item, Index row) {
+  DEV void start(const Chain<T> &chain, const Item &item, Index row) {
     FOR(i, COLUMNS / 2) result[i] = 0;
     FOR(r, 2) {
       lane.rows[r] = spot_of<Tiling>(chain, item, row + lane_index() / 4 + 8 * r);
@@ -188,47 +279,49 @@ template <class Tiling> struct Fragment {
       sum[r] = 0;
     }
     lane.key_count = chain.key_count;
-    late = late_part(rule.scale);
   }
 
-  // The powers are 2^(score * factor + offset). The rounding of that offset would show in f32, and after a huge mask.
-  DEV void exponentiate(float (&tile)[SCORES]) {
-    float factor = times(late, LOG2_E), centre[2], offset[2];
+  // The scores are the tile times a positive scale. Their powers take one multiply-add and one exp2 each, but the
+  // rounding of that offset would show in f32, and after a huge mask.
+  DEV void exponentiate(float (&tile)[SCORES], float scale) {
+    float centre[2], offset[2];
     FOR(r, 2) {
-      float most = largest[r];
-      FOR(i, SCORES / 4) most = max_or_nan(most, max_or_nan(tile[4 * i + 2 * r], tile[4 * i + 2 * r + 1]));
+      float most = max_or_nan(tile[2 * r], tile[2 * r + 1]);
+      FOR(i, SCORES / 4)
+        if (i) most = max_or_nan(most, max_or_nan(tile[4 * i + 2 * r], tile[4 * i + 2 * r + 1]));
       FOR(i, 2) most = max_or_nan(most, from_lane_xor(most, 1 << i));
+      most = max_or_nan(times(most, scale), largest[r]);
       centre[r] = centre_for(most);
-      decay[r] = exp2_approx(times(largest[r] - centre[r], factor));
+      decay[r] = exp2_approx(times(largest[r] - centre[r], LOG2_E));
       largest[r] = most;
-      offset[r] = times(-centre[r], factor);
+      offset[r] = times(-centre[r], LOG2_E);
       sum[r] = times(sum[r], decay[r]);
     }
     if (!HALF<T> || !(fabs(offset[0]) + fabs(offset[1]) < 1024)) {
-      FOR(i, SCORES) tile[i] -= centre[i / 2 % 2];
+      FOR(i, SCORES) tile[i] = times(tile[i], scale) - centre[i / 2 % 2];
       FOR(r, 2) offset[r] = 0;
+      scale = 1;
     }
     FOR(i, SCORES) {
-      tile[i] = exp2_approx(fma(tile[i], factor, offset[i / 2 % 2]));
+      tile[i] = exp2_approx(fma(tile[i], times(scale, LOG2_E), offset[i / 2 % 2]));
       sum[i / 2 % 2] += tile[i];
     }
   }
 
   // Turns the products with the keys from `key` on into weights. It leaves alone `result`, which may be in use.
   template <class Rule> DEV void weigh(const Rule &rule, float (&tile)[SCORES], Index key, bool full) {
+    const bool only_scales = Tiling::SCALES && full && rule.scale > 0x1p-30f && rule.scale < 0x1p30f;
+    const bool is_inside = key + Tiling::KEYS <= lane.key_count;
     lane.key = key + lane_index() % 4 * 2;
-    if (late != rule.scale)
-      FOR(i, SCORES) tile[i] = times(tile[i], rule.scale);
-    if (full) {
-      rule.score(true, lane, tile);
-    } else {
-      rule.score(false, lane, tile);
-      if (key + Tiling::KEYS > lane.key_count) lane.fill_past_end(tile, Tiling::SOFTMAX ? -infinity<float>() : 0);
-    }
-    if constexpr (Tiling::SOFTMAX) exponentiate(tile);
+    if (!Tiling::SCALES && full && is_inside)
+      rule.full_score(lane, tile);
+    else if (!only_scales)
+      rule.score(lane, tile);
+    if (!is_inside) lane.fill_past_end(tile, Tiling::SOFTMAX ? -infinity<float>() : 0);
+    if constexpr (Tiling::SOFTMAX) exponentiate(tile, only_scales ? rule.scale : 1);
     if constexpr (Tiling::WEIGHS) {
-      rule.weigh(false, lane, tile);
-      lane.fill_past_end(tile, 0);
+      rule.weigh(lane, tile);
+      if (!is_inside) lane.fill_past_end(tile, 0);
     }
   }
 
@@ -256,12 +349,31 @@ template <class Tiling> struct Fragment {
       }
   }
 
+  // As a Part, for the second kernel.
+  DEV void save(const Chain<T> &chain, const Item &item, Index row) const {
+    FOR(r, 2) {
+      float *to = Part<Tiling>::pieces_of(chain, lane.rows[r]) + item.piece * Part<Tiling>::FLOATS;
+      const float ends[] = {largest[r], whole_sum(r)};
+      bool inside = row + lane_index() / 4 + 8 * r < chain.rows;
+      FOR(i, COLUMNS / 8)
+        store_aligned(to + 8 * i + lane_index() % 4 * 2, pack<float, 2>(result + 4 * i + 2 * r), inside);
+      store_aligned(to + COLUMNS, pack<float, 2>(ends), inside && lane_index() % 4 == 0);
+    }
+  }
+
+  template <class Rule> DEV void end(const Chain<T> &chain, const Rule &rule, const Item &item, Index row) const {
+    if constexpr (Tiling::SPLIT)
+      save(chain, item, row);
+    else
+      store(chain, rule, item, row);
+  }
+
   // A factor of 0 comes of a guard, which also clears a row that is NaN.
   template <class Rule> DEV void store(const Chain<T> &chain, const Rule &rule, const Item &item, Index row) const {
     const u32 t = lane_index() % 4;
     FOR(r, 2) {
       const Spot<Tiling> &at = lane.rows[r];
-      float factor = rule.finish(at, times(largest[r], late), whole_sum(r));
+      float factor = rule.finish(at, largest[r], whole_sum(r));
       bool inside = row + lane_index() / 4 + 8 * r < chain.rows;
       Index start = rule.starts(at).result + at.row * chain.result_stride;
       auto pair_at = [&](int i) {

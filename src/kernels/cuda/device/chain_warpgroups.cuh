@@ -11,13 +11,13 @@ template <int ROWS, int COLUMNS, int STAGES> struct Ring {
   u32 tiles, barriers, stage = 0, parity = 0;
 
   DEV u32 tile() const { return tiles + stage * TILE; }
-  DEV u32 full() const { return barriers + 16 * stage; }
+  DEV u32 full() const { return barriers + 32 * stage; }
   DEV u32 free() const { return full() + 8; }
 
   DEV void open(u32 readers) const {
     FOR(i, STAGES) {
-      barrier_open(barriers + 16 * i, 1);
-      barrier_open(barriers + 16 * i + 8, readers);
+      barrier_open(barriers + 32 * i, 1);
+      barrier_open(barriers + 32 * i + 8, readers);
     }
   }
 
@@ -26,10 +26,11 @@ template <int ROWS, int COLUMNS, int STAGES> struct Ring {
     parity ^= !stage;
   }
 
-  // A map's third axis counts 16 bytes, so that a matrix may start anywhere.
-  DEV void fill(const TensorMap &map, Index start, Index row) {
+  // A map's third axis counts 16 bytes, so that a matrix may start anywhere. The readers also get a word with the tile.
+  DEV void fill(const TensorMap &map, Index start, Index row, u32 word = 0) {
     if (lane_index() == 0) {
       barrier_wait(free(), parity ^ 1);
+      store_shared_if<4>(word, free() + 8, &word);
       barrier_expect(full(), TILE);
       FOR(panel, PANELS) copy_box(tile() + panel * PANEL, &map, 64 * panel, row, start / 8, full());
     }
@@ -37,6 +38,12 @@ template <int ROWS, int COLUMNS, int STAGES> struct Ring {
   }
 
   DEV void await() const { barrier_wait(full(), parity); }
+
+  DEV u32 word() const {
+    u32 word = 0;
+    load_shared_if<4>(true, free() + 8, &word);
+    return shuffle_from(word, 0);
+  }
 
   DEV void release() {
     if (lane_index() == 0) barrier_arrive(free());
@@ -71,9 +78,9 @@ template <class Tiling> struct Rings {
     keys.tiles = queries.tiles + queries.BYTES;
     values.tiles = keys.tiles + keys.BYTES;
     queries.barriers = values.tiles + values.BYTES;
-    keys.barriers = queries.barriers + 64;
-    values.barriers = keys.barriers + 64;
-    turns = values.barriers + 64;
+    keys.barriers = queries.barriers + 128;
+    values.barriers = keys.barriers + 128;
+    turns = values.barriers + 128;
   }
 
   DEV void open() const {
@@ -88,19 +95,27 @@ template <class Tiling> struct Rings {
 // Items are dealt to and fro, which evens out their falling lengths.
 DEV Index dealt(u32 round) { return round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x); }
 
-// Three warps fill a ring each, so that a full one holds up no other.
+// The word that comes with a tile of keys is its first key, and these. It is never 0.
+enum { IS_FULL = 1, IS_LAST = 2, IS_TILE = 4, FLAGS = 7 };
+
+// Three warps fill a ring each, so that a full one holds up no other. An item has a tile even if all are masked.
 template <class Tiling, class T, class Rule> DEV void produce(const Chain<T> &chain, const Rule &rule,
                                                               Rings<Tiling> &rings, u32 warp, const TensorMap &queries,
                                                               const TensorMap &keys, const TensorMap &values) {
   for (u32 round = 0; warp < 3 && dealt(round) < chain.items; round++) {
     Item item = item_at<Tiling>(chain, dealt(round));
     Starts starts = rule.starts(spot_of<Tiling>(chain, item, 0));
-    if (warp == 0) rings.queries.fill(queries, starts.queries, item.row);
-    for (Tiles<Tiling> tiles(item); warp && tiles.next(chain, rule, item, 0, 1);) {
-      if (warp == 1)
-        rings.keys.fill(keys, starts.keys, tiles.key);
-      else
-        rings.values.fill(values, starts.values, tiles.key);
+    if (warp == 0) {
+      rings.queries.fill(queries, starts.queries, item.row);
+      continue;
+    }
+    Tiles<Tiling> tiles(item);
+    for (u32 word = 0; !(word & IS_LAST);) {
+      bool has_next = tiles.next(chain, rule, item, item.row, Tiling::ROWS);
+      if (!has_next) word |= IS_LAST | IS_TILE;
+      if (word && warp == 1) rings.keys.fill(keys, starts.keys, word & ~FLAGS, Tiling::BOUNDED ? word : 0);
+      if (word && warp == 2) rings.values.fill(values, starts.values, word & ~FLAGS);
+      if (has_next) word = tiles.key | (tiles.full ? IS_FULL : 0) | IS_TILE;
     }
   }
 }
@@ -117,7 +132,6 @@ DEV void consume(const Chain<T> &chain, const Rule &rule, Rings<Tiling> &rings, 
     const Item item = item_at<Tiling>(chain, dealt(round));
     const Index row = item.row + 16 * warp;
     Fragment<Tiling> fragment;
-    Tiles<Tiling> tiles(item);
     u32 weights[KEYS / 4];
     auto issue_scores = [&](float(&tile)[KEYS / 2]) {
       open_products();
@@ -145,44 +159,49 @@ DEV void consume(const Chain<T> &chain, const Rule &rule, Rings<Tiling> &rings, 
       FOR(i, KEYS / 4) weights[i] = pack<T, 2>(tile + 2 * i).word[0];
     };
 
-    fragment.start(chain, rule, item, row);
-    bool has_tiles = tiles.next(chain, rule, item, row, 16);
+    Index key = item.piece * KEYS - Tiles<Tiling>::step(chain);
+    bool is_full = true, is_last;
+    auto find_tile = [&] {
+      u32 word = Tiling::BOUNDED ? keys.word() : 0;
+      key = Tiling::BOUNDED ? word & ~FLAGS : key + Tiles<Tiling>::step(chain);
+      is_full = !Tiling::BOUNDED || word & IS_FULL;
+      is_last = Tiling::BOUNDED ? word & IS_LAST : key + Tiles<Tiling>::step(chain) >= chain.key_count;
+    };
+
+    float first[KEYS / 2];
     queries.await();
-    if (has_tiles) {
-      float first[KEYS / 2];
+    keys.await();
+    issue_scores(first);
+    fragment.start(chain, item, row);
+    find_tile();
+    await_products<0>();
+    pin(first);
+    keys.release();
+    fragment.weigh(rule, first, key, is_full);
+    narrow(first);
+    while (!is_last) {
+      float tile[KEYS / 2];
       keys.await();
-      issue_scores(first);
-      await_products<0>();
-      pin(first);
-      keys.release();
-      fragment.weigh(rule, first, tiles.key, tiles.full);
-      narrow(first);
-      while (tiles.next(chain, rule, item, row, 16)) {
-        float tile[KEYS / 2];
-        keys.await();
-        barrier_wait(rings.turns + 8 * group, turn);
-        turn ^= 1;
-        issue_scores(tile);
-        issue_values();
-        if (lane_index() == 0) barrier_arrive(rings.turns + 8 * ((group + 1) % rings.GROUPS));
-        await_products<1>();
-        pin(tile);
-        keys.release();
-        fragment.weigh(rule, tile, tiles.key, tiles.full);
-        pin(tile);
-        values.await(); // it passes at once, but its branch keeps ptxas from lifting the next wait above the softmax
-        await_values();
-        fragment.rescale();
-        narrow(tile);
-      }
-      queries.release();
+      barrier_wait(rings.turns + 8 * group, turn);
+      turn ^= 1;
+      issue_scores(tile);
       issue_values();
+      if (lane_index() == 0) barrier_arrive(rings.turns + 8 * ((group + 1) % rings.GROUPS));
+      find_tile();
+      await_products<1>();
+      pin(tile);
+      keys.release();
+      fragment.weigh(rule, tile, key, is_full);
+      pin(tile);
+      values.await(); // it passes at once, but its branch keeps ptxas from lifting the next wait above the softmax
       await_values();
-    } else {
-      vote(true); // no lane is still waiting
-      queries.release();
+      fragment.rescale();
+      narrow(tile);
     }
-    fragment.store(chain, rule, item, row);
+    queries.release();
+    issue_values();
+    await_values();
+    fragment.end(chain, rule, item, row);
   }
 }
 

@@ -1,6 +1,5 @@
 // A chain by warps, on any GPU. A block has ROW_WARPS times KEY_WARPS of them. Each takes FRAGMENTS times 16 rows, and
-// KEYS keys of every tile. Where the warps share their rows, the keys may also be in pieces, which a second kernel
-// merges. A WIDE tiling takes the widths a part at a time, and so is right for any.
+// KEYS keys of every tile.  A WIDE tiling takes the widths a part at a time, and so is right for any.
 
 // A tile in shared memory. Each row has 16 bytes to spare, so that eight rows in a row never share a bank.
 template <class Tiling, int ROWS, int COLUMNS> struct Staged {
@@ -124,60 +123,7 @@ template <class Tiling, class Values> DEV void add_values(Fragment<Tiling> (&fra
   }
 }
 
-// ---- Parts of a row
-
-// What some of the keys add to a row, spread over a warp. In memory it is its columns, its largest score and its sum.
-template <class Tiling> struct Part {
-  typedef typename Tiling::Element T;
-  static constexpr int COLUMNS = Tiling::VALUE_WIDTH, EACH = (COLUMNS + 31) / 32, FLOATS = COLUMNS + 2;
-  float result[EACH] = {}, largest = -infinity<float>(), sum = 0;
-
-  static DEV u32 column(int i) { return 32 * i + lane_index(); }
-
-  // Adds parts in order. It reads BATCH at a time, so that their loads overlap.
-  template <int BATCH, class Read> DEV void merge(u32 count, Read read) {
-    for (u32 first = 0; first < count; first += BATCH) {
-      Part parts[BATCH];
-      float most = largest;
-      FOR(k, BATCH) {
-        u32 part = smaller(first + k, count - 1);
-        FOR(i, EACH) parts[k].result[i] = read(part, smaller(column(i), u32(COLUMNS)));
-        parts[k].largest = read(part, COLUMNS);
-        parts[k].sum = read(part, COLUMNS + 1);
-      }
-      FOR(k, BATCH) most = max_or_nan(most, parts[k].largest);
-      auto decay = [&](float from) {
-        return Tiling::SOFTMAX ? exp2_approx(times(from - centre_for(most), LOG2_E)) : 1;
-      };
-      FOR(i, EACH) result[i] = times(result[i], decay(largest));
-      sum = times(sum, decay(largest));
-      largest = most;
-      FOR(k, BATCH)
-        if (first + k < count) {
-          FOR(i, EACH) result[i] = fma(parts[k].result[i], decay(parts[k].largest), result[i]);
-          sum = fma(parts[k].sum, decay(parts[k].largest), sum);
-        }
-    }
-  }
-
-  DEV void save(float *to) const {
-    FOR(i, EACH) store_one(to, column(i), column(i) < COLUMNS, result[i]);
-    store_one(to, COLUMNS + lane_index(), lane_index() < 2, lane_index() ? sum : largest);
-  }
-
-  template <class Rule> DEV void store(const Chain<T> &chain, const Rule &rule, Spot<Tiling> at) const {
-    float factor = rule.finish(at, largest, sum);
-    Index start = rule.starts(at).result + at.row * chain.result_stride;
-    FOR(i, EACH)
-      store_one(chain.result, start + column(i) * chain.result_step, column(i) < chain.value_width,
-                factor == 0 ? 0 : times(result[i], factor));
-  }
-
-  // Where the pieces of a row lie.
-  static DEV float *pieces_of(const Chain<T> &chain, Spot<Tiling> at) {
-    return chain.parts + (at.row_tile * chain.query_count.count + at.row) * chain.pieces.count * FLOATS;
-  }
-};
+// ---- One item
 
 // The warps have the same 16 rows. They meet in shared memory, over the tiles.
 template <class Tiling, class T, class Rule>
@@ -191,7 +137,7 @@ DEV void merge_warps(const Chain<T> &chain, const Rule &rule, const Item &item, 
     float *to = cells + (16 * warp + row) * FLOATS, sum = own.whole_sum(r);
     if (row < rows)
       FOR(i, COLUMNS / 4) to[i / 2 * 8 + 2 * t + i % 2] = own.result[i / 2 * 4 + 2 * r + i % 2];
-    if (t < 2) to[COLUMNS + t] = t ? sum : times(own.largest[r], own.late);
+    if (t < 2) to[COLUMNS + t] = t ? sum : own.largest[r];
   }
   __syncthreads();
   for (u32 row = warp; row < rows; row += Tiling::KEY_WARPS) {
@@ -205,19 +151,6 @@ DEV void merge_warps(const Chain<T> &chain, const Rule &rule, const Item &item, 
       part.save(part.pieces_of(chain, at) + item.piece * FLOATS);
   }
 }
-
-// The second kernel has a warp for each row.
-template <class Tiling, class T, class Rule> DEV void merge_pieces(const Chain<T> &chain, const Rule &rule) {
-  Index batch = blockIdx.x, query = chain.query_count.take(batch);
-  Spot<Tiling> at = {query, 0, true, Spot<Tiling>::ALL, batch};
-  Part<Tiling> part;
-  const float *pieces = part.pieces_of(chain, at);
-  part.template merge<(Part<Tiling>::EACH > 4 ? 8 : 16)>(
-      chain.pieces.count, [&](u32 piece, u32 i) { return load_one(pieces, piece * part.FLOATS + i, true)[0]; });
-  part.store(chain, rule, at);
-}
-
-// ---- One item
 
 template <class Tiling, class T, class Rule> DEV void run_item(const Chain<T> &chain, const Rule &rule, Item item) {
   constexpr u32 M = Tiling::FRAGMENTS, KEYS = Tiling::KEYS * Tiling::KEY_WARPS, STAGES = Tiling::STAGES;
@@ -259,8 +192,8 @@ template <class Tiling, class T, class Rule> DEV void run_item(const Chain<T> &c
     for (u32 stage = 0; stage < STAGES - 1; stage++) fetch_ahead(stage);
   }
   Fragment<Tiling> fragments[M];
-  FOR(m, M) fragments[m].start(chain, rule, item, item.row + row + 16 * m);
-  for (u32 stage = 0; now.next(chain, rule, item, item.row + row, 16 * M, share); stage = (stage + 1) % STAGES) {
+  FOR(m, M) fragments[m].start(chain, item, item.row + row + 16 * m);
+  for (u32 stage = 0; now.next(chain, rule, item, item.row + row, 16 * M); stage = (stage + 1) % STAGES) {
     float tiles[M][Tiling::KEYS / 2] = {};
     if constexpr (Tiling::WIDE) {
       for (Index column = 0; !column || column < chain.width; column += Tiling::WIDTH) {
@@ -288,7 +221,7 @@ template <class Tiling, class T, class Rule> DEV void run_item(const Chain<T> &c
   if constexpr (Tiling::KEY_WARPS > 1)
     merge_warps(chain, rule, item, fragments[0], warp);
   else
-    FOR(m, M) fragments[m].store(chain, rule, item, item.row + row + 16 * m);
+    FOR(m, M) fragments[m].end(chain, rule, item, item.row + row + 16 * m);
 }
 
 template <class Tiling, class T, class Rule> DEV void run_warps(const Chain<T> &chain, const Rule &rule) {
