@@ -68,6 +68,7 @@ static void write_over_tile(writer *w, const char *name, df_code value, bool is_
     df_line(s, "At at = lane.rows[0];");
     write_loads(w, value, shared);
     df_in_scope pairs = df_open(s, "FOR(pair, Lane<Tiling>::PAIRS) {");
+    if (!is_inside) df_line(s, "if (lane.ends_before(pair)) break;");
     df_line(s, "lane.move_to_pair(at, pair, /* is_inside */ %s);", boolean(is_inside));
     write_loads(w, value, shared | DF_ON_KEY);
     df_in_scope rows = df_open(s, "FOR(r, 2) {");

@@ -21,12 +21,16 @@ static const double SOFTMAX_WORK = 6;                                          /
 static const double CACHE_RATE = 40;                                           /* bytes in a cycle, from L2 */
 static const double LAUNCH = 3500, WARPGROUP_START = 2000, ITEM_LATENCY = 2500, TILE_LATENCY = 500;
 
+typedef struct effort {
+  double work, loads; /* instructions, and elements */
+} effort;
+
 typedef struct ranker {
   const df_chain_problem *problem;
   const df_target *target;
   df_chain_ranking *ranking;
   df_chain_tiling common;
-  double work;
+  effort full, edge; /* for each score of a full tile, and of any other */
 } ranker;
 
 /* Kernels are compiled for so many widths, and pad the others. */
@@ -55,7 +59,7 @@ static double items_of(const df_chain_candidate *c) {
 static double cycles_by_warpgroups(const ranker *r, const df_chain_candidate *c) {
   const df_chain_tiling *t = &c->tiling;
   double tensor = 2.0 * 64 * t->keys * (t->width + t->value_width) / WARPGROUP_RATE;
-  double issue = t->keys / 2.0 * (SOFTMAX_WORK + r->work) + t->value_width / 2.0 + 60;
+  double issue = t->keys / 2.0 * (SOFTMAX_WORK + r->full.work) + t->value_width / 2.0 + 60;
   double tile = t->rows / 64.0 * (fmax(tensor, issue) + fmin(tensor, issue) / 4);
   double item = tiles_of_item(r, c) * tile + tensor + issue + t->rows / 64.0 * (t->value_width * 2 + 100);
   return WARPGROUP_START + ceil(items_of(c) / r->target->multiprocessors) * item + (c->pieces > 1 ? LAUNCH : 0);
@@ -75,7 +79,7 @@ static double cycles_by_warps(const ranker *r, const df_chain_candidate *c) {
   double widths = width + t->value_width, rate = t->tensor_cores ? WARP_RATE * 2 / bytes : PLAIN_RATE;
   double products = 2.0 * 16 * t->fragments * t->keys * widths / rate;
   double loads = (t->keys * widths + 16.0 * t->fragments * width) * bytes / 128 * (t->tensor_cores ? 1 : 6);
-  double issue = t->fragments * (t->keys / 2.0 * (SOFTMAX_WORK + r->work) + t->value_width / 2.0 + 60) / 4;
+  double issue = t->fragments * (t->keys / 2.0 * (SOFTMAX_WORK + r->full.work) + t->value_width / 2.0 + 60) / 4;
   double staged = (double)t->keys * t->key_warps * widths * bytes, copies = staged / (t->aligned ? CACHE_RATE : 8);
   double tile = fmax(warps * (fmax(products, loads) + 0.7 * issue), copies), tiles = tiles_of_item(r, c);
   double items = ceil(items_of(c) / r->target->multiprocessors), ends = warps * t->fragments * (t->value_width + 60);
@@ -84,17 +88,24 @@ static double cycles_by_warps(const ranker *r, const df_chain_candidate *c) {
   return fmax(busy, waits) + fmin(busy, waits) / 2 + (c->pieces > 1 ? LAUNCH : 0);
 }
 
-/* Instructions for each score, where a tile is full. */
-static double work_of_rule(const df_chain_problem *problem) {
-  double work = 0;
-  DF_EACH_INSTRUCTION(problem->program, it) {
-    unsigned on = problem->dependences[df_code_of(problem->program, it)];
-    bool is_costly = it->kind == DF_CODE_COMPUTE && df_ops[it->op].traits & DF_COSTLY && it->op != DF_OP_TEXT;
-    if (it->kind == DF_CODE_LOAD && on & DF_ON_KEY) work += on & DF_ON_QUERY ? 4 : 1;
-    if (it->kind == DF_CODE_COMPUTE && on & DF_ON_PRODUCT && it->operands[0] && it->op != DF_OP_WHERE)
-      work += is_costly ? 12 : 1;
+/* For each score, to compute one of the parts. */
+static effort effort_of(const df_chain_problem *problem, int part) {
+  const df_program *program = problem->program;
+  bool *is_needed = problem->parts[part] ? DF_NEW(problem->call->arena, bool, program->code.count) : NULL;
+  effort total = {0};
+  if (is_needed) is_needed[problem->parts[part]->operands[0]] = true;
+  for (df_code code = program->code.count - 1; is_needed && code > 0; code--) {
+    const df_instruction *it = df_code_at(program, code);
+    unsigned on = problem->dependences[code];
+    if (!is_needed[code]) continue;
+    for (int k = 0; k < DF_COUNT(it->operands); k++) is_needed[it->operands[k]] = true;
+    bool computes = it->kind == DF_CODE_COMPUTE && it->operands[0];
+    bool is_costly = computes && it->op != DF_OP_TEXT && df_ops[it->op].traits & DF_COSTLY;
+    double share = on & DF_ON_PRODUCT || (on & DF_ON_KEY && on & DF_ON_QUERY) ? 1 : on & DF_ON_KEY ? 0.5 : 0;
+    total.work += share * (it->kind == DF_CODE_LOAD ? 4 : is_costly ? 12 : computes);
+    total.loads += it->kind == DF_CODE_LOAD ? share : 0;
   }
-  return work;
+  return total;
 }
 
 /* ---- Candidates */
@@ -209,7 +220,9 @@ static int64_t panel_bytes(int rows, int width) { return df_ceil_div(width, 64) 
 static bool offer_warpgroups(ranker *r, int groups, int keys) {
   static const int registers[] = {[2] = 232, [3] = 160, [4] = 112};
   df_chain_tiling t = r->common;
-  if (t.value_width / 2 + keys * 3 / 4 + (r->work > 2 ? 44 : 30) > registers[groups]) return false;
+  double others = (r->edge.work > 8 ? 44 : 30) + (r->edge.loads > 0) * 2 + r->full.loads * keys / 2;
+  bool is_smallest = groups == 2 && keys == 64;
+  if (!is_smallest && t.value_width / 2.0 + keys * 0.75 + others > registers[groups]) return false;
   t.by_warpgroups = true;
   t.block = (uint16_t)(128 * (groups + 1));
   t.rows = (uint16_t)(64 * groups);
@@ -268,7 +281,14 @@ static df_chain_candidate general_candidate(const ranker *r) {
 
 void df_rank_chain(const df_chain_problem *problem, df_chain_ranking *ranking) {
   const df_target *target = problem->call->target;
-  ranker r = {problem, target, ranking, common_tiling(problem, target), work_of_rule(problem)};
+  ranker r = {problem,
+              target,
+              ranking,
+              common_tiling(problem, target),
+              effort_of(problem, DF_GIVES_FULL_SCORE),
+              effort_of(problem, DF_GIVES_SCORE)};
+  effort weighing = effort_of(problem, DF_GIVES_WEIGHT);
+  r.full = (effort){r.full.work + weighing.work, r.full.loads + weighing.loads};
   ranking->count = 0;
   ranking->scratch_bytes = 0;
   bool fits = problem->width <= DF_CHAIN_MOST_WIDTH && problem->value_width <= DF_CHAIN_MOST_WIDTH;
@@ -278,7 +298,7 @@ void df_rank_chain(const df_chain_problem *problem, df_chain_ranking *ranking) {
     t.folded = problem->sharing > 1 && problem->queries < 64;
     offer_warps(&r, t);
     if (suits_warpgroups(&r)) {
-      if (!offer_warpgroups(&r, 2, 128)) offer_warpgroups(&r, 2, 80);
+      if (!offer_warpgroups(&r, 2, 128) && !offer_warpgroups(&r, 2, 80)) offer_warpgroups(&r, 2, 64);
       offer_warpgroups(&r, 3, 128);
       offer_warpgroups(&r, 3, 80);
       offer_warpgroups(&r, 4, 64);

@@ -90,6 +90,13 @@ template <class Tiling, class T> DEV Item item_at(const Chain<T> &chain, Index i
 // To the rule a row is a query, a column a key, and a tile of rows a matrix of the batch.
 template <class Tiling> using Spot = Place<2, !Tiling::PAIRED>;
 
+// A pair that is off is 0. Were it left unset, ptxas would keep its register from one tile to the next.
+template <class T> DEV Pack<T, 2> load_vector(Place<2, false> at, const T *tensor, Index offset, bool on) {
+  Pack<T, 2> pair;
+  load_aligned(pair, tensor + Signed(offset), on && at.live);
+  return pair;
+}
+
 // A row past the end of its group stands for the last one.
 template <class Tiling, class T> DEV Spot<Tiling> spot_of(const Chain<T> &chain, const Item &item, Index row) {
   Index head = smaller(row, chain.rows - 1), query = Tiling::FOLDED ? chain.query_count.take(head) : head;
@@ -130,7 +137,7 @@ template <class Tiling> struct Tiles {
   template <class T, class Rule> DEV void narrow_by_keys(const Chain<T> &chain, const Rule &rule, const Item &item) {
     u32 unmasked = 0, masked = 0; // a bit for each tile that has such a key
     Spot<Tiling> at = spot_of<Tiling>(chain, item, item.row);
-#pragma unroll 2
+#pragma unroll 1
     for (u32 tile = 0, count = 32 - __clz(left); tile < count; tile++) {
       FOR(i, (KEYS + 63) / 64) {
         u32 within = 64 * i + 2 * lane_index();
@@ -178,6 +185,9 @@ template <class Tiling> struct Lane {
   Spot<Tiling> rows[2];
   Index key, key_count;
 
+  // It is only asked now and then. Its branches also keep a tile's loads from all being in registers at once.
+  DEV bool ends_before(int pair) const { return pair && pair % 4 == 0 && key / 8 * 8 + 8 * pair >= key_count; }
+
   DEV void move_to_pair(Spot<Tiling> &at, int pair, bool is_inside) const {
     at.column = key + 8 * pair;
     at.live = is_inside || at.column < key_count;
@@ -208,29 +218,36 @@ template <class Tiling> struct Part {
 
   static DEV u32 column(int i) { return 32 * i + lane_index(); }
 
-  // Adds parts in order. It reads BATCH at a time, so that their loads overlap.
-  template <int BATCH, class Read> DEV void merge(u32 count, Read read) {
-    for (u32 first = 0; first < count; first += BATCH) {
-      Part parts[BATCH];
-      float most = largest;
-      FOR(k, BATCH) {
-        u32 part = smaller(first + k, count - 1);
-        FOR(i, EACH) parts[k].result[i] = read(part, smaller(column(i), u32(COLUMNS)));
-        parts[k].largest = read(part, COLUMNS);
-        parts[k].sum = read(part, COLUMNS + 1);
-      }
-      FOR(k, BATCH) most = max_or_nan(most, parts[k].largest);
+  // Adds parts that lie `stride` apart, BATCH at a time. A lane finds the weight of each, while all their loads are
+  // under way.
+  template <int BATCH, class Read> DEV void merge(const float *parts, u32 stride, u32 count, Read read) {
+    for (u32 first = 0; first < count; first += BATCH, parts += BATCH * stride) {
+      const u32 own = lane_index() % BATCH;
+      const bool exists = first + own < count;
+      float top = read(parts + own * stride + COLUMNS, exists),
+            total = read(parts + own * stride + COLUMNS + 1, exists);
+      float columns[BATCH][EACH];
+      FOR(k, BATCH)
+        FOR(i, EACH)
+          columns[k][i] = read(parts + lane_index() + (k * stride + 32 * i), first + k < count && column(i) < COLUMNS);
+      top = exists ? top : -infinity<float>();
+      float most = max_or_nan(top, largest);
+      FOR(i, 5)
+        if (1 << i < BATCH) most = max_or_nan(most, from_lane_xor(most, 1 << i));
       auto decay = [&](float from) {
         return Tiling::SOFTMAX ? exp2_approx(times(from - centre_for(most), LOG2_E)) : 1;
       };
+      const float weight = decay(top);
+      total = times(total, weight);
+      FOR(i, 5)
+        if (1 << i < BATCH) total += from_lane_xor(total, 1 << i);
+      sum = fma(sum, decay(largest), total);
       FOR(i, EACH) result[i] = times(result[i], decay(largest));
-      sum = times(sum, decay(largest));
       largest = most;
-      FOR(k, BATCH)
-        if (first + k < count) {
-          FOR(i, EACH) result[i] = fma(parts[k].result[i], decay(parts[k].largest), result[i]);
-          sum = fma(parts[k].sum, decay(parts[k].largest), sum);
-        }
+      FOR(k, BATCH) {
+        float of_part = __uint_as_float(shuffle_from(__float_as_uint(weight), k));
+        FOR(i, EACH) result[i] = fma(columns[k][i], of_part, result[i]);
+      }
     }
   }
 
@@ -258,9 +275,9 @@ template <class Tiling, class T, class Rule> DEV void merge_pieces(const Chain<T
   Index batch = blockIdx.x, query = chain.query_count.take(batch);
   Spot<Tiling> at = {query, 0, true, Spot<Tiling>::ALL, batch};
   Part<Tiling> part;
-  const float *pieces = part.pieces_of(chain, at);
-  part.template merge<(Part<Tiling>::EACH > 4 ? 8 : 16)>(
-      chain.pieces.count, [&](u32 piece, u32 i) { return load_one(pieces, piece * part.FLOATS + i, true)[0]; });
+  part.template merge<(Part<Tiling>::EACH > 2 ? 16 : 32)>(
+      part.pieces_of(chain, at), part.FLOATS, chain.pieces.count,
+      [](const float *from, bool on) { return load_one(from, 0, on)[0]; });
   part.store(chain, rule, at);
 }
 

@@ -98,23 +98,26 @@ DEV Index dealt(u32 round) { return round * gridDim.x + (round % 2 ? gridDim.x -
 // The word that comes with a tile of keys is its first key, and these. It is never 0.
 enum { IS_FULL = 1, IS_LAST = 2, IS_TILE = 4, FLAGS = 7 };
 
-// Three warps fill a ring each, so that a full one holds up no other. An item has a tile even if all are masked.
-template <class Tiling, class T, class Rule> DEV void produce(const Chain<T> &chain, const Rule &rule,
-                                                              Rings<Tiling> &rings, u32 warp, const TensorMap &queries,
-                                                              const TensorMap &keys, const TensorMap &values) {
-  for (u32 round = 0; warp < 3 && dealt(round) < chain.items; round++) {
+template <class Tiling, class T, class Rule, class Ring>
+DEV void produce_queries(const Chain<T> &chain, const Rule &rule, Ring ring, const TensorMap &map) {
+  for (u32 round = 0; dealt(round) < chain.items; round++) {
+    Item item = item_at<Tiling>(chain, dealt(round));
+    ring.fill(map, rule.starts(spot_of<Tiling>(chain, item, 0)).queries, item.row);
+  }
+}
+
+// Of the keys, or else of the values. An item has a tile even if all are masked.
+template <class Tiling, bool OF_KEYS, class T, class Rule, class Ring>
+DEV void produce_tiles(const Chain<T> &chain, const Rule &rule, Ring ring, const TensorMap &map) {
+  for (u32 round = 0; dealt(round) < chain.items; round++) {
     Item item = item_at<Tiling>(chain, dealt(round));
     Starts starts = rule.starts(spot_of<Tiling>(chain, item, 0));
-    if (warp == 0) {
-      rings.queries.fill(queries, starts.queries, item.row);
-      continue;
-    }
     Tiles<Tiling> tiles(item);
     for (u32 word = 0; !(word & IS_LAST);) {
       bool has_next = tiles.next(chain, rule, item, item.row, Tiling::ROWS);
       if (!has_next) word |= IS_LAST | IS_TILE;
-      if (word && warp == 1) rings.keys.fill(keys, starts.keys, word & ~FLAGS, Tiling::BOUNDED ? word : 0);
-      if (word && warp == 2) rings.values.fill(values, starts.values, word & ~FLAGS);
+      if (word)
+        ring.fill(map, OF_KEYS ? starts.keys : starts.values, word & ~FLAGS, OF_KEYS && Tiling::BOUNDED ? word : 0);
       if (has_next) word = tiles.key | (tiles.full ? IS_FULL : 0) | IS_TILE;
     }
   }
@@ -215,8 +218,10 @@ template <class Tiling, class T, class Rule> DEV void run_warpgroups(const Chain
   __syncthreads();
   const u32 warp = warp_index();
   if (warp < 4) {
-    give_up_registers<PRODUCER>();
-    produce(chain, rule, rings, warp, queries, keys, values);
+    give_up_registers<PRODUCER>(); // each ring has a warp, so that a full one holds up no other
+    if (warp == 0) produce_queries<Tiling>(chain, rule, rings.queries, queries);
+    if (warp == 1) produce_tiles<Tiling, true>(chain, rule, rings.keys, keys);
+    if (warp == 2) produce_tiles<Tiling, false>(chain, rule, rings.values, values);
   } else {
     take_registers<CONSUMER>();
     consume(chain, rule, rings, warp - 4);

@@ -143,8 +143,8 @@ DEV void merge_warps(const Chain<T> &chain, const Rule &rule, const Item &item, 
   for (u32 row = warp; row < rows; row += Tiling::KEY_WARPS) {
     Part<Tiling> part;
     Spot<Tiling> at = spot_of<Tiling>(chain, item, item.row + row);
-    part.template merge<Tiling::KEY_WARPS>(Tiling::KEY_WARPS,
-                                           [&](u32 from, u32 i) { return cells[(16 * from + row) * FLOATS + i]; });
+    part.template merge<Tiling::KEY_WARPS>(cells + row * FLOATS, 16 * FLOATS, Tiling::KEY_WARPS,
+                                           [](const float *from, bool on) { return on ? *from : 0; });
     if (chain.pieces.count == 1)
       part.store(chain, rule, at);
     else
