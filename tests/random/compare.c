@@ -28,6 +28,7 @@ typedef struct session {
   const trial *setting;
   tally *totals;
   df_graph *graph, *fixed;
+  const df_executable *executable;
   df_call *call;
   df_arena arena; /* for one trial */
   uint64_t state;
@@ -133,6 +134,46 @@ static df_status copy_on_device(void *user, const df_opaque_call *call) {
   return df_device_write(run->context, run->device, call->outputs->data, host, bytes, call->stream);
 }
 
+/* Copies an input into an output's memory, if it may lie there, has room, and keeps its alignment and so its kernels.
+ */
+static bool move_into(session *run, int input, int output, df_tensor *moved) {
+  const buffer *from = &run->buffers[input], *to = &run->buffers[run->input_count + output];
+  if (moved->data != run->tensors[input].data || !df_array_count(&from->array) || !df_array_count(&to->array) ||
+      from->start > to->start || from->bytes - from->start > to->bytes - to->start || (to->start - from->start) % 16 ||
+      !df_executable_may_reuse(run->executable, output, input))
+    return false;
+  moved->data = to->device + to->start;
+  return !df_device_write(run->context, run->device, (char *)moved->data - from->start, from->host, from->bytes, NULL);
+}
+
+/* Runs again with inputs in the outputs' memory, which must change no bit of a result. */
+static void run_in_place(session *run, void *workspace, size_t workspace_bytes) {
+  df_tensor inputs[MOST_STATEMENTS];
+  memcpy(inputs, run->tensors, (size_t)run->input_count * sizeof *inputs);
+  int moved = 0;
+  for (int output = 0; output < run->output_count; output++) {
+    int input = 0;
+    while (input < run->input_count && !move_into(run, input, output, &inputs[input])) input++;
+    moved += input < run->input_count;
+  }
+  if (!moved) return;
+  count_word(run->totals, "in_place");
+  df_call_bind(run->call, run->input_count, inputs);
+  df_call_run(run->call, run->output_count, run->tensors + run->input_count, workspace, workspace_bytes, NULL);
+  for (int output = 0; output < run->output_count && !df_failed(run->env); output++) {
+    const buffer *memory = &run->buffers[run->input_count + output];
+    char *again = DF_NEW(&run->arena, char, memory->bytes);
+    df_device_read(run->context, run->device, again, memory->device, memory->bytes, NULL);
+    df_cursor cursor = {.array = &memory->array};
+    for (int64_t i = 0, offset, size = (int64_t)df_dtype_size(memory->array.dtype); i < df_array_count(&memory->array);
+         i++) {
+      df_cursor_offsets(&cursor, 1, &offset);
+      if (memcmp(again + memory->start + offset * size, memory->array.data + offset * size, (size_t)size) != 0)
+        FAIL(run, "element %lld of %s differs in place", (long long)i, df_graph_output(run->graph, output)->name);
+    }
+  }
+}
+
 /* Whether a bad index was reported. */
 static bool run_on_device(session *run, df_text *variants) {
   const df_tensor *outputs = run->tensors + run->input_count;
@@ -153,11 +194,12 @@ static bool run_on_device(session *run, df_text *variants) {
   bool bad_index = df_call_run(run->call, run->output_count, outputs, workspace, bytes, NULL) == DF_OK &&
                    df_call_check(run->call, NULL) == DF_ERROR_INDEX;
   if (bad_index) df_context_clear(run->context);
-  df_device_release(run->device, workspace);
   for (buffer *output = run->buffers + run->input_count; outputs < run->tensors + run->input_count + run->output_count;
        output++, outputs++)
     if (!df_failed(run->env))
       df_device_read(run->context, run->device, output->host, output->device, output->bytes, NULL);
+  if (!bad_index && !df_failed(run->env)) run_in_place(run, workspace, bytes);
+  df_device_release(run->device, workspace);
   return bad_index;
 }
 
@@ -315,6 +357,7 @@ int run_trials(const program *code, const trial *trials, int count, df_device *d
                                                  .most_fused_rows = trials->seed % 3 ? INT32_MAX : 0,
                                                  .run_opaque = copy_on_device,
                                                  .user = &run});
+  run.executable = executable;
   run.call = df_call_new(context, executable);
   df_text variants = {.env = &spare};
   int index = 0;
