@@ -9,6 +9,7 @@ enum {
   WORK_OF_A_ROUND_TRIP = 32,  /* a store and a load, at which arithmetic starts to bound a kernel */
   WORK_OF_A_TABLE = 16,       /* repeated along a broadcast axis, this outweighs one more launch */
   WORK_OF_A_SHARED_TABLE = 6, /* the same, where the layers of a model would each repeat it */
+  WORK_UNDER_WINDOWS = 6,     /* a norm and a ReLU, whose statistics each tap would load again; not a bias and one */
   MOST_PROBED_NODES = 64,
 };
 
@@ -101,6 +102,7 @@ bool df_worth_folding(df_planner *planner, df_value value) {
 bool df_worth_tabulating(df_planner *planner, df_value value) {
   const df_value_state *state = df_state(planner, value);
   df_effort effort = effort_of(planner, value);
+  if (state->table_for->kind == DF_NODE_WINDOW && effort.work >= WORK_UNDER_WINDOWS) return true;
   if (effort.follows_reduction) return false;
   bool narrows = effort.bytes > (int)df_dtype_size(value->dtype) && !df_is_view(value) && value->kind != DF_NODE_GATHER;
   return effort.work >= WORK_OF_A_TABLE ||

@@ -171,7 +171,7 @@ static void note_use(df_value_state *state, int first, int last) {
 /* Whether a table is better made of the node's operand: the node is no smaller, and costs next to nothing. */
 static bool defers_table(df_value node, df_value table_for) {
   if (node->kind == DF_NODE_RESHAPE || node->kind == DF_NODE_WINDOW) return true;
-  return node->kind == DF_NODE_PAD && table_for->kind == DF_NODE_WINDOW;
+  return (node->kind == DF_NODE_PAD || node->kind == DF_NODE_TRANSPOSE) && table_for->kind == DF_NODE_WINDOW;
 }
 
 /* Passes the levels at which a node is needed on to its operands. On the way it finds the work on constants to fold,

@@ -116,6 +116,7 @@ static void copy_graph(df_graph *clean, const df_graph *graph, const bool *neede
       rebuilt[id] = rebuild_put(clean, old, rebuilt);
     else if (needed[id])
       rebuild(clean, old, operands, rebuilt);
+    if (change->fixed && needed[id] && old->kind == DF_NODE_PAD) rebuilt[id] = df_pad_by_widening(clean, rebuilt[id]);
     if (change->finished && change->finished[id].product && !df_failed(clean->env))
       rebuilt[id] = df_build_reshape(clean, rebuild_product(clean, &change->finished[id], change->fixed, rebuilt),
                                      old->rank, rebuilt[id]->shape);

@@ -21,4 +21,5 @@ library_sources += files(
   'reduce.c',
   'rules.c',
   'symbols.c',
+  'widening.c',
 )

@@ -42,7 +42,8 @@ static bool pays(df_value a, df_value b, bool b_is_fixed) {
 
 static df_value grown(df_graph *graph, df_value x, int axis, int64_t more) {
   if (!x || !more) return x;
-  return df_pad(graph, x, axis, df_number_dim(graph, 0), df_number_dim(graph, more), df_real_like(graph, x, 0));
+  df_value zero = df_real_like(graph, x, 0);
+  return df_pad_by_widening(graph, df_pad(graph, x, axis, df_number_dim(graph, 0), df_number_dim(graph, more), zero));
 }
 
 static df_value cut(df_graph *graph, df_value x, int axis, int64_t more, df_dim size) {

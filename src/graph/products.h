@@ -21,3 +21,8 @@ const df_finished_product *df_graph_epilogues(df_arena *arena, const df_graph *g
 /* a times b, with that bias unless it is NULL. Odd sizes are padded, where that pays. */
 df_value df_aligned_product(df_graph *graph, df_value a, df_value b, bool b_is_fixed, df_value bias,
                             df_epilogue epilogue);
+
+/* ---- widening.c */
+
+/* The same elements: with no pad, where it only restores what a slice of the last axis took off; else `pad` itself. */
+df_value df_pad_by_widening(df_graph *graph, df_value pad);

@@ -221,3 +221,14 @@ TEST(a_constant_is_padded_once_and_the_reader_slices) {
   ck_assert(df_dim_is(r.plan->steps[r.plan->step_count - 2].nodes[0]->shape[1], 528));
   rig_close(&r);
 }
+
+TEST(work_between_a_slice_and_a_pad_still_loads_whole_packs) {
+  const char *text =
+      "input x: f16[M, 264], s: f32[M, 1], t: i64[M, 1]; inside = f32(narrow(x, 1, 0, 259))\n"
+      "v = where(iota(259) == t, 1 / inside, exp(inside - s))\n"
+      "output got = pad(f16(v), 1, 0, 5, 2); output want = concat([v, broadcast(f32(2), [M, 5])], axis=1)";
+  TRIAL(text, "M=9", .inspect = assert_as_written_out);
+  char alone[512];
+  snprintf(alone, sizeof alone, "%.*s", (int)(strstr(text, "; output want") - text), text);
+  ck_assert_int_eq(TRIAL(alone, "M=9").loads[0], 9 * 264 / 8);
+}

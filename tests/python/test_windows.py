@@ -76,3 +76,31 @@ def test_a_pool_over_a_whole_channels_last_image_is_fused_and_has_eagers_strides
     report = agree(lambda x: [pool(x.sin())], inputs, dynamic=True)
     assert (len(report.graphs), report.left) == (2, [])
     assert torch.compile(pool, backend="dimfuse")(inputs[0]).stride() == pool(inputs[0]).stride()
+
+
+CHANNELS_LAST = {
+    "batch norm": lambda x: (
+        functional.batch_norm(x, None, None, x[0, :, 0, 0], x[1, :, 0, 0], training=True).relu() + x
+    ),
+    "group norm": lambda x: functional.group_norm(x, 2, x[0, :, 0, 0], x[1, :, 0, 0]) * x[:1, :1, :, :1],
+    "group norm with no weight": lambda x: functional.group_norm(x.contiguous(), 3),
+    "max pool": lambda x: functional.max_pool2d(x, (3, 2), (2, 3), (1, 0), ceil_mode=True),
+    "max pool of one stride": lambda x: functional.max_pool2d(x.round(), 3, 1, 1),
+    "wide max pool": lambda x: functional.max_pool2d(x, 4, 1, 2),
+    "average pool": lambda x: functional.avg_pool2d(x, 3, 2, 1).addcmul(x[0, 0, 0, 0], x[0, :, :1, :1]),
+}
+
+
+@pytest.mark.parametrize("name", CHANNELS_LAST)
+def test_work_on_channels_last_images(name):
+    x = torch.randn(2, 6, 7, 8).to(memory_format=torch.channels_last)
+    assert agree(lambda x: [CHANNELS_LAST[name](x)], [x], dynamic=False).left == []
+
+
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_max_pool_finds_the_first_of_equals_and_the_last_nan(order):
+    x = torch.tensor([-torch.inf, -torch.inf, -torch.inf, 1, torch.nan])[torch.randint(5, (2, 3, 6, 5))]
+    x[0, 0] = -torch.inf
+    pool = torch.nn.MaxPool2d(3, 2, 1, return_indices=True)
+    ours = torch.compile(pool, backend="dimfuse", options={"cpu": "reference"})
+    torch.testing.assert_close(ours(x.contiguous(memory_format=order)), pool(x), equal_nan=True)

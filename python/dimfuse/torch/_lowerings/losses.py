@@ -114,4 +114,5 @@ def nll_loss_backward(
     dy = wide(dy).reshape(target.shape) if reduction == _NO_REDUCTION else wide(dy)
     dy = dy / wide(total) if reduction == _MEAN else dy
     classes = at.along(at.graph.iota(x.shape[axis]), axis, x.rank)
+    at.by_products[at.node] = axis, counts.where(-dy * weight, 0).cast(at.dtype)  # its sums along that axis
     return (counts & (classes == target)).where(-dy * weight, 0)

@@ -117,7 +117,10 @@ def softmax_backward(at: Site, dy: Value, y: Value, axis: int, _dtype: Any) -> V
 
 @lowers("_log_softmax_backward_data")
 def log_softmax_backward(at: Site, dy: Value, y: Value, axis: int, _dtype: Any) -> Value:
-    return wide(dy) - wide(y).exp() * wide(dy).sum(axes_of(y, axis), keep=True)
+    summed_axis, sums = at.by_products.get(at.node.args[0], (None, None))
+    if axes_of(y, axis) != [summed_axis]:
+        sums = wide(dy).sum(axes_of(y, axis), keep=True)
+    return wide(dy) - wide(y).exp() * wide(sums)
 
 
 # Norms. Each is the same few steps over its own axes.
@@ -144,7 +147,12 @@ def _last(x: Value, shape: Sequence[Any]) -> list[int]:
 
 
 def _per_channel(at: Site, x: Value, *vectors: Value | None) -> list[Any]:
-    return [None if each is None else at.along(each.cast(x.dtype), 1, x.rank) for each in vectors]
+    return [None if each is None else at.inward(at.along(each.cast(x.dtype), 1, x.rank)) for each in vectors]
+
+
+def _beside_channels(at: Site, x: Value) -> list[int]:
+    """The other axes of what `inward` gave."""
+    return _others(x, [x.rank - 1 if at.has_channels_last else 1])
 
 
 @lowers("native_layer_norm")
@@ -181,30 +189,44 @@ def rms_norm_backward(
     return [(scaled - unit * (scaled * unit).mean(axes, keep=True)) * scale, (dy * unit).sum(_others(x, axes))]
 
 
-def _grouped(x: Value, groups: Dim) -> Value:
-    x.graph.assume(x.shape[1] % groups == 0)
-    return x.reshape([x.shape[0], groups, x.shape[1] // groups * count_of(x, range(2, x.rank))])
+def _grouped(at: Site, x: Value, groups: Dim) -> tuple[Value, list[int]]:
+    """What `inward` gave, with an axis of groups; and the axes within a group."""
+    channels = x.shape[-1 if at.has_channels_last else 1]
+    x.graph.assume(channels % groups == 0)
+    if at.has_channels_last:
+        return x.reshape([x.shape[0], count_of(x, range(1, x.rank - 1)), groups, channels // groups]), [1, 3]
+    return x.reshape([x.shape[0], groups, channels // groups * count_of(x, range(2, x.rank))]), [2]
 
 
 @lowers("native_group_norm")
 def group_norm(
     at: Site, x: Value, weight: Any, bias: Any, _n: Any, _c: Any, _hw: Any, groups: Any, epsilon: Any
 ) -> list[Value]:
-    x, groups = wide(x), at.dim(groups)
-    mean, _, scale = _moments(at, _grouped(x, groups), [2], epsilon)
-    unit = ((_grouped(x, groups) - mean) * scale).reshape(x.shape)
-    return [_affine(unit, *_per_channel(at, x, weight, bias)), mean, scale]
+    x = wide(at.inward(x))
+    grouped, axes = _grouped(at, x, at.dim(groups))
+    mean, _, scale = _moments(at, grouped, axes, epsilon)
+    unit = ((grouped - mean) * scale).reshape(x.shape)
+    return [at.outward(_affine(unit, *_per_channel(at, x, weight, bias))), mean, scale]
 
 
 @lowers("native_group_norm_backward")
 def group_norm_backward(
     at: Site, dy: Value, x: Value, mean: Value, scale: Value, weight: Any, *sizes: Any
 ) -> list[Value]:
-    dy, x, groups, others = wide(dy), wide(x), at.dim(sizes[3]), _others(x, [1])
-    mean, scale = (wide(each).reshape([x.shape[0], groups, 1]) for each in (mean, scale))
-    unit = (_grouped(x, groups) - mean) * scale
-    dx = _unit_gradient(_grouped(_affine(dy, *_per_channel(at, x, weight)), groups), unit, scale, [2])
-    return [dx.reshape(x.shape), (dy * unit.reshape(x.shape)).sum(others), dy.sum(others)]
+    dy, x, groups, others = wide(at.inward(dy)), wide(at.inward(x)), at.dim(sizes[3]), _beside_channels(at, x)
+    grouped, axes = _grouped(at, x, groups)
+    kept = [1 if axis in axes else size for axis, size in enumerate(grouped.shape)]
+    mean, scale = (wide(each).reshape(kept) for each in (mean, scale))
+    unit, (weight,) = (grouped - mean) * scale, _per_channel(at, x, weight)
+    if not at.has_channels_last:
+        dx = _unit_gradient(_affine(dy, weight).reshape(grouped.shape), unit, scale, axes)
+        return [dx.reshape(x.shape), (dy * unit.reshape(x.shape)).sum(others), dy.sum(others)]
+    # A group's elements lie far apart, so one pass takes the sums over each image, from which all the others follow.
+    dy, weight = dy.reshape(grouped.shape), None if weight is None else weight.reshape(grouped.shape[2:])
+    sums = [each.sum(1, keep=True) for each in (dy * unit, dy)]
+    slope, shift = (_affine(each, weight).sum(3, keep=True) / count_of(grouped, axes) for each in sums)
+    dx = (_affine(dy, weight) - shift - unit * slope) * scale
+    return [at.outward(dx.reshape(x.shape)), *(each.sum(0) for each in sums)]
 
 
 @lowers("_native_batch_norm_legit_functional")
@@ -220,7 +242,7 @@ def batch_norm(
     epsilon: Any,
 ) -> list[Value]:
     """The result, the mean and scale that it used, and the running mean and variance afterwards."""
-    x, axes = wide(x), _others(x, [1])
+    x, axes = wide(at.inward(x)), _beside_channels(at, x)
     weight, bias, *running = _per_channel(at, x, weight, bias, running_mean, running_variance)
     if training:
         mean, variance, scale = _moments(at, x, axes, epsilon)
@@ -231,7 +253,7 @@ def batch_norm(
         ]
     else:
         mean, scale = running[0], (running[1] + at.typed(epsilon, x.dtype)).rsqrt()
-    return [_affine((x - mean) * scale, weight, bias), mean, scale, *running]
+    return [at.outward(_affine((x - mean) * scale, weight, bias)), mean, scale, *running]
 
 
 @lowers("_native_batch_norm_legit.no_stats")
@@ -260,7 +282,7 @@ def batch_norm_backward(
     epsilon: Any,
     _wanted: Any,
 ) -> list[Value]:
-    dy, x, axes = wide(dy), wide(x), _others(x, [1])
+    dy, x, axes = wide(at.inward(dy)), wide(at.inward(x)), _beside_channels(at, x)
     if not training:
         mean, scale = running_mean, (running_variance.cast(x.dtype) + at.typed(epsilon, x.dtype)).rsqrt()
     weight, mean, scale = _per_channel(at, x, weight, mean, scale)
@@ -268,4 +290,4 @@ def batch_norm_backward(
     bias_gradient, weight_gradient = dy.sum(axes, keep=True), (dy * unit).sum(axes, keep=True)
     if training:
         dy = dy - (bias_gradient + unit * weight_gradient) / count_of(x, axes)
-    return [dy * factor, weight_gradient, bias_gradient]
+    return [at.outward(dy * factor), weight_gradient, bias_gradient]

@@ -70,7 +70,7 @@ def index_add(at: Site, x: Value, axis: int, indices: Value, updates: Value, *, 
     return _put_along(at, x, axis, indices, updates, add=True)
 
 
-lowers("index_copy")(lambda *arguments: _put_along(*arguments, add=False))
+lowers("index_copy")(lambda at, x, axis, indices, updates: _put_along(at, x, axis, indices, updates, add=False))
 
 
 def scatter(add: bool, at: Site, x: Value, axis: int, indices: Value, updates: Any) -> Value:

@@ -38,6 +38,7 @@ class Kind(enum.Enum):
     VIEW = enum.auto()  # shares its operand's memory
     FILL = enum.auto()  # reads at most a scalar, so each region computes it anew
     MAP = enum.auto()
+    COSTLY = enum.auto()  # a map that is better stored than computed in each pass of a reduction
     REDUCTION = enum.auto()
 
 
@@ -91,10 +92,27 @@ class Site:
         self.node, self.graph, self.dim = node, builder.graph, builder.dims
         self.dtype = DTYPES[results[0].dtype]
         self.results, self._builder = results, builder
+        # Whether the work is on images whose channels are last. Built in that order, its temporaries have it too.
+        self.has_channels_last = node in builder.channels_last
+        # By the region's earlier nodes: what their lowerings came by, which spares a certain user some work.
+        self.by_products = builder.by_products
 
     @property
     def shape(self) -> list[Dim]:
         return [self.dim(size) for size in self.results[0].shape]
+
+    def inward(self, x: Any) -> Any:
+        """A tensor that broadcasts to the result, with its axes in the order that `has_channels_last` asks for."""
+        if not self.has_channels_last or not isinstance(x, Value) or not x.rank:
+            return x
+        rank = len(self.results[0].shape)
+        return x.reshape([*[1] * (rank - x.rank), *x.shape]).transpose([0, *range(2, rank), 1])
+
+    def outward(self, x: Value) -> Value:
+        """The reverse."""
+        if not self.has_channels_last or not x.rank:
+            return x
+        return x.transpose([0, x.rank - 1, *range(1, x.rank - 1)])
 
     def typed(self, operand: Any, dtype: str) -> Value:
         """A tensor or a number, as a value of that type."""

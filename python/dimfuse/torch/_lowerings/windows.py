@@ -4,6 +4,7 @@ No gradient scatters: each element of the input gathers from the few results tha
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from .._sizes import Refused
 from .site import Kind, Site, at_least_vector, lowers, trailed, wide
 
 _NOWHERE = 2**62  # the position of padding
+MOST_TAPS = 9  # of a window that is written out, and so is a map which fuses with its users
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,13 @@ def read_windows(rank: int, size: Any, stride: Any, padding: Any, dilation: Any,
     return [Window(size, stride, padding, dilation, overhangs) for size, stride, padding, dilation in by_axis]
 
 
-def _slide(x: Value, windows: Sequence[Window], fill: float) -> Value:
+def _slide(at: Site, x: Value, windows: Sequence[Window], fill: float) -> Value:
     """Each of the last axes becomes its places and its window."""
-    for axis, window in enumerate(windows, -len(windows)):
+    turns = at.has_channels_last and x.rank == len(at.shape) == len(windows) + 2
+    x = at.inward(x) if turns else x
+    for axis, window in enumerate(windows, -len(windows) - turns):
         x = x.pad(axis, window.padding, window.after, fill)
+    x = at.outward(x) if turns else x
     for axis, window in enumerate(windows, -len(windows)):
         x = x.window(axis, window.size, window.stride, window.dilation)
     return x
@@ -61,6 +66,20 @@ def _slide(x: Value, windows: Sequence[Window], fill: float) -> Value:
 def inner_axes(windows: Sequence[Window]) -> list[int]:
     """Those that `_slide` or `holders` has added."""
     return [-1 - 2 * i for i in range(len(windows))]
+
+
+def _taps(at: Site, held: Value, windows: Sequence[Window]) -> list[Value]:
+    """Each element along those axes, in row-major order and as `inward` gives it. None if they are too many to write out."""
+    axes = [held.rank + axis for axis in inner_axes(windows)[::-1]]
+    counts = [held.shape[axis].constant or 0 for axis in axes]
+    shape = [size for axis, size in enumerate(held.shape) if axis not in axes]
+    taps = []
+    for place in itertools.product(*map(range, counts)) if math.prod(counts) <= MOST_TAPS else ():
+        tap = held
+        for axis, index in zip(axes, place, strict=True):
+            tap = tap.narrow(axis, index, 1)
+        taps.append(at.inward(tap.reshape(shape)))
+    return taps
 
 
 def _holders_along(y: Value, axis: int, window: Window, length: Dim, fill: float) -> Value:
@@ -88,14 +107,38 @@ def offsets_within(at: Site, window: Window, length: Dim) -> Value:
 # Max pools
 
 
+def corners(at: Site, windows: Sequence[Window]) -> tuple[Value, Value]:
+    """The first row and the first column of each window in the plane."""
+    top, left = (
+        at.graph.iota(size) * window.stride - window.padding
+        for size, window in zip(at.shape[-2:], windows, strict=True)
+    )
+    return trailed(top, 1), left
+
+
+def _max_of_taps(at: Site, taps: Sequence[Value], windows: Sequence[Window], width: Dim) -> list[Value]:
+    (top, left), row_taps = corners(at, windows), windows[1].size
+    largest, offset = taps[0], at.inward(((-top).maximum(0) * row_taps + (-left).maximum(0)).cast("i32"))
+    for number, tap in enumerate(taps[1:], 1):
+        offset = ((tap > largest) | (tap != tap)).where(number, offset)
+        largest = largest.maximum(tap)
+    offset = at.by_products[at.node] = at.outward(offset)
+    return [
+        at.outward(largest),
+        (top + (offset // row_taps).cast("i64")) * width + left + (offset % row_taps).cast("i64"),
+    ]
+
+
 def max_pool(
     rank: int, at: Site, x: Value, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
 ) -> list[Value]:
     """The index is that of the first maximum, or of the last NaN."""
     least = -math.inf if "f" in x.dtype else torch.iinfo(at.results[0].dtype).min
     windows = read_windows(rank, size, stride, padding, dilation, ceil)
-    held, axes = _slide(x, windows, least), inner_axes(windows)
-    positions = _slide(at.numbered(x.shape[-rank:]), windows, _NOWHERE)
+    held, axes = _slide(at, x, windows, least), inner_axes(windows)
+    if rank == 2 and all(window.dilation == 1 for window in windows) and (taps := _taps(at, held, windows)):
+        return _max_of_taps(at, taps, windows, x.shape[-1])
+    positions = _slide(at, at.numbered(x.shape[-rank:]), windows, _NOWHERE)
     ranks = (held != held).where(~positions, (held == held.max(axes, keep=True)).where(positions, _NOWHERE))
     best = ranks.min(axes)
     return [held.max(axes), (best < 0).where(~best, best)]
@@ -140,7 +183,7 @@ def average_pool(
     if "f" not in x.dtype:
         raise Refused("a pool of integers")
     windows = read_windows(rank, size, stride, padding, 1, ceil)
-    total = _slide(wide(x), windows, 0).sum(inner_axes(windows))
+    total = _slide(at, wide(x), windows, 0).sum(inner_axes(windows))
     return total / (divisor or _divisor(at, windows, x.shape[-rank:], total, with_padding))
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -84,6 +85,21 @@ def _may_move(node: Node) -> bool:
     users = (user for each in _with_identities(node) for user in each.users if user.target not in _IDENTITIES)
     takes_any = all(_is_computed(user) or _wants_channels_last(user) or is_size(user.meta.get("val")) for user in users)
     return takes_any and _is_computed(node) and _is_image(node.meta.get("val")) and _is_contiguous(node.meta["val"])
+
+
+def with_channels_last(nodes: Iterable[Node], layouts: Mapping[Node, Sequence[Layout]]) -> set[Node]:
+    """The images among these whose channels are last, and those that are computed from such."""
+    found: set[Node] = set()
+    for node in nodes:
+        layout = next(iter(layouts[node]), None)
+        if not layout or len(layout.shape) not in (4, 5) or 1 in (layout.shape[1], layout.shape[-1]):
+            continue
+        inherits = _is_computed(node) and any(
+            each in found and len(layouts[each][0].shape) == len(layout.shape) for each in node.all_input_nodes
+        )
+        if layout.strides[1] == 1 or inherits:
+            found.add(node)
+    return found
 
 
 def has_channels_last(graph: Graph) -> bool:

@@ -41,6 +41,7 @@ class Schedule:
         self._places: dict[Node | Region, float] = {}
         self._home: dict[Node, Region] = {}  # where a node is computed, or a cheap one stored
         self._updates = set(nodes.updates)
+        self._costly = {node for node in nodes.roles if _kind(node) is Kind.COSTLY}
         self._wanted = {nodes.root(each) for node in self._pytorch() for each in node.all_input_nodes} - self._updates
         if len(nodes.updates) <= MOST_UPDATES:
             self._wanted.update(self._sources(nodes.updates))
@@ -179,7 +180,18 @@ class Schedule:
 
     def _compute(self, roots: list[Node], now: int) -> None:
         if targets := [root for root in roots if self._is_pending(root)]:
+            self._set_costly_apart(targets, now)
+        if targets := [root for root in targets if self._is_pending(root)]:
             self._add(self._form(targets, now))
+
+    def _set_costly_apart(self, targets: list[Node], now: int) -> None:
+        """Where a region would have a reduction too."""
+        members: set[Node] = set()
+        if any(map(self._is_pending, self._costly)):
+            self._gather(targets, members, set())
+        if any(_kind(node) is Kind.REDUCTION for node in members):
+            for node in self._in_order(members & self._costly):
+                self._add(self._form([node], now, with_users=False))
 
     def _provide(self, roots: list[Node], now: int) -> None:
         self._compute(roots, now)
@@ -190,7 +202,7 @@ class Schedule:
         if node in self._home and node not in self._home[node].outputs:
             self._home[node].outputs.append(node)
 
-    def _form(self, targets: list[Node], now: int) -> Region:
+    def _form(self, targets: list[Node], now: int, with_users: bool = True) -> Region:
         roles = self._nodes.roles
         members: set[Node] = set()
         inputs: set[Node] = set()
@@ -200,7 +212,9 @@ class Schedule:
             reached = self._gather(targets, members, inputs)
             self._home |= {node: region for node in reached if node in members and roles[node] is Role.COMPUTED}
             self._home |= dict.fromkeys(targets, region)
-            targets = [node for node in self._ready_users(reached, visited, now) if self._is_worth_taking(node)]
+            targets = list(
+                filter(self._is_worth_taking, self._ready_users(reached, visited, now) if with_users else ())
+            )
         region.nodes = self._in_order(members)
         used = (each for node in region.nodes for each in node.all_input_nodes if each in inputs)
         region.inputs = list(dict.fromkeys(used))  # in this order, equal work has an equal signature
@@ -242,5 +256,8 @@ class Schedule:
 
     def _is_worth_taking(self, node: Node) -> bool:
         """Anything else can wait, and may then be fused with its user."""
-        reduces = node.target in LOWERINGS and LOWERINGS[node.target].kind is Kind.REDUCTION
-        return self._is_pending(node) and (reduces or node in self._wanted)
+        return self._is_pending(node) and (_kind(node) is Kind.REDUCTION or node in self._wanted)
+
+
+def _kind(node: Node) -> Kind | None:
+    return LOWERINGS[node.target].kind if node.target in LOWERINGS else None

@@ -16,11 +16,14 @@ from torch.fx.node import map_arg
 from ... import Dim, Error, Executable, Graph, LimitError, Plan, UnsupportedError, Value
 from ..._library import library
 from .._lowerings.site import DTYPES, LOWERINGS, Site
+from .._partition.layouts import with_channels_last
 from .._partition.nodes import Nodes, Role
 from .._partition.schedule import Region
 from .._partition.simplify import hashable
-from .._partition.updates import has_effect
+from .._partition.updates import CASTS, has_effect
 from .._sizes import Dims, Expr, Layout, Refused
+
+aten = torch.ops.aten
 
 
 class RefusedNodes(Exception):
@@ -59,6 +62,8 @@ class Builder:
         self.arguments: list[Any] = []
         self.dims = Dims(nodes.sizes, self.graph, self.arguments.append)
         self.from_host: set[Value] = set()
+        self.by_products: dict[Node, Any] = {}
+        self.channels_last = with_channels_last([*region.inputs, *region.nodes], nodes.layouts)
         self._region, self._nodes = region, nodes
         self._integers: dict[Expr, Value] = {}
         self._values: dict[Node, Any] = {}
@@ -95,9 +100,13 @@ class Builder:
         else:
             arguments, named = map_arg((node.args, node.kwargs), self._argument)
             self.graph.origin(node.name, number)
-            value = LOWERINGS[node.target].build(Site(self, node, self._nodes.layouts[node]), *arguments, **named)
+            at, build = Site(self, node, self._nodes.layouts[node]), LOWERINGS[node.target].build
+            if torch.Tag.pointwise in node.target.tags or node.target in (*CASTS, aten.clone.default):
+                value = at.outward(build(at, *map(at.inward, arguments), **{k: at.inward(v) for k, v in named.items()}))
+            else:
+                value = build(at, *arguments, **named)
         if isinstance(value, Value):
-            value = self._as_traced(value, self._nodes.layout(node))
+            value = self._as_traced(value, node)
         if node in self._nodes.on_host:
             self.from_host.add(value)
         self._values[node] = value
@@ -111,12 +120,17 @@ class Builder:
             self.arguments.append(self._region.inputs.index(node))
         return self._values.get(node)
 
-    def _as_traced(self, value: Value, layout: Layout) -> Value:
+    def _as_traced(self, value: Value, node: Node) -> Value:
         """Each call checks what is assumed here, so a lowering cannot store more than PyTorch allocates."""
+        layout = self._nodes.layout(node)
         shape = [self.dims(size) for size in layout.shape]
         if 0 in layout.shape:  # such as the statistics of a batch norm that uses none
             value = self.graph.constant(0, "bool")
-        value = value.cast(DTYPES[layout.dtype])
+        if value.rank == len(shape):
+            at = Site(self, node, [layout])
+            value = at.outward(at.inward(value).cast(at.dtype))
+        else:
+            value = value.cast(DTYPES[layout.dtype])
         if value.rank > len(shape):
             return value.reshape(shape)
         for ours, traced in zip(value.shape[::-1], shape[::-1], strict=False):
