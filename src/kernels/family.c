@@ -80,7 +80,8 @@ static void add_split_route(maker *m, const df_program *program, bool needs_colu
 
 /* Weights that lie along the sum share their left operand between outputs. Packed ones that lie across it share their
  * scales between terms. Several rows share the weights. */
-static void add_jammed_routes(maker *m, const df_program *plain) {
+static void add_jammed_routes(maker *m) {
+  const df_program plain = m->family->programs.items[0].program;
   static const df_jam by_column[] = {{1, 2, 1}, {1, 4, 1}, {2, 4, 1}, {4, 2, 1}, {8, 2, 1}, {0}};
   static const df_jam by_row[] = {{2, 1, 1}, {4, 1, 1}, {8, 1, 1}, {0}};
   static const df_jam packed_by_row[] = {{1, 1, 4}, {1, 1, 8}, {2, 1, 4}, {4, 1, 2}, {0}};
@@ -90,8 +91,8 @@ static void add_jammed_routes(maker *m, const df_program *plain) {
                                                       : by_row;
   for (df_program jammed; jam->rows && !df_failed(&m->family->env); jam++) {
     int rows = jam->rows * jam->outputs;
-    if (plain->code.count * rows * jam->terms > MOST_JAMMED_INSTRUCTIONS ||
-        plain->largest_state_bytes * rows > MOST_JAMMED_STATE_BYTES ||
+    if (plain.code.count * rows * jam->terms > MOST_JAMMED_INSTRUCTIONS ||
+        plain.largest_state_bytes * rows > MOST_JAMMED_STATE_BYTES ||
         !df_lower_jammed(&m->lowered, m->plan, m->step, m->scope, *jam, &jammed) || df_failed(&m->family->env))
       continue;
     jammed = df_program_rewrite(&jammed, &m->scratch);
@@ -113,10 +114,7 @@ static void add_routes(maker *m) {
   if (df_failed(env)) return;
   df_program whole = df_program_unclosed(&main, &m->scratch);
   add_route(m, (df_route){.name = "as written"}, &whole, 1, -1);
-  if (m->step->products) {
-    add_jammed_routes(m, &whole);
-    return;
-  }
+  if (m->step->products) return;
 
   bool merges = !df_failed(env) && df_program_merge_passes(&lowered->main, &merged);
   if (merges && !df_failed(env)) merged = df_program_rewrite(&merged, &m->scratch);
@@ -183,7 +181,16 @@ static void take_fingerprint(df_family *family) {
   df_text_free(&text);
 }
 
-df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
+/* The routes of one with the same fingerprint serve as they are. */
+static void share_routes(df_family *family, const df_family *like) {
+  df_family own = *family;
+  *family = *like;
+  family->env = own.env;
+  family->arena = own.arena;
+  family->tensors = own.tensors;
+}
+
+df_family *df_family_new(df_env *env, const df_plan *plan, int step, const df_table *products) {
   df_family *family = df_allocate(env, 1, sizeof *family);
   if (!family) return NULL;
   df_env_init(&family->env, &env->allocator);
@@ -199,9 +206,12 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step) {
   if (!df_failed(&family->env) && family->is_chain) keep(&m, df_program_rewrite(&m.lowered.main, &m.scratch));
   if (!df_failed(&family->env) && !family->is_chain) add_routes(&m);
   if (!df_failed(&family->env)) keep_tensors(family, &m.lowered.tensors);
-  if (!df_failed(&family->env)) list_sizes(family, &m.scratch);
-  if (!df_failed(&family->env) && !family->is_chain) df_find_sliding(family, &m.scratch);
   if (!df_failed(&family->env)) take_fingerprint(family);
+  const df_family *like = products ? df_table_find(products, family->fingerprint, sizeof family->fingerprint) : NULL;
+  if (like) share_routes(family, like);
+  if (!df_failed(&family->env) && !like && m.step->products) add_jammed_routes(&m);
+  if (!df_failed(&family->env) && !like) list_sizes(family, &m.scratch);
+  if (!df_failed(&family->env) && !like && !family->is_chain) df_find_sliding(family, &m.scratch);
   df_scope_free(scope);
   df_arena_free(&m.scratch);
   if (!df_failed(&family->env)) return family;

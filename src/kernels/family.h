@@ -10,8 +10,10 @@
 /* Never changes once it is made, so any thread may choose and emit. */
 typedef struct df_family df_family;
 
-/* Lowers a fused step. It only reads the plan, and the family does not refer to it afterwards. */
-df_family *df_family_new(df_env *env, const df_plan *plan, int step);
+/* Lowers a fused step. It only reads the plan, and the family does not refer to it afterwards. `products`
+ * may be NULL. It has the families of earlier products of few rows, by their fingerprints, which must outlive this one.
+ */
+df_family *df_family_new(df_env *env, const df_plan *plan, int step, const df_table *products);
 void df_family_free(df_family *family);
 
 /* The plan's buffer that is one of the family's tensors; -1 for one in scratch memory. */

@@ -12,12 +12,15 @@ static void open_constants(df_env *env, const df_graph *graph) {
     if (graph->nodes.items[id]->kind == DF_NODE_CONSTANT) df_constant_data(env, graph->nodes.items[id]);
 }
 
-static void lower_step(df_executable *executable, int index) {
+static void lower_step(df_executable *executable, int index, df_table *products) {
   const df_plan *plan = executable->plan;
   const df_step *step = &plan->steps[index];
   df_lowered_step *lowered = &executable->steps[index];
   if (step->root_count) {
-    lowered->family = df_family_new(executable->arena.env, plan, index);
+    lowered->family = df_family_new(executable->arena.env, plan, index, products);
+    if (lowered->family && step->products)
+      df_table_set(products, &executable->arena, df_family_fingerprint(lowered->family), 2 * sizeof(uint64_t),
+                   lowered->family);
     int count = lowered->family ? df_family_tensor_count(lowered->family) : 0;
     int *buffers = DF_NEW(&executable->arena, int, count);
     for (int i = 0; buffers && i < count; i++) buffers[i] = df_family_buffer(lowered->family, i);
@@ -67,7 +70,8 @@ static void lower(df_env *env, df_executable *executable) {
   const df_plan *plan = executable->plan;
   if (df_device_is_cpu(executable->device)) return;
   executable->steps = DF_NEW(&executable->arena, df_lowered_step, plan->step_count);
-  for (int i = 0; i < plan->step_count && !df_failed(env); i++) lower_step(executable, i);
+  df_table products = {0};
+  for (int i = 0; i < plan->step_count && !df_failed(env); i++) lower_step(executable, i, &products);
   if (!df_failed(env)) df_storage_plan(executable);
   if (!df_failed(env)) df_find_twins(executable);
   if (!df_failed(env)) df_find_reuses(executable);

@@ -31,7 +31,7 @@ static df_plan *plan_repeated(const char *first, const char *line, int count, co
   ck_assert_pstr_eq(simulate(plan, symbols, &ran), NULL);
   ck_assert(ran);
   for (int i = 0; i < plan->step_count; i++)
-    if (plan->steps[i].kind <= DF_STEP_SCAN) df_family_free(df_family_new(&env, plan, i));
+    if (plan->steps[i].kind <= DF_STEP_SCAN) df_family_free(df_family_new(&env, plan, i, NULL));
   ck_assert_msg(!df_failed(&env), "%s", env.message);
   df_string_free(context, df_plan_text(plan, NULL));
   ck_assert_msg(!df_context_status(context), "%s", df_context_message(context));
