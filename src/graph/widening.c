@@ -46,7 +46,7 @@ static df_value widened(widener *w, df_value x) {
   int count = ++w->visits > MOST_VISITS ? -1 : widened_operands(w, x);
   if (count < 0) return NULL;
   df_dim shape[DF_MAX_RANK];
-  df_value operands[DF_MOST_ARITY];
+  df_value operands[DF_MOST_ARITY] = {0};
   memcpy(shape, x->shape, (size_t)x->rank * sizeof *shape);
   shape[x->rank - 1] = df_number_dim(w->graph, w->wanted);
   for (int i = 0; i < x->operand_count; i++)
