@@ -188,10 +188,41 @@ static bool take_in_closing(df_planner *planner, df_group *group, df_group *clos
   return false;
 }
 
-static bool take_in(df_planner *planner, df_group *group, df_group *sibling) {
-  if (group->kind == DF_STEP_MAP && sibling->kind == DF_STEP_MAP)
+/* Whether a map stores a value along another axis than its sources lie, and is not known to be small. */
+static bool transposes(const df_planner *planner, const df_group *map) {
+  enum { FEW_ELEMENTS = 1 << 14 };
+  for (const df_group_root *root = map->roots.items; root < map->roots.items + map->roots.count; root++) {
+    int from = df_state(planner, root->value)->inner_axis;
+    int to = df_unit_stride_axis(root->value, root->store->place.strides);
+    int64_t count = df_constant_count(root->value);
+    if (from >= 0 && to >= 0 && from != to && (count < 0 || count > FEW_ELEMENTS)) return true;
+  }
+  return false;
+}
+
+static bool have_one_shape(const df_group *a, const df_group *b) {
+  df_value first = a->roots.items[0].value;
+  for (int i = 0; i < a->roots.count + b->roots.count; i++) {
+    df_value value = (i < a->roots.count ? a->roots.items[i] : b->roots.items[i - a->roots.count]).value;
+    if (value->rank != first->rank) return false;
+    for (int axis = 0; axis < value->rank; axis++)
+      if (value->shape[axis] != first->shape[axis]) return false;
+  }
+  return true;
+}
+
+/* Maps of several shapes share only a flat index, which no tile can be cut from. */
+static bool take_in_sibling_map(df_planner *planner, df_group *group, df_group *sibling) {
+  if (have_one_shape(group, sibling) || (!transposes(planner, group) && !transposes(planner, sibling)))
     return df_rule(planner, true, df_cost, "siblings: maps that are ready together share a launch") &&
            merge_plainly(planner, group, sibling);
+  df_rule(planner, false, df_cost, "siblings: a map that transposes needs a loop of its own shape");
+  keep_verdict(planner, false, group, sibling);
+  return false;
+}
+
+static bool take_in(df_planner *planner, df_group *group, df_group *sibling) {
+  if (group->kind == DF_STEP_MAP && sibling->kind == DF_STEP_MAP) return take_in_sibling_map(planner, group, sibling);
   if (group->kind != DF_STEP_REDUCE) return false;
   if (sibling->kind == DF_STEP_MAP) return take_in_map(planner, group, sibling);
   if (sibling->kind != DF_STEP_REDUCE) return false;

@@ -146,6 +146,13 @@ TEST(siblings_share_a_loop_or_an_input) {
                "reduce reduce");
 }
 
+TEST(a_large_map_that_transposes_joins_only_its_own_shape) {
+  expect_refused("input x: f32[A, B], y: f32[C]; a = transpose(x, [1, 0]); b = -y; output a, b", "cost", "transposes",
+                 NULL);
+  expect_steps("input x: f32[A, B], y: f32[B, A]; a = transpose(x, [1, 0]); b = -y; output a, b", NULL, "map");
+  expect_steps("input x: f32[8, 9], y: f32[C]; a = transpose(x, [1, 0]); b = -y; output a, b", NULL, "map");
+}
+
 TEST(a_scan_takes_in_its_producers_and_the_stores_that_follow) {
   expect_steps("input x: f32[B, H]; y = cumsum(exp(x) * 2, axis=1); output y", NULL, "scan");
   expect_steps("input x: f32[B, H]; y = -cumsum(softmax(x), axis=1); output y", NULL, "reduce scan");
