@@ -2,7 +2,8 @@
 
     python bench/decode.py [--model other] [--batch 1,8] [--contenders eager,dimfuse] [--steady] [--profile]
 
-`dimfuse` runs the export by direct calls, which copy the cache. `in-place` keeps it with `stateful`, in spare room.
+`dimfuse` runs the export by direct calls, which copy the cache. `in-place` keeps it with `stateful`, in spare room,
+and allows capture, which counts where a batch is large enough for cuBLAS.
 `inductor-graphs` is the usual way round dynamic shapes: the model rewritten for a cache of fixed length, with fused
 attention, compiled for that shape and replayed as a CUDA graph.
 
@@ -40,7 +41,7 @@ def growing(model: Callable[..., Any], past: list[Tensor]) -> Step:
 
 
 def compiled(path: Path, past: list[Tensor], end: int, room: int = 0) -> dimfuse.Executable:
-    executable = dimfuse.load(path, cache_room=room).plan().compile(past[0].device.type)
+    executable = dimfuse.load(path, cache_room=room).plan().compile(past[0].device.type, allow_capture=room > 0)
     executable.prepare_range(batch=past[0].shape[0], length=1, past=range(past[0].shape[2], end))
     return executable
 

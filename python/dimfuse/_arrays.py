@@ -296,20 +296,46 @@ class Exchange:
         return self._ordinal < 0 or (self._has_stranger and not self.leader.is_capturing())
 
 
+@dataclass
+class KeptWorkspace:
+    """For calls that follow each other on one stream. While its address stays, so do a CUDA graph's nodes."""
+
+    tensor: Any = None
+    byte_count: int = 0
+
+    def fit(self, byte_count: int, empty: Empty) -> Any:
+        """It lets go of a prompt's large one."""
+        if not byte_count <= self.byte_count <= 4 * byte_count:
+            self.tensor, self.byte_count = None, 0
+            self.tensor = empty((byte_count + byte_count // 4,), "u8")
+            self.byte_count = byte_count + byte_count // 4
+        return self.tensor
+
+
 class Supply:
     """The outputs and the workspace of one call. It holds each tensor's capsule until the call is over.
 
     Without an `empty` of the user's, the leading library makes them.
     """
 
-    def __init__(self, exchange: Exchange, empty: Empty | None, outputs: list[Any], all_new: bool = False) -> None:
-        """`all_new` says that no output is given, and that all are dense."""
+    def __init__(
+        self,
+        exchange: Exchange,
+        empty: Empty | None,
+        outputs: list[Any],
+        all_new: bool = False,
+        kept: KeptWorkspace | None = None,
+    ) -> None:
+        """`all_new` says that no output is given, and that all are dense. `kept` serves as the first temporary."""
+        self._kept = kept
         self._exchange, self._empty, self.outputs, self._all_new = exchange, empty, outputs, all_new
         self._capsules: list[Any] = []
         self.was_asked = False
 
     def one(self, index: int, shape: tuple[int, ...], dtype: str) -> Any:
         exchange, tensor = self._exchange, None if index == c.DF_TEMPORARY else self.outputs[index]
+        if index == c.DF_TEMPORARY and self._kept:
+            tensor, self._kept = self._kept.fit(shape[0], self._empty or exchange.leader.empty), None
         if tensor is None and not self._empty:
             tensor = exchange.leader.empty(shape, dtype)
             capsule = exchange.leader.new_capsule(tensor, exchange.stream)
@@ -323,9 +349,10 @@ class Supply:
 
     def all(self, layouts: Sequence[Layout], workspace_bytes: int) -> tuple[Any, Any, bool]:
         self.was_asked = True
+        # Before the outputs, which would take its place in a caching allocator.
+        workspace = self.one(c.DF_TEMPORARY, (workspace_bytes,), "u8") if workspace_bytes else None
         if self._all_new and not self._empty:
             self.outputs, outputs = self._exchange.leader.new_outputs(layouts, self._exchange.stream)
         else:
             outputs = [self.one(index, *layout) for index, layout in enumerate(layouts)]
-        workspace = self.one(c.DF_TEMPORARY, (workspace_bytes,), "u8") if workspace_bytes else None
         return tuple(outputs), workspace, self._exchange.must_wait

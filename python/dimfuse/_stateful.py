@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import _declarations as c
-from ._arrays import Exchange, Memory, Supply, scalar_bytes
+from ._arrays import Exchange, KeptWorkspace, Memory, Supply, scalar_bytes
 from ._errors import ArgumentError, ShapeError
 from ._library import Local, decode, library, read_array
 
@@ -73,6 +73,7 @@ class Stateful(Local):
         self._block: Any = None
         self._spare: Any = None
         self._bytes = self._block_bytes = self._spare_bytes = 0
+        self._workspace = KeptWorkspace()
         self._homes: list[Any] = []  # of the caches with room
         self._records = b"".join(
             self._move_in(place, output) if output in feed and output in executable._rooms else bytes(_RECORD.size)
@@ -113,7 +114,7 @@ class Stateful(Local):
             size = self._bytes + self._bytes // 2
             self._spare, self._spare_bytes = (executable._empty or exchange.leader.empty)((size,), "u8"), size
         block = exchange.capsule(self._spare, written=True) if self._spare_bytes else None
-        supply = Supply(exchange, executable._empty, [None] * len(executable._outputs))
+        supply = Supply(exchange, executable._empty, [None] * len(executable._outputs), kept=self._workspace)
         with executable._serving(exchange):
             self._records, self._bytes = executable._runner.step(
                 exchange.stream,

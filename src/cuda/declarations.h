@@ -195,6 +195,9 @@ typedef struct df_cu_launch_config {
   F(int, cuGraphInstantiateWithFlags, (df_cu_graph_exec *exec, df_cu_graph graph, unsigned long long flags)) \
   F(int, cuGraphExecKernelNodeSetParams_v2, (df_cu_graph_exec exec, df_cu_graph_node node, \
                                              const df_cu_kernel_node *parameters)) \
+  F(int, cuGraphAddChildGraphNode, (df_cu_graph_node *node, df_cu_graph graph, const df_cu_graph_node *after, \
+                                    size_t after_count, df_cu_graph child)) \
+  F(int, cuGraphExecChildGraphNodeSetParams, (df_cu_graph_exec exec, df_cu_graph_node node, df_cu_graph child)) \
   F(int, cuGraphLaunch, (df_cu_graph_exec exec, df_cu_stream stream)) \
   F(int, cuGraphDestroy, (df_cu_graph graph)) \
   F(int, cuGraphExecDestroy, (df_cu_graph_exec exec)) \

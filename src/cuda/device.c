@@ -254,19 +254,27 @@ void df_chore_end(const df_device *device, df_chore chore) {
   df_device_leave(device, chore.entered);
 }
 
-df_cu_graph_exec df_device_capture(df_env *env, const df_device *device, void (*queue)(void *user, void *stream),
-                                   void *user) {
+df_cu_graph df_device_record(df_env *env, const df_device *device, void (*queue)(void *user, void *stream),
+                             void *user) {
   const df_driver *cuda = device->cuda;
   df_cu_stream stream = NULL;
   df_cu_graph graph = NULL;
-  df_cu_graph_exec launchable = NULL;
   if (!DF_CUDA(env, cuda, cuStreamCreate, &stream, DF_CU_STREAM_NON_BLOCKING)) return NULL;
   if (DF_CUDA(env, cuda, cuStreamBeginCapture_v2, stream, DF_CU_STREAM_CAPTURE_MODE_RELAXED)) {
     queue(user, stream);
     df_driver_succeeded(env, cuda, cuda->cuStreamEndCapture(stream, &graph), "cuStreamEndCapture");
   }
-  if (!DF_CUDA(env, cuda, cuGraphInstantiateWithFlags, &launchable, graph, 0)) launchable = NULL;
-  if (graph) cuda->cuGraphDestroy(graph);
   cuda->cuStreamDestroy_v2(stream);
+  if (!df_failed(env)) return graph;
+  if (graph) cuda->cuGraphDestroy(graph);
+  return NULL;
+}
+
+df_cu_graph_exec df_device_capture(df_env *env, const df_device *device, void (*queue)(void *user, void *stream),
+                                   void *user) {
+  df_cu_graph graph = df_device_record(env, device, queue, user);
+  df_cu_graph_exec launchable = NULL;
+  if (!DF_CUDA(env, device->cuda, cuGraphInstantiateWithFlags, &launchable, graph, 0)) launchable = NULL;
+  if (graph) device->cuda->cuGraphDestroy(graph);
   return launchable;
 }

@@ -69,6 +69,9 @@ void df_chore_end(const df_device *device, df_chore chore);
 df_cu_graph_exec df_device_capture(df_env *env, const df_device *device, void (*queue)(void *user, void *stream),
                                    void *user);
 
+/* The same, but leaves the graph as it was captured, for cuGraphDestroy. */
+df_cu_graph df_device_record(df_env *env, const df_device *device, void (*queue)(void *user, void *stream), void *user);
+
 /* Zeroed host memory that may outlive `env`, for df_release in the device's own. Any thread may ask. */
 void *df_device_allocate_host(df_env *env, const df_device *device, size_t bytes);
 

@@ -27,7 +27,8 @@ typedef struct df_replay {
 /* A CUDA graph of kernel nodes in a row, for one stream. It serves every list of tasks that has its `pattern`. */
 typedef struct df_sequence {
   uint64_t pattern[2];
-  bool has_stream; /* one that is made ahead goes to the first that needs it */
+  uint64_t workspace; /* where it has products; else 0 */
+  bool has_stream;    /* one that is made ahead goes to the first that needs it */
   void *stream;
   uint64_t last_use;
   int sightings;
@@ -50,8 +51,9 @@ typedef struct df_task_list {
   int whole_gpu_cluster; /* what the driver allows these kernels on a stream of the whole GPU; 0 until it is asked */
   size_t spare_bytes;    /* see DF_REGION_SPARE */
   bool may_fault, uses_libraries, needs_the_host;
-  bool loaded;         /* all that its tasks need is on the device */
-  uint64_t number;     /* once loaded: one that no other list of its call has had */
+  bool loaded;     /* all that its tasks need is on the device */
+  uint64_t number; /* once loaded: one that no other list of its call has had */
+  bool is_sequence, has_run;
   uint64_t pattern[2]; /* of a sequence: a hash of all about its launches that a graph's nodes cannot change */
   df_replay replays[DF_RECENT_ADDRESSES];
 } df_task_list;
@@ -236,7 +238,7 @@ bool df_call_may_replay(const df_call *call, const df_task_list *list);
 df_status df_call_replay(df_call *call, df_task_list *list, void *stream);
 extern const df_resource_kind df_launchable_graph;
 
-/* sequences.c: the same for a list that has only kernels of ours, whose sizes and addresses need not recur. */
+/* sequences.c: the same for a list of our kernels, and perhaps products, whose sizes and addresses need not recur. */
 df_status df_call_replay_sequence(df_call *call, const df_task_list *list, void *stream);
 void df_call_drop_sequences(df_call *call);
 

@@ -1,5 +1,5 @@
-/* All that a list of tasks needs before its first run. While the kernels compile on other threads, this one prepares
- * the libraries and copies the constants to the device. */
+/* All that a list of tasks needs before its first run. While other threads compile the kernels and copy the constants
+ * to the device, this one prepares the libraries. */
 #include "runtime/call.h"
 
 typedef DF_LIST(df_module *) module_list;
@@ -47,22 +47,45 @@ static void prepare_tasks(df_call *call, df_task_list *list) {
   }
 }
 
-static void copy_constants(df_call *call, void *stream) {
-  df_executable *executable = call->general;
+typedef struct copier {
+  const df_executable *executable;
+  void *stream;
+  df_env env;
+  pthread_t thread;
+} copier;
+
+/* The constants' files were opened with the executable, so this only reads. */
+static void *copy_constants(void *user) {
+  copier *self = user;
+  const df_executable *executable = self->executable;
   const df_plan *plan = executable->plan;
+  const df_driver *cuda = executable->device->cuda;
+  df_chore chore = df_chore_begin(&self->env, executable->device);
+  if (executable->draws_seed)
+    (void)DF_CUDA(&self->env, cuda, cuMemcpyHtoDAsync_v2,
+                  (uintptr_t)executable->constants + (uint64_t)executable->seed_offset, &executable->first_seed,
+                  sizeof executable->first_seed, self->stream);
+  for (int b = 0; b < plan->buffer_count && !df_failed(&self->env); b++) {
+    size_t bytes = df_constant_bytes(&plan->buffers[b]);
+    const void *data = bytes ? df_constant_data(&self->env, plan->buffers[b].value) : NULL;
+    if (data)
+      (void)DF_CUDA(&self->env, cuda, cuMemcpyHtoDAsync_v2,
+                    (uintptr_t)executable->constants + (uint64_t)executable->homes[b].offset, data, bytes,
+                    self->stream);
+  }
+  df_chore_end(executable->device, chore);
+  return NULL;
+}
+
+/* Returns whether its thread has started. */
+static bool start_copying(df_call *call, copier *self) {
+  df_executable *executable = call->general;
   if (!executable->constants)
     executable->constants = df_device_allocate(call->context, executable->device, (size_t)executable->constant_bytes);
-  if (executable->draws_seed && !df_failed(call->env))
-    (void)DF_CUDA(call->env, executable->device->cuda, cuMemcpyHtoDAsync_v2,
-                  (uintptr_t)executable->constants + (uint64_t)executable->seed_offset, &executable->first_seed,
-                  sizeof executable->first_seed, stream);
-  for (int b = 0; b < plan->buffer_count && !df_failed(call->env); b++) {
-    size_t bytes = df_constant_bytes(&plan->buffers[b]);
-    const void *data = bytes ? df_constant_data(call->env, plan->buffers[b].value) : NULL;
-    if (data)
-      (void)DF_CUDA(call->env, executable->device->cuda, cuMemcpyHtoDAsync_v2,
-                    (uintptr_t)executable->constants + (uint64_t)executable->homes[b].offset, data, bytes, stream);
-  }
+  df_env_init(&self->env, &call->env->allocator);
+  if (!df_failed(call->env) && pthread_create(&self->thread, NULL, copy_constants, self))
+    df_fail(call->env, DF_ERROR_MEMORY, "no thread could be started to copy the constants");
+  return !df_failed(call->env);
 }
 
 /* `setup` is NULL where the constants are made already. This thread works on a stream of its own and waits for it, so
@@ -77,9 +100,14 @@ static void load(df_call *call, df_task_list *list, df_task_list *setup) {
 
   df_cu_stream stream = NULL;
   if (setup && !DF_CUDA(env, cuda, cuStreamCreate, &stream, DF_CU_STREAM_NON_BLOCKING)) stream = NULL;
+  copier copying = {.executable = executable, .stream = stream};
+  bool copies = setup && start_copying(call, &copying);
   prepare_tasks(call, list);
   prepare_tasks(call, setup);
-  if (setup) copy_constants(call, stream);
+  if (copies) {
+    pthread_join(copying.thread, NULL);
+    df_fail_from(env, &copying.env);
+  }
   *call->regions[DF_REGION_CONSTANTS] = (uintptr_t)executable->constants;
 
   const df_executable_options *options = &executable->options;

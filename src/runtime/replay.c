@@ -1,7 +1,7 @@
 /* Many small launches cost the host more than they cost the GPU, and a CUDA graph launches as one. A library's commands
  * can only be captured into a graph, which then holds its sizes, addresses and host scalars. So those are its key, and
  * a host that never repeats them never pays for one. While any stream is captured no thread may wait for the device, so
- * this is done only where the host allows it. Kernels of our own need none of that: see sequences.c. */
+ * this is done only where the host allows it. sequences.c has kernels of our own, and sizes that are new. */
 #include "runtime/call.h"
 
 #include <string.h>
@@ -54,9 +54,12 @@ bool df_call_may_replay(const df_call *call, const df_task_list *list) {
 df_status df_call_replay(df_call *call, df_task_list *list, void *stream) {
   if (!list->uses_libraries) return df_call_replay_sequence(call, list, stream);
   df_replay *replay = sight(call, list);
+  bool is_new = !list->has_run;
+  list->has_run = true;
   replay->last_use = ++call->clock;
   if (replay->sightings < DF_SIGHTINGS_TO_BUILD && ++replay->sightings == DF_SIGHTINGS_TO_BUILD)
     replay->graph = try_to_build(call, list);
+  if (is_new && list->is_sequence) return df_call_replay_sequence(call, list, stream);
   if (!replay->graph) return df_call_launch(call, list, stream);
   (void)DF_CUDA(call->env, call->executable->device->cuda, cuGraphLaunch, replay->graph->handle, stream);
   return call->env->status;

@@ -2,6 +2,9 @@
  * arguments between launches, without disturbing those in flight. So one graph serves all sizes and addresses that come
  * to as many kernels, with the same clusters, and a call sets only the nodes that differ from the last one's.
  *
+ * A product of cuBLAS's is a child graph, which takes a capture whenever it changes. So a list with products shares a
+ * graph only with those whose products have the same sizes and places in the same workspace, as a decoder's tokens do.
+ *
  * The launches of one graph run one after another, so each stream has a graph of its own. */
 #include "runtime/call.h"
 
@@ -20,24 +23,60 @@ typedef struct df_sequence_node {
 static void destroy_graph(df_device *device, void *graph) { device->cuda->cuGraphDestroy(graph); }
 static const df_resource_kind graph_kind = {NULL, destroy_graph};
 
+static XXH128_hash_t hash_more(XXH128_hash_t hash, int count, const int64_t *words) {
+  hash.high64 ^= XXH3_64bits_withSeed(words, (size_t)count * sizeof *words, hash.low64);
+  hash.low64 ^= XXH3_64bits_withSeed(words, (size_t)count * sizeof *words, hash.high64);
+  return hash;
+}
+
+static XXH128_hash_t hash_product(XXH128_hash_t hash, const df_task *task) {
+  const df_product *p = task->command.product;
+  int64_t words[] = {(intptr_t)task->library,
+                     p->dtype,
+                     p->batch,
+                     p->m,
+                     p->n,
+                     p->k,
+                     p->transposed[0],
+                     p->transposed[1],
+                     p->leading[0],
+                     p->leading[1],
+                     p->leading[2],
+                     p->batch_strides[0],
+                     p->batch_strides[1],
+                     p->batch_strides[2],
+                     p->epilogue,
+                     p->bias_stride,
+                     task->scratch.offset,
+                     (int64_t)task->scratch_bytes};
+  hash = hash_more(hash, DF_COUNT(words), words);
+  for (const df_operand *it = task->command.operands; it < task->command.operands + task->command.operand_count; it++)
+    hash = hash_more(hash, 3, (int64_t[]){it->region, it->index, it->offset});
+  return hash;
+}
+
 void df_call_link_tasks(df_call *call, df_task_list *list) {
   const df_device *device = call->executable->device;
   list->number = ++call->clock;
-  if (list->uses_libraries || list->tasks.count < DF_FEWEST_GRAPH_TASKS) return;
-  bool can_start_early = device->info.architecture >= 90 && device->cuda->cuGraphAddDependencies_v2;
+  if (list->tasks.count < DF_FEWEST_GRAPH_TASKS || (list->uses_libraries && !call->executable->options.allow_capture))
+    return;
+  bool can_start_early =
+      !list->uses_libraries && device->info.architecture >= 90 && device->cuda->cuGraphAddDependencies_v2;
   XXH128_hash_t pattern = {(uint64_t)list->tasks.count, 0};
   for (int i = 0; i < list->tasks.count; i++) {
     df_task *task = &list->tasks.items[i];
+    if (task->library && !task->command.product) return;
+    if (task->library) pattern = hash_product(pattern, task);
     task->starts_early = can_start_early && i && task->awaits && task[-1].awaits;
     uint64_t traits = (uint64_t)task->command.cluster_blocks << 2 | task->command.cooperative << 1 | task->starts_early;
-    if (traits != (1 << 2 | 1))
-      pattern = XXH3_128bits((uint64_t[]){pattern.low64, pattern.high64, (uint64_t)i, traits}, 4 * sizeof traits);
+    if (traits != (1 << 2 | 1)) pattern = hash_more(pattern, 2, (int64_t[]){i, (int64_t)traits});
   }
+  list->is_sequence = true;
   list->pattern[0] = pattern.low64;
   list->pattern[1] = pattern.high64;
 }
 
-/* ---- Nodes */
+/* ---- Kernels */
 
 static df_cu_kernel_node parameters_of(const df_task *task, df_kernel_call *launch) {
   return (df_cu_kernel_node){.function = task->kernel,
@@ -60,7 +99,7 @@ static XXH128_hash_t setting_of(const df_task *task, const df_kernel_call *launc
   return XXH3_128bits(words, (size_t)(next - words) * sizeof *words);
 }
 
-static void add_node(const df_call *call, df_cu_graph graph, sequence_node *node, const df_task *task, bool is_first) {
+static void add_kernel(df_call *call, df_cu_graph graph, sequence_node *node, df_task *task, bool is_first) {
   static const df_cu_graph_edge early = {.from_port = DF_CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                          .type = DF_CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
   const df_driver *cuda = call->executable->device->cuda;
@@ -78,7 +117,7 @@ static void add_node(const df_call *call, df_cu_graph graph, sequence_node *node
     (void)DF_CUDA(call->env, cuda, cuGraphAddDependencies_v2, graph, &node[-1].handle, &node->handle, &early, 1);
 }
 
-static void set_node(const df_call *call, df_cu_graph_exec launchable, sequence_node *node, const df_task *task) {
+static void set_kernel(df_call *call, df_cu_graph_exec launchable, sequence_node *node, df_task *task) {
   df_kernel_call launch;
   df_kernel_call_init(&launch, call, task, NULL);
   XXH128_hash_t setting = setting_of(task, &launch);
@@ -87,6 +126,44 @@ static void set_node(const df_call *call, df_cu_graph_exec launchable, sequence_
   node->setting = setting;
   (void)DF_CUDA(call->env, call->executable->device->cuda, cuGraphExecKernelNodeSetParams_v2, launchable, node->handle,
                 &parameters);
+}
+
+/* ---- Products */
+
+static XXH128_hash_t addresses_of(const df_call *call, const df_task *task) {
+  XXH128_hash_t hash = {0};
+  for (int i = 0; i < task->command.operand_count; i++)
+    hash = hash_more(hash, 1, &(int64_t){(int64_t)df_operand_value(call, &task->command.operands[i])});
+  return hash;
+}
+
+typedef struct capture {
+  df_call *call;
+  df_task *task;
+} capture;
+
+static void queue_task(void *user, void *stream) {
+  const capture *captured = user;
+  df_call_launch(captured->call, &(df_task_list){.tasks = {captured->task, 1, 1}}, stream);
+}
+
+static void add_product(df_call *call, df_cu_graph graph, sequence_node *node, df_task *task, bool is_first) {
+  const df_device *device = call->executable->device;
+  df_cu_graph child = df_device_record(call->env, device, queue_task, &(capture){call, task});
+  node->setting = addresses_of(call, task);
+  (void)DF_CUDA(call->env, device->cuda, cuGraphAddChildGraphNode, &node->handle, graph,
+                is_first ? NULL : &node[-1].handle, !is_first, child);
+  if (child) device->cuda->cuGraphDestroy(child);
+}
+
+static void set_product(df_call *call, df_cu_graph_exec launchable, sequence_node *node, df_task *task) {
+  const df_device *device = call->executable->device;
+  XXH128_hash_t setting = addresses_of(call, task);
+  if (XXH128_isEqual(setting, node->setting)) return;
+  df_cu_graph child = df_device_record(call->env, device, queue_task, &(capture){call, task});
+  node->setting = setting;
+  (void)DF_CUDA(call->env, device->cuda, cuGraphExecChildGraphNodeSetParams, launchable, node->handle, child);
+  if (child) device->cuda->cuGraphDestroy(child);
 }
 
 /* ---- Graphs */
@@ -119,7 +196,8 @@ static void build(df_call *call, df_sequence *sequence, const df_task_list *list
   sequence->graph->handle = graph;
   sequence->values = (uint64_t *)(sequence->nodes + list->tasks.count);
   for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++)
-    add_node(call, graph, &sequence->nodes[i], &list->tasks.items[i], i == 0);
+    (list->tasks.items[i].library ? add_product : add_kernel)(call, graph, &sequence->nodes[i], &list->tasks.items[i],
+                                                              i == 0);
   if (DF_CUDA(call->env, device->cuda, cuGraphInstantiateWithFlags, &launchable, graph, 0))
     sequence->launchable->handle = launchable;
 }
@@ -132,7 +210,8 @@ static void build_or_set(df_call *call, df_sequence *sequence, const df_task_lis
     build(call, sequence, list);
   else
     for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++)
-      set_node(call, sequence->launchable->handle, &sequence->nodes[i], &list->tasks.items[i]);
+      (list->tasks.items[i].library ? set_product : set_kernel)(call, sequence->launchable->handle, &sequence->nodes[i],
+                                                                &list->tasks.items[i]);
   df_chore_end(device, chore);
   if (df_failed(call->env)) {
     df_env_clear(call->env);
@@ -143,11 +222,16 @@ static void build_or_set(df_call *call, df_sequence *sequence, const df_task_lis
   memcpy(sequence->values, call->values, value_bytes(call));
 }
 
+static uint64_t workspace_of(const df_call *call, const df_task_list *list) {
+  return list->uses_libraries ? *call->regions[DF_REGION_WORKSPACE] : 0;
+}
+
 /* The record of the list's pattern on that stream, or else one that was made ahead; or NULL. */
 static df_sequence *find(df_call *call, const df_task_list *list, void *stream, bool on_any_stream) {
   df_sequence *found = NULL;
   for (df_sequence *it = call->sequences; it < call->sequences + DF_RECENT_SEQUENCES; it++) {
-    if (memcmp(it->pattern, list->pattern, sizeof it->pattern) != 0) continue;
+    if (memcmp(it->pattern, list->pattern, sizeof it->pattern) != 0 || it->workspace != workspace_of(call, list))
+      continue;
     if (it->has_stream && it->stream == stream) return it;
     if (!it->has_stream || on_any_stream) found = it;
   }
@@ -160,7 +244,8 @@ static df_sequence *add(df_call *call, const df_task_list *list) {
   for (df_sequence *it = call->sequences; it < call->sequences + DF_RECENT_SEQUENCES; it++)
     if (it->last_use < stalest->last_use) stalest = it;
   drop_graph(call, stalest);
-  *stalest = (df_sequence){.pattern = {list->pattern[0], list->pattern[1]}, .last_use = ++call->clock};
+  *stalest = (df_sequence){
+      .pattern = {list->pattern[0], list->pattern[1]}, workspace_of(call, list), .last_use = ++call->clock};
   return stalest;
 }
 

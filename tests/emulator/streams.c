@@ -35,7 +35,7 @@ struct CUevent_st {
   struct timespec time;
 };
 
-enum { GLOBAL_MODE };
+enum { GLOBAL_MODE, MOST_CHILD_NODES = 4, MOST_CHILD_BYTES = 1024 };
 
 static df_cu_stream capturing;  /* a list */
 static df_cu_graph launchables; /* a list */
@@ -116,6 +116,51 @@ void *emulator_launchable_node(df_cu_graph_exec exec, const void *node) {
   for (graph_node *copy = launchable->source ? launchable->first : NULL; copy; copy = copy->next)
     if (copy->origin == node) return copy->work;
   return NULL;
+}
+
+/* A child graph is one node, which holds copies of its own. */
+typedef struct child_graph {
+  int count;
+  struct {
+    int (*run)(void *work);
+    max_align_t work[MOST_CHILD_BYTES / sizeof(max_align_t)];
+  } nodes[MOST_CHILD_NODES];
+} child_graph;
+
+static int run_child(void *work) {
+  child_graph *child = work;
+  int status = 0;
+  for (int i = 0; i < child->count && !status; i++) status = child->nodes[i].run(child->nodes[i].work);
+  return status;
+}
+
+static bool copy_child(child_graph *copy, df_cu_graph child) {
+  copy->count = 0;
+  for (const graph_node *node = child->first; node; node = node->next) {
+    if (copy->count == MOST_CHILD_NODES || node->bytes > MOST_CHILD_BYTES) return false;
+    copy->nodes[copy->count].run = node->run;
+    memcpy(copy->nodes[copy->count++].work, node->work, node->bytes);
+  }
+  return true;
+}
+
+int cuGraphAddChildGraphNode(df_cu_graph_node *node, df_cu_graph graph, const df_cu_graph_node *after,
+                             size_t after_count, df_cu_graph child) {
+  ENTER(OUT_OF_MEMORY);
+  child_graph copy = {0};
+  if (after_count > 1 || !copy_child(&copy, child))
+    return emulator_complain(INVALID_VALUE, "such a child graph is not emulated");
+  *node = emulator_add_node(graph, after_count ? *after : NULL, run_child, &copy, sizeof copy);
+  return *node ? 0 : emulator_complain(INVALID_VALUE, "a node does not follow the one before it");
+}
+
+int cuGraphExecChildGraphNodeSetParams(df_cu_graph_exec exec, df_cu_graph_node node, df_cu_graph child) {
+  ENTER(UNKNOWN_ERROR);
+  child_graph *copy = emulator_launchable_node(exec, node);
+  int count = copy ? copy->count : -1;
+  return copy && copy_child(copy, child) && copy->count == count
+             ? 0
+             : emulator_complain(INVALID_VALUE, "a child graph is set to one of another shape");
 }
 
 int cuGraphCreate(df_cu_graph *graph, unsigned flags) {

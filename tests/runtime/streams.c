@@ -175,6 +175,39 @@ TEST(a_prepared_range_has_its_graph_from_the_first_run) {
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
 
+/* The products have the same sizes at each N, and the last one writes an output. */
+TEST_EACH(products_that_stay_as_they_are_join_the_graph_if_capture_is_allowed, 2) {
+  const char *text = "input x: f32[8, N]; input w: f32[9, 9]\n"
+                     "a = w[:8] - max(x, axis=1, keep=true); b = (a @ w + 1) @ w; output y = (b - 2) @ w";
+  df_executable_options options = {.size = sizeof options, .allow_capture = _i};
+  rig r = rig_open(text, 0, &options), cpu = rig_open(text, DF_CPU, NULL);
+  tensors t[6];
+  for (int i = 0; i < DF_COUNT(t); i++) {
+    char dims[32];
+    snprintf(dims, sizeof dims, "N=%d", 3 + 2 * i);
+    tensors_make(&r, dims, 0, &t[i]);
+    tensors sharing = t[i];
+    sharing.workspace = t[0].workspace;
+    int products = emulator_calls("cuGraphExecChildGraphNodeSetParams");
+    ck_assert(!tensors_run(&r, &sharing, NULL) && tensors_digest(&r, &sharing, NULL) == rig_digest(&cpu, dims, NULL));
+    ck_assert_int_eq(emulator_calls("cuGraphExecChildGraphNodeSetParams") - products, _i && i > 2 ? 3 : 0);
+  }
+  ck_assert(emulator_calls("cuGraphLaunch") == (_i ? 4 : 0) && emulator_calls("cuGraphInstantiateWithFlags") == _i);
+  tensors sharing = t[5];
+  sharing.workspace = t[0].workspace;
+  sharing.inputs[0] = t[0].inputs[0];
+  sharing.inputs[0].shape = (int64_t[]){8, 2};
+  sharing.inputs[0].strides = NULL;
+  df_call_set_symbol(r.call, "N", -1);
+  int captures = emulator_calls("cuStreamBeginCapture_v2");
+  ck_assert(!tensors_run(&r, &sharing, NULL) && emulator_calls("cuStreamBeginCapture_v2") == captures);
+  ck_assert_int_eq(emulator_calls("cuGraphLaunch"), _i ? 5 : 0);
+  for (int i = 0; i < DF_COUNT(t); i++) tensors_free(&r, &t[i]);
+  rig_close(&r);
+  rig_close(&cpu);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
 TEST(only_the_nodes_that_differ_are_set) {
   rig r = rig_open(kernels_alone, 0, NULL);
   tensors t;

@@ -169,7 +169,8 @@ static void map_file(contents *self, int descriptor) {
     return;
   }
   if (is_known && !status.st_size) return;
-  void *mapping = is_known ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0) : MAP_FAILED;
+  int flags = MAP_PRIVATE | MAP_POPULATE; /* all of it is about to be checked */
+  void *mapping = is_known ? mmap(NULL, (size_t)status.st_size, PROT_READ, flags, descriptor, 0) : MAP_FAILED;
   if (mapping == MAP_FAILED) {
     df_fail(self->arena.env, DF_ERROR_IO, "cannot read it: %s", strerror_r(errno, words, sizeof words));
     return;
