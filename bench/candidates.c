@@ -196,6 +196,7 @@ static void try_candidate(const char *path, job j, int step, int place, double f
     printf("%s\t%d\t%d\t%.2f\t%.2f\t%d\t%d\t%.1e\t%s\n", path, step, place, microseconds_of(&j, run_sets), floor,
            attribute_of(&j, step, REGISTERS), attribute_of(&j, step, LOCAL_BYTES), worst, line);
   }
+  fflush(stdout);
   df_call_free(call);
   set_place(executable, step, 0);
 }
@@ -213,7 +214,8 @@ static void survey(const char *path, int most) {
   }
   const df_executable *executable = j.call->executable;
   for (int step = executable->plan->setup_count; step < executable->plan->step_count; step++) {
-    if (executable->steps[step].twin != step) continue;
+    if (executable->steps[step].twin != step || (executable->general && !executable->plan->steps[step].products))
+      continue;
     df_text text = {.env = j.call->env};
     df_target target = df_step_target(executable, step);
     int count = df_explain_choice(&text, executable->steps[step].family, &target, j.call->bound->symbols, most);

@@ -236,6 +236,19 @@ static bool is_known_early(const df_nest *nest, const df_instruction *it) {
   return is_known;
 }
 
+/* Weights that a product takes in several rounds, if the cache can hold them all until then. */
+static bool is_worth_prefetching(const df_candidate *c, int index) {
+  const df_nest *nest = c->nest;
+  df_access_class class = c->packing.accesses[index].class;
+  double bytes = 0;
+  if (!nest->program->multiplies || c->tiling.holding != DF_HOLD_NOTHING || c->tiling.ragged || c->tiling.width == 1)
+    return false;
+  for (int i = 0; i < nest->access_count; i++) bytes += nest->accesses[i].bytes;
+  return 2 * bytes <= nest->call->target->cache_bytes && nest->accesses[index].is_streamed &&
+         df_is_load(&nest->accesses[index]) &&
+         (class == DF_ACCESS_VECTOR || (class == DF_ACCESS_PAIRS && !nest->accesses[index].instruction->operands[1]));
+}
+
 static df_memory_use use_of(const df_candidate *c, int index) {
   df_access_choice choice = c->packing.accesses[index];
   const df_nest_access *access = &c->nest->accesses[index];
@@ -243,6 +256,7 @@ static df_memory_use use_of(const df_candidate *c, int index) {
   if (choice.held && c->tiling.holding == DF_HOLD_REGISTERS && c->nest->program->multiplies &&
       is_known_early(c->nest, access->instruction))
     return DF_USE_EARLY;
+  if (is_worth_prefetching(c, index) && is_known_early(c->nest, access->instruction)) return DF_USE_PREFETCHED;
   bool is_made_ahead = choice.held || choice.class == DF_ACCESS_STAGED;
   return !is_made_ahead && gains_by_moving(c, access->instruction) ? DF_USE_READ_ONLY : DF_USE_PLAIN;
 }

@@ -178,16 +178,28 @@ static bool is_early(const df_instruction *load) { return load->use == DF_USE_EA
 static bool is_late(const df_instruction *load) { return load->use != DF_USE_EARLY; }
 
 bool df_has_early_loads(const df_source_writer *w) {
-  df_code_set early = df_held_loads(w, is_early);
-  return !is_empty(w, &early);
+  DF_EACH_INSTRUCTION(w->program, it)
+    if ((it->held && is_early(it)) || it->use == DF_USE_PREFETCHED) return true;
+  return false;
+}
+
+static void write_prefetches(df_source_writer *w) {
+  df_line(w, "#pragma unroll 1");
+  df_in_scope outer = df_open(w, "for (Index round = 0; round < team.rounds(); round++) {");
+  df_in_scope slots = open_slots(w, "round", EVERY_WAY);
+  DF_EACH_CODE(w, code)
+    if (df_written(w, code)->use == DF_USE_PREFETCHED) df_write_prefetch(w, code);
+  df_close(w, &slots, "");
+  df_close(w, &outer, "");
 }
 
 void df_write_early_loads(df_source_writer *w) {
+  if (!df_has_early_loads(w)) return;
   df_code_set early = df_held_loads(w, is_early);
-  if (is_empty(w, &early)) return;
   df_line(w, "let_next_kernel_start();");
   df_declare_slots(w, &early, "held");
   df_write_fetch(w, &early, "held", "0", EVERY_WAY);
+  if (w->tiling->holding == DF_HOLD_NOTHING) write_prefetches(w);
   df_line(w, "await_earlier_kernels();");
 }
 

@@ -264,8 +264,11 @@ static void need_place(df_source_writer *w, const df_instruction *access, bool p
 }
 
 static const char *use_of(const df_instruction *access) {
-  static const char *const arguments[] = {
-      [DF_USE_PLAIN] = "", [DF_USE_LAST] = "<LAST_USE>", [DF_USE_READ_ONLY] = "<READ_ONLY>", [DF_USE_EARLY] = ""};
+  static const char *const arguments[] = {[DF_USE_PLAIN] = "",
+                                          [DF_USE_LAST] = "<LAST_USE>",
+                                          [DF_USE_READ_ONLY] = "<READ_ONLY>",
+                                          [DF_USE_EARLY] = "",
+                                          [DF_USE_PREFETCHED] = ""};
   return arguments[access->use];
 }
 
@@ -347,6 +350,12 @@ void df_write_load(df_source_writer *w, df_code code) {
   else
     write_load_at_once(w, code);
   w->scope.has[code] |= DF_HAS_ALL;
+}
+
+void df_write_prefetch(df_source_writer *w, df_code code) {
+  const df_instruction *load = df_written(w, code);
+  need_place(w, load, false);
+  df_line(w, "prefetch_if(at.live && %F, %M + Signed(%F));", load->operands[1], code, load->operands[0]);
 }
 
 void df_write_load_to_cells(df_source_writer *w, df_code code) {

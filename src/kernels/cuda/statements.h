@@ -61,6 +61,9 @@ void df_write_first(df_source_writer *w, df_code code);
 void df_write_load(df_source_writer *w, df_code code);
 void df_write_load_to_cells(df_source_writer *w, df_code code);
 
+/* Starts to bring a load's pack to the L2 cache. */
+void df_write_prefetch(df_source_writer *w, df_code code);
+
 /* Takes out of `at` the elements for which a guard is false. */
 void df_write_narrowing(df_source_writer *w, df_code guard);
 

@@ -62,9 +62,10 @@ typedef enum df_access_class {
 /* As device/ptx.cuh has them. */
 typedef enum df_memory_use {
   DF_USE_PLAIN,
-  DF_USE_LAST,      /* the cache need not keep these bytes */
-  DF_USE_READ_ONLY, /* a load that the compiler may move above stores */
-  DF_USE_EARLY,     /* a load of a constant, made before the wait for earlier kernels */
+  DF_USE_LAST,       /* the cache need not keep these bytes */
+  DF_USE_READ_ONLY,  /* a load that the compiler may move above stores */
+  DF_USE_EARLY,      /* a load of a constant, made before the wait for earlier kernels */
+  DF_USE_PREFETCHED, /* one whose bytes are brought to the L2 cache then */
 } df_memory_use;
 
 enum {

@@ -59,6 +59,10 @@ template <int BYTES, int USE = PLAIN> DEV void load_if(u32 on, const void *from,
   }
 }
 
+DEV void prefetch_if(u32 on, const void *from) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p prefetch.global.L2 [%1]; }" ::"r"(on), "l"(from));
+}
+
 // For what other blocks of this kernel stored, before a grid_barrier. BYTES is 4, 8 or 16.
 template <int BYTES> DEV void load_coherent(const void *from, u32 *to) {
   if constexpr (BYTES == 16)
