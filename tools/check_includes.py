@@ -12,7 +12,7 @@ MAY_USE["formats"] = [*MAY_USE["fusion"], "formats"]
 MAY_USE["reports"] = [*MAY_USE["formats"], "reports"]
 MAY_USE["saved"] = [*LAYERS, "formats", "saved"]
 # The lowest layer that a public header serves, where that is not its name.
-LAYER_OF_HEADER = {"context": "base", "dim": "shape", "code": "cuda", "runtime": "cuda"}
+LAYER_OF_HEADER = {"context": "base", "dim": "shape", "tensor_map": "kernels", "code": "cuda", "runtime": "cuda"}
 
 
 def layer_of(path: Path) -> str:

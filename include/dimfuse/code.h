@@ -6,6 +6,7 @@
 #define DIMFUSE_CODE_H
 
 #include <dimfuse/runtime.h>
+#include <dimfuse/tensor_map.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -52,16 +53,6 @@ typedef struct df_product {
   df_epilogue epilogue;
   int64_t bias_stride; /* between the biases of a batch */
 } df_product;
-
-/* An operand of so many bytes is a CUtensorMap of its address. */
-enum { DF_TENSOR_MAP_BYTES = 128 };
-
-/* The arguments of cuTensorMapEncodeTiled, for 16-bit elements, the 128-byte swizzle and zeros out of bounds. This
- * struct never grows. */
-typedef struct df_tensor_map {
-  uint64_t sizes[3], strides[2];
-  uint32_t box[3];
-} df_tensor_map;
 
 typedef struct df_command {
   df_command_kind kind;

@@ -22,3 +22,6 @@ void df_add_chain(df_planner *planner, df_value result);
 /* chain_operands.c: given the nodes from the first product on, finds the chain's matrices and its result, and lists all
  * that it computes and loads. There are none, and the planner has the reason, where that is too much for one kernel. */
 df_uses df_find_chain_operands(df_planner *planner, df_chain *chain, int member_count, const df_value *members);
+
+/* operands.c: finds where its matrices lie, and stores what it loads. */
+void df_lay_out_chain(df_planner *planner, df_planned_chain *planned);

@@ -5,7 +5,6 @@
 enum {
   MOST_NODES = DF_GROUP_MOST_NODES / 2,
   MOST_LOADS = 12,
-  MOST_VIEWS = 16,
   MOST_SHARED_WORK = 12, /* for each score, on what several heads could load from one table */
 };
 
@@ -46,6 +45,7 @@ static void survey_cone(const gatherer *g, df_value value, survey *found) {
   }
   bool spans = df_spans_scores(g->planner->scope, g->chain, value);
   found->work += spans ? df_work_of(value) : 0;
+  found->reads_by_key |= value->kind == DF_NODE_GATHER; /* its shape says nothing of what it is reshaped to */
   for (int i = 0; i < value->operand_count; i++) {
     survey below = {.nodes = found->nodes};
     survey_cone(g, value->operands[i], &below);
@@ -120,7 +120,7 @@ static void find_matrix(gatherer *g, df_chain_matrix *matrix, df_value value, bo
   df_chain_matrix at = {value, value, .row_axis = value->rank - 2 + is_transposed};
   at.width_axis = value->rank - 1 - is_transposed;
   *matrix = at;
-  for (int views = 0; views < MOST_VIEWS && can_look_into(g, at.source); views++) {
+  for (int views = 0; views < DF_MOST_VIEWS && can_look_into(g, at.source); views++) {
     if (df_is_view(at.source)) {
       at.row_axis = axis_below(scope, at.source, at.row_axis);
       at.width_axis = axis_below(scope, at.source, at.width_axis);
@@ -162,11 +162,11 @@ static df_dim count_sharing(df_scope *scope, const df_chain *chain, const df_cha
  * result. */
 static void find_result(gatherer *g) {
   df_chain *chain = g->chain;
-  df_value second = chain->second, node = second, views[MOST_VIEWS];
+  df_value second = chain->second, node = second, views[DF_MOST_VIEWS];
   df_chain_matrix matrix = {second, second, .row_axis = second->rank - 2, .width_axis = second->rank - 1};
   chain->matrices[DF_RESULT_MATRIX] = matrix;
   chain->result = second;
-  for (int count = 0; count < MOST_VIEWS && df_state(g->planner, node)->users == 1;) {
+  for (int count = 0; count < DF_MOST_VIEWS && df_state(g->planner, node)->users == 1;) {
     df_value view = views[count++] = df_state(g->planner, node)->last_user;
     if (!view || (view->kind != DF_NODE_RESHAPE && view->kind != DF_NODE_TRANSPOSE) || view->rank < 2) return;
     if (view->kind == DF_NODE_RESHAPE) {

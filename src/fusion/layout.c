@@ -5,8 +5,6 @@
 #include <limits.h>
 #include <string.h>
 
-enum { MOST_VIEWS = 16 }; /* in a row, that are looked through; past them a copy is made */
-
 /* ---- Stores */
 
 /* Elements from the first to the farthest in a direction, which is 1 or -1. */
@@ -52,7 +50,7 @@ static df_store *add_store(df_planner *planner, df_value value, df_buffer_kind k
   return link_store(planner, store);
 }
 
-static df_store *add_temporary(df_planner *planner, df_value value, const int *order) {
+df_store *df_add_temporary(df_planner *planner, df_value value, const int *order) {
   df_buffer_kind kind = df_state(planner, value)->constant ? DF_BUFFER_FOLDED : DF_BUFFER_TEMPORARY;
   return add_store(planner, value, kind, 0, NULL, order);
 }
@@ -60,26 +58,25 @@ static df_store *add_temporary(df_planner *planner, df_value value, const int *o
 df_store *df_first_store(df_planner *planner, df_value value) {
   df_value_state *state = df_state(planner, value);
   if (state->stores) return state->stores;
-  if (value->kind != DF_NODE_CONSTANT) return add_temporary(planner, value, NULL);
+  if (value->kind != DF_NODE_CONSTANT) return df_add_temporary(planner, value, NULL);
   return state->stored = add_store(planner, value, DF_BUFFER_CONSTANT, 0, NULL, NULL);
 }
 
-/* Whether it is in memory by its nature, with no root to store it. */
-static bool is_given(const df_planner *planner, df_value value) {
+bool df_is_given(const df_planner *planner, df_value value) {
   return value->kind == DF_NODE_CONSTANT || value->kind >= DF_NODE_MATMUL || df_state(planner, value)->chain ||
          (value->kind == DF_NODE_INPUT && !value->as.input.by_value);
 }
 
 df_store *df_store_at(df_planner *planner, df_value value, df_place place) {
   df_store *store = DF_NEW(&planner->scratch, df_store, 1);
-  if (!store || (is_given(planner, value) && !df_first_store(planner, value))) return NULL;
+  if (!store || (df_is_given(planner, value) && !df_first_store(planner, value))) return NULL;
   *store = (df_store){.value = value, .place = place};
   return link_store(planner, store);
 }
 
 /* ---- What is known of each value */
 
-static int last_long_axis(df_value value) {
+int df_last_long_axis(df_value value) {
   int axis = value->rank - 1;
   while (axis >= 0 && df_dim_is(value->shape[axis], 1)) axis--;
   return axis;
@@ -88,18 +85,18 @@ static int last_long_axis(df_value value) {
 /* An axis that is not the last stays the inner one where the reshape cuts right after it. */
 static int inner_axis_of_reshape(df_scope *scope, df_value node, int inner) {
   df_value operand = node->operands[0];
-  if (inner == last_long_axis(operand)) return last_long_axis(node);
+  if (inner == df_last_long_axis(operand)) return df_last_long_axis(node);
   df_dim after = df_dim_product(scope, operand->rank - inner - 1, operand->shape + inner + 1);
   for (int axis = node->rank - 2; axis >= 0; axis--)
     if (!df_dim_is(node->shape[axis], 1) &&
         df_dim_product(scope, node->rank - axis - 1, node->shape + axis + 1) == after)
       return axis;
-  return last_long_axis(node);
+  return df_last_long_axis(node);
 }
 
 static int find_inner_axis(const df_planner *planner, df_value node) {
   if (node->kind == DF_NODE_INPUT && node->as.input.strides) return df_unit_stride_axis(node, node->as.input.strides);
-  if (!df_is_trivial(node)) return last_long_axis(node);
+  if (!df_is_trivial(node)) return df_last_long_axis(node);
   int inner = df_state(planner, node->operands[0])->inner_axis;
   if (node->kind == DF_NODE_ELEMENTWISE) {
     for (int i = 1; i < node->operand_count; i++)
@@ -107,7 +104,7 @@ static int find_inner_axis(const df_planner *planner, df_value node) {
         inner = df_state(planner, node->operands[i])->inner_axis;
     return inner;
   }
-  if (node->kind == DF_NODE_GATHER) return last_long_axis(node);
+  if (node->kind == DF_NODE_GATHER) return df_last_long_axis(node);
   if (inner < 0 || df_expands(node)) return -1;
   if (node->kind == DF_NODE_RESHAPE) return inner_axis_of_reshape(planner->scope, node, inner);
   if (node->kind == DF_NODE_WINDOW && inner != node->as.window.axis) return inner + (inner > node->as.window.axis);
@@ -225,14 +222,14 @@ static void lay_out_output(df_planner *planner, int index) {
   }
 
   /* Whoever makes the elements of a dense output writes them there, in whatever shape. */
-  for (int views = 0; dense && source->kind == DF_NODE_RESHAPE && views < MOST_VIEWS; views++) {
+  for (int views = 0; dense && source->kind == DF_NODE_RESHAPE && views < DF_MOST_VIEWS; views++) {
     if (!df_sized_together(planner, value, source->operands[0])) break;
     source = source->operands[0];
   }
   if (dense && !df_state(planner, source)->stores) {
     add_store(planner, source, DF_BUFFER_OUTPUT, index, NULL, NULL);
   } else {
-    if (is_given(planner, value)) df_first_store(planner, value);
+    if (df_is_given(planner, value)) df_first_store(planner, value);
     add_store(planner, value, DF_BUFFER_OUTPUT, index, output->strides, NULL);
   }
   if (!df_failed(planner->env)) df_lay_out_growth(planner, output);
@@ -248,120 +245,6 @@ static void lay_out_constant_output(df_planner *planner, int index) {
   state->stores = earlier;
   if (store) (void)DF_PUSH(&planner->scratch, &planner->constant_outputs, store);
   note_use(state, 0, 0);
-}
-
-/* ---- Operands of matrix products and opaque ops */
-
-/* views[0] is the operand, and each is a view of the next. */
-struct operand {
-  df_value user;
-  const df_chain_matrix *matrix; /* where the user is a chain, whose source the operand is; else NULL */
-  int count;
-  df_value views[MOST_VIEWS + 1];
-};
-
-static bool has_dense_rows(const df_chain_matrix *matrix, const df_dim *strides) {
-  int axis = matrix->width_axis;
-  return axis < 0 || df_dim_is(matrix->source->shape[axis], 1) || df_dim_is(strides[axis], 1);
-}
-
-/* Whether the operand is a view that its user can take, were `views[depth]` to have these strides. */
-static bool can_view(df_planner *planner, const struct operand *of, int depth, const df_dim *strides, bool regular,
-                     df_strided *place) {
-  df_scope *scope = planner->scope;
-  df_value operand = of->views[0];
-  *place = (df_strided){.offset = df_dim_constant(scope, 0), .regular = regular};
-  for (int axis = 0; axis < of->views[depth]->rank; axis++) place->strides[axis] = strides[axis];
-  while (depth--)
-    if (!df_strides_follow(scope, of->views[depth], place)) return false;
-  if (of->matrix) return has_dense_rows(of->matrix, place->strides);
-  return of->user->kind == DF_NODE_MATMUL && operand->rank > 1 ? df_strides_suit_product(scope, operand, place)
-                                                               : df_strides_are_dense(scope, operand, place->strides);
-}
-
-static df_store *view_of_existing(df_planner *planner, const struct operand *of, df_strided *place) {
-  for (int depth = 0; depth < of->count; depth++) {
-    df_value value = of->views[depth];
-    if (is_given(planner, value)) df_first_store(planner, value);
-    int tried = 0;
-    for (df_store *store = df_state(planner, value)->stores; store && tried++ < MOST_VIEWS; store = store->next) {
-      bool regular = store->dense || planner->buffers.items[store->place.buffer].kind > DF_BUFFER_OUTPUT;
-      if (!can_view(planner, of, depth, store->place.strides, regular, place)) continue;
-      place->offset = df_dim_add(planner->scope, place->offset, store->place.offset);
-      return store;
-    }
-  }
-  return NULL;
-}
-
-/* Stores the value that the views are of, so that its users share one copy, and a broadcast is not written out. */
-static df_store *view_of_source(df_planner *planner, const struct operand *of, df_strided *place) {
-  int depth = 0;
-  while (depth + 1 < of->count && of->views[depth]->kind != DF_NODE_SLICE) depth++;
-  df_value source = of->views[depth];
-  const df_value_state *state = df_state(planner, source);
-  if (state->stores || (state->inner_axis >= 0 && state->inner_axis != last_long_axis(source))) return NULL;
-  df_dim strides[DF_MAX_RANK];
-  df_dense_strides(planner->scope, source, NULL, strides);
-  return can_view(planner, of, depth, strides, true, place) ? df_first_store(planner, source) : NULL;
-}
-
-/* Stores a transposed value in the order that its user wants, so that its other users can load the same copy. */
-static df_store *turned_source(df_planner *planner, const struct operand *of, df_strided *place) {
-  df_value operand = of->views[0], source = operand->kind == DF_NODE_TRANSPOSE ? operand->operands[0] : NULL;
-  if (of->user->kind == DF_NODE_MATMUL || !source || df_state(planner, source)->stores) return NULL;
-  df_store *store = add_temporary(planner, source, operand->as.permutation);
-  *place = (df_strided){.offset = df_dim_constant(planner->scope, 0)};
-  df_dense_strides(planner->scope, operand, NULL, place->strides);
-  return store;
-}
-
-/* A copy for the user. A product takes transposed matrices too, so their elements can stay in the order they have. */
-static df_store *copy_for(df_planner *planner, const struct operand *of) {
-  df_value user = of->user, operand = of->views[0];
-  int rows = operand->rank - 2, last = operand->rank - 1, order[DF_MAX_RANK];
-  if (of->matrix) {
-    int width = of->matrix->width_axis;
-    if (width < 0 || width == last) return add_temporary(planner, operand, NULL);
-    for (int i = 0; i <= last; i++) order[i] = i == last ? width : i + (i >= width);
-    return add_temporary(planner, operand, order);
-  }
-  if (user->kind != DF_NODE_MATMUL || df_state(planner, operand)->inner_axis != rows || last_long_axis(operand) == rows)
-    return add_temporary(planner, operand, NULL);
-  int columns_at = user->operands[1]->rank == 2 ? 0 : rows; /* outermost, where the batch merges with the rows */
-  for (int i = 0; i < operand->rank; i++) order[i] = i == columns_at ? rows + 1 : i - (i > columns_at);
-  return add_temporary(planner, operand, order);
-}
-
-static df_operand_layout lay_out_operand(df_planner *planner, struct operand of) {
-  for (df_value view = of.views[0]; of.count <= MOST_VIEWS && df_is_view(view) && !df_state(planner, view)->chain;)
-    view = of.views[of.count++] = view->operands[0];
-  df_strided place;
-  df_store *store = view_of_existing(planner, &of, &place);
-  if (!store) store = view_of_source(planner, &of, &place);
-  if (!store) store = turned_source(planner, &of, &place);
-  if (!store)
-    return (store = copy_for(planner, &of)) ? (df_operand_layout){store, store->place} : (df_operand_layout){0};
-  size_t rank = (size_t)df_known_rank(of.views[0]);
-  const df_dim *strides = df_arena_copy(&planner->plan->arena, place.strides, rank, sizeof *place.strides);
-  return (df_operand_layout){store, {store->place.buffer, place.offset, strides}};
-}
-
-static void lay_out_operands(df_planner *planner, df_value user) {
-  df_operand_layout *layouts = DF_NEW(&planner->scratch, df_operand_layout, user->operand_count);
-  df_state(planner, user)->operands = layouts;
-  for (int i = 0; i < user->operand_count && !df_failed(planner->env); i++)
-    layouts[i] = lay_out_operand(planner, (struct operand){user, NULL, 1, {user->operands[i]}});
-}
-
-static void lay_out_chain(df_planner *planner, df_planned_chain *planned) {
-  const df_chain *chain = planned->chain;
-  for (int i = 0; i < DF_RESULT_MATRIX && !df_failed(planner->env); i++) {
-    const df_chain_matrix *matrix = &chain->matrices[i];
-    planned->layouts[i] = lay_out_operand(planner, (struct operand){chain->first, matrix, 1, {matrix->source}});
-  }
-  for (int i = 0; i < planned->uses.count; i++)
-    if (planned->uses.items[i].loaded) df_first_store(planner, planned->uses.items[i].value);
 }
 
 /* ---- Hints */
@@ -385,7 +268,7 @@ void df_lay_out(df_planner *planner) {
   df_find_chains(planner);
   for (int i = 0; i < graph->inputs.count; i++) {
     df_value input = graph->inputs.items[i]->value;
-    if (is_given(planner, input))
+    if (df_is_given(planner, input))
       df_state(planner, input)->stored = add_store(planner, input, DF_BUFFER_INPUT, i, input->as.input.strides, NULL);
   }
   for (int i = 0; i < graph->outputs.count && !df_failed(planner->env); i++)
@@ -396,9 +279,9 @@ void df_lay_out(df_planner *planner) {
       planner->states[i].cut = df_first_store(planner, graph->nodes.items[i]);
   for (int i = 0; i < graph->nodes.count && !df_failed(planner->env); i++) {
     if (planner->states[i].chain)
-      lay_out_chain(planner, planner->states[i].chain);
+      df_lay_out_chain(planner, planner->states[i].chain);
     else if (df_is_boundary(graph->nodes.items[i]) && !planner->states[i].inner)
-      lay_out_operands(planner, graph->nodes.items[i]);
+      df_lay_out_operands(planner, graph->nodes.items[i]);
   }
   for (int i = graph->nodes.count - 1; i >= 0 && !df_failed(planner->env); i--)
     trace_uses(planner, graph->nodes.items[i]);

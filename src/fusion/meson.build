@@ -9,6 +9,7 @@ library_sources += files(
   'growth.c',
   'judge.c',
   'layout.c',
+  'operands.c',
   'order.c',
   'plan.c',
   'policies.c',

@@ -115,7 +115,6 @@ enum {
  * they compute: scores = f(queries keys'), weights = g(scores), result = weights values. The two products have as many
  * matrices, and each node between them holds those in row-major order. */
 
-enum { DF_CHAIN_MOST_WIDTH = 256 }; /* that a kernel holds at once */
 enum { DF_QUERY_MATRIX, DF_KEY_MATRIX, DF_VALUE_MATRIX, DF_RESULT_MATRIX, DF_MATRIX_COUNT };
 
 /* An operand is a view of its source, and the queries and keys may also be scaled. The result's source is the second

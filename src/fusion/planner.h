@@ -219,13 +219,25 @@ static inline df_group *df_storing_group(const df_planner *planner, df_value val
 
 /* ---- layout.c */
 
+enum { DF_MOST_VIEWS = 16 }; /* in a row, that are looked through; past them a copy is made */
+
 void df_lay_out(df_planner *planner);
+void df_lay_out_operands(df_planner *planner, df_value user); /* operands.c */
 
 /* The value's first store: where it has none, a new dense one. NULL on failure. */
 df_store *df_first_store(df_planner *planner, df_value value);
 
 /* Another store of the value, within a buffer that is there already. NULL on failure. */
 df_store *df_store_at(df_planner *planner, df_value value, df_place place);
+
+/* A new store, dense with its axes in `order`, or in their own for NULL. */
+df_store *df_add_temporary(df_planner *planner, df_value value, const int *order);
+
+/* Whether it is in memory by its nature, with no root to store it. */
+bool df_is_given(const df_planner *planner, df_value value);
+
+/* The last axis of size other than 1, or -1. */
+int df_last_long_axis(df_value value);
 
 /* The last axis of size other than 1 whose stride is 1, or -1. */
 int df_unit_stride_axis(df_value value, const df_dim *strides);

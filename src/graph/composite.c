@@ -207,8 +207,25 @@ double df_scale_ahead(df_dtype dtype, double scale) {
   return dtype == DF_F16 && fabs(scale) < 1 && fabs(scale) >= 0x1p-14 ? ldexp(1, ilogb(scale)) : 1;
 }
 
-/* a @ b, where several heads of a may share each head of b. They become more rows, so that b is not repeated. */
-static df_value multiply_heads(df_graph *graph, df_value a, df_value b) {
+static df_value repeat_heads(df_graph *graph, df_value x, df_dim heads) {
+  int axis = x->rank - 3;
+  df_dim shape[DF_MAX_RANK];
+  for (int i = 0; i <= x->rank; i++) shape[i] = x->shape[i - (i > axis)];
+  shape[axis + 1] = df_dim_floordiv(graph->scope, heads, x->shape[axis]);
+  df_value repeated = df_broadcast(graph, df_unsqueeze(graph, x, 2U << axis), x->rank + 1, shape);
+  for (int i = 0; i < x->rank; i++) shape[i] = i == axis ? heads : x->shape[i];
+  return df_build_reshape(graph, repeated, x->rank, shape);
+}
+
+static bool may_chain(df_value matrix) {
+  int64_t width;
+  return matrix->dtype != DF_F64 &&
+         !(df_dim_is_constant(matrix->shape[matrix->rank - 1], &width) && width > DF_CHAIN_MOST_WIDTH);
+}
+
+/* a @ b, where several heads of a may share each head of b. Repeating b costs nothing where the planner chains the
+ * products. Else a's heads become more rows. */
+static df_value multiply_heads(df_graph *graph, df_value a, df_value b, bool repeats) {
   if (!df_accept(graph, 2, (df_value[]){a, b})) return NULL;
   if (a->rank < 3 || b->rank < 3) return df_matmul(graph, a, b);
   df_scope *scope = graph->scope;
@@ -219,6 +236,7 @@ static df_value multiply_heads(df_graph *graph, df_value a, df_value b) {
       !df_graph_require(graph, df_dim_mod(scope, heads, shared), DF_EQ, zero,
                         "the key's heads must divide the query's"))
     return NULL;
+  if (repeats && b->rank < DF_MAX_RANK) return df_matmul(graph, a, repeat_heads(graph, b, heads));
   for (int i = 0; i < a->rank; i++) shape[i] = a->shape[i];
   shape[a->rank - 3] = shared;
   shape[a->rank - 2] = df_dim_mul(scope, df_dim_floordiv(scope, heads, shared), rows);
@@ -245,20 +263,21 @@ static df_value mask_scores(df_graph *graph, df_value scores, const df_attention
 }
 
 /* query key' * scale, in at least f32. */
-static df_value score(df_graph *graph, df_value query, df_value key, double scale) {
+static df_value score(df_graph *graph, df_value query, df_value key, double scale, bool repeats) {
   df_dim size = query->shape[query->rank - 1];
   int64_t number;
   key = df_swap_axes(graph, key, -1, -2);
   if (scale == 0 && df_dim_is_constant(size, &number)) scale = 1 / sqrt((double)number);
   if (scale != 0) {
     double ahead = df_scale_ahead(query->dtype, scale);
-    return times(graph, df_widen(graph, multiply_heads(graph, times(graph, query, ahead), key)), scale / ahead);
+    return times(graph, df_widen(graph, multiply_heads(graph, times(graph, query, ahead), key, repeats)),
+                 scale / ahead);
   }
   df_dtype wide = query->dtype == DF_F64 ? DF_F64 : DF_F32;
   df_value factor = df_unary(graph, DF_OP_RSQRT, df_cast(graph, df_dim_as_value(graph, size), wide));
-  if (query->dtype != DF_F16) return df_mul(graph, df_widen(graph, multiply_heads(graph, query, key)), factor);
+  if (query->dtype != DF_F16) return df_mul(graph, df_widen(graph, multiply_heads(graph, query, key, repeats)), factor);
   query = df_cast(graph, df_mul(graph, df_widen(graph, query), factor), DF_F16);
-  return df_widen(graph, multiply_heads(graph, query, key));
+  return df_widen(graph, multiply_heads(graph, query, key, repeats));
 }
 
 df_attended df_attend(df_graph *graph, df_value query, df_value key, df_value value,
@@ -269,7 +288,8 @@ df_attended df_attend(df_graph *graph, df_value query, df_value key, df_value va
     df_graph_fail(graph, DF_ERROR_SHAPE, "attention takes values with at least two axes");
     return attended;
   }
-  df_value scores = score(graph, query, key, options->scale);
+  bool repeats = may_chain(key) && may_chain(value) && !options->in_f64;
+  df_value scores = score(graph, query, key, options->scale, repeats);
   if (options->in_f64) scores = df_convert(graph, scores, DF_F64);
   attended.scores = df_convert(graph, scores, query->dtype);
   if (options->cap != 0)
@@ -281,7 +301,7 @@ df_attended df_attend(df_graph *graph, df_value query, df_value key, df_value va
   df_value sink = options->sink ? df_convert(graph, options->sink, scores->dtype) : NULL;
   df_value weights = softmax(graph, scores, 1U << (scores->rank - 1), sink, options->zero_masked);
   attended.weights = df_convert(graph, weights, query->dtype);
-  attended.result = multiply_heads(graph, df_convert(graph, weights, value->dtype), value);
+  attended.result = multiply_heads(graph, df_convert(graph, weights, value->dtype), value, repeats);
   attended.result = df_convert(graph, attended.result, query->dtype);
   return attended;
 }

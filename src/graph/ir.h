@@ -41,6 +41,7 @@ typedef enum df_node_kind {
 enum {
   DF_MOST_CONCAT_OPERANDS = 16, /* a longer concat is built as a tree */
   DF_MOST_CONTENTS = 64,        /* elements of a value whose contents are followed */
+  DF_CHAIN_MOST_WIDTH = 256,    /* of the outer matrices of two products, that one kernel holds at once */
   DF_MOST_ARITY = 3,
   DF_MOST_NODES = 1 << 24,
 };

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "fusion/plan.h"
 
-#include <dimfuse/code.h>
+#include <dimfuse/tensor_map.h>
 
 /* Never changes once it is made, so any thread may choose and emit. */
 typedef struct df_family df_family;

@@ -22,6 +22,18 @@ static const char source[] =
     "  if (BARRIER) __syncthreads();\n"
     "  return partial[0] + partial[1];\n"
     "}\n"
+    "template <bool FENCE, bool WAIT, bool HASTE = false> DEV u32 product() {\n"
+    "  const u64 zeros = 1ull << 62; // a tile at the start of shared memory\n"
+    "  float sums[4] = {};\n"
+    "  for (u32 at = t; at < 256; at += blockDim.x) ((u32 *)dynamic_shared())[at] = 0;\n"
+    "  __syncthreads();\n"
+    "  if (FENCE) open_products();\n"
+    "  multiply_tiles<f16, 8, false>(sums, zeros, zeros);\n"
+    "  close_products();\n"
+    "  bool was_ready = sums[0] == 0;\n"
+    "  if (WAIT) await_products<0>();\n"
+    "  return HASTE ? was_ready : sums[0] == 0;\n"
+    "}\n"
     "extern \"C\" __global__ void __launch_bounds__(2 * (32), 1) df_test(const u32 *x, u32 *y, u8 which) {\n"
     "  __shared__ u64 box[2];\n"
     "  __shared__ u32 mail[2][4];\n"
@@ -41,6 +53,10 @@ static const char source[] =
     "  case 'p': v[0] = LOAD(x + i); await_earlier_kernels(); STORE(y + i, v[0]); break;\n"
     "  case 'q': v[0] = LOAD(y + i); await_earlier_kernels(); break;\n"
     "  case 'n': await_earlier_kernels(); load_if<4, READ_ONLY>(true, y + i, v); break;\n"
+    "  case 'f': product<false, true>(); break;\n"
+    "  case 'u': product<true, false>(); break;\n"
+    "  case 'g': STORE(y + i, (product<true, true>())); break;\n"
+    "  case 'h': STORE(y + i, (product<true, true, true>())); break;\n"
     "  case 'c':\n"
     "    if (t < 2) mailbox_open(box + t);\n"
     "    cluster_arrive(); cluster_wait();\n"
@@ -79,7 +95,8 @@ static void start(const char *gpu) {
 
 static int launch(char which, unsigned threads, unsigned cluster_blocks, df_cu_stream stream) {
   df_cu_launch_attribute cluster = {DF_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {.cluster = {cluster_blocks, 1, 1}}};
-  df_cu_launch_config config = {{8, 1, 1}, {threads, 1, 1}, 4 * threads, stream, &cluster, cluster_blocks > 1};
+  df_cu_launch_config config = {{8, 1, 1}, {threads, 1, 1}, strchr("fugh", which) ? 1024 : 4 * threads,
+                                stream,    &cluster,        cluster_blocks > 1};
   return cuLaunchKernelEx(&config, kernel, (void *[]){&x, &y, &which}, NULL);
 }
 
@@ -107,6 +124,14 @@ TEST(a_copy_lands_only_when_awaited) {
   start("h100");
   ck_assert_int_eq(launch('a', 64, 1, NULL), 0);
   ck_assert_uint_eq(y[70], 70 - UINT32_MAX);
+}
+
+TEST(a_product_lands_only_when_awaited) {
+  start("h100");
+  ck_assert_int_eq(launch('g', 64, 1, NULL), 0);
+  ck_assert_uint_eq(y[70], 1);
+  ck_assert_int_eq(launch('h', 64, 1, NULL), 0);
+  ck_assert_uint_eq(y[70], 0);
 }
 
 /* It follows a kernel that writes `y`. Only the first keeps to the rules. */
@@ -139,6 +164,8 @@ static const struct {
     {"h100", 'l', 64, 1, "hangs at a shuffle"},
     {"h100", 'w', 64, 1, "outside the 256 bytes"},
     {"h100", 'e', 64, 2, "sends before"},
+    {"h100", 'f', 64, 1, "a product with no fence"},
+    {"h100", 'u', 64, 1, "a product under way"},
     {"h100", 's', 96, 1, "launch bounds"},
     {"small", 'c', 64, 8, "the size of a cluster"},
     {"sm75", 'c', 64, 4, "no such clusters"},

@@ -47,6 +47,12 @@ TEST_EACH(single_precision_stays_off_the_tensor_cores, 3) {
   FORCE(plain[_i], attention("f32", "", "p = softmax(s)"), "B=1,H=2,S=70,T=75,D=20,E=36");
 }
 
+TEST_EACH(tf32_takes_the_tensor_cores_where_it_is_allowed, 3) {
+  static const char *const words[] = {"warps rows=64", "warps rows=128", "warps rows=16"};
+  FORCE(words[_i], attention("f32", "", "p = softmax(where(j <= i, s, -inf))"), "B=1,H=2,S=70,T=75,D=20,E=36",
+        .allow_tf32 = true, .tolerance = 4e-3);
+}
+
 TEST_EACH(older_gpus_and_odd_addresses_have_a_form, 4) {
   static const struct {
     const char *gpu, *type, *words;
@@ -172,6 +178,14 @@ TEST(heads_that_share_keys_load_them_once) {
   trial_result result = EXPECT("folded", shared_heads, "B=2,S=2,T=50");
   ck_assert_int_eq(result.loaded[1], 2 * 2 * 50 * 16);
   FORCE("rows=64 *folded", shared_heads, "B=2,S=30,T=150");
+}
+
+TEST(the_attention_op_is_a_chain_with_fewer_key_heads_too) {
+  trial_result result = EXPECT("folded",
+                               "input q: f16[B, 6, S, 16], k: f16[B, 2, T, 16], v: f16[B, 2, T, 24]\n"
+                               "output y = attention(q, k, v, causal=true)",
+                               "B=2,S=5,T=50");
+  ck_assert_int_eq(result.launches, 1);
 }
 
 TEST(few_queries_split_their_keys) {

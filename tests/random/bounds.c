@@ -13,7 +13,7 @@ enum { FUNCTION_ULPS = 8 };
 
 static df_graph *graph;
 static df_value *bounds;
-static bool has_halves;
+static bool has_halves, is_chained;
 
 /* ---- Formulas, all in f64 */
 
@@ -207,6 +207,13 @@ static df_value reduction_bound(df_value node) {
   return with_half_rounding(node, bound);
 }
 
+/* A chain does not multiply the values of masked keys, so 0 times what is not finite need not be NaN. */
+static df_value masked_bound(df_value node) {
+  df_value weights = node->operands[0], not_finite = df_unary(graph, DF_OP_NOT, is_finite(node->operands[1]));
+  if (!is_chained || weights->kind == DF_NODE_INPUT) return NULL;
+  return anything_if(above(df_matmul(graph, wide(is_zero(weights)), wide(not_finite)), 0));
+}
+
 static df_value matmul_bound(df_value node) {
   df_value a = node->operands[0], b = node->operands[1];
   int64_t depth = 1;
@@ -215,7 +222,7 @@ static df_value matmul_bound(df_value node) {
   df_value far = df_matmul(graph, plus(magnitude(a), bounds[a->id]), plus(magnitude(b), bounds[b->id]));
   df_value bound = or_anything(
       plus(absolute(of(DF_OP_SUB, far, plain)), rounding(working_precision(node), 8 + (double)depth / 8, far, NULL)));
-  return plus(bound, rounding(precision_of(node->dtype), 1, node, bound));
+  return plus(plus(bound, rounding(precision_of(node->dtype), 1, node, bound)), masked_bound(node));
 }
 
 /* ---- Library ops */
@@ -309,6 +316,7 @@ df_value *add_bounds(df_graph *bounded) {
   graph = bounded;
   int count = graph->nodes.count;
   bounds = calloc((size_t)count + 1, sizeof(df_value));
+  is_chained = has_chain(graph);
   has_halves = false;
   for (int id = 0; id < count; id++) has_halves |= df_dtype_is_half(graph->nodes.items[id]->dtype);
   for (int id = 0; id < count; id++) {

@@ -510,6 +510,54 @@ static void layer(generator *maker) {
     DEFINE(maker, "v%d + v%d", x, products[count - 1]);
 }
 
+/* Scores `s` in f32, under a mask of the positions `i` and `j` or of data. `shape` is theirs. */
+static const char *masked(generator *maker, const char *s, int rank, const df_dim *shape) {
+  static const char *const tests[] = {
+      "j <= i", "j <= i + dim(P)", "abs(i - j) < 20", "j // 16 == i // 16", "(j < 2) | (j > i - 5)", "(i + j) % 3 > 0"};
+  static const char *const fills[] = {"-inf", "-inf", "-1e30", "-3.4028234e38"};
+  const char *test = "", *fill = ONE_OF(maker->state, fills);
+  for (const char *letter = ONE_OF(maker->state, tests); *letter; letter++) {
+    bool is_position = *letter == 'j' || (*letter == 'i' && letter[1] != 'm'); /* not that of "dim" */
+    const char *size = df_show_dim(maker->graph, shape[rank - 1 - (*letter == 'i')]);
+    test = !is_position     ? format(maker, "%s%c", test, *letter)
+           : *letter == 'j' ? format(maker, "%siota(%s)", test, size)
+                            : format(maker, "%sreshape(iota(%s), [%s, 1])", test, size, size);
+  }
+  int kind = below(maker->state, 8);
+  df_dim data[DF_MAX_RANK];
+  for (int i = 0; i < rank; i++) data[i] = one_in(maker->state, i + 1 < rank ? 2 : 8) ? number(maker, 1) : shape[i];
+  if (kind == 0) return s;
+  if (kind == 1) return format(maker, "%s + f32(v%d)", s, add_input(maker, maker->real, rank, data));
+  if (kind < 4) test = format(maker, kind == 2 ? "v%d" : "v%d | (%s)", add_input(maker, DF_BOOL, rank, data), test);
+  return one_in(maker->state, 2) ? format(maker, "where(%s, %s, %s)", test, s, fill)
+                                 : format(maker, "%s + where(%s, 0.0, %s)", s, test, fill);
+}
+
+/* A product, work within its rows, and a product. */
+static void attention(generator *maker) {
+  static const df_dtype types[] = {DF_F16, DF_F16, DF_BF16, DF_F32};
+  static const char *const widths[] = {"8", "8", "16", "24", "40", "3", "D"};
+  static const char *const weights[] = {"softmax(v%d)", "softmax(v%d)", "softmax(tanh(v%d / 4) * 4)", "max(v%d, 0.0)"};
+  if (maker->code->count + 12 > MOST_STATEMENTS) return;
+  df_scope *scope = maker->graph->scope;
+  df_dtype dtype = ONE_OF(maker->state, types);
+  df_dim heads = number(maker, 1 + below(maker->state, 3)), width = df_dim_parse(scope, ONE_OF(maker->state, widths));
+  df_dim shape[] = {heads, df_dim_symbol(scope, "A"), width}, queries = shape[1];
+  const char *q = format(maker, "v%d", add_input(maker, dtype, 3, shape));
+  if (one_in(maker->state, 3)) shape[0] = number(maker, 1);
+  if (!one_in(maker->state, 3)) shape[1] = df_dim_symbol(scope, "B");
+  int k = add_input(maker, dtype, 3, shape);
+  if (one_in(maker->state, 3)) shape[2] = df_dim_parse(scope, ONE_OF(maker->state, widths));
+  int v = add_input(maker, dtype, 3, shape);
+  int s =
+      DEFINE(maker, "f32((%s%s) @ transpose(v%d, [0, 2, 1])) * 0.125", q, one_in(maker->state, 3) ? " * 0.5" : "", k);
+  s = add(maker, EXPRESSION, masked(maker, format(maker, "v%d", s), 3, (df_dim[]){heads, queries, shape[1]}));
+  int p = add(maker, EXPRESSION, format(maker, ONE_OF(maker->state, weights), s));
+  if (one_in(maker->state, 4)) p = DEFINE(maker, "where(isnan(v%d), 0.0, v%d)", p, p);
+  int result = DEFINE(maker, "%s(v%d) @ v%d", df_dtype_name(dtype), p, v);
+  if (one_in(maker->state, 3)) DEFINE(maker, "transpose(v%d, [1, 0, 2])", result);
+}
+
 /* Along the last axis, or the last two, with the others as the batch and the channels. */
 static void convolution(generator *maker) {
   df_dtype dtype = real_type(maker);
@@ -565,6 +613,7 @@ static const struct {
     {matmul, {2, 0, 0}, 1},            {opaque, {1, 0, 0}, 0},            {fresh, {1, 0, 0}, 0},
     {stretch, {6, 9, 0}, 1},           {window, {4, 4, 1}, 1},            {convolution, {4, 1, 0}, 3},
     {scatter, {2, 1, 0}, 1},           {sort, {1, 1, 0}, 1},             {layer, {4, 0, 3}, 1},
+    {attention, {3, 0, 3}, 0},
 };
 /* clang-format on */
 

@@ -30,7 +30,7 @@ typedef struct job {
   long long seed;
   program code;
   trial trials[TRIALS_PER_GRAPH];
-  int trial_count, failed_trial;
+  int trial_count, failed_trial, has_chain;
   char why[DF_MESSAGE_BYTES];
 } job;
 
@@ -42,7 +42,8 @@ static void *shared(size_t bytes) {
   return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 }
 
-static int ordinal(void) { return options.gpus ? (int)(current->seed % options.gpus) : DF_CPU; }
+/* Every second emulated GPU is small, with too little shared memory for a chain. */
+static int ordinal(void) { return options.gpus ? (int)(current->seed % options.gpus) & ~current->has_chain : DF_CPU; }
 
 static bool run_job(const program *code, const trial *trials, int count, tally *counts) {
   static df_context *context;
@@ -77,6 +78,7 @@ static void prepare_job(void) {
   generate(&current->code, (uint64_t)current->seed);
   df_context *context = df_context_new(NULL);
   df_graph *graph = program_parse(context, &current->code);
+  current->has_chain = graph && has_chain(graph);
   for (int i = 0; graph && i < TRIALS_PER_GRAPH; i++)
     current->trial_count +=
         choose_trial(graph, (uint64_t)current->seed, i, options.elements, &current->trials[current->trial_count]);

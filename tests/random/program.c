@@ -88,3 +88,11 @@ bool is_used(const program *code, int index) {
     if (mentions(&code->statements[i], index)) return true;
   return false;
 }
+
+bool has_chain(df_graph *graph) {
+  df_plan *plan = df_plan_new(graph, NULL);
+  bool found = false;
+  for (int step = 0; step < df_plan_step_count(plan); step++) found |= df_plan_step(plan, step)->kind == DF_STEP_CHAIN;
+  df_plan_free(plan);
+  return found;
+}

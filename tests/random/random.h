@@ -66,6 +66,7 @@ int64_t evaluate(df_graph *graph, df_dim dim, const int64_t *sizes);
 
 /* The elements of the largest value, or -1 if the sizes break a constraint. */
 int64_t largest_value(df_graph *graph, const int64_t *sizes);
+bool has_chain(df_graph *graph);
 
 /* ---- generate.c and sizes.c */
 

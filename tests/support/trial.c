@@ -118,7 +118,7 @@ trial_result trial_run(const trial *setting) {
   gpu.misaligns = setting->misaligned;
   int ordinal = emulator_ordinal(gpu_of(setting));
   require(setting, &gpu, ordinal >= 0, "there is no such GPU");
-  df_executable_options options = {.size = sizeof options, .native_commands = true};
+  df_executable_options options = {.size = sizeof options, .native_commands = true, .allow_tf32 = setting->allow_tf32};
   require(setting, &gpu, cli_runner_open(&gpu, df_device_new(cli.context, ordinal, NULL), &options), "");
   require(setting, &cpu, cli_runner_open(&cpu, df_device_new(cli.context, DF_CPU, NULL), NULL), "");
   if (setting->wanted) take_candidates(setting, &gpu);

@@ -12,11 +12,12 @@ enum { TRIAL_MOST_TENSORS = 16 };
 
 typedef struct trial {
   const char *text;
-  const char *dims;  /* as --dims takes them */
-  const char *gpu;   /* from tests/emulator/devices.c; NULL means "h100" */
-  bool misaligned;   /* each tensor starts one element past an aligned address */
-  bool specials;     /* about one real in 16 is NaN, an infinity, a zero or a tie */
-  bool exact;        /* reals must be equal too */
+  const char *dims; /* as --dims takes them */
+  const char *gpu;  /* from tests/emulator/devices.c; NULL means "h100" */
+  bool misaligned;  /* each tensor starts one element past an aligned address */
+  bool specials;    /* about one real in 16 is NaN, an infinity, a zero or a tie */
+  bool exact;       /* reals must be equal too */
+  bool allow_tf32;
   double tolerance;  /* relative; 0 means that of --check */
   int integer_limit; /* integers are from 0 to below it; 0 means 100 */
   uint64_t seed;

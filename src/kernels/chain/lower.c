@@ -92,7 +92,7 @@ static void lower_result(lowerer *l) {
   const df_chain_matrix *matrix = &l->chain->matrices[DF_RESULT_MATRIX];
   df_value result = matrix->source;
   bool is_turned = result->kind == DF_NODE_TRANSPOSE;
-  df_dim zero = df_dim_constant(l->lowering.scope, 0), inner[DF_MAX_RANK], index[DF_MAX_RANK];
+  df_dim zero = df_dim_constant(l->lowering.scope, 0), inner[DF_MAX_RANK] = {0}, index[DF_MAX_RANK];
   index_in(l, is_turned ? result->operands[0] : result, zero, zero, inner);
   for (int axis = 0; axis < result->rank; axis++) index[axis] = inner[is_turned ? result->as.permutation[axis] : axis];
   give_matrix(l, DF_RESULT_MATRIX, index);

@@ -14,12 +14,21 @@ enum {
   RING_SPARE_BYTES = 1024 + 512, /* for alignment and barriers */
 };
 
-/* In cycles of a multiprocessor, on an H200. */
-static const double CYCLES_IN_A_MICROSECOND = 1755;
-static const double WARPGROUP_RATE = 4096, WARP_RATE = 2400, PLAIN_RATE = 150; /* operations in a cycle, on halves */
-static const double SOFTMAX_WORK = 6;                                          /* instructions for a score */
-static const double CACHE_RATE = 40;                                           /* bytes in a cycle, from L2 */
-static const double LAUNCH = 3500, WARPGROUP_START = 2000, ITEM_LATENCY = 2500, TILE_LATENCY = 500;
+/* Cycles of a multiprocessor, fitted to the candidates' times on an H200. */
+static const double CYCLES_IN_A_MICROSECOND = 1755, LAUNCH = 770, MERGE = 2660, MERGED_BYTE = 0.003;
+static const struct {
+  double start, item, tile;     /* of a block */
+  double key, stored_column;    /* the latency for each key of a tile; of a warpgroup, for each column of its result */
+  double product, score, extra; /* of a warpgroup, for each key: by width, and by instruction beyond the softmax */
+} WARPGROUPS = {3290, 1390, 480, 2.15, 4.64, 0.0215, 2.7, 1.15};
+static const struct {
+  double item, shared_rows, tile; /* latencies */
+  double staged_byte, stored_column, step;
+  double score, extra, score_latency; /* of a fragment, for each key */
+} WARPS = {3370, 740, 410, 0.034, 2.2, 37, 0.12, 0.47, 5.8};
+/* Of a fragment, for each key and unit of width: without tensor cores, and with them. */
+static const double PRODUCT[] = {0.225, 0.0039}, PRODUCT_LATENCY[] = {0.2, 0.069};
+static const double UNALIGNED_STAGING = 4; /* times as much */
 
 typedef struct effort {
   double work, loads; /* instructions, and elements */
@@ -43,26 +52,34 @@ static uint16_t bucket_of(int64_t width) {
 
 /* ---- The model */
 
-/* What it costs is only what differs among candidates. A bounded mask is taken to leave half of the keys. */
-static double tiles_of_item(const ranker *r, const df_chain_candidate *c) {
-  const df_chain_tiling *t = &c->tiling;
-  int64_t keys = (int64_t)t->keys * t->key_warps;
-  double tiles = (double)df_ceil_div(df_ceil_div(r->problem->keys, keys), c->pieces);
-  bool skips = t->bounded && r->problem->parts[DF_GIVES_EMPTY] && c->blocks > 1;
-  return skips ? fmin(tiles, (tiles + 1 + (double)t->rows / (double)keys) / 2) : tiles;
-}
-
 static double items_of(const df_chain_candidate *c) {
   return (double)c->groups * (double)c->blocks * (double)c->slices * (double)c->pieces;
 }
 
+typedef struct load {
+  double items, tiles; /* of the busiest multiprocessor, and of each item */
+} load;
+
+/* A mask with bounds is taken to be causal. Its items differ, so that enough of them even out. */
+static load load_of(const ranker *r, const df_chain_candidate *c) {
+  const df_chain_problem *p = r->problem;
+  const df_chain_tiling *t = &c->tiling;
+  int64_t keys = (int64_t)t->keys * t->key_warps;
+  double items = items_of(c) / r->target->multiprocessors;
+  load s = {ceil(items), (double)df_ceil_div(df_ceil_div(p->keys, keys), c->pieces)};
+  if (!t->bounded || !p->parts[DF_GIVES_EMPTY] || c->blocks == 1 || items <= 1) return s;
+  double mean_keys = (double)p->keys - (double)(df_min64(p->queries, p->keys) - t->rows) / 2;
+  return (load){items > 2 ? items : s.items, fmin(s.tiles, (mean_keys / (double)keys + 0.5) / (double)c->pieces)};
+}
+
 static double cycles_by_warpgroups(const ranker *r, const df_chain_candidate *c) {
   const df_chain_tiling *t = &c->tiling;
-  double tensor = 2.0 * 64 * t->keys * (t->width + t->value_width) / WARPGROUP_RATE;
-  double issue = t->keys / 2.0 * (SOFTMAX_WORK + r->full.work) + t->value_width / 2.0 + 60;
-  double tile = t->rows / 64.0 * (fmax(tensor, issue) + fmin(tensor, issue) / 4);
-  double item = tiles_of_item(r, c) * tile + tensor + issue + t->rows / 64.0 * (t->value_width * 2 + 100);
-  return WARPGROUP_START + ceil(items_of(c) / r->target->multiprocessors) * item + (c->pieces > 1 ? LAUNCH : 0);
+  load s = load_of(r, c);
+  double groups = t->rows / 64.0;
+  double key = WARPGROUPS.product * (t->width + t->value_width) + WARPGROUPS.score + WARPGROUPS.extra * r->full.work;
+  double tile = WARPGROUPS.tile + t->keys * (groups * key + WARPGROUPS.key);
+  double item = WARPGROUPS.item + s.tiles * tile + groups * t->value_width * WARPGROUPS.stored_column;
+  return WARPGROUPS.start + s.items * item;
 }
 
 static int64_t resident_blocks(const ranker *r, const df_chain_candidate *c) {
@@ -74,18 +91,34 @@ static int64_t resident_blocks(const ranker *r, const df_chain_candidate *c) {
 
 static double cycles_by_warps(const ranker *r, const df_chain_candidate *c) {
   const df_chain_tiling *t = &c->tiling;
-  double bytes = (double)df_dtype_size(t->staged), warps = (double)t->block / WARP;
-  double width = t->wide ? (double)df_ceil_div(r->problem->width, t->width) * t->width : t->width;
-  double widths = width + t->value_width, rate = t->tensor_cores ? WARP_RATE * 2 / bytes : PLAIN_RATE;
-  double products = 2.0 * 16 * t->fragments * t->keys * widths / rate;
-  double loads = (t->keys * widths + 16.0 * t->fragments * width) * bytes / 128 * (t->tensor_cores ? 1 : 6);
-  double issue = t->fragments * (t->keys / 2.0 * (SOFTMAX_WORK + r->full.work) + t->value_width / 2.0 + 60) / 4;
-  double staged = (double)t->keys * t->key_warps * widths * bytes, copies = staged / (t->aligned ? CACHE_RATE : 8);
-  double tile = fmax(warps * (fmax(products, loads) + 0.7 * issue), copies), tiles = tiles_of_item(r, c);
-  double items = ceil(items_of(c) / r->target->multiprocessors), ends = warps * t->fragments * (t->value_width + 60);
-  double busy = items * (tiles * tile + ends);
-  double waits = ceil(items / (double)resident_blocks(r, c)) * (ITEM_LATENCY + tiles * TILE_LATENCY);
-  return fmax(busy, waits) + fmin(busy, waits) / 2 + (c->pieces > 1 ? LAUNCH : 0);
+  load s = load_of(r, c);
+  double bytes = (double)df_dtype_size(t->staged), warps = (double)t->block / WARP, keys = t->fragments * t->keys;
+  double widths = (t->wide ? (double)df_ceil_div(r->problem->width, t->width) * t->width : t->width) + t->value_width;
+  double passes = t->tensor_cores ? bytes / 2 : 1;
+
+  double key = PRODUCT[t->tensor_cores] * widths * passes + WARPS.score + WARPS.extra * r->full.work;
+  double staging = WARPS.staged_byte * t->keys * t->key_warps * widths * bytes * (t->aligned ? 1 : UNALIGNED_STAGING);
+  double stores = WARPS.stored_column * warps * t->fragments * t->value_width;
+  double busy = s.items * (s.tiles * (warps * (keys * key + WARPS.step) + staging) + stores);
+
+  double tile_wait = WARPS.tile + keys * (PRODUCT_LATENCY[t->tensor_cores] * widths * passes + WARPS.score_latency);
+  double item_wait = WARPS.item + (t->key_warps > 1) * WARPS.shared_rows + s.tiles * tile_wait;
+  return hypot(busy, ceil(s.items / (double)resident_blocks(r, c)) * item_wait);
+}
+
+static int64_t bytes_of_piece(const ranker *r) {
+  return r->problem->batch * r->problem->queries * (r->common.value_width + 2) * (int64_t)sizeof(float);
+}
+
+/* The kernel's own cycles and memory's join in a soft maximum. */
+static double microseconds_of(const ranker *r, const df_chain_candidate *c) {
+  const df_chain_problem *p = r->problem;
+  double rows = (double)p->batch * ((double)p->queries + (double)p->keys / (double)df_max64(1, p->sharing));
+  double memory =
+      rows * (double)(p->width + p->value_width) * (double)df_dtype_size(p->dtype) / r->target->memory_speed;
+  double own = (c->tiling.by_warpgroups ? cycles_by_warpgroups : cycles_by_warps)(r, c);
+  double merge = c->pieces > 1 ? MERGE + MERGED_BYTE * (double)(c->pieces * bytes_of_piece(r)) : 0;
+  return (LAUNCH + sqrt(hypot(own * own, memory * memory)) + merge) / CYCLES_IN_A_MICROSECOND;
 }
 
 /* For each score, to compute one of the parts. */
@@ -148,8 +181,7 @@ static void offer(ranker *r, df_chain_candidate c) {
   if (c.shared_bytes > target->block_shared_bytes || c.tiling.block > target->block_threads ||
       (!c.tiling.wide && items_of(&c) > target->grid_blocks))
     return;
-  double cycles = (c.tiling.by_warpgroups ? cycles_by_warpgroups : cycles_by_warps)(r, &c);
-  c.microseconds = (LAUNCH + cycles) / CYCLES_IN_A_MICROSECOND;
+  c.microseconds = microseconds_of(r, &c);
   int at = ranking->count++;
   for (; at && ranking->candidates[at - 1].microseconds > c.microseconds; at--)
     ranking->candidates[at] = ranking->candidates[at - 1];
@@ -170,10 +202,6 @@ static df_chain_candidate by_warps(const ranker *r, df_chain_tiling t, int fragm
   c.shared_bytes = t.rows * pitch + (int64_t)stages * keys * key_warps * (pitch + value_pitch);
   if (key_warps > 1) c.shared_bytes = df_max64(c.shared_bytes, warps * 16 * (t.value_width + 2) * 4);
   return c;
-}
-
-static int64_t bytes_of_piece(const ranker *r) {
-  return r->problem->batch * r->problem->queries * (r->common.value_width + 2) * (int64_t)sizeof(float);
 }
 
 /* Where there are too few items to fill the GPU, it is also offered with its keys in pieces. */
@@ -275,7 +303,7 @@ static df_chain_candidate general_candidate(const ranker *r) {
   t.tensor_cores = df_dtype_is_half(t.staged);
   df_chain_candidate c = wide_candidate(r, t, 64);
   c.is_general = true;
-  c.microseconds = (LAUNCH + cycles_by_warps(r, &c)) / CYCLES_IN_A_MICROSECOND;
+  c.microseconds = microseconds_of(r, &c);
   return c;
 }
 
