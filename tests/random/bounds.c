@@ -312,11 +312,11 @@ static df_value bound_of(df_value node) {
   }
 }
 
-df_value *add_bounds(df_graph *bounded) {
+df_value *add_bounds(df_graph *bounded, bool chained) {
   graph = bounded;
   int count = graph->nodes.count;
   bounds = calloc((size_t)count + 1, sizeof(df_value));
-  is_chained = has_chain(graph);
+  is_chained = chained;
   has_halves = false;
   for (int id = 0; id < count; id++) has_halves |= df_dtype_is_half(graph->nodes.items[id]->dtype);
   for (int id = 0; id < count; id++) {

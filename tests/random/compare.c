@@ -240,7 +240,7 @@ static void keep_gathers(df_graph *graph) {
 /* Gives each output two tensors: its elements and their bounds. Whether a bad index was reported. */
 static bool run_reference(session *run, df_reference_tensor *results) {
   df_graph *fixed = run->fixed;
-  df_value *bounds = add_bounds(fixed);
+  df_value *bounds = add_bounds(fixed, has_chain(run->graph));
   df_reference_tensor inputs[MOST_STATEMENTS];
   for (int i = 0; i < run->input_count; i++)
     inputs[i] = (df_reference_tensor){.data = run->buffers[i].array.data, .strides = run->buffers[i].array.strides};

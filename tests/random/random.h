@@ -79,7 +79,7 @@ bool choose_trial(df_graph *graph, uint64_t seed, int number, int64_t most_eleme
 
 /* By node id: an f64 value that says how far from the reference a correct kernel may be at each element, which is
  * infinite where anything goes; or NULL where it must be exact. The values are added to the graph. For free(). */
-df_value *add_bounds(df_graph *graph);
+df_value *add_bounds(df_graph *graph, bool chained);
 
 /* ---- candidates.c */
 
