@@ -100,7 +100,8 @@ static void fill_in(df_executable *executable) {
   df_env *env = executable->arena.env;
   const df_device *device = executable->device;
   if (df_failed(env) || df_check_opaque_ops(env, executable) ||
-      df_signature_init(&executable->signature, &executable->formulas, executable->plan, device->info.ordinal))
+      df_signature_init(&executable->signature, &executable->formulas, executable->plan, device->info.ordinal,
+                        executable->general ? &executable->general->signature : NULL))
     return;
   const df_graph *graph = executable->plan->graph;
   for (int id = 0; id < graph->nodes.count; id++)

@@ -175,7 +175,8 @@ static void add_sizer(builder *b, const df_plan *plan, int index) {
   (void)DF_PUSH(b->arena, &b->signature->sizers, sizer);
 }
 
-df_status df_signature_init(df_signature *signature, df_formulas *formulas, const df_plan *plan, int device) {
+df_status df_signature_init(df_signature *signature, df_formulas *formulas, const df_plan *plan, int device,
+                            const df_signature *general) {
   df_env *env = formulas->arena->env;
   builder b = {.signature = signature, .formulas = formulas, .arena = formulas->arena};
   const df_graph *graph = plan->graph, *written = graph;
@@ -186,7 +187,8 @@ df_status df_signature_init(df_signature *signature, df_formulas *formulas, cons
   signature->scope = plan->scope;
   signature->symbol_count = df_scope_symbol_count(plan->scope);
   signature->sources = DF_NEW(b.arena, df_symbol_source, signature->symbol_count);
-  for (int i = 0; i < graph->inputs.count && !df_failed(env); i++) add_port(&b, i, written->inputs.items[i], device);
+  for (int i = 0; i < graph->inputs.count && !df_failed(env); i++)
+    add_port(&b, i, general ? general->ports[i].declared : written->inputs.items[i], device);
   for (int i = 0; i < plan->step_count && !df_failed(env); i++) add_sizer(&b, plan, i);
   for (int i = 0; i < graph->outputs.count && !df_failed(env); i++)
     add_port(&b, graph->inputs.count + i, graph->outputs.items[i], device);

@@ -68,8 +68,10 @@ typedef struct df_signature {
   df_symbol_source *sources; /* by symbol number */
 } df_signature;
 
-/* Adds the ports' dims and the constraints to `formulas`, and lives in its arena. `device` is an ordinal, or DF_CPU. */
-df_status df_signature_init(df_signature *signature, df_formulas *formulas, const df_plan *plan, int device);
+/* Adds the ports' dims and the constraints to `formulas`, and lives in its arena. `device` is an ordinal, or DF_CPU.
+ * For a plan for few rows, `general` is that of the first plan, since the graph may be growing on another thread. */
+df_status df_signature_init(df_signature *signature, df_formulas *formulas, const df_plan *plan, int device,
+                            const df_signature *general);
 
 /* Adds to `symbols` those of a dim, or of a condition, that are not yet in `seen`. */
 void df_symbols_of_dim(df_arena *arena, df_table *seen, df_symbol_list *symbols, df_dim dim);

@@ -48,6 +48,28 @@ TEST(an_assumption_reaches_only_later_plans_while_an_earlier_one_runs) {
   rig_close(&first);
 }
 
+static void *bind_one_row(void *shared) {
+  rig r = rig_share(shared);
+  bool is_fused = rig_count_commands(&r, "B=1,K=8,M=16", DF_COMMAND_KERNEL) == 1;
+  rig_close(&r);
+  return is_fused ? shared : NULL;
+}
+
+TEST(the_plan_for_few_rows_is_made_while_its_graph_grows) {
+  rig first = rig_open("input x: f32[B, K], w: f32[K, M]; output y = rms_norm(x) @ w", OFFLINE, NULL);
+  df_scope *scope = df_graph_scope(first.graph);
+  pthread_t thread;
+  ck_assert(!pthread_create(&thread, NULL, bind_one_row, &first));
+  df_graph_assume(first.graph, df_condition_parse(scope, "B > 100"));
+  for (char name[] = "A"; *name <= 'Z'; ++*name)
+    df_input(first.graph, name, DF_F32, 1, (df_dim[]){df_dim_fresh(scope, "later")}, NULL);
+  void *ran;
+  pthread_join(thread, &ran);
+  ck_assert_ptr_nonnull(ran);
+  ASSERT_CLEAR(&first);
+  rig_close(&first);
+}
+
 TEST(an_earlier_plan_is_lowered_under_its_own_facts) {
   rig reference = rig_open(two_widths, DF_CPU, NULL), late = {df_context_new(NULL), .device = NULL};
   late.graph = df_graph_parse(late.context, two_widths, NULL);
