@@ -140,7 +140,9 @@ def test_a_loss_over_a_padded_vocabulary_adds_no_guard_and_keeps_its_logits_in_h
     assert [(each.shape, each.dtype) for each in saved if each.numel() > 21 * 8] == [
         ((rows, 104), torch.float16) for rows in (21, 16, 3)
     ]
-    assert len(dimfuse.torch.report().graphs) == 2
+    _, backward = dimfuse.torch.report().graphs
+    (loss,) = (region for region in backward.fused if "nll_loss_backward" in region.ops)
+    assert "sum" in loss.ops and repr(loss.plan).count(" exp ") == 1, loss.plan  # the bias's gradient shares the pass
 
 
 def test_a_norm_a_relu_and_a_pool_keep_little_but_their_input():

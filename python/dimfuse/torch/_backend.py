@@ -22,6 +22,7 @@ from ._partition.attention import move_masks
 from ._partition.interpolation import keep_interpolations_whole
 from ._partition.layouts import keep_channels_last
 from ._partition.nodes import Nodes, layouts_of
+from ._partition.padding import sum_padded_rows
 from ._partition.pools import pool_by_means
 from ._partition.saving import split
 from ._partition.schedule import Region, Schedule
@@ -32,7 +33,7 @@ from ._report import Fused, GraphReport, Left, Report
 from ._run import replay
 from ._run.arrivals import guard_backward, guard_forward
 from ._run.program import Program
-from ._run.region import Compiled, RefusedNodes, compile_region, signature
+from ._run.region import Compiled, RefusedNodes, compile_region, prepare_together, signature
 from ._run.reuse import reuses
 from ._sizes import Sizes
 from ._tracing import eager_strides
@@ -109,6 +110,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     graph = module.graph
     _donate_nothing()
     simplify(graph)
+    sum_padded_rows(graph)
     if kind == "inference":
         keep_channels_last(graph)
     draw_together(graph)
@@ -129,6 +131,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
             break
         refused |= more
         staged |= hazards
+    prepare_together(compiled.values())
     program = Program(
         module,
         nodes,

@@ -145,6 +145,7 @@ class Dims:
         self._sizes, self._graph, self._on_symbol = sizes, graph, on_symbol
         self._symbols: dict[Expr, Dim] = {}
         self._dims: dict[Expr, Dim] = {}
+        self.examples: dict[str, int] = {}  # each input's value at the traced call
 
     def __call__(self, size: Expr | int) -> Dim:
         if isinstance(size, Value):
@@ -174,6 +175,7 @@ class Dims:
         dim = self._graph.dim(name)
         self._graph.input_dim(name, dim)
         self._on_symbol(size)
+        self.examples[name] = self._sizes.example(size)
         return dim
 
     def _counted_from_a_bound(self, symbol: Expr) -> Dim:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import operator
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +17,9 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from ... import Dim, Error, Executable, Graph, LimitError, Plan, UnsupportedError, Value
+from ... import Dim, Error, Executable, Graph, LimitError, Plan, ShapeError, UnsupportedError, Value
 from ..._library import library
+from ..._sizes import size_ranges
 from .._lowerings.site import DTYPES, LOWERINGS, Site
 from .._partition.layouts import with_channels_last
 from .._partition.nodes import Nodes, Role
@@ -38,6 +43,7 @@ class Compiled:
     plan: Plan
     executable: Executable
     arguments: Sequence[Any]  # each is the position of an input of the region, or an integer's SymPy expression
+    examples: Mapping[str, int]  # its symbols at the traced call
 
     def may_reuse(self, region: Region, output: Node, memory: Node) -> bool:
         """Whether an output may be written to the memory of that node, which the region need not read."""
@@ -185,6 +191,20 @@ def compile_region(region: Region, nodes: Nodes, device: str) -> Compiled:
         plan = builder.graph.plan()
         allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
         executable = Executable(plan, device, allow_tf32=allow_tf32, no_replay=True, trap_bad_index=True)
-        return Compiled(plan, executable, builder.arguments)
+        return Compiled(plan, executable, builder.arguments, builder.dims.examples)
     except (LimitError, UnsupportedError) as error:
         raise RefusedNodes(region.nodes, error) from error
+
+
+def _prepare(compiled: Compiled) -> None:
+    ranges = size_ranges(compiled.examples)
+    with contextlib.suppress(ShapeError):  # an unbacked size has only a made-up example
+        compiled.executable._runner.prepare_range(len(ranges), ctypes.addressof(ranges), False)
+
+
+def prepare_together(regions: Iterable[Compiled]) -> None:
+    """Builds the kernels for the traced sizes on all cores, where a first call would build one region's at a time."""
+    distinct = {id(each): each for each in regions}
+    if len(distinct) > 1:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            list(pool.map(_prepare, distinct.values()))

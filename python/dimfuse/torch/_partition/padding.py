@@ -1,0 +1,52 @@
+"""What lies around a padded product, once the users of each value are known."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+
+from .updates import has_barrier
+
+aten = torch.ops.aten
+
+
+def _insert(before: Node, op: Any, *arguments: Any) -> Node:
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(op, arguments)
+    with before.meta["val"].fake_mode:
+        node.meta["val"] = op(*map_arg(arguments, lambda each: each.meta["val"]))
+    node.stack_trace = before.stack_trace
+    return node
+
+
+def _adds_only_columns(node: Node) -> bool:
+    if node.target is not aten.constant_pad_nd.default:
+        return False
+    amounts = node.args[1]
+    return all(type(each) is int for each in amounts) and len(amounts) > 1 and 0 < amounts[1] == sum(map(abs, amounts))
+
+
+def sum_padded_rows(graph: Graph) -> None:
+    """A bias's gradient sums the rows that are padded for the weight's. To sum the padded ones takes no other pass."""
+    for total in () if has_barrier(graph) else graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
+        x, axes, *rest = total.args
+        pad, value = next(filter(_adds_only_columns, x.users), None), x.meta["val"]
+        if (
+            pad
+            and x.op != "placeholder"
+            and pad.all_input_nodes == [x]
+            and axes == [0]
+            and value.ndim == 2
+            and type(value.shape[1]) is int
+            and not total.kwargs
+        ):
+            x.append(pad)
+            wide = _insert(total, aten.sum.dim_IntList, pad, axes, *rest)
+            part = _insert(total, aten.slice.Tensor, wide, -1, 0, value.shape[1])
+            copy = _insert(total, aten.clone.default, part)
+            copy.meta = total.meta
+            total.replace_all_uses_with(copy)
+            graph.erase_node(total)
