@@ -83,7 +83,7 @@ def _may_ask(op: Any) -> bool:
     if op.namespace != "aten" or op._schema.is_mutable or torch.Tag.nondeterministic_seeded in op.tags:
         return False
     if op in LOWERINGS:
-        return LOWERINGS[op].kind not in (Kind.VIEW, Kind.FILL) and op.overloadpacket not in _SCATTERS
+        return LOWERINGS[op].kind not in (Kind.VIEW, Kind.FILL, Kind.STEP) and op.overloadpacket not in _SCATTERS
     return torch.Tag.pointwise in op.tags and not op.is_view
 
 

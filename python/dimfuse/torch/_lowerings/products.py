@@ -3,12 +3,12 @@
 from typing import Any
 
 from ... import Value
-from .site import Site, lowers, wide
+from .site import Kind, Site, lowers, wide
 
-lowers("mm bmm")(lambda at, a, b: a @ b)
+lowers("mm bmm", Kind.STEP)(lambda at, a, b: a @ b)
 
 
-@lowers("baddbmm")
+@lowers("baddbmm", Kind.STEP)
 def baddbmm(at: Site, addend: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -> Value:
     """Where beta is 0, the addend is not read."""
     product = wide(a @ b) * at.operand(alpha)

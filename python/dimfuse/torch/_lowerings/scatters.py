@@ -4,6 +4,7 @@ Each becomes a put of rows, which sorts its indices and so gives the same bits o
 indices do not vary make up a row.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,10 @@ import torch
 from ... import Value
 from .._sizes import Refused, expression, hint
 from .layout import joined_index, not_negative
-from .site import Site, at_least_vector, count_of, lowers, wide
+from .site import Kind, Site, at_least_vector, count_of, wide
+from .site import lowers as _lowers
+
+lowers = functools.partial(_lowers, kind=Kind.STEP)
 
 # At the traced sizes. To sort many indices for a few elements each takes far longer than PyTorch's atomic sums.
 _LEAST_WIDTH, _MOST_NARROW_COUNT = 8, 4096

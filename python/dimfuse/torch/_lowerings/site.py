@@ -40,6 +40,7 @@ class Kind(enum.Enum):
     MAP = enum.auto()
     COSTLY = enum.auto()  # a map that is better stored than computed in each pass of a reduction
     REDUCTION = enum.auto()
+    STEP = enum.auto()  # a product or a scatter, which is a step of its own
 
 
 @dataclass(frozen=True)

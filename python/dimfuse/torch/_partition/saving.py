@@ -27,9 +27,13 @@ def _save_old_values(forward: Graph, backward: Graph, result_count: int) -> None
 
 
 def _costs() -> Any:
-    """PyTorch lists only what Inductor takes. Any op of ours fuses, and a map is cheap to repeat."""
+    """PyTorch lists only what Inductor takes. Our ops fuse, and a map is cheap to repeat."""
     known = partitioners.get_default_op_list()
-    kinds = {op.overloadpacket: lowering.kind for op, lowering in LOWERINGS.items() if not op._schema.is_mutable}
+    kinds = {
+        op.overloadpacket: lowering.kind
+        for op, lowering in LOWERINGS.items()
+        if not op._schema.is_mutable and lowering.kind is not Kind.STEP
+    }
     cheap = [op for op, kind in kinds.items() if kind is not Kind.REDUCTION and "pool" not in op.__name__]
     return dataclasses.replace(
         known,
