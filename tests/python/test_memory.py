@@ -95,6 +95,7 @@ def test_pytorch_gets_eagers_layout_where_it_comes_to_run_an_op(monkeypatch):
 def small_products(monkeypatch):
     monkeypatch.setattr(products, "LEAST_SIDE", 1)
     monkeypatch.setattr(products, "LEAST_WORK", 1)
+    monkeypatch.setattr(products, "MOST_HEAD_WIDTH", 0)
 
 
 def whole_numbers(*shape, turned=False):
