@@ -19,9 +19,9 @@ static double expected_digest(rig cpu, const char *dims) {
 static const char formula[] = "assume N >= 1; input x: f32[B, N]; input w: f32[N, N + K]\n"
                               "y = (x - max(x, axes=[1], keep=true)) @ w; output y";
 
-static double load_plan_emit_run(rig *r, int ordinal) {
+static double load_plan_emit_run(rig *r, int ordinal, const df_executable_options *options) {
   if (!r->graph) r->graph = df_graph_parse(r->context, formula, NULL);
-  rig_complete(r, ordinal, NULL);
+  rig_complete(r, ordinal, options);
   rig_bind_symbols(r, "B=2,N=3,K=1");
   if (ordinal != DF_CPU) df_call_emit(r->call, discard, NULL);
   return rig_digest(r, "B=2,N=3,K=1", NULL);
@@ -36,15 +36,17 @@ static bool assert_out_of_memory(const rig *r) {
   return came;
 }
 
-TEST_EACH(memory_runs_out_from_load_to_run, 2) {
-  int ordinal = _i ? DF_CPU : emulator_ordinal("small75"), nth = 1;
+/* With cuBLAS, on the CPU, and with a plan for few rows, of whose many allocations some fail. */
+TEST_EACH(memory_runs_out_from_load_to_run, 3) {
+  const df_executable_options *options = _i ? NULL : &by_cublas;
+  int ordinal = _i == 1 ? DF_CPU : emulator_ordinal("small75"), nth = 1;
   double expected = expected_digest(rig_open(formula, DF_CPU, NULL), "B=2,N=3,K=1");
-  for (bool came = true; came; nth++) {
+  for (bool came = true; came; nth += _i == 2 ? 7 : 1) {
     rig r = {.context = scarce_context()};
     scarce.countdown = nth;
-    load_plan_emit_run(&r, ordinal);
+    load_plan_emit_run(&r, ordinal, options);
     came = assert_out_of_memory(&r);
-    double digest = load_plan_emit_run(&r, ordinal);
+    double digest = load_plan_emit_run(&r, ordinal, options);
     ASSERT_CLEAR(&r);
     ck_assert(digests_agree(digest, expected));
     rig_close(&r);
