@@ -8,8 +8,8 @@ import pytest
 import torch
 from dimfuse.torch._backend import compilers
 from dimfuse.torch._decompositions import products
-from dimfuse.torch._lowerings.site import LOWERINGS, Lowering
-from dimfuse.torch._partition import releases
+from dimfuse.torch._lowerings.site import BODIES, LOWERINGS, Lowering
+from dimfuse.torch._partition import releases, unaligned
 from dimfuse.torch._run import reuse
 from dimfuse.torch._sizes import Refused
 from torch._functorch.aot_autograd import aot_function
@@ -45,7 +45,9 @@ class Calls(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, arguments=(), named=None):
         if op.overloadpacket in self.ops:
-            self.seen += [each for each in arguments if torch.is_tensor(each) and each.ndim > 1]
+            self.seen += [
+                each for each in (*arguments, *(named or {}).values()) if torch.is_tensor(each) and each.ndim > 1
+            ]
         return op(*arguments, **(named or {}))
 
 
@@ -215,3 +217,22 @@ def test_a_gradient_takes_a_saved_tensors_memory_unless_that_is_still_wanted(mon
     before = [each.clone() for each in kept]
     assert_close(gradients(y)[0], expected)
     assert_close(kept, before)
+
+
+@pytest.mark.usefixtures("small_products")
+@pytest.mark.parametrize(("length", "bias"), [(41, False), (34, True), (47, True)])
+def test_odd_rows_for_the_caller_are_written_by_aligned_products(monkeypatch, length, bias):
+    monkeypatch.setattr(unaligned, "LEAST_ROWS", 2)
+    monkeypatch.setattr(unaligned, "LEAST_SIDE", 5)
+    weights = [whole_numbers(length, 8), *([whole_numbers(length)] if bias else [])]
+    ours = torch.compile(functional.linear, backend="dimfuse", options={"cpu": "reference"})
+    for rows in (21, 7, 3):
+        inputs = [whole_numbers(rows, 8), *weights]
+        torch._dynamo.mark_dynamic(inputs[0], 0)
+        assert_close(ours(*inputs), functional.linear(*inputs), rtol=0, atol=0, check_stride=True)
+    forward = dimfuse.torch.report().graphs[0]
+    assert [each.op for each in forward.left] == ["unaligned_product"]
+
+    with torch.no_grad(), Calls(aten.mm) as calls:
+        BODIES[torch.ops.dimfuse.unaligned_product.default](whole_numbers(21, 8), weights[0], None)
+    assert len(calls.seen) > 4 and {(each.data_ptr() % 16, max(each.stride()) % 8) for each in calls.seen} == {(0, 0)}

@@ -28,6 +28,7 @@ from ._partition.saving import split
 from ._partition.schedule import Region, Schedule
 from ._partition.seeds import draw_together
 from ._partition.simplify import simplify
+from ._partition.unaligned import write_unaligned_results
 from ._partition.updates import has_effect, separate_sources
 from ._report import Fused, GraphReport, Left, Report
 from ._run import replay
@@ -111,6 +112,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     _donate_nothing()
     simplify(graph)
     sum_padded_rows(graph)
+    write_unaligned_results(graph)
     if kind == "inference":
         keep_channels_last(graph)
     draw_together(graph)

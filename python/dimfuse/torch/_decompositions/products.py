@@ -15,14 +15,14 @@ from .._sizes import expression, hint
 
 aten = torch.ops.aten
 
-_ALIGNMENT = 8  # elements in 16 bytes
+ALIGNMENT = 8  # elements in 16 bytes
 # At the traced sizes. A thin product is bound by memory, and a small one by its launch, so a copy would cost more.
 LEAST_SIDE, LEAST_WORK = 128, 2**30
 MOST_HEAD_WIDTH = 256
 
 
 def _lacking(size: Any) -> int:
-    return -int(expression(size)) % _ALIGNMENT if expression(size).is_Integer else 0
+    return -int(expression(size)) % ALIGNMENT if expression(size).is_Integer else 0
 
 
 def _is_by_columns(x: Any) -> bool:

@@ -27,7 +27,19 @@ _ASSIGNMENTS = (
 _MOST_RANK = 14  # lowerings add up to two axes
 
 _KEPT_BY_PYTORCH = {
-    "a matrix product": ("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_scaled_mm", "_int_mm"),
+    "a matrix product": (
+        "mm",
+        "bmm",
+        "addmm",
+        "baddbmm",
+        "addbmm",
+        "mv",
+        "addmv",
+        "dot",
+        "_scaled_mm",
+        "_int_mm",
+        "unaligned_product",
+    ),
     "a convolution": ("convolution", "convolution_backward"),
     "a scatter that reduces": ("scatter", "scatter_reduce", "index_reduce"),
     "a check of a size": ("_assert_scalar", "sym_constrain_range", "sym_constrain_range_for_size"),

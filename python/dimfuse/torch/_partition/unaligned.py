@@ -1,0 +1,100 @@
+"""A product whose rows have an odd length, and go to the caller as they are, as a language model's logits do.
+
+To pad it would cost a copy of the whole result. But every eighth row is aligned alike, so each such set of rows is an
+aligned product, from its first aligned column on. One more small product gives the columns at the two ends.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.nn import functional
+
+from .._decompositions.products import ALIGNMENT, LEAST_SIDE
+from .._lowerings.site import own_op
+from .._sizes import hint, is_size
+from .updates import aliases, has_barrier, may_alias
+
+aten = torch.ops.aten
+
+LEAST_ROWS = 384  # in each set. With fewer, to read the weight again costs more than to copy the result.
+_BIAS_COLUMNS = 64  # a whole tile's depth
+
+
+def _period(length: int) -> int:
+    return ALIGNMENT // math.gcd(length, ALIGNMENT)
+
+
+@own_op
+def unaligned_product(a: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    """As `linear`. PyTorch adds a bias to strided rows in another pass, so here it is one more term of each sum."""
+    length, period = len(weight), _period(len(weight))
+    if len(a) < LEAST_SIDE:
+        return functional.linear(a, weight, bias)
+    if len(a) < LEAST_ROWS * period:
+        more = -length % ALIGNMENT
+        bias = None if bias is None else functional.pad(bias, (0, more))
+        return functional.linear(a, functional.pad(weight, (0, 0, 0, more)), bias)[:, :length].contiguous()
+    if bias is not None:
+        a, weight = (
+            torch.cat([matrix, functional.pad(column[:, None], (0, _BIAS_COLUMNS - 1))], 1)
+            for matrix, column in ((a, a.new_ones(len(a))), (weight, bias))
+        )
+    result, width = a.new_empty(len(a), length), (length + 1) // ALIGNMENT * ALIGNMENT - ALIGNMENT
+    ends = functional.linear(a, torch.cat([weight[:ALIGNMENT], weight[-2 * ALIGNMENT :]]))
+    result[:, :ALIGNMENT], result[:, -2 * ALIGNMENT :] = ends[:, :ALIGNMENT], ends[:, ALIGNMENT:]
+    for row in range(period):
+        first = -row * length % ALIGNMENT
+        torch.mm(a[row::period], weight[first : first + width].t(), out=result[row::period, first : first + width])
+    return result
+
+
+unaligned_product.register_fake(lambda a, weight, _: a.new_empty(a.shape[0], weight.shape[0]))
+
+
+def _unpadded(node: Any, amounts: list[int]) -> Node | None:
+    is_pad = node.target is aten.constant_pad_nd.default and list(node.args[1]) == amounts and not any(node.args[2:])
+    return node.args[0] if is_pad and not node.kwargs else None
+
+
+def _operands(copy: Node) -> tuple[Node, Node, Node | None] | None:
+    """Of the product that was padded, where this is the copy of its true columns."""
+    part = copy.args[0]
+    if part.target is not aten.slice.Tensor or len(part.users) > 1 or copy.meta["val"].ndim != 2:
+        return None
+    product, length = part.args[0], copy.meta["val"].shape[1]
+    if product.target not in (aten.mm.default, aten.addmm.default) or len(product.users) > 1 or product.kwargs:
+        return None
+    if type(length) is not int or length < 2 * ALIGNMENT or part.args[1:] not in ((1, 0, length), (-1, 0, length)):
+        return None
+    *addends, a, b = product.args
+    more = -length % ALIGNMENT
+    weight = _unpadded(b.args[0], [0, 0, 0, more]) if b.target is aten.t.default else None
+    bias = _unpadded(addends[0], [0, more]) if addends else None
+    if not weight or (addends and (not bias or bias.meta["val"].ndim != 1)) or hint(a.meta["val"].stride(1)) != 1:
+        return None
+    fits = hint(weight.meta["val"].shape[0]) == length and hint(copy.meta["val"].stride(1)) == 1
+    return (a, weight, bias) if fits and hint(a.meta["val"].shape[0]) >= LEAST_ROWS * _period(length) else None
+
+
+def write_unaligned_results(graph: Graph) -> None:
+    for copy in () if has_barrier(graph) else graph.find_nodes(op="call_function", target=aten.clone.default):
+        operands = _operands(copy)
+        if operands and all(
+            may_alias(user) or is_size(user.meta.get("val")) for each in aliases(copy) for user in each.users
+        ):
+            with graph.inserting_before(copy):
+                product = graph.call_function(torch.ops.dimfuse.unaligned_product.default, operands)
+            copy.replace_all_uses_with(product, propagate_meta=True)
+            _erase_unused(copy)
+
+
+def _erase_unused(node: Node) -> None:
+    if not node.users and node.op == "call_function" and isinstance(node.meta.get("val"), torch.Tensor):
+        operands = node.all_input_nodes
+        node.graph.erase_node(node)
+        for each in filter(lambda each: not each._erased, operands):
+            _erase_unused(each)
