@@ -181,7 +181,7 @@ class Nodes:
         return Role.CHEAP if widens or kind is Kind.FILL else Role.COMPUTED
 
     def _follows_from_a_counter(self, node: Node) -> bool:
-        """From an input of rank 0 that is updated, as an optimizer's count of steps. A kernel for that alone is slow."""
+        """From an updated input of rank 0, as an optimizer's count of steps. A kernel for that alone is slow."""
         tensors = [each for each in operands(node) if self.layouts[each] and each not in self.on_host]
         is_scalar = isinstance(node.meta["val"], torch.Tensor) and not node.meta["val"].ndim
         return is_scalar and len(tensors) == 1 and tensors[0] in self._counted
