@@ -260,6 +260,9 @@ typedef struct df_cu_launch_config {
   F(int, cublasLtMatmulAlgoGetHeuristic, (df_lt_handle handle, df_lt_operation *operation, df_lt_layout *a, \
                                           df_lt_layout *b, df_lt_layout *c, df_lt_layout *d, \
                                           df_lt_preference *preference, int room, df_lt_choice *choices, int *count)) \
+  F(int, cublasLtMatmulAlgoCheck, (df_lt_handle handle, df_lt_operation *operation, df_lt_layout *a, df_lt_layout *b, \
+                                   df_lt_layout *c, df_lt_layout *d, const df_lt_algorithm *algorithm, \
+                                   df_lt_choice *result)) \
   F(int, cublasLtMatmul, (df_lt_handle handle, df_lt_operation *operation, const void *alpha, \
                           const void *a, df_lt_layout *a_layout, const void *b, df_lt_layout *b_layout, \
                           const void *beta, const void *c, df_lt_layout *c_layout, void *d, df_lt_layout *d_layout, \

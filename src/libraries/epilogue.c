@@ -12,6 +12,8 @@ enum {
   PACK = 4,               /* elements that a thread of df_finish_product takes at once */
   MOST_SIDE = 65535 * 32, /* past which the cuBLASLt of CUDA 12.0 overflows its grid */
   MOST_BATCH = 65535,
+  FEWEST_ROUNDED_ROWS = 16,
+  MOST_ROUNDED_ROWS = 2048, /* past which a product outlasts the choosing of its algorithm */
 };
 
 static bool is_aligned(const df_job *job, int tensor) { return !((uintptr_t)job->tensors[tensor].data % ALIGNMENT); }
@@ -83,12 +85,16 @@ typedef struct plan {
   df_lt_choice choice;
 } plan;
 
+static void destroy_layouts(const df_cublas *cublas, df_lt_layout *layouts[3]) {
+  for (int i = 0; i < 3; i++)
+    if (layouts[i]) cublas->cublasLtMatrixLayoutDestroy(layouts[i]);
+}
+
 static void destroy_plan(df_device *device, void *handle) {
   plan *self = handle;
   if (!self) return;
   if (self->operation) self->cublas->cublasLtMatmulDescDestroy(self->operation);
-  for (int i = 0; i < DF_COUNT(self->layouts); i++)
-    if (self->layouts[i]) self->cublas->cublasLtMatrixLayoutDestroy(self->layouts[i]);
+  destroy_layouts(self->cublas, self->layouts);
   df_release(&device->env, self);
 }
 
@@ -96,15 +102,15 @@ static void destroy_plan(df_device *device, void *handle) {
 #define SET(Kind, on, name, Type, value)                                                                               \
   (void)CALL(cublasLt##Kind##SetAttribute, on, name, &(Type){value}, sizeof(Type))
 
-static void describe_matrices(df_session *session, plan *self, const df_product *p) {
+static void describe_matrices(df_session *session, df_lt_layout *layouts[3], const df_product *p) {
   const int64_t sides[3][2] = {{p->k, p->m}, {p->n, p->k}, {p->n, p->m}};
   for (int i = 0; i < DF_COUNT(sides); i++) {
     bool turned = i < 2 && p->transposed[i];
-    (void)CALL(cublasLtMatrixLayoutCreate, &self->layouts[i], df_cublas_type(p->dtype), (uint64_t)sides[i][turned],
+    (void)CALL(cublasLtMatrixLayoutCreate, &layouts[i], df_cublas_type(p->dtype), (uint64_t)sides[i][turned],
                (uint64_t)sides[i][!turned], p->leading[i]);
     if (p->batch == 1) continue;
-    SET(MatrixLayout, self->layouts[i], DF_CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, (int32_t)p->batch);
-    SET(MatrixLayout, self->layouts[i], DF_CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t, p->batch_strides[i]);
+    SET(MatrixLayout, layouts[i], DF_CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, (int32_t)p->batch);
+    SET(MatrixLayout, layouts[i], DF_CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t, p->batch_strides[i]);
   }
 }
 
@@ -121,10 +127,10 @@ static void describe_operation(df_session *session, plan *self, const df_product
   SET(MatmulDesc, on, DF_CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, int64_t, p->bias_stride);
 }
 
-/* Split sums stay in f32. */
-static void choose(df_session *session, plan *self, size_t scratch_bytes) {
+/* Returns whether there is an algorithm for those layouts. Split sums stay in f32. */
+static bool ask(df_session *session, plan *self, df_lt_layout *layouts[3], size_t scratch_bytes) {
   df_lt_preference *wishes = NULL;
-  if (!CALL(cublasLtMatmulPreferenceCreate, &wishes)) return;
+  if (!CALL(cublasLtMatmulPreferenceCreate, &wishes)) return false;
   SET(MatmulPreference, wishes, DF_CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t, scratch_bytes);
   SET(MatmulPreference, wishes, DF_CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t,
       DF_CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
@@ -132,11 +138,41 @@ static void choose(df_session *session, plan *self, size_t scratch_bytes) {
        name++)
     SET(MatmulPreference, wishes, name, uint32_t, ALIGNMENT);
   int count = 0;
-  if (CALL(cublasLtMatmulAlgoGetHeuristic, session->handles[DF_CUBLAS]->handle, self->operation, self->layouts[1],
-           self->layouts[0], self->layouts[2], self->layouts[2], wishes, 1, &self->choice, &count) &&
-      !count)
-    df_fail(session->env, DF_ERROR_DEVICE, "cuBLASLt has no algorithm for a product with a bias");
+  (void)CALL(cublasLtMatmulAlgoGetHeuristic, session->handles[DF_CUBLAS]->handle, self->operation, layouts[1],
+             layouts[0], layouts[2], layouts[2], wishes, 1, &self->choice, &count);
   session->cublas->cublasLtMatmulPreferenceDestroy(wishes);
+  return count && !df_failed(session->env);
+}
+
+/* cuBLASLt is slow to choose for sizes that it has not seen, and remembers the others. So it is asked about one count
+ * of rows for each eighth of an octave, in steps of 16 at least. */
+static df_product with_rounded_rows(df_product p) {
+  if (p.m <= FEWEST_ROUNDED_ROWS || p.m > MOST_ROUNDED_ROWS || p.transposed[0] || (p.batch > 1 && p.batch_strides[0]))
+    return p;
+  int64_t step = FEWEST_ROUNDED_ROWS;
+  while (16 * step <= p.m) step *= 2;
+  p.m = (p.m + step - 1) / step * step;
+  p.batch_strides[2] = p.batch > 1 ? p.m * p.leading[2] : 0;
+  return p;
+}
+
+static bool suits_own_sizes(df_session *session, const plan *self, size_t scratch_bytes) {
+  df_lt_choice checked;
+  return !session->cublas->cublasLtMatmulAlgoCheck(session->handles[DF_CUBLAS]->handle, self->operation,
+                                                   self->layouts[1], self->layouts[0], self->layouts[2],
+                                                   self->layouts[2], &self->choice.algorithm, &checked) &&
+         checked.workspace_bytes <= scratch_bytes;
+}
+
+static void choose(df_session *session, plan *self, const df_product *product, size_t scratch_bytes) {
+  df_product rounded = with_rounded_rows(*product);
+  df_lt_layout *layouts[3] = {NULL};
+  if (rounded.m != product->m) describe_matrices(session, layouts, &rounded);
+  bool found =
+      layouts[0] && ask(session, self, layouts, scratch_bytes) && suits_own_sizes(session, self, scratch_bytes);
+  destroy_layouts(session->cublas, layouts);
+  if (!found && !ask(session, self, self->layouts, scratch_bytes))
+    df_fail(session->env, DF_ERROR_DEVICE, "cuBLASLt has no algorithm for a product with a bias");
 }
 
 static bool are_alike(const df_product *p, const df_product *q) {
@@ -161,9 +197,9 @@ static void prepare(df_session *session, df_tasks *tasks, int index) {
   plan *made = owned->handle = df_device_allocate_host(session->env, session->device, sizeof *made);
   if (made) {
     made->cublas = session->cublas;
-    describe_matrices(session, made, task->command.product);
+    describe_matrices(session, made->layouts, task->command.product);
     describe_operation(session, made, task->command.product);
-    choose(session, made, task->scratch_bytes);
+    choose(session, made, task->command.product, task->scratch_bytes);
   }
   if (df_failed(session->env)) {
     df_resource_give_back(session->device, owned);

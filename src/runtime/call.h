@@ -199,7 +199,7 @@ typedef struct df_wanted {
   df_table seen;
   bool only_few_rows; /* other sizes are passed over */
   /* On a GPU: sizes for each of the first patterns that were met. */
-  int example_count;
+  int example_count, sizes_with_products;
   struct df_example {
     uint64_t pattern[2];
     const int64_t *symbols;

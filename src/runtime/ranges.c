@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MOST_TRIED_SIZES = 1 << 14, QUIET_SIZES = 1000, MOST_ALIGNMENT_BITS = 6 };
+enum { MOST_TRIED_SIZES = 1 << 14, QUIET_SIZES = 1000, MOST_ALIGNMENT_BITS = 6, MOST_SIZES_WITH_PRODUCTS = 1024 };
 
 static void want(df_wanted *wanted, const df_task *task) {
   df_module *module = df_failed(wanted->arena.env) ? NULL : df_call_module(wanted->call, task);
@@ -86,12 +86,25 @@ static void note_pattern(df_wanted *wanted, df_task_list *list, bool in_place) {
                           in_place};
 }
 
+/* cuBLASLt remembers what it has chosen. */
+static void prepare_products(df_wanted *wanted, df_task_list *list) {
+  df_call *call = wanted->call;
+  if (!list || !list->uses_libraries || wanted->sizes_with_products++ >= MOST_SIZES_WITH_PRODUCTS) return;
+  df_chore chore = df_chore_begin(call->env, call->executable->device);
+  for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++) {
+    const df_task *task = &list->tasks.items[i];
+    if (task->command.product && task->library->prepare) task->library->prepare(&call->session, &list->tasks, i);
+  }
+  df_chore_end(call->executable->device, chore);
+}
+
 static void want_bound_size(df_wanted *wanted) {
   df_call *call = wanted->call;
   want_tasks(wanted, df_call_setup_tasks(call));
   df_task_list *list = tasks_of(call);
   want_tasks(wanted, list);
   if (!call->executable->device->cuda) return;
+  prepare_products(wanted, list);
   note_pattern(wanted, list, false);
   if (suppose_in_place(call, true)) note_pattern(wanted, tasks_of(call), true);
 }

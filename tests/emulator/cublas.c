@@ -263,6 +263,7 @@ int cublasLtMatmulAlgoGetHeuristic(df_lt_handle handle, df_lt_operation *operati
     choices->algorithm.words[i] = (uint64_t)preference->attributes[DF_CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i];
   choices->algorithm.words[BIAS_ALIGNMENT] = bias & -bias;
   choices->algorithm.words[WORKSPACE_BYTES] = choices->workspace_bytes;
+  emulator_last_asked_rows = (int)d->columns;
   *count = 1;
   return 0;
 }
@@ -277,6 +278,15 @@ static matrices laid_out(const void *data, const df_lt_layout *layout, int64_t o
 static bool is_aligned(const matrices *self, uint64_t alignment) {
   int64_t steps = (self->row_step > self->column_step ? self->row_step : self->column_step) | self->batch_step;
   return ((uintptr_t)self->data | (uint64_t)(steps * emulator_real_bytes(self->type))) % alignment == 0;
+}
+
+/* It never fails but to say that an algorithm does not suit, which here it says of 23 columns. */
+int cublasLtMatmulAlgoCheck(df_lt_handle handle, df_lt_operation *operation, df_lt_layout *a, df_lt_layout *b,
+                            df_lt_layout *c, df_lt_layout *d, const df_lt_algorithm *algorithm, df_lt_choice *result) {
+  ENTER_TO_FREE();
+  if (!handle || !operation || !a || !b || !c) return BAD_VALUE;
+  result->workspace_bytes = algorithm->words[WORKSPACE_BYTES];
+  return d->columns == 23 ? NOT_SUPPORTED : 0;
 }
 
 int cublasLtMatmul(df_lt_handle handle, df_lt_operation *operation, const void *alpha, const void *a,

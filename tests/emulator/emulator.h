@@ -31,6 +31,9 @@ int emulator_kernels_run(void);
 /* How many of those were allowed to start before the one ahead had ended. */
 extern int emulator_early_starts;
 
+/* The rows of the row-major product that cuBLASLt was last asked to choose an algorithm for. */
+extern int emulator_last_asked_rows;
+
 /* How many convolutions cuDNN has run on tensor cores, where f32 is TF32. */
 extern int emulator_tensor_core_runs;
 

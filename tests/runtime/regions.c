@@ -108,6 +108,27 @@ TEST_EACH(a_symbol_that_is_only_in_offsets_slides_one_kernel, DF_COUNT(sliding))
   rig_close(&cpu);
 }
 
+/* The emulator's algorithm for 32 rows does not suit 23. */
+TEST(a_product_with_a_bias_takes_the_algorithm_of_a_round_count_of_rows) {
+  const char *text = "input x: f32[M, 4]; input w: f32[4, 8]; input b: f32[8]; output y = x @ w + b";
+  rig r = rig_open(text, 0, NULL), cpu = rig_open(text, DF_CPU, NULL);
+  static const struct {
+    const char *dims;
+    int asked;
+  } cases[] = {{"M=15", 15}, {"M=17", 32}, {"M=23", 23}, {"M=32", 32}, {"M=257", 288}, {"M=2049", 2049}};
+  for (int i = 0; i < DF_COUNT(cases); i++) {
+    ck_assert(rig_digest(&r, cases[i].dims, NULL) == rig_digest(&cpu, cases[i].dims, NULL));
+    ck_assert_int_eq(emulator_last_asked_rows, cases[i].asked);
+  }
+  int products = emulator_calls("cublasLtMatmul"), choices = emulator_calls("cublasLtMatmulAlgoGetHeuristic");
+  ck_assert_int_eq(df_call_prepare_range(r.call, 1, &(df_size_range){"M", 40, 59}, NULL, NULL), DF_OK);
+  ck_assert(emulator_calls("cublasLtMatmulAlgoGetHeuristic") == choices + 20 &&
+            emulator_calls("cublasLtMatmul") == products);
+  rig_close(&r);
+  rig_close(&cpu);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
+
 static size_t live_bytes, most_bytes;
 
 static void *allocate(void *user, size_t bytes) {
