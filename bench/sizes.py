@@ -21,7 +21,7 @@ import dimfuse
 import torch
 
 LENGTHS = range(33, 129)  # more than a call remembers
-LAYERS = 8  # of the small graph, so that it is launched as a CUDA graph
+LAYERS, WIDTH = 8, 8  # of the small graph, so that it is launched as a CUDA graph
 
 
 def inputs_of(size: tuple[int, int]) -> tuple[Any, Any]:
@@ -63,14 +63,16 @@ def new_sizes(folder: Path) -> None:
 
 
 def memory(calls: int) -> None:
-    steps = "".join(f"x{i + 1} = cumsum(x{i}, axis={i % 2});" for i in range(LAYERS))
-    model = dimfuse.parse(f"input x0: f32[M, N]; {steps} output x{LAYERS}").plan().compile()
+    steps = "".join(f"x{i + 1} = cumsum(x{i}, axis=2);" for i in range(LAYERS))
+    model = dimfuse.parse(f"input x0: f32[M, N, {WIDTH}]; {steps} output x{LAYERS}").plan().compile()
     side = int(calls**0.5) + 1
     model.prepare_range(M=range(1, side + 1), N=range(1, side + 1))
-    source, target = torch.zeros(side * side, device="cuda"), torch.empty(side * side, device="cuda")
+    source, target = torch.zeros(2, side * side, WIDTH, device="cuda")
     for i in range(calls):
         rows, columns = (each + 1 for each in divmod(i * 7919 % side**2, side))
-        model(source[: rows * columns].view(rows, columns), out=target[: rows * columns].view(rows, columns))
+        model(
+            source[: rows * columns].view(rows, columns, WIDTH), out=target[: rows * columns].view(rows, columns, WIDTH)
+        )
         if (i + 1) % (calls // 5) == 0:
             resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
             free, total = torch.cuda.mem_get_info()
