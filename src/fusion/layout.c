@@ -229,7 +229,8 @@ static void lay_out_output(df_planner *planner, int index) {
   if (dense && !df_state(planner, source)->stores) {
     add_store(planner, source, DF_BUFFER_OUTPUT, index, NULL, NULL);
   } else {
-    if (df_is_given(planner, value)) df_first_store(planner, value);
+    bool takes_any_strides = df_state(planner, value)->chain;
+    if (df_is_given(planner, value) && !takes_any_strides) df_first_store(planner, value);
     add_store(planner, value, DF_BUFFER_OUTPUT, index, output->strides, NULL);
   }
   if (!df_failed(planner->env)) df_lay_out_growth(planner, output);

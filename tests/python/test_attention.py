@@ -3,6 +3,7 @@
 import dimfuse.torch
 import pytest
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
 
 
@@ -57,3 +58,39 @@ def test_scores_that_are_saved_or_returned_leave_the_products_to_pytorch():
             torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(*inputs), function(*inputs)
         )
     assert [each.op for each in dimfuse.torch.report().left] == ["bmm"] * 4
+
+
+def padded(q, k, v, seen):
+    i = torch.arange(q.shape[2])
+    mask = (i[:, None] >= i) & seen[:, None, None, :].bool()
+    for _ in range(2):
+        q = scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+    return q
+
+
+def with_heads_inside(q, k, v, _seen):
+    q = q.transpose(1, 2).contiguous().transpose(1, 2)
+    return scaled_dot_product_attention(q, k[:, :, 2:], v[:, :, 2:], is_causal=True, scale=0.3, enable_gqa=True)
+
+
+@pytest.mark.parametrize("function", [padded, with_heads_inside])
+def test_fused_attention_is_taken_where_it_needs_no_gradient(function):
+    compiled = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": "emulator"})
+    for length in (70, 9):
+        inputs, seen = operands(length, length), (torch.arange(length) >= torch.arange(4)[:, None]).long()
+        result = compiled(*inputs, seen)
+        assert_close(result.float(), function(*(t.float() for t in inputs), seen), rtol=0.01, atol=0.005)
+        assert result.stride() == function(*inputs, seen).stride()
+    (graph,) = dimfuse.torch.report().graphs
+    assert not graph.left
+    assert graph.fused[-1].plan.steps[-1].kind == "chain"
+
+
+def test_fused_attention_stays_pytorchs_in_training_and_in_single_precision():
+    def function(q):
+        return scaled_dot_product_attention(q, q, q)
+
+    for dtype, learns in ((torch.float16, True), (torch.float32, False)):
+        q = torch.randn(2, 3, 5, 8, dtype=dtype, requires_grad=learns)
+        assert_close(torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(q), function(q))
+    assert [each.reason for each in dimfuse.torch.report().left] == ["fused attention"] * 2

@@ -1,9 +1,12 @@
-"""Lowerings of matrix products. Only those of a chain are ours: see _partition/chains.py."""
+"""Lowerings of matrix products. Only those of a chain are ours: see chains.py and fused_attention.py in _partition."""
 
+import math
 from typing import Any
 
+import torch
+
 from ... import Value
-from .site import Kind, Site, lowers, wide
+from .site import Kind, Site, lowers, own_op, wide
 
 lowers("mm bmm", Kind.STEP)(lambda at, a, b: a @ b)
 
@@ -13,3 +16,45 @@ def baddbmm(at: Site, addend: Value, a: Value, b: Value, beta: Any = 1, alpha: A
     """Where beta is 0, the addend is not read."""
     product = wide(a @ b) * at.operand(alpha)
     return product if beta == 0 else product + at.operand(addend) * at.operand(beta)
+
+
+@own_op
+def attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    bias: torch.Tensor | None,
+    is_causal: bool,
+    scale: float | None,
+    order: list[int],
+) -> torch.Tensor:
+    """PyTorch's fused attention, with the result's axes in memory in that order."""
+    if is_causal and bias is not None:
+        seen = torch.ones(query.shape[2], key.shape[2], dtype=torch.bool, device=bias.device).tril()
+        bias, is_causal = bias.where(seen, -math.inf), False
+    result = torch.nn.functional.scaled_dot_product_attention(
+        query, key, value, bias, is_causal=is_causal, scale=scale, enable_gqa=query.shape[1] != key.shape[1]
+    )
+    return torch.empty_permuted(result.shape, order, dtype=result.dtype, device=result.device).copy_(result)
+
+
+@lowers("dimfuse::attention", Kind.STEP)
+def attend(
+    at: Site, query: Value, key: Value, value: Value, bias: Value | None, is_causal: bool, scale: Any, _order: Any
+) -> Value:
+    """A query that sees no key gives zeros."""
+    _, heads, queries, width = query.shape
+
+    def for_each_head(x: Value) -> Value:
+        batch, shared, *matrix = x.shape
+        repeated = x.reshape([batch, shared, 1, *matrix]).broadcast([batch, shared, heads // shared, *matrix])
+        return repeated.reshape([batch, heads, *matrix])
+
+    factor = at.graph.constant(width, "f32").rsqrt() if scale is None else at.operand(scale)
+    scores = wide(query @ for_each_head(key).transpose([0, 1, 3, 2])) * factor
+    if bias is not None:
+        scores += wide(bias)
+    if is_causal:
+        scores = (at.graph.iota(key.shape[2]) <= at.graph.iota(queries).reshape([queries, 1])).where(scores, -math.inf)
+    weights = (scores.max(3, keep=True) == -math.inf).where(0, scores.softmax(3))
+    return weights.cast(value.dtype) @ for_each_head(value)
