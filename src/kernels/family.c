@@ -82,9 +82,10 @@ static void add_split_route(maker *m, const df_program *program, bool needs_colu
  * scales between terms. Several rows share the weights. */
 static void add_jammed_routes(maker *m) {
   const df_program plain = m->family->programs.items[0].program;
-  static const df_jam by_column[] = {{1, 2, 1}, {1, 4, 1}, {2, 4, 1}, {4, 2, 1}, {8, 2, 1}, {0}};
-  static const df_jam by_row[] = {{2, 1, 1}, {4, 1, 1}, {8, 1, 1}, {0}};
-  static const df_jam packed_by_row[] = {{1, 1, 4}, {1, 1, 8}, {2, 1, 4}, {4, 1, 2}, {0}};
+  static const df_jam by_column[] = {{1, 2, 1}, {1, 4, 1}, {2, 4, 1}, {3, 2, 1}, {4, 2, 1},
+                                     {5, 2, 1}, {7, 2, 1}, {8, 2, 1}, {0}};
+  static const df_jam by_row[] = {{2, 1, 1}, {3, 1, 1}, {4, 1, 1}, {5, 1, 1}, {7, 1, 1}, {8, 1, 1}, {0}};
+  static const df_jam packed_by_row[] = {{1, 1, 4}, {1, 1, 8}, {2, 1, 4}, {3, 1, 4}, {4, 1, 4}, {0}};
   unsigned products = m->step->products;
   const df_jam *jam = products & DF_WEIGHTS_BY_COLUMN ? by_column
                       : products & DF_WEIGHTS_PACKED  ? packed_by_row
@@ -95,7 +96,8 @@ static void add_jammed_routes(maker *m) {
         plain.largest_state_bytes * rows > MOST_JAMMED_STATE_BYTES ||
         !df_lower_jammed(&m->lowered, m->plan, m->step, m->scope, *jam, &jammed) || df_failed(&m->family->env))
       continue;
-    jammed = df_program_rewrite(&jammed, &m->scratch);
+    jammed = df_program_factor(&jammed);
+    if (!df_failed(&m->family->env)) jammed = df_program_rewrite(&jammed, &m->scratch);
     if (!df_failed(&m->family->env) && count_parameters(&jammed, m->lowered.tensors.count) <= DF_MOST_ARGUMENTS / 2)
       add_route(m, (df_route){.name = "jammed", .jammed_rows = rows}, &jammed, 1, -1);
   }
@@ -106,6 +108,7 @@ static void add_routes(maker *m) {
   df_env *env = &m->family->env;
   for (int i = 0; i < lowered->closing_count && !df_failed(env); i++)
     m->closings[i] = keep(m, df_program_rewrite(&lowered->closings[i], &m->scratch));
+  if (m->step->products && !df_failed(env)) lowered->main = df_program_factor(&lowered->main);
   df_program main = df_failed(env) ? (df_program){0} : df_program_rewrite(&lowered->main, &m->scratch), merged;
   if (lowered->swept >= 0 && !df_failed(env)) {
     df_program closed = df_program_closed(&main, &lowered->tensors, lowered->closing_count > 1, &m->scratch);

@@ -42,6 +42,7 @@ library_sources += files(
   'family.c',
   'general.c',
   'lower/codes.c',
+  'lower/factoring.c',
   'lower/index.c',
   'lower/lower.c',
   'lower/one_pass.c',

@@ -5,7 +5,7 @@
 #include "kernels/lower/lower.h"
 #include "shape/formulas.h"
 
-enum { DF_MOST_ROUTES = 6, DF_MOST_TENSORS = 128 };
+enum { DF_MOST_ROUTES = 9, DF_MOST_TENSORS = 128 };
 
 /* Programs that do the group's work when they run in turn. */
 typedef struct df_route {

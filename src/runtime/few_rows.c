@@ -9,9 +9,9 @@
 /* Each row of a fused product costs its own instructions, and cuBLAS costs launches. bench/rows.py finds where they
  * cross. */
 enum {
-  MOST_ROWS = 4,
-  MOST_PACKED_ROWS = 2,          /* however large the weights, where cuBLAS would read them unpacked */
-  MOST_REPEATED_TERMS = 8 << 20, /* in the rows after the first, of the mean product */
+  MOST_ROWS = 8,
+  MOST_PACKED_ROWS = 4,           /* however large the weights, where cuBLAS would read them unpacked */
+  MOST_REPEATED_TERMS = 24 << 20, /* in the rows after the first, of the mean product */
 };
 
 static bool follows_from_inputs(df_arena *arena, const df_signature *signature, df_dim dim) {

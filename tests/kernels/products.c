@@ -84,3 +84,14 @@ TEST_EACH(packed_weights_are_unpacked_as_they_are_read, 2 * DF_COUNT(packed)) {
       EXPECT(packed[_i / 2].access, whole, _i % 2 ? "T=2" : "T=1", .exact = true, .integer_limit = 128);
   ck_assert_msg(result.launches == 2 && (_i % 2 || result.loaded[0] == packed[_i / 2].bytes), "%s", result.variants);
 }
+
+TEST_EACH(weights_that_exceed_the_cache_are_prefetched_a_round_ahead, 2) {
+  const char *text = _i ? "input x: f32[T, 8192], b: i8[64, 8192]; output y = x @ transpose(f32(b) * 0.5)"
+                        : "input x: f32[T, 2048], b: i8[2048, 256]; output y = x @ (f32(b) * 0.5)";
+  FORCE("rounds*ahead", text, "T=1", .gpu = "small");
+}
+
+TEST(a_root_mean_square_in_half_precision_shares_the_pass_of_its_product) {
+  trial_result result = TRIAL("input x: f16[T, 64], w: f16[64, 8]; output y = rms_norm(x) @ w", "T=1");
+  ck_assert_msg(result.launches == 1 && result.loaded[0] == 64, "%s", result.variants);
+}

@@ -102,7 +102,7 @@ TEST(a_product_whose_rows_depend_on_data_stays_with_cublas) {
   const char *text = "input x: f32[T, 6], w: f32[6, 6], table: f32[6, 6]\n"
                      "h = x @ w; i = nonzero(h[0] > 0)[0]; output y = take(table, i, 0) @ w + h[0]";
   rig gpu = rig_open(text, 0, NULL), cpu = rig_open(text, DF_CPU, NULL);
-  for (int rows = 1; rows < 8; rows += 6) {
+  for (int rows = 1; rows < 10; rows += 8) {
     char dims[16];
     snprintf(dims, sizeof dims, "T=%d", rows);
     int before = emulator_calls("cublasGemmStridedBatchedEx_64");
@@ -117,10 +117,10 @@ TEST(a_product_whose_rows_depend_on_data_stays_with_cublas) {
 TEST(a_prepared_range_covers_both_plans) {
   setenv("DIMFUSE_CACHE", "", 1);
   rig gpu = rig_open(two_layers, 0, NULL), cpu = rig_open(two_layers, DF_CPU, NULL);
-  df_call_prepare_range(gpu.call, 1, &(df_size_range){"T", 1, 6}, NULL, NULL);
+  df_call_prepare_range(gpu.call, 1, &(df_size_range){"T", 1, 10}, NULL, NULL);
   int compiles = emulator_calls("nvrtcCreateProgram");
   assert_right(&gpu, &cpu, "T=1");
-  assert_right(&gpu, &cpu, "T=6");
+  assert_right(&gpu, &cpu, "T=10");
   ck_assert_int_eq(emulator_calls("nvrtcCreateProgram"), compiles);
   rig_close(&gpu);
   rig_close(&cpu);

@@ -286,15 +286,15 @@ TEST(equal_text_is_compiled_once_for_a_device) {
   df_executable_options options = {.size = sizeof options, .progress = note_progress, .user = progress};
   rig r =
       rig_open("input x: f32[N, N]; y = abs(abs(abs(x @ x) @ x) @ x) @ x; z = sum(y, axes=[1]); output z", 0, &options);
-  ck_assert_int_eq(rig_count_commands(&r, "N=8", DF_COMMAND_KERNEL), 4);
-  double first = rig_digest(&r, "N=8", NULL);
+  ck_assert_int_eq(rig_count_commands(&r, "N=9", DF_COMMAND_KERNEL), 4);
+  double first = rig_digest(&r, "N=9", NULL);
   ck_assert(progress[0] == 2 && progress[1] == 2 && emulator_calls("cuModuleLoadData") == 2);
   df_call_free(r.call);
   df_executable_free(r.executable);
   r.call = NULL;
   r.executable = NULL;
   rig_complete(&r, 0, NULL);
-  ck_assert_double_eq(rig_digest(&r, "N=8", NULL), first);
+  ck_assert_double_eq(rig_digest(&r, "N=9", NULL), first);
   ck_assert_int_eq(emulator_calls("cuModuleLoadData"), 2);
   rig_close(&r);
 }

@@ -179,7 +179,7 @@ TEST(a_prepared_range_has_its_graph_from_the_first_run) {
 TEST_EACH(products_that_stay_as_they_are_join_the_graph_if_capture_is_allowed, 2) {
   const char *text = "input x: f32[8, N]; input w: f32[9, 9]\n"
                      "a = w[:8] - max(x, axis=1, keep=true); b = (a @ w + 1) @ w; output y = (b - 2) @ w";
-  df_executable_options options = {.size = sizeof options, .allow_capture = _i};
+  df_executable_options options = {.size = sizeof options, .allow_capture = _i, .most_fused_rows = -1};
   rig r = rig_open(text, 0, &options), cpu = rig_open(text, DF_CPU, NULL);
   tensors t[6];
   for (int i = 0; i < DF_COUNT(t); i++) {

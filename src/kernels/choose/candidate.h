@@ -38,9 +38,11 @@ typedef struct df_tiling {
   bool in_parts;              /* each round is summed apart, which keeps long sums accurate */
   bool last_use;              /* it follows a kernel that read the same, and spares what that left in the cache */
   bool collects;              /* it starts from another kernel's partial results */
+  bool multiplies;            /* as its program does */
+  bool looks_ahead;           /* each round prefetches the weights of the next */
 } df_tiling;
 
-_Static_assert(sizeof(df_tiling) == 22, "a tiling has no padding");
+_Static_assert(sizeof(df_tiling) == 24, "a tiling has no padding");
 
 /* How one tile of a staged access lies in shared memory: as runs that are contiguous in the tensor, each as aligned as
  * it is there. Its sides are the other axes along which it moves. */
@@ -121,4 +123,20 @@ static inline bool df_is_continued(const df_candidate *c, int access) {
   for (int i = access + 1; nest->program->multiplies && i < nest->access_count; i++)
     if (df_is_load(&nest->accesses[i]) && nest->accesses[i].instruction->operands[2] == code) return true;
   return false;
+}
+
+/* Whether it is a sum of terms x * (code * scale), with one scale for a whole pack. */
+static inline bool df_is_scaled_by_pack(const df_candidate *c, const df_instruction *sum) {
+  const df_program *program = c->nest->program;
+  const df_instruction *weight = df_code_at(program, sum->operands[2]);
+  return program->multiplies && !c->tiling.outer && c->tiling.width > 1 && sum->kind == DF_CODE_REDUCE &&
+         sum->op == DF_SUM && !sum->operands[1] && weight->kind == DF_CODE_COMPUTE && weight->op == DF_OP_MUL &&
+         df_is_decoded(df_code_at(program, weight->operands[0])) && c->packing.uniform[weight->operands[1]];
+}
+
+/* Whether the L2 cache can hold all that a nest reads, beside what its neighbours do. */
+static inline bool df_suits_the_cache(const df_nest *nest) {
+  double bytes = 0;
+  for (int i = 0; i < nest->access_count; i++) bytes += nest->accesses[i].bytes;
+  return bytes <= 0.4 * nest->call->target->cache_bytes;
 }

@@ -240,23 +240,31 @@ static bool is_known_early(const df_nest *nest, const df_instruction *it) {
 static bool is_worth_prefetching(const df_candidate *c, int index) {
   const df_nest *nest = c->nest;
   df_access_class class = c->packing.accesses[index].class;
-  double bytes = 0;
   if (!nest->program->multiplies || c->tiling.holding != DF_HOLD_NOTHING || c->tiling.ragged || c->tiling.width == 1)
     return false;
-  for (int i = 0; i < nest->access_count; i++) bytes += nest->accesses[i].bytes;
-  return 2 * bytes <= nest->call->target->cache_bytes && nest->accesses[index].is_streamed &&
-         df_is_load(&nest->accesses[index]) &&
+  return df_suits_the_cache(nest) && nest->accesses[index].is_streamed && df_is_load(&nest->accesses[index]) &&
          (class == DF_ACCESS_VECTOR || (class == DF_ACCESS_PAIRS && !nest->accesses[index].instruction->operands[1]));
+}
+
+/* A product's load of weights or scales, from a place that its thread can work out a round ahead. */
+static bool is_plain_weight(const df_candidate *c, int index) {
+  const df_nest_access *access = &c->nest->accesses[index];
+  df_access_class class = c->packing.accesses[index].class;
+  return df_is_load(access) && df_moves_with_slots(c, access) && df_moves_with_rows(c, access) &&
+         !access->instruction->depth && class != DF_ACCESS_SCATTERED &&
+         (class != DF_ACCESS_PAIRS || !access->instruction->operands[1]);
 }
 
 static df_memory_use use_of(const df_candidate *c, int index) {
   df_access_choice choice = c->packing.accesses[index];
   const df_nest_access *access = &c->nest->accesses[index];
-  if (c->tiling.last_use && access->is_streamed && choice.class == DF_ACCESS_VECTOR) return DF_USE_LAST;
   if (choice.held && c->tiling.holding == DF_HOLD_REGISTERS && c->nest->program->multiplies &&
       is_known_early(c->nest, access->instruction))
     return DF_USE_EARLY;
+  if (c->tiling.looks_ahead && is_plain_weight(c, index)) return DF_USE_AHEAD;
   if (is_worth_prefetching(c, index) && is_known_early(c->nest, access->instruction)) return DF_USE_PREFETCHED;
+  bool spares_cache = c->tiling.last_use || (c->tiling.multiplies && df_is_load(access));
+  if (spares_cache && access->is_streamed && choice.class == DF_ACCESS_VECTOR) return DF_USE_LAST;
   bool is_made_ahead = choice.held || choice.class == DF_ACCESS_STAGED;
   return !is_made_ahead && gains_by_moving(c, access->instruction) ? DF_USE_READ_ONLY : DF_USE_PLAIN;
 }
@@ -300,6 +308,17 @@ static bool meets_in_order(const df_candidate *c) {
 /* A kernel that collects a reduction needs only the type of what was reduced. */
 static df_code copy_reduction(df_binding *b, const df_instruction *it) {
   const df_candidate *c = b->candidate;
+  df_instruction factored = *it;
+  if (!c->tiling.collects && df_is_scaled_by_pack(c, it)) {
+    const df_code *weight = df_code_at(c->nest->program, it->operands[2])->operands;
+    factored.operands[1] = weight[1];
+    factored.operands[2] = weight[0];
+    for (int k = 0; k < DF_COUNT(it->operands); k++) copy(b, factored.operands[k]);
+    factored = df_instruction_copy(&factored, b->copies);
+    factored.uniform = true;
+    factored.pairs = 1;
+    return append(b, factored);
+  }
   df_instruction reduction = with_operands(b, it, c->tiling.collects ? DF_COUNT(it->operands) : 0);
   reduction.in_order = df_finds_position(it) && meets_in_order(c);
   if (c->tiling.collects) {
@@ -379,7 +398,6 @@ void df_bind_program(df_binding *b, int index_bits) {
   df_kernel *kernel = &b->kernel;
   kernel->head = (df_kernel_head){.schedule = c->schedule, .tiling = c->tiling, .index_bits = (uint16_t)index_bits};
   kernel->head.state_bytes = (int16_t)program->largest_state_bytes;
-  kernel->head.multiplies = program->multiplies;
   kernel->program.arena = b->arena;
   DF_MAKE_ROOM(b->arena, &kernel->program.code, 2 * program->code.count);
   DF_MAKE_ROOM(b->arena, &kernel->parameters, program->code.count);

@@ -33,11 +33,10 @@ typedef struct df_box {
 typedef struct df_kernel_head {
   const struct df_schedule *schedule;
   df_tiling tiling;
-  uint16_t index_bits;
   df_code row_inside, column_inside; /* guards for the tiles that hang over an end; the second may vary by row too */
   int parameter_count, instruction_count, box_count;
   int16_t state_bytes; /* as the candidate counted them */
-  int16_t multiplies;  /* as its program does */
+  uint16_t index_bits;
 } df_kernel_head;
 
 _Static_assert(sizeof(df_kernel_head) == 56 && sizeof(df_parameter) == 24, "no padding");

@@ -13,6 +13,12 @@
 
 enum { CYCLES_PER_MICROSECOND = 1980, BURST_BYTES = 64, PAGE_BYTES = 2 << 20 };
 enum { SPARED_REGISTERS = 8 }; /* that the compiler saves without spilling, where it has to */
+/* Of products of few rows, which bench/fit.py has no cases of. They are set by hand, from bench/candidates.c on an
+ * H200. */
+static const double PRODUCT_REGISTERS = 16, PRODUCT_HELD_REGISTERS = 1.2;
+static const double PRODUCT_AHEAD_SHARE = 0.99; /* of the waiting, that is left where it looks ahead */
+static const double PRODUCT_RUN_BYTES = 8;      /* that each run of a block's weights costs beyond its own */
+
 enum { MOST_REGISTERS = 255, MOST_RESIDENT_THREADS = 2048, MOST_RESIDENT_BLOCKS = 32 };
 
 /* What a kernel does in all. */
@@ -55,6 +61,9 @@ static double registers_for_accesses(const df_candidate *c) {
 double df_estimate_registers(const df_candidate *c) {
   const df_program *program = c->nest->program;
   const df_tiling *t = &c->tiling;
+  if (program->multiplies)
+    return PRODUCT_REGISTERS + PRODUCT_HELD_REGISTERS * c->held_words * t->slots +
+           df_states_in_pack(t) * program->largest_state_bytes / 4.0 * (t->in_parts ? 2 : 1);
   double words = BASE_REGISTERS + PACK_REGISTERS * t->width + registers_for_accesses(c);
   words += FOLD_REGISTERS * !t->lanes + RAGGED_REGISTERS * t->ragged;
   if (t->repeats || t->holding == DF_HOLD_NOTHING || t->holding == DF_HOLD_OVERFLOWING) words += ROUND_REGISTERS;
@@ -245,7 +254,11 @@ static double work_of_terms(const df_candidate *c) {
     if ((!(it->varies & DF_BY_COLUMN) && it->kind != DF_CODE_REDUCE) || is_folded ||
         (it->kind == DF_CODE_LOAD && it->operands[2]))
       continue;
-    bool is_uniform = c->packing.uniform[df_code_of(program, it)] && (it->kind != DF_CODE_REDUCE || c->tiling.outer);
+    const bool *uniform = c->packing.uniform;
+    bool is_uniform = it->kind == DF_CODE_REDUCE
+                          ? c->tiling.outer && uniform[it->operands[0]] && uniform[it->operands[2]]
+                          : uniform[df_code_of(program, it)];
+    if (df_is_scaled_by_pack(c, it)) work -= c->tiling.width - 1;
     work += df_work_of_instruction(it) * __builtin_popcount(it->passes) * (is_uniform ? 1 : c->tiling.width);
   }
   return work;
@@ -355,6 +368,19 @@ static double smooth_maximum(const df_estimate *e) {
   return pow(pow(busy, WAITING_POWER / OVERLAP_POWER) + pow(e->latency, WAITING_POWER), 1 / WAITING_POWER);
 }
 
+/* A product's blocks are few and long, so it shows where clusters leave some for a last wave, which then has the memory
+ * to itself. And weights that lie across the sum are read in short runs. */
+static void correct_for_product(const model *m, double alone, df_estimate *e) {
+  const df_candidate *c = m->c;
+  const df_nest_access *weights = c->nest->heaviest_load;
+  double room = (double)c->nest->call->target->multiprocessors * m->resident;
+  if (c->tiling.split == DF_SPLIT_CLUSTER && c->pieces > 2) room *= DF_CLUSTERED_PERCENT / 100.0;
+  double waves = m->blocks / room;
+  e->latency = fmax(e->latency, ceil(waves) * alone) * (c->tiling.looks_ahead ? PRODUCT_AHEAD_SHARE : 1);
+  if (c->tiling.outer && weights)
+    e->memory *= 1 + PRODUCT_RUN_BYTES / ((double)c->across * c->tiling.width * weights->element_bytes);
+}
+
 df_estimate df_estimate_kernel(const df_candidate *c) {
   const df_target *target = c->nest->call->target;
   int registers = (int)df_estimate_registers(c);
@@ -378,6 +404,7 @@ df_estimate df_estimate_kernel(const df_candidate *c) {
   e.pipe = m.sum.turns * busiest;
   e.issue = m.sum.instructions * busiest / INSTRUCTIONS_PER_CYCLE;
   e.latency = count_waves(&m, blocks_in_each) * alone;
+  if (c->nest->program->multiplies) correct_for_product(&m, alone, &e);
   double overlapping = c->nest->program->closing_bytes ? (double)c->repeats : 1; /* a sweep loads a row ahead */
   double cycles = smooth_maximum(&e) + (RAMP_SHARE * alone + EXPOSED_SHARE * merging) / overlapping;
   e.microseconds = LAUNCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND;

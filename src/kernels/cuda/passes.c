@@ -183,13 +183,17 @@ bool df_has_early_loads(const df_source_writer *w) {
   return false;
 }
 
+static void write_prefetch(df_source_writer *w, df_memory_use use, const char *round) {
+  df_in_scope outer = open_slots(w, round, EVERY_WAY);
+  DF_EACH_CODE(w, code)
+    if (df_written(w, code)->use == use) df_write_prefetch(w, code);
+  df_close(w, &outer, "");
+}
+
 static void write_prefetches(df_source_writer *w) {
   df_line(w, "#pragma unroll 1");
   df_in_scope outer = df_open(w, "for (Index round = 0; round < team.rounds(); round++) {");
-  df_in_scope slots = open_slots(w, "round", EVERY_WAY);
-  DF_EACH_CODE(w, code)
-    if (df_written(w, code)->use == DF_USE_PREFETCHED) df_write_prefetch(w, code);
-  df_close(w, &slots, "");
+  write_prefetch(w, DF_USE_PREFETCHED, "round");
   df_close(w, &outer, "");
 }
 
@@ -297,6 +301,7 @@ static void write_rounds(df_source_writer *w, int pass, const df_round_hooks *ho
     hooks->fetch(w);
   else
     df_write_fetch(w, &loads, "held", "round", EVERY_WAY);
+  if (w->tiling->looks_ahead && pass + 1 == w->program->pass_count) write_prefetch(w, DF_USE_AHEAD, "round + 1");
   if (in_parts) df_line(w, "decltype(pass%d) part;", pass);
   write_slots(w, pass, "round", FROM_ROUND);
   if (in_parts) df_line(w, "pass%d.merge(part);", pass);
@@ -384,7 +389,7 @@ void df_write_passes(df_source_writer *w, const df_round_hooks *hooks) {
       write_pass(w, pass, hooks);
       if (reduces) write_merging(w, pass);
     }
-    bool is_for_leader = w->kernel->head.multiplies && pass + 1 == program->pass_count; /* its threads are many */
+    bool is_for_leader = w->tiling->multiplies && pass + 1 == program->pass_count; /* its threads are many */
     if (reduces && !is_for_leader) write_row_values(w, pass + 1);
   }
   write_row_stores(w);

@@ -264,11 +264,9 @@ static void need_place(df_source_writer *w, const df_instruction *access, bool p
 }
 
 static const char *use_of(const df_instruction *access) {
-  static const char *const arguments[] = {[DF_USE_PLAIN] = "",
-                                          [DF_USE_LAST] = "<LAST_USE>",
-                                          [DF_USE_READ_ONLY] = "<READ_ONLY>",
-                                          [DF_USE_EARLY] = "",
-                                          [DF_USE_PREFETCHED] = ""};
+  static const char *const arguments[] = {
+      [DF_USE_PLAIN] = "",           [DF_USE_LAST] = "<LAST_USE>",  [DF_USE_READ_ONLY] = "<READ_ONLY>",
+      [DF_USE_EARLY] = "<LAST_USE>", [DF_USE_AHEAD] = "<LAST_USE>", [DF_USE_PREFETCHED] = "<LAST_USE>"};
   return arguments[access->use];
 }
 
@@ -385,6 +383,8 @@ static void write_element_store(df_source_writer *w, df_code code, bool per_elem
 
 /* ---- Targets. Each has a part ahead of the loop over the elements, one inside it, and one after it. */
 
+static bool is_scaled_sum(const df_instruction *it) { return it->kind == DF_CODE_REDUCE && it->pairs; }
+
 static bool is_value(const df_instruction *it) { return !df_is_effect(it) && it->kind != DF_CODE_REDUCE; }
 
 /* Of a row's result, where a pack has one row. */
@@ -422,6 +422,8 @@ static bool write_ahead(df_source_writer *w, df_code code, df_code_set *seen) {
     prepare_operands(w, code, seen);
   if (it->kind == DF_CODE_SCAN)
     df_line(w, "auto &x%d = running[slot];", code);
+  else if (is_scaled_sum(it))
+    df_line(w, "Sum<float> terms%d;", code);
   else if (is_value(it) || is_packed_store(it))
     df_line(w, "%T x%d[%d];", code, code, w->tiling->width);
   return true;
@@ -469,13 +471,22 @@ static void write_inside(df_source_writer *w, df_code code) {
     write_element_store(w, code, true);
   } else {
     for (int k = 0; k < DF_COUNT(it->operands); k++) need(w, it->operands[k], true);
-    write_accumulation(w, it);
+    if (is_scaled_sum(it))
+      df_line(w, w->tiling->ragged ? "if (at.owns(j)) terms%d.add(%J, %J);" : "terms%d.add(%J, %J);", code,
+              it->operands[0], it->operands[2]);
+    else
+      write_accumulation(w, it);
   }
 }
 
 static void write_after(df_source_writer *w, df_code code) {
   const df_instruction *it = df_written(w, code);
   if (is_value(it)) w->scope.has[code] |= DF_HAS_ALL;
+  if (is_scaled_sum(it)) {
+    indent(w);
+    put(w, w->tiling->in_parts ? "part" : "pass%d", df_pass_of(it));
+    put(w, "[0].r%d.add(terms%d.result(), %F);\n", (int)it->number.integer, code, it->operands[1]);
+  }
   if (!is_packed_store(it)) return;
   need_place(w, it, false);
   bool is_run = it->access == DF_ACCESS_RUN;

@@ -75,11 +75,15 @@ static df_code as_real(df_program *program, small value) {
   return conversion(program, conversions[value.bits == 8][value.flipped], value.code, less);
 }
 
-/* Whether it is one of those with nothing but a literal taken off. */
-static bool is_plain_conversion(const df_program *program, const df_instruction *it) {
+bool df_is_decoded(const df_instruction *it) {
   bool converts = false;
   for (int i = 0; i < 4; i++) converts |= it->text == conversions[i / 2][i % 2];
-  return converts && is_small_literal(df_code_at(program, it->operands[1]));
+  return converts;
+}
+
+/* Whether it is one of those with nothing but a literal taken off. */
+static bool is_plain_conversion(const df_program *program, const df_instruction *it) {
+  return df_is_decoded(it) && is_small_literal(df_code_at(program, it->operands[1]));
 }
 
 static df_code difference(df_program *program, df_code value, df_code zero_point) {

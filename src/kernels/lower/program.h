@@ -59,13 +59,14 @@ typedef enum df_access_class {
   DF_ACCESS_STAGED,    /* in shared memory, where the block's tile of the tensor lies in its own order */
 } df_access_class;
 
-/* As device/ptx.cuh has them. */
+/* As device/ptx.cuh has them. The last three are of weights, which the cache need not keep either. */
 typedef enum df_memory_use {
   DF_USE_PLAIN,
   DF_USE_LAST,       /* the cache need not keep these bytes */
   DF_USE_READ_ONLY,  /* a load that the compiler may move above stores */
   DF_USE_EARLY,      /* a load of a constant, made before the wait for earlier kernels */
   DF_USE_PREFETCHED, /* one whose bytes are brought to the L2 cache then */
+  DF_USE_AHEAD,      /* or a round before they are needed */
 } df_memory_use;
 
 enum {
@@ -104,7 +105,7 @@ typedef struct df_instruction {
   bool in_order;  /* a reduction that each thread feeds at rising positions */
   uint8_t use;    /* a df_memory_use */
   uint8_t access; /* a df_access_class */
-  uint8_t pairs;
+  uint8_t pairs;  /* of a sum: whether operand 1 is no guard, but a factor of all a pack's terms */
 
   uint8_t depth;   /* the passes that must end before it is known */
   unsigned passes; /* bit p: pass p needs it */
@@ -207,6 +208,14 @@ df_program df_program_rewrite(const df_program *program, df_arena *arena);
 
 /* Adds a cheaper form, with the same value, of an instruction that makes a real of a small integer. Else 0. */
 df_code df_program_decode(df_program *program, const df_instruction *it);
+
+/* Whether it is such a form. */
+bool df_is_decoded(const df_instruction *it);
+
+/* ---- factoring.c */
+
+/* A copy of a product's program, in the same arena, with common factors taken out of its sums. */
+df_program df_program_factor(const df_program *program);
 
 /* ---- one_pass.c */
 

@@ -18,6 +18,7 @@ df_candidate df_candidate_for(const df_offers *offers, const df_schedule *schedu
   c.tiling.ragged = packing.ragged;
   c.tiling.masked = packing.masked;
   c.tiling.last_use = offers->follows && offers->nest->program->is_map;
+  c.tiling.multiplies = offers->nest->program->multiplies;
   c.follows = offers->follows;
   c.lanes = c.across = c.tiles = c.pieces = c.rounds = c.repeats = 1;
   return c;
@@ -109,7 +110,7 @@ static bool add_second_kernel(df_offers *offers, df_candidate *c) {
 
 static bool is_like(const df_tiling *a, const df_tiling *b) {
   return a->block == b->block && a->lanes == b->lanes && a->across == b->across && a->holding == b->holding &&
-         a->split == b->split && a->outer == b->outer;
+         a->split == b->split && a->looks_ahead == b->looks_ahead && a->outer == b->outer;
 }
 
 static double ratio(int64_t a, int64_t b) { return (double)(df_max64(a, b) + 1) / (double)(df_min64(a, b) + 1); }

@@ -6,6 +6,12 @@
 #include "base/checked.h"
 #include "kernels/choose/tuning.h"
 
+/* Codes take as long to unpack as to read, so memory should not wait for that. */
+static bool may_look_ahead(const df_candidate *c) {
+  const df_nest_access *weights = c->nest->heaviest_load;
+  return weights && weights->element_bytes == 1 && !c->tiling.ragged && !df_suits_the_cache(c->nest);
+}
+
 /* Its threads take a piece in one round where their registers hold it, and otherwise in as many as it takes. */
 static void offer_piece(df_offers *offers, df_candidate c, int64_t pieces) {
   df_cut_for_cluster(&c, pieces);
@@ -25,10 +31,10 @@ static void offer_piece(df_offers *offers, df_candidate c, int64_t pieces) {
   for (int64_t each = most; each && 2 * each >= most; each /= 2) {
     c.tiling.slots = (uint8_t)each;
     c.rounds = df_ceil_div(c.chunk, c.lanes * each);
-    if (pieces > 1 && c.rounds > 1)
-      df_offer(offers, c);
-    else if (c.rounds > 1)
-      df_offer_rounds(offers, c);
+    for (int ahead = 0; c.rounds > 1 && ahead <= may_look_ahead(&c); ahead++) {
+      c.tiling.looks_ahead = ahead;
+      (pieces > 1 ? df_offer : df_offer_rounds)(offers, c);
+    }
   }
 }
 
@@ -60,13 +66,13 @@ static void offer_width(df_offers *offers, df_candidate c, df_arranger *arrange)
     offer_teams(offers, &c, arrange);
 }
 
-/* Bytes of codes, and many states in a thread, each leave it open whether the widest pack is the best. */
+/* Many states in a thread leave it open whether the widest pack is the best. */
 void df_offer_products(df_offers *offers, const df_axis_list *axes, df_arranger *arrange) {
   df_candidate c = df_team_candidate(offers, &df_team_schedule, axes, DF_VECTOR_SIZE);
   if (!c.order) return;
   offer_width(offers, c, arrange);
   int state_bytes = df_states_in_pack(&c.tiling) * c.nest->program->largest_state_bytes;
-  if (c.tiling.width < DF_VECTOR_SIZE && (state_bytes <= DF_STATE_BYTES_IN_PACK / 2 || c.tiling.width < 4)) return;
+  if (state_bytes <= DF_STATE_BYTES_IN_PACK || c.tiling.width < 4) return;
   c = df_team_candidate(offers, &df_team_schedule, axes, c.tiling.width / 2);
   if (c.order) offer_width(offers, c, arrange);
 }
