@@ -24,7 +24,7 @@ new_zeros ones ones_like permute pow prod reciprocal remainder repeat reshape ro
 select_scatter sgn sigmoid sign sin slice slice_scatter softmax split split_with_sizes sqrt squeeze stack std sub sum t
 tanh transpose tril triu trunc unbind unsafe_split unsqueeze var var_mean view where zeros zeros_like __getitem__
 acos acosh asin asinh atan atanh bitwise_left_shift bitwise_right_shift cosh frac sinh tan true_divide unfold xlogy
-index_add index_copy index_put scatter scatter_add
+aminmax fmax fmin logit std_mean index_add index_copy index_put scatter scatter_add
 atan2 __rmod__ __rpow__ _softmax_backward_data torch.ops.aten._safe_softmax.default
 """
 FUNCTIONAL = """
@@ -33,11 +33,16 @@ mse_loss nll_loss relu rms_norm silu softplus threshold
 adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d binary_cross_entropy
 binary_cross_entropy_with_logits celu glu hardshrink huber_loss interpolate kl_div l1_loss logsigmoid max_pool1d
 max_pool2d max_pool3d pad pixel_shuffle pixel_unshuffle prelu selu smooth_l1_loss soft_margin_loss softshrink
-softsign tanhshrink
+softsign tanhshrink pairwise_distance
+cosine_embedding_loss hinge_embedding_loss margin_ranking_loss multilabel_soft_margin_loss poisson_nll_loss
+triplet_margin_loss
 """
 TAKEN = {*NAMES.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())}
 # Slow to trace, or made only of ops that have samples of their own: left to --all-samples.
-SELDOM = re.compile(r"interpolate|max_pool[23]d|pool1d|circular|\.l1_loss|kl_div|selu|softsign|tanhshrink")
+SELDOM = re.compile(
+    r"interpolate|max_pool[23]d|pool1d|circular|\.l1_loss|kl_div|selu|softsign|tanhshrink"
+    r"|(embedding|ranking|multilabel_soft_margin|poisson_nll|triplet_margin)_loss"
+)
 OTHER_VARIANTS = ("decimals", "complex", "without_cudnn")
 OPS = [op for op in op_db if op.name in TAKEN and not op.variant_test_name.startswith(OTHER_VARIANTS)]
 DEVICES = {"reference": ("cpu", "cpu"), "emulator": ("cpu", "cuda"), "cuda": ("cuda", None)}  # of tensors, of our work

@@ -36,6 +36,8 @@ ARITHMETIC = [
     lambda a, b: torch.layer_norm(a + 1, a.shape[1:], b[0], eps=1),
     lambda a, b: torch.var_mean(a, 1, keepdim=True)[0].tanh() + b,
     lambda a, b: torch.ones_like(a),
+    lambda a, b: a.sigmoid().logit(0.2).fmax(b - 0.0123),
+    lambda a, b: torch.std_mean(a + torch.arange(len(a)), 1, keepdim=True)[0] + b.detach().aminmax(dim=0)[1],
 ]
 LAYOUT = [
     lambda a, b: a.t(),
@@ -68,7 +70,7 @@ SCATTERS = [
     lambda a, b: a.index_copy(1, torch.arange(2), b[:, 2:4]),
     lambda a, b: a.index_add(0, torch.arange(len(a)) // 2, b, alpha=0.5),
     lambda a, b: a.index_put((torch.arange(len(a)) // 2, torch.arange(len(a)) % 2 - 1), b[0], accumulate=True),
-    lambda a, b: a.scatter(1, torch.arange(2).expand(len(a), 2) + 1, b),
+    lambda a, b: a.scatter(1, torch.arange(2).expand(len(a), 2) + 1, b[:, :2]),
     lambda a, b: functional.embedding(torch.arange(len(a)) // 2, a, padding_idx=1),
     lambda a, b: a.clone().index_fill_(0, torch.arange(1), 2),
     lambda a, b: a.masked_fill(b > 0.123, 1),

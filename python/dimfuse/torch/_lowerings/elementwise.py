@@ -107,6 +107,22 @@ formula("reciprocal", lambda x: 1 / x)
 formula("sign sgn", _sign)
 formula("frac", lambda x: x - _same("trunc", x))
 formula("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other", lambda x, y: ((x == 0) & (y == y)).where(0, x * y.log()))
+formula("fmax", lambda x, y: (x != x).where(y, (y != y).where(x, x.maximum(y))))
+formula("fmin", lambda x, y: (x != x).where(y, (y != y).where(x, x.minimum(y))))
+
+
+@lowers("logit")
+def logit(at: Site, x: Value, margin: float | None = None) -> Value:
+    x = at.operand(x)
+    if margin is not None and margin >= 0:
+        x = (x < margin).where(margin, (x > 1 - margin).where(1 - margin, x))
+    return (x / (1 - x)).log()
+
+
+@lowers("logit_backward")
+def logit_backward(at: Site, dy: Value, x: Value, margin: float | None = None) -> Value:
+    x, (least, outside) = at.operand(x), (0, math.nan) if margin is None or margin < 0 else (margin, 0)
+    return ((x < least) | (x > 1 - least)).where(outside, at.operand(dy) / (x * (1 - x)))
 
 
 @lowers("div.Tensor_mode div.Scalar_mode")

@@ -85,6 +85,17 @@ lowers("var.correction")(lambda *arguments, **named: var_mean(*arguments, **name
 lowers("std.correction")(lambda *arguments, **named: var_mean(*arguments, **named)[0].sqrt())
 
 
+@lowers("std_mean.correction")
+def std_mean(*arguments: Any, **named: Any) -> list[Value]:
+    variance, mean = var_mean(*arguments, **named)
+    return [variance.sqrt(), mean]
+
+
+@lowers("aminmax")
+def both_extremes(at: Site, x: Value, *, dim: int | None = None, keepdim: bool = False) -> list[Value]:
+    return [extreme(reduce, at, x, dim, keepdim) for reduce in (Value.min, Value.max)]
+
+
 @lowers("linalg_vector_norm")
 def vector_norm(at: Site, x: Value, order: float = 2, axes: Axes = None, keep: bool = False, **_: Any) -> Value:
     x, axes = at.operand(x), axes_of(x, axes)
@@ -95,6 +106,9 @@ def vector_norm(at: Site, x: Value, order: float = 2, axes: Axes = None, keep: b
     if order in (math.inf, -math.inf):
         return abs(x).max(axes, keep) if order > 0 else abs(x).min(axes, keep)
     return (abs(x) ** at.operand(order)).sum(axes, keep) ** (1 / at.operand(order))
+
+
+lowers("norm.ScalarOpt_dim")(lambda at, x, order, *rest: vector_norm(at, x, 2 if order is None else order, *rest))
 
 
 # Softmaxes
