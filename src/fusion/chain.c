@@ -26,7 +26,7 @@ typedef struct finder {
   int stamp, visits, count;
   df_value members[MOST_FOLLOWED];
   role roles[MOST_FOLLOWED];
-  bool meets_softmax;
+  bool meets_softmax, scales_by_key;
 } finder;
 
 static bool is_op(df_value node, df_op op) { return node->kind == DF_NODE_ELEMENTWISE && node->as.op == op; }
@@ -51,6 +51,13 @@ static bool stands_for_or_joins(df_value value, df_value wanted, df_op op) {
   while (value != wanted && (keeps_elements(value) || value->kind == DF_NODE_BROADCAST)) value = value->operands[0];
   return value == wanted ||
          (is_op(value, op) && (stands_for(value->operands[0], wanted) || stands_for(value->operands[1], wanted)));
+}
+
+/* Whether a value that stands for another, perhaps joined to a term, has lost digits of it on the way. */
+static bool is_rounded(df_value value, df_value exact) {
+  if (value == exact) return false;
+  if (is_op(value, DF_OP_CAST) && value->dtype != DF_F32 && value->dtype != exact->dtype) return true;
+  return is_rounded(value->operands[is_op(value, DF_OP_MAX) && !stands_for(value->operands[0], exact)], exact);
 }
 
 /* ---- The first product */
@@ -103,13 +110,38 @@ static role role_of_nan_test(finder *f, df_value node) {
 
 static bool is_factor(role r) { return r == OUTSIDE || r == SPREAD; }
 
+static bool is_same_along_rows(df_value value) {
+  while (is_op(value, DF_OP_CAST)) value = value->operands[0];
+  if (!value->rank || df_dim_is(value->shape[value->rank - 1], 1)) return true;
+  if (value->kind != DF_NODE_BROADCAST) return false;
+  return value->as.broadcast.stretched >> (value->rank - 1) & 1 || is_same_along_rows(value->operands[0]);
+}
+
+static bool is_zero_or_one(df_value value) {
+  while (is_op(value, DF_OP_CAST) && value->dtype != DF_BOOL) value = value->operands[0];
+  return value->dtype == DF_BOOL || (df_is_view(value) && is_zero_or_one(value->operands[0]));
+}
+
+/* A weight is rounded before its row's factors are applied. f16 has too little range for that, unless all the others
+ * are masks. */
+static role role_of_scaling(finder *f, df_value node, int side, role of_factor) {
+  df_value factor = node->operands[side];
+  if (!is_factor(of_factor)) return STRANGE;
+  f->scales_by_key |=
+      of_factor == OUTSIDE && !is_same_along_rows(factor) && !(is_op(node, DF_OP_MUL) && is_zero_or_one(factor));
+  return WEIGHT;
+}
+
 static role role_with_weight(finder *f, df_value node, const role *of) {
   const df_value *x = node->operands;
   switch (node->as.op) {
   case DF_OP_CAST: return df_dtype_is_real(node->dtype) ? WEIGHT : STRANGE;
-  case DF_OP_MUL: return is_factor(of[0]) || is_factor(of[1]) ? WEIGHT : STRANGE;
-  case DF_OP_DIV: return is_factor(of[1]) ? WEIGHT : STRANGE;
-  case DF_OP_WHERE: return of[0] == SPREAD && (is_zero(x[1]) || is_zero(x[2])) ? WEIGHT : STRANGE;
+  case DF_OP_MUL: return role_of_scaling(f, node, of[0] == WEIGHT, of[of[0] == WEIGHT]);
+  case DF_OP_DIV: return role_of_scaling(f, node, 1, of[1]);
+  case DF_OP_WHERE: {
+    bool guards_row = of[0] == SPREAD || (of[0] == OUTSIDE && is_same_along_rows(x[0]));
+    return guards_row && (is_zero(x[1]) || is_zero(x[2])) ? WEIGHT : STRANGE;
+  }
   case DF_OP_ISNAN: return role_of_nan_test(f, node);
   default: return STRANGE;
   }
@@ -127,7 +159,8 @@ static role role_of_elementwise(finder *f, df_value node, const role *of, unsign
   if (!(present & 1 << SPREAD)) return present & 1 << ROW ? ROW : SCORE;
   if (is_op(node, DF_OP_SUB) && of[0] == SCORE) {
     bool shifts = stands_for(node->operands[0], chain->largest->operands[0]) && !chain->shift &&
-                  stands_for_or_joins(node->operands[1], chain->largest, DF_OP_MAX);
+                  stands_for_or_joins(node->operands[1], chain->largest, DF_OP_MAX) &&
+                  !is_rounded(node->operands[1], chain->largest);
     if (shifts) chain->shift = node->operands[1];
     return shifts ? SHIFTED : STRANGE;
   }
@@ -214,6 +247,8 @@ static bool judge_consents(finder *f) {
   if (!is_closed(f)) return df_rule(planner, false, df_topology, "a value between the products is needed elsewhere");
   if (chain->first->dtype != chain->second->dtype || chain->first->dtype == DF_F64)
     return df_rule(planner, false, df_cost, "the products are not both f16, both bf16 or both f32");
+  if (f->scales_by_key && chain->first->dtype == DF_F16)
+    return df_rule(planner, false, df_cost, "a factor for each key could take the weights out of the range of f16");
   if (has_widths(f, DF_LE) || (weights == WEIGHT && has_own_keys(chain) && !has_widths(f, DF_GT))) return true;
   df_rule(planner, false, df_cost, "the outer matrices may be wider than 256, which is too much to hold");
   if (!has_widths(f, DF_GT)) suggest_narrow_widths(f);

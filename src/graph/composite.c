@@ -210,9 +210,10 @@ double df_scale_ahead(df_dtype dtype, double scale) {
 static df_value repeat_heads(df_graph *graph, df_value x, df_dim heads) {
   int axis = x->rank - 3;
   df_dim shape[DF_MAX_RANK];
-  for (int i = 0; i <= x->rank; i++) shape[i] = x->shape[i - (i > axis)];
+  for (int i = 0; i <= x->rank; i++) shape[i] = i == axis + 1 ? df_number_dim(graph, 1) : x->shape[i - (i > axis)];
+  df_value repeated = df_build_reshape(graph, x, x->rank + 1, shape);
   shape[axis + 1] = df_dim_floordiv(graph->scope, heads, x->shape[axis]);
-  df_value repeated = df_broadcast(graph, df_unsqueeze(graph, x, 2U << axis), x->rank + 1, shape);
+  repeated = df_broadcast(graph, repeated, x->rank + 1, shape);
   for (int i = 0; i < x->rank; i++) shape[i] = i == axis ? heads : x->shape[i];
   return df_build_reshape(graph, repeated, x->rank, shape);
 }

@@ -28,7 +28,7 @@ TEST(a_mask_is_computed_in_the_chain_unless_a_table_is_cheaper) {
                NULL, "map chain");
 }
 
-TEST_EACH(a_refusal_has_its_verdict, 8) {
+TEST_EACH(a_refusal_has_its_verdict, 10) {
   static const struct {
     const char *text, *reason, *assumption;
   } cases[] = {
@@ -37,6 +37,9 @@ TEST_EACH(a_refusal_has_its_verdict, 8) {
       {INPUTS "output y = softmax(s, axes=[1]) @ v", "more ways", NULL},
       {INPUTS "p = softmax(s); output y = (p * p) @ v", "more ways", NULL},
       {INPUTS "output y = (softmax(s) + 1) @ v", "more ways", NULL},
+      {INPUTS "e = exp(f32(s) - f32(bf16(max(f32(s), axes=[2], keep=true)))); output y = f16(e) @ v", "more ways",
+       NULL},
+      {INPUTS "input g: f32[T]; output y = f16(softmax(f32(s)) * g) @ v", "range of f16", NULL},
       {INPUTS "output y = softmax(f32(s)) @ f32(v)", "not both", NULL},
       {INPUTS "output y = softmax(s) @ concat([v, broadcast(f16(1), [B, T, 257])], axis=2)", "wider than 256", NULL},
       {"input x: f32[M, K]; input w: f32[K, K]; output y = softmax(x @ w) @ w", "wider than 256", "K <= 256"}};

@@ -144,8 +144,16 @@ TEST_EACH(weights_may_be_scaled_and_have_a_sink, 4) {
       "p = softmax(s) * f32(m) / 0.9",
       "z = mean(f32(m), axes=[3], keep=true); c = max(max(s, axes=[3], keep=true), z); e = exp(s - c)\n"
       "p = e / (sum(e, axes=[3], keep=true) + exp(z - c))"};
-  FORCE(_i % 2 ? "warpgroups" : "keys=32x4", attention("f16", "input m: f16[B, H, S, T]", weights[_i / 2]),
+  FORCE(_i % 2 ? "warpgroups" : "keys=32x4", attention("bf16", "input m: f16[B, H, S, T]", weights[_i / 2]),
         "B=1,H=2,S=70,T=75,D=16,E=16");
+}
+
+TEST_EACH(factors_keep_the_weights_within_f16, 3) {
+  static const char *const weights[] = {"p = softmax(s) * f32(m) / 0.9", "p = where(row, softmax(s), 0.0)",
+                                        "p = softmax(s) * (f32(m) + 1) * 1e5 * 1e-5"};
+  trial_result result =
+      TRIAL(attention("f16", "input m: bool[H, S, T], row: bool[S, 1]", weights[_i]), "B=1,H=2,S=70,T=75,D=16,E=16");
+  ck_assert_int_eq(variants_say(result.variants, "chain"), _i < 2);
 }
 
 TEST_EACH(any_scale_is_right, 4) {

@@ -31,11 +31,21 @@ def biased(q, k, v):
     return torch.baddbmm(k[:, None, :, 0], q, k.mT, beta=0.5, alpha=0.25).softmax(-1, torch.float32).to(v.dtype) @ v
 
 
+def by_einsum(q, k, v):
+    weights = (torch.einsum("bhqd,bhkd->bhqk", q[:, :2], k) * 0.25).softmax(-1)
+    return torch.einsum("bhqk,bhkd->bqhd", weights, v)
+
+
+def biased_by_a_table(q, k, v):
+    bias = (q[0, 0, :, None, :2] * k[0, 0, :, :2]).permute(2, 0, 1)[None]
+    return (q[:, :2] @ k.mT * 0.25 + bias).softmax(-1) @ v
+
+
 def operands(queries, keys):
     return [torch.randn(4, heads, rows, 16).half() for heads, rows in ((4, queries), (2, keys), (2, keys))]
 
 
-@pytest.mark.parametrize("function", [causal, scaled_first, biased])
+@pytest.mark.parametrize("function", [causal, scaled_first, biased, by_einsum, biased_by_a_table])
 def test_it_is_one_chain_for_all_lengths(function):
     compiled = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": "emulator"})
     for inputs in (operands(70, 90), operands(5, 33)):
@@ -44,7 +54,7 @@ def test_it_is_one_chain_for_all_lengths(function):
     (region,) = graph.fused
     assert not graph.left
     assert [step.kind for step in region.plan.steps][-1:] == ["chain"]
-    assert function is biased or len(region.plan.steps) == 1
+    assert function not in (causal, scaled_first) or len(region.plan.steps) == 1
 
 
 def test_scores_that_are_saved_or_returned_leave_the_products_to_pytorch():

@@ -20,6 +20,7 @@ _KEEP_ORDER = (
     aten.view.default,
     aten._unsafe_view.default,
     aten.expand.default,
+    aten.unsqueeze.default,
     aten.alias.default,
     aten.detach.default,
     aten._to_copy.default,
@@ -33,18 +34,27 @@ _MOST_WIDTH, _MOST_NODES = 256, 64
 
 
 def chained_products(graph: Graph, is_ours: Callable[[Node], bool]) -> set[Node]:
-    """`is_ours` says whether nothing but its being a product keeps a node from a region."""
+    """With the nodes between them. `is_ours` says whether nothing but its being a product keeps a node from a region."""
     found: set[Node] = set()
     for first in (node for node in graph.nodes if node.target in PRODUCTS and node not in found):
         members = _up_to_next_product(first)
         ends = [node for node in members if node.target in PRODUCTS]
         if len(ends) == 1 and _is_attention(first, ends[0], members) and all(map(is_ours, (first, *members))):
-            found |= {first, ends[0]}
+            found |= {first, *members}
     return found
 
 
 def _readers(node: Node) -> list[Node]:
     return [user for user in node.users if not is_size(user.meta.get("val"))]
+
+
+def _stays_within_rows(node: Node) -> bool:
+    if node.target is aten.permute.default:  # as einsum makes, in pairs that cancel
+        shape = node.args[0].meta["val"].shape
+        moved = [axis % len(shape) for axis in node.args[1] if hint(shape[axis]) != 1]
+        return moved[-1:] == sorted(moved)[-1:]
+    is_pointwise = isinstance(node.target, torch._ops.OpOverload) and torch.Tag.pointwise in node.target.tags
+    return is_pointwise or node.target in _KEEP_ORDER + _SOFTMAXES
 
 
 def _up_to_next_product(first: Node) -> list[Node]:
@@ -53,8 +63,7 @@ def _up_to_next_product(first: Node) -> list[Node]:
     for node in members:
         if node.target in PRODUCTS:
             continue
-        is_pointwise = isinstance(node.target, torch._ops.OpOverload) and torch.Tag.pointwise in node.target.tags
-        if not (is_pointwise or node.target in _KEEP_ORDER + _SOFTMAXES) or len(members) > _MOST_NODES:
+        if not _stays_within_rows(node) or len(members) > _MOST_NODES:
             return []
         members += [user for user in _readers(node) if user not in members]
     return members

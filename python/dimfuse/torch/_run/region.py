@@ -69,7 +69,8 @@ class Builder:
         self.dims = Dims(nodes.sizes, self.graph, self.arguments.append)
         self.from_host: set[Value] = set()
         self.by_products: dict[Node, Any] = {}
-        self.channels_last = with_channels_last([*region.inputs, *region.nodes], nodes.layouts)
+        unchained = [node for node in (*region.inputs, *region.nodes) if node not in nodes.chained]
+        self.channels_last = with_channels_last(unchained, nodes.layouts)
         self._region, self._nodes = region, nodes
         self._integers: dict[Expr, Value] = {}
         self._values: dict[Node, Any] = {}
