@@ -195,3 +195,16 @@ def test_cupy_makes_the_outputs_and_gives_the_stream():
         x += 1
         captured.launch()
         assert y.tolist() == [200_000] * 12
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 5000), (40, 3000), (700, 700)])
+def test_attention_gives_the_same_bits_on_each_run(queries, keys):
+    def attend(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=queries == keys, enable_gqa=True)
+
+    shapes = [(2, 8, queries, 64), (2, 2, keys, 64), (2, 2, keys, 64)]
+    inputs = [torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in shapes]
+    compiled = torch.compile(attend, backend="dimfuse", dynamic=True)
+    first = compiled(*inputs)
+    assert_near([first], [attend(*(each.float() for each in inputs))], 0.01)
+    assert all(torch.equal(compiled(*inputs), first) for _ in range(20))
