@@ -205,6 +205,8 @@ typedef struct df_wanted {
     const int64_t *symbols;
     bool in_place;
   } examples[DF_RECENT_SEQUENCES];
+  char *stage; /* device memory and a stream, for products that are rehearsed; or NULL */
+  df_cu_stream stream;
 } df_wanted;
 
 /* Leaves the call bound to one of the sizes. A symbol that has no value otherwise takes `usual`, if that is one. */

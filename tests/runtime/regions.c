@@ -123,7 +123,7 @@ TEST(a_product_with_a_bias_takes_the_algorithm_of_a_round_count_of_rows) {
   int products = emulator_calls("cublasLtMatmul"), choices = emulator_calls("cublasLtMatmulAlgoGetHeuristic");
   ck_assert_int_eq(df_call_prepare_range(r.call, 1, &(df_size_range){"M", 40, 59}, NULL, NULL), DF_OK);
   ck_assert(emulator_calls("cublasLtMatmulAlgoGetHeuristic") == choices + 20 &&
-            emulator_calls("cublasLtMatmul") == products);
+            emulator_calls("cublasLtMatmul") == products + 20);
   rig_close(&r);
   rig_close(&cpu);
   ck_assert_int_eq(emulator_live_objects(), 0);
