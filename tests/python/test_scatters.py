@@ -34,7 +34,7 @@ def test_a_gathers_gradient_sorts_its_indices_once_for_all_that_share_them():
     def function(x, places):
         return x.gather(2, places.expand(len(x), -1, -1)).tanh()
 
-    assert left_by(function, torch.randn(50, 9, 7), torch.randint(7, (9, 10))) == []
+    assert left_by(function, torch.randn(40, 9, 7), torch.randint(7, (9, 10))) == []
 
 
 def test_indices_that_are_apart_or_counted_from_the_end():

@@ -109,7 +109,8 @@ def test_adamw_reads_and_writes_each_tensor_once(monkeypatch):
     (graph,) = dimfuse.torch.report().graphs
     assert "empty((8, 4" not in graph.source
     plans = [region.plan for region in graph.fused if "addcdiv" in region.ops]
-    assert [len(plan.steps) for plan in plans] == [1, 1] and plans[0] is plans[1]
+    assert [len(plan.steps) for plan in plans] == [1, 1, 1] and plans[0] is plans[1]
+    assert sum(region.ops.count("pow") for region in graph.fused) == 2  # for all the counts at once
 
 
 def test_two_inputs_change_places():

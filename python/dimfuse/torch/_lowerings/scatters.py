@@ -94,7 +94,7 @@ def scatter(add: bool, at: Site, x: Value, axis: int, indices: Value, updates: A
         and ((indices.shape[each] == x.shape[each]) & (x.shape[each] > 0)).truth == "always"
     ]
     deciding = [each for each in range(x.rank) if each not in repeated]
-    width = _count([traced.shape[each] for each in repeated])
+    width = _count([traced.shape[each] for each in repeated if each > max(deciding)])  # to transpose gains nothing
     _check_worth(_count(traced.shape) // max(width, 1), width)
     for each in repeated:
         indices = indices.narrow(each, 0, 1)

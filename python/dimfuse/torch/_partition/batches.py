@@ -11,7 +11,7 @@ from torch.fx import Node
 from .nodes import Nodes
 
 MOST_UPDATES = 18  # that are done with no batches
-_MOST_ACCESSES = 48  # the loads and stores of one kernel: six of AdamW's parameters
+_MOST_ACCESSES = 48  # the loads and stores of one kernel: five of AdamW's parameters
 _MOST_BYTES = 1 << 28  # that a batch writes, and holds if that cannot be done in place; unless it cannot be split
 
 

@@ -1,5 +1,5 @@
 folder = package_folder / 'torch/_partition'
-foreach name : ['__init__.py', 'attention.py', 'batches.py', 'chains.py', 'fused_attention.py', 'interpolation.py',
+foreach name : ['__init__.py', 'attention.py', 'batches.py', 'chains.py', 'fused_attention.py', 'counters.py', 'interpolation.py',
                 'layouts.py', 'nodes.py', 'padding.py', 'pools.py', 'releases.py', 'saving.py', 'schedule.py',
                 'seeds.py', 'simplify.py', 'unaligned.py', 'updates.py']
   python_package += custom_target(input: name, kwargs: copied + in_package + {'install_dir': folder})

@@ -24,6 +24,7 @@ _ASSIGNMENTS = (
     aten.copy.default,
     aten.copy_.default,
 )
+BY_PYTORCH = "dimfuse_by_pytorch"  # marks a view of our own making that PyTorch is to take
 _MOST_RANK = 14  # lowerings add up to two axes
 
 _KEPT_BY_PYTORCH = {
@@ -71,7 +72,6 @@ class Nodes:
         updates = dict.fromkeys(updates_of(graph))
         self.updates = [node for node in updates if node.args[1] not in self.in_place]
         self.written = {node.args[0] for node in updates}
-        self._counted = {node for node in self.written if not any(layout.shape for layout in self.layouts[node])}
         self.barriers = {node for node in graph.nodes if has_effect(node) and node not in updates}
         for node in graph.nodes:
             if self._is_host_scalar(node):
@@ -84,7 +84,7 @@ class Nodes:
                 self.roles[node] = Role.SIZE
             elif node.target is operator.getitem and self.roles[node.args[0]] is not Role.PYTORCH:
                 self.roles[node] = self.roles[node.args[0]]
-            elif not isinstance(node.target, torch._ops.OperatorBase):
+            elif not isinstance(node.target, torch._ops.OperatorBase) or BY_PYTORCH in node.meta:
                 self.roles[node] = Role.PYTORCH
             elif node in updates and node.args[1] in self.in_place:
                 self.roles[node] = Role.DONE
@@ -175,16 +175,7 @@ class Nodes:
         if kind is Kind.VIEW:
             return Role.VIEW
         widens = node.target in CASTS and self.layout(node).dtype.itemsize > self.layout(node.args[0]).dtype.itemsize
-        if kind is Kind.MAP and not has_effect(node) and self._follows_from_a_counter(node):
-            self._counted.add(node)
-            return Role.CHEAP
         return Role.CHEAP if widens or kind is Kind.FILL else Role.COMPUTED
-
-    def _follows_from_a_counter(self, node: Node) -> bool:
-        """From an updated input of rank 0, as an optimizer's count of steps. A kernel for that alone is slow."""
-        tensors = [each for each in operands(node) if self.layouts[each] and each not in self.on_host]
-        is_scalar = isinstance(node.meta["val"], torch.Tensor) and not node.meta["val"].ndim
-        return is_scalar and len(tensors) == 1 and tensors[0] in self._counted
 
 
 def layouts_of(node: Node) -> list[Layout]:

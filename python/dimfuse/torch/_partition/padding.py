@@ -13,11 +13,13 @@ from .updates import has_barrier
 aten = torch.ops.aten
 
 
-def _insert(before: Node, op: Any, *arguments: Any) -> Node:
+def insert(before: Node, op: Any, *arguments: Any, **named: Any) -> Node:
+    """A new node, with its traced value."""
     with before.graph.inserting_before(before):
-        node = before.graph.call_function(op, arguments)
-    with before.meta["val"].fake_mode:
-        node.meta["val"] = op(*map_arg(arguments, lambda each: each.meta["val"]))
+        node = before.graph.call_function(op, arguments, named)
+    given, given_by_name = map_arg((arguments, named), lambda each: each.meta["val"])
+    with node.all_input_nodes[0].meta["val"].fake_mode:
+        node.meta["val"] = op(*given, **given_by_name)
     node.stack_trace = before.stack_trace
     return node
 
@@ -44,9 +46,9 @@ def sum_padded_rows(graph: Graph) -> None:
             and not total.kwargs
         ):
             x.append(pad)
-            wide = _insert(total, aten.sum.dim_IntList, pad, axes, *rest)
-            part = _insert(total, aten.slice.Tensor, wide, -1, 0, value.shape[1])
-            copy = _insert(total, aten.clone.default, part)
+            wide = insert(total, aten.sum.dim_IntList, pad, axes, *rest)
+            part = insert(total, aten.slice.Tensor, wide, -1, 0, value.shape[1])
+            copy = insert(total, aten.clone.default, part)
             copy.meta = total.meta
             total.replace_all_uses_with(copy)
             graph.erase_node(total)

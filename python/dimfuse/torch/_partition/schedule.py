@@ -91,8 +91,7 @@ class Schedule:
         if len(ours) > MOST_UPDATES:
             last = [update for update in ours if self._is_scalar(update)]
             tensors = [update for update in ours if not self._is_scalar(update)]
-            computed = [node for node in self._sources(last) if nodes.roles[node] is Role.COMPUTED]
-            self._compute(computed + self._scalars_read_by(tensors), now)
+            self._compute(self._sources(last) + self._scalars_read_by(tensors), now)
             for batch in batches(tensors, nodes, self._touched, self._load_count):
                 self._write(batch, now)
         self._write(last, now)

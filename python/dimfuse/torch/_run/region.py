@@ -9,7 +9,7 @@ import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy
@@ -55,7 +55,10 @@ class Compiled:
 def signature(region: Region, nodes: Nodes) -> tuple[Any, ...]:
     """All that a lowering depends on."""
     number = {node: i for i, node in enumerate([*region.inputs, *region.nodes])}
-    inputs = [(*nodes.layouts[node], node in nodes.on_host, type(node.meta["val"])) for node in region.inputs]
+    inputs = [
+        (*(replace(each, offset=0) for each in nodes.layouts[node]), node in nodes.on_host, type(node.meta["val"]))
+        for node in region.inputs
+    ]
     work = [
         (node.target, hashable((node.args, node.kwargs), number.get), *nodes.layouts[node]) for node in region.nodes
     ]
