@@ -23,7 +23,7 @@ TEST_EACH(a_gated_layer_is_two_kernels_that_read_each_weight_once, 6) {
 TEST_EACH(each_way_of_holding_and_cutting_a_sum, 8) {
   static const char *const ways[] = {"registers block", "registers cluster", "rounds block", "rounds cluster"};
   const char *text = _i % 2 ? "input x: f32[T, 8192], w: f32[4, 8192]; output y = layer_norm(x) @ transpose(w)"
-                            : "input x: f32[T, 2048], w: f32[2048, 8]; output y = layer_norm(x) @ w";
+                            : "input x: f32[T, 1024], w: f32[1024, 8]; output y = layer_norm(x) @ w";
   FORCE(ways[_i / 2], text, "T=2", .gpu = "small");
 }
 
@@ -85,13 +85,21 @@ TEST_EACH(packed_weights_are_unpacked_as_they_are_read, 2 * DF_COUNT(packed)) {
   ck_assert_msg(result.launches == 2 && (_i % 2 || result.loaded[0] == packed[_i / 2].bytes), "%s", result.variants);
 }
 
-TEST_EACH(weights_that_exceed_the_cache_are_prefetched_a_round_ahead, 2) {
-  const char *text = _i ? "input x: f32[T, 8192], b: i8[64, 8192]; output y = x @ transpose(f32(b) * 0.5)"
-                        : "input x: f32[T, 2048], b: i8[2048, 256]; output y = x @ (f32(b) * 0.5)";
+TEST(weights_that_exceed_the_cache_are_prefetched_a_round_ahead) {
+  const char *text = "input x: f32[T, 2048], b: i8[2048, 256]; output y = x @ (f32(b) * 0.5)";
   FORCE("rounds*ahead", text, "T=1", .gpu = "small");
 }
 
 TEST(a_root_mean_square_in_half_precision_shares_the_pass_of_its_product) {
   trial_result result = TRIAL("input x: f16[T, 64], w: f16[64, 8]; output y = rms_norm(x) @ w", "T=1");
   ck_assert_msg(result.launches == 1 && result.loaded[0] == 64, "%s", result.variants);
+}
+
+TEST_EACH(one_exchange_goes_to_the_first_block_of_a_cluster, 4) {
+  static const char *const texts[] = {
+      "input x: f16[T, 512], g: f16[512, 72], u: f16[512, 72]; h = rms_norm(x); output y = silu(h @ g) * (h @ u)",
+      "input x: f16[T, 512], w: f16[512, 72]; output y = rms_norm(x) @ w",
+      "input x: f32[T, 512], w: f32[512, 37]; output y = x @ w",
+      "input x: f32[T, 4096], w: f32[3, 4096]; output y = x @ transpose(w)"};
+  FORCE("cluster", texts[_i], "T=1", .gpu = "small");
 }

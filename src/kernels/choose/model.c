@@ -16,8 +16,10 @@ enum { SPARED_REGISTERS = 8 }; /* that the compiler saves without spilling, wher
 /* Of products of few rows, which bench/fit.py has no cases of. They are set by hand, from bench/candidates.c on an
  * H200. */
 static const double PRODUCT_REGISTERS = 16, PRODUCT_HELD_REGISTERS = 1.2;
-static const double PRODUCT_AHEAD_SHARE = 0.99; /* of the waiting, that is left where it looks ahead */
-static const double PRODUCT_RUN_BYTES = 8;      /* that each run of a block's weights costs beyond its own */
+static const double PRODUCT_AHEAD_SHARE = 0.3;   /* of the waiting, that is left where it looks ahead */
+static const double PRODUCT_CLUSTER_COST = 1.02; /* on memory's time */
+static const double PRODUCT_ROUND_CYCLES = 300;  /* for each round after the first, of a kernel that is over in a few */
+static const double PRODUCT_RUN_BYTES = 8;       /* that each run of a block's weights costs beyond its own */
 
 enum { MOST_REGISTERS = 255, MOST_RESIDENT_THREADS = 2048, MOST_RESIDENT_BLOCKS = 32 };
 
@@ -58,12 +60,22 @@ static double registers_for_accesses(const df_candidate *c) {
   return words + c->held_words * (is_in_cells ? CELL_REGISTERS : HELD_REGISTERS * t->slots);
 }
 
+/* A norm's sums are the same for all the outputs in a pack, and the compiler keeps them once. */
+static double registers_for_product(const df_candidate *c) {
+  const df_program *program = c->nest->program;
+  const df_tiling *t = &c->tiling;
+  double words = df_states_in_pack(t) * program->largest_state_bytes / 4.0;
+  if (t->outer && program->pass_count == 1)
+    DF_EACH_INSTRUCTION(program, it)
+      if (it->kind == DF_CODE_REDUCE && c->packing.uniform[it->operands[0]] && c->packing.uniform[it->operands[2]])
+        words -= t->width;
+  return PRODUCT_REGISTERS + PRODUCT_HELD_REGISTERS * c->held_words * t->slots + words * (t->in_parts ? 2 : 1);
+}
+
 double df_estimate_registers(const df_candidate *c) {
   const df_program *program = c->nest->program;
   const df_tiling *t = &c->tiling;
-  if (program->multiplies)
-    return PRODUCT_REGISTERS + PRODUCT_HELD_REGISTERS * c->held_words * t->slots +
-           df_states_in_pack(t) * program->largest_state_bytes / 4.0 * (t->in_parts ? 2 : 1);
+  if (program->multiplies) return registers_for_product(c);
   double words = BASE_REGISTERS + PACK_REGISTERS * t->width + registers_for_accesses(c);
   words += FOLD_REGISTERS * !t->lanes + RAGGED_REGISTERS * t->ragged;
   if (t->repeats || t->holding == DF_HOLD_NOTHING || t->holding == DF_HOLD_OVERFLOWING) words += ROUND_REGISTERS;
@@ -377,8 +389,13 @@ static void correct_for_product(const model *m, double alone, df_estimate *e) {
   if (c->tiling.split == DF_SPLIT_CLUSTER && c->pieces > 2) room *= DF_CLUSTERED_PERCENT / 100.0;
   double waves = m->blocks / room;
   e->latency = fmax(e->latency, ceil(waves) * alone) * (c->tiling.looks_ahead ? PRODUCT_AHEAD_SHARE : 1);
-  if (c->tiling.outer && weights)
-    e->memory *= 1 + PRODUCT_RUN_BYTES / ((double)c->across * c->tiling.width * weights->element_bytes);
+  if (c->tiling.split == DF_SPLIT_CLUSTER) e->memory *= PRODUCT_CLUSTER_COST;
+  if (!c->tiling.outer || !weights) return;
+  if (df_suits_the_cache(c->nest)) e->latency += PRODUCT_ROUND_CYCLES * (double)(c->rounds - 1);
+  double runs = 1 + PRODUCT_RUN_BYTES / ((double)c->across * c->tiling.width * weights->element_bytes);
+  e->memory *= runs;
+  e->issue *= runs;
+  e->latency *= runs;
 }
 
 df_estimate df_estimate_kernel(const df_candidate *c) {

@@ -166,8 +166,10 @@ static void write_start_of_ring(df_source_writer *w) {
 }
 
 void df_declare_peers(df_source_writer *w, const char *rows) {
+  bool is_for_leader = w->tiling->multiplies && w->program->pass_count == 1 && !w->tiling->repeats;
   if (w->tiling->split == DF_SPLIT_CLUSTER)
-    df_line(w, "Cluster peers(shared, loop.pieces, team.piece, %s * Tiling::STATE_BYTES);", rows);
+    df_line(w, "%s peers(shared, loop.pieces, team.piece, %s * Tiling::STATE_BYTES);",
+            is_for_leader ? "FirstOfCluster" : "Cluster", rows);
   else if (w->tiling->split == DF_SPLIT_GRID)
     df_line(w, "Grid peers(loop, team.tile, team.piece, %s * Tiling::STATE_BYTES);", rows);
   else if (w->program->reducing_passes)

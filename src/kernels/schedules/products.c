@@ -6,10 +6,10 @@
 #include "base/checked.h"
 #include "kernels/choose/tuning.h"
 
-/* Codes take as long to unpack as to read, so memory should not wait for that. */
+/* Codes take as long to unpack as to read, so memory should not wait for that. Along the sum it gains nothing. */
 static bool may_look_ahead(const df_candidate *c) {
   const df_nest_access *weights = c->nest->heaviest_load;
-  return weights && weights->element_bytes == 1 && !c->tiling.ragged && !df_suits_the_cache(c->nest);
+  return weights && weights->element_bytes == 1 && c->tiling.outer && !c->tiling.ragged && !df_suits_the_cache(c->nest);
 }
 
 /* Its threads take a piece in one round where their registers hold it, and otherwise in as many as it takes. */
@@ -60,9 +60,9 @@ static void offer_width(df_offers *offers, df_candidate c, df_arranger *arrange)
   int64_t pack_bytes = weights ? 4L * df_max64(1, df_pack_words(&c, (int)(weights - c.nest->accesses))) : 4;
   if (weights && df_is_continued(&c, (int)(weights - c.nest->accesses)))
     pack_bytes = (int64_t)c.tiling.width * weights->element_bytes;
-  int before = offers->count;
+  int before = offers->count, narrowest = may_look_ahead(&c) ? DF_LINE_BYTES : DF_LINE_BYTES / 2;
   c.across = c.tiling.outer ? df_min64(df_power_of_two_above(df_team_items(&c)), DF_WARP) : 1;
-  for (; c.across && (c.across * pack_bytes >= DF_NARROWEST_TILE || offers->count == before); c.across /= 2)
+  for (; c.across && (c.across * pack_bytes >= narrowest || offers->count == before); c.across /= 2)
     offer_teams(offers, &c, arrange);
 }
 

@@ -49,7 +49,42 @@ struct Cluster {
   }
 };
 
-// The same for any number of pieces, in a cooperative launch. They meet in scratch memory, which has two turns too.
+// A cluster with one exchange, whose results only the first block needs. The others receive nothing. Threads send
+// neighbouring words at each step: with 12 bytes from each thread to each peer, the exchange took longer than a
+// product.
+struct FirstOfCluster : Cluster {
+  DEV FirstOfCluster(Shared &shared, u32 pieces, u32 rank, u32 bytes) : Cluster(shared, pieces, rank, bytes) {
+    if (rank) blocks = 0;
+  }
+
+  template <class State> static DEV u32 *place(char *parts, u32 item, u32 items, u32 block, int word) {
+    return (u32 *)parts + (block * Words<State>::COUNT + word) * items + item * Words<State>::STEP;
+  }
+
+  template <class State> DEV void send(const State &state, u32 item, u32 items, u32 sharer, u32) const {
+    if (sharer) return;
+    Words<State> own = Words<State>::of(state);
+#pragma unroll
+    for (int k = 0; k < own.COUNT; k += own.STEP)
+      mailbox_send<Words<State>::STEP>(boxes, 0, place<State>(parts, item, items, rank, k), own.word + k);
+  }
+
+  template <class State> DEV auto receive(u32 items) const {
+    if (!rank) {
+      if (threadIdx.x == 0) mailbox_expect(boxes, blocks * items * sizeof(Words<State>));
+      mailbox_wait(boxes, 0);
+    }
+    char *const all = parts;
+    return [=](u32 item, u32 block) {
+      Words<State> sent;
+      FOR(k, Words<State>::COUNT)
+        sent.word[k] = place<State>(all, item, items, block, k - k % Words<State>::STEP)[k % Words<State>::STEP];
+      return sent.state();
+    };
+  }
+};
+
+// Any number of pieces, in a cooperative launch. They meet in scratch memory, which has two turns too.
 // Every block reads all of it, so the parts of one item are neighbours, as the threads are that read them.
 struct Grid {
   static constexpr int MOST_BLOCKS = 1024, BATCH = 8;
