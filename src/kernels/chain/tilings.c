@@ -207,8 +207,8 @@ static df_chain_candidate by_warps(const ranker *r, df_chain_tiling t, int fragm
 /* Where there are too few items to fill the GPU, it is also offered with its keys in pieces. */
 static void offer_with_pieces(ranker *r, df_chain_candidate c, int64_t resident) {
   offer(r, c);
-  int64_t tiles = r->problem->keys / ((int64_t)c.tiling.keys * c.tiling.key_warps);
-  c.pieces = df_min64(resident * r->target->multiprocessors / (c.groups * c.blocks), tiles / 2);
+  int64_t most = df_ceil_div(r->problem->keys, c.tiling.keys * df_max64(2, c.tiling.key_warps));
+  c.pieces = df_min64(resident * r->target->multiprocessors / (c.groups * c.blocks), most);
   c.pieces = df_min64(c.pieces, r->ranking->scratch_bytes / bytes_of_piece(r));
   c.tiling.split = true;
   if (c.pieces > 1) offer(r, c);
@@ -217,7 +217,7 @@ static void offer_with_pieces(ranker *r, df_chain_candidate c, int64_t resident)
 /* It depends on the sizes alone. All pieces together have no more rows than keep the GPU busy. */
 static int64_t most_scratch_bytes(const ranker *r) {
   int64_t rows = r->problem->batch * r->problem->queries;
-  int64_t pieces = df_min64(df_min64(MOST_PIECES, r->problem->keys / LEAST_PIECE_KEYS),
+  int64_t pieces = df_min64(df_min64(MOST_PIECES, df_ceil_div(r->problem->keys, LEAST_PIECE_KEYS)),
                             (int64_t)r->target->multiprocessors * MOST_PIECE_ROWS / rows);
   return pieces > 1 && rows <= r->target->grid_blocks ? pieces * bytes_of_piece(r) : 0;
 }
