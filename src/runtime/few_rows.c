@@ -62,7 +62,7 @@ static bool has_few_rows(const df_call *call) {
   double repeated = 0;
   for (const df_thin_products *it = few->sizes.items; it < few->sizes.items + few->sizes.count; it++) {
     int64_t rows = entries[it->rows], free_rows = it->packed ? MOST_PACKED_ROWS : 1;
-    if (rows < 1 || rows > (asked ? asked : MOST_ROWS)) return false;
+    if (rows < 1 || !entries[it->weights] || rows > (asked ? asked : MOST_ROWS)) return false;
     repeated += (double)it->count * (double)df_max64(rows - free_rows, 0) * (double)entries[it->weights];
   }
   return asked || repeated <= (double)MOST_REPEATED_TERMS * few->steps.count;

@@ -27,6 +27,11 @@ static const char closed_down[] =
 static const char scan[] = "input x: f32[M, N]; y = cumsum(x, axis=1) * x; output y";
 static const char scan_down[] = "input x: f32[M, N]; y = cumsum(x, axis=0); output y";
 static const char scan_across[] = "input x: f32[M, N]; y = transpose(cumsum(x, axis=1)); output y";
+static const char gathered[] = /* one address is loaded under three conditions */
+    "input x: f32[1, 33]; t = take(x, i64(abs(x[0]) * 9) % 33, 1); output y = concat([t[::-2], t[::-2], t], 0)";
+static const char gated[] = "input x: f16[M, 896], a: f16[896, 1000], b: f16[896, 1000]; h = rms_norm(x) / 32\n"
+                            "output y = silu(h @ a) * (h @ b)";
+static const char thin[] = "input x: f16[M, 2048], w: f16[100, 2048]; output y = x / 32 @ transpose(w)";
 #define ATTENTION(type, scores)                                                                                        \
   "input q: " type "[B, M, D], k: " type "[B, N, D], v: " type "[B, N, E]; i = reshape(iota(M), [M, 1]) + (N - M)\n"   \
   "s = f32(matmul(q, transpose(k, [0, 2, 1]))) * 0.125; output y = matmul(" type "(softmax(" scores ")), v)"
@@ -74,6 +79,10 @@ static const struct schedule_case {
     {"sweep inner *ragged", closed, "M=133,N=1001"},
     {"sweep inner registers cluster", closed, "M=70,N=8200"},
     {"sweep outer", closed_down, "M=21,N=3001"},
+    {"map *width=1", gathered, ""},
+    {"team outer *cluster", gated, "M=1"},
+    {"team outer", gated, "M=3"},
+    {"team inner", thin, "M=2"},
     {"chain warpgroups rows=128 keys=128", banded, "B=2,M=301,N=555,D=128,E=128"},
     {"chain warpgroups rows=192 keys=80", plain, "B=150,M=21,N=333,D=40,E=40"},
     {"chain warpgroups rows=256 keys=64", plain, "B=2,M=301,N=333,D=32,E=64"},

@@ -8,7 +8,7 @@ check() {
   if log=$(compute-sanitizer --tool "$3" --error-exitcode 3 "$1" "$4" "$2" 2>&1); then
     sed -n "s/^passed/$3 is silent/p" <<<"$log"
   else
-    printf '%s FAILED:\n%s\n' "$3" "$(head -n 40 <<<"$log")"
+    printf '%s FAILED:\n%s\n' "$3" "$(grep -v ^passed <<<"$log" | head -n 40)"
     return 1
   fi
 }

@@ -27,6 +27,10 @@ TEST(rows_choose_the_plan_and_one_call_takes_both) {
   rig_close(&cpu);
 }
 
+TEST(an_empty_norm_leaves_a_product_zero) {
+  TRIAL("input x: f16[T, K], w: f16[K, 16]; output y = rms_norm(x) @ w", "T=1,K=0", .exact = true);
+}
+
 TEST(large_weights_go_to_cublas_sooner) {
   rig r = rig_open("input x: f16[T, K], w: f16[K, K]; output y = x @ w", OFFLINE, NULL);
   ck_assert_int_eq(rig_count_commands(&r, "T=3,K=512", DF_COMMAND_MATMUL), 0);

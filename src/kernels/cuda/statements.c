@@ -332,7 +332,7 @@ static void write_load_at_once(df_source_writer *w, df_code code) {
     if (load->operands[2])
       put(w, "load_over%s(x%d, at, ", use_of(load), load->operands[2]);
     else
-      put(w, "load_vector%s(at, ", use_of(load));
+      put(w, "%s%s(at, ", load->operands[1] ? "load_guarded" : "load_vector", use_of(load));
     end_vector_load(w, code);
     break;
   default: put_element_load(w, code, false);

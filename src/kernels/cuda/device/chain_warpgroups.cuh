@@ -39,9 +39,10 @@ template <int ROWS, int COLUMNS, int STAGES> struct Ring {
 
   DEV void await() const { barrier_wait(full(), parity); }
 
+  // Only the lane that releases the tile reads it.
   DEV u32 word() const {
     u32 word = 0;
-    load_shared_if<4>(true, free() + 8, &word);
+    load_shared_if<4>(lane_index() == 0, free() + 8, &word);
     return shuffle_from(word, 0);
   }
 

@@ -88,7 +88,7 @@ template <class T, int V, class S> struct Cells {
   template <bool RAGGED>
   DEV void copy(u32 slot, Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) const {
     if (Pack<T, V>::BYTES < 4 || !on || !is_inside(at, offset, length))
-      write(slot, load_vector(at, tensor, offset, on, length));
+      write(slot, load_guarded(at, tensor, offset, on, length));
     else
       FOR(step, STEPS) {
         const char *from = (const char *)(tensor + Signed(offset)) + 16 * step;

@@ -249,13 +249,21 @@ template <int V, bool RAGGED> DEV bool is_inside(Place<V, RAGGED>, Index offset,
 }
 
 // Neighbouring elements, aligned as a pack. The rare case comes last, or the usual load would wait for those before it.
-template <int USE = PLAIN, int V, bool RAGGED, class T>
+template <int USE = PLAIN, bool CLEARS = false, int V, bool RAGGED, class T>
 DEV Pack<T, V> load_vector(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) {
-  Pack<T, V> vector = Unset<T, V>();
+  Pack<T, V> vector;
+  if constexpr (!CLEARS) vector = Unset<T, V>();
   bool inside = is_inside(at, offset, length);
   load_aligned<USE>(vector, tensor + Signed(offset), on && at.live && inside);
   if (on && at.live && !inside) vector = load_run<USE>(at, tensor, offset, true);
   return vector;
+}
+
+// For a load with a condition of its own. Into unset registers, ptxas takes loads of one address under different
+// conditions for the same load, and keeps only the first.
+template <int USE = PLAIN, int V, bool RAGGED, class T>
+DEV Pack<T, V> load_guarded(Place<V, RAGGED> at, const T *tensor, Index offset, bool on, Index length = 0) {
+  return load_vector<USE, true>(at, tensor, offset, on, length);
 }
 
 // As load_vector, but `vector` where it is not `on`.
