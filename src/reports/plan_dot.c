@@ -30,7 +30,8 @@ static void write_edge(df_report *report, df_text *label, int from_buffer, df_va
 }
 
 static void write_step(df_report *report, df_text *label, int index) {
-  static const char *const colours[] = {"#dcf0dc", "#d6e6f8", "#e8def4", "#fdecd2", "#e6e6e6", "#fbdcd6"};
+  static const char *const colours[] = {"#dcf0dc", "#d6e6f8", "#e8def4", "#fdecd2", "#e6e6e6", "#fbdcd6", "#d2f0ee"};
+  _Static_assert(DF_COUNT(colours) == DF_STEP_CHAIN + 1, "one for each kind of step");
   const df_step *step = &report->steps[index];
   df_text_printf(&report->text, "  s%d [fillcolor=\"%s\", ", index, colours[step->kind]);
   df_text_printf(label, "%d: ", index);

@@ -340,6 +340,8 @@ static void run_boundary(simulation *run, const df_step *step) {
     int rank = operand->rank;
     if (step->kind == DF_STEP_OPAQUE)
       require(run, steps_as_one(run, operand, place, rank, 1), "an opaque op's operand is not dense");
+    else if (rank == 1)
+      require(run, steps_as_one(run, operand, place, rank, 1), "a bias is not dense");
     else
       require(run,
               steps_as_one(run, operand, place, rank - 2, -1) && (is_matrix(run, operand, place, rank - 1, rank - 2) ||

@@ -125,10 +125,11 @@ static void write_rule(writer *w) {
           parts[DF_GIVES_SCALE]);
 }
 
+/* Left to itself, ptxas spills some plain kernels to fit more blocks. */
 static void write_kernel(writer *w, const char *name, int threads, const char *call) {
   df_source_writer *s = &w->source;
   df_text_printf(s->text, "extern \"C\" __global__ void __launch_bounds__(%d%s) %s(", threads,
-                 w->tiling->by_warpgroups ? ", 1" : "", name);
+                 w->tiling->by_warpgroups || !w->tiling->tensor_cores ? ", 1" : "", name);
   df_write_parameters(s->text, s->kernel);
   df_in_scope outer = df_open(s, ") {");
   df_text_put(s->text, "  const Chain<Element> chain = {");

@@ -294,7 +294,7 @@ static df_chain_candidate wide_candidate(const ranker *r, df_chain_tiling t, int
   t.wide = true;
   t.width = 64;
   t.value_width = (uint16_t)value_width;
-  return by_warps(r, t, 1, t.tensor_cores ? 64 : 32, 1, 1);
+  return by_warps(r, t, 1, t.tensor_cores && value_width <= 128 ? 64 : 32, 1, 1);
 }
 
 /* It takes no TF32, so that a saved model has it whatever the options are. */

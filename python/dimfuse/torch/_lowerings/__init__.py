@@ -1,6 +1,6 @@
 """How each ATen op is built out of dimfuse's. Importing this fills the table in `site`."""
 
-from . import (
+from . import (  # noqa: F401
     casts,
     elementwise,
     interpolation,
@@ -12,4 +12,4 @@ from . import (
     reductions,
     scatters,
     windows,
-)  # noqa: F401
+)

@@ -69,7 +69,7 @@ def inner_axes(windows: Sequence[Window]) -> list[int]:
 
 
 def _taps(at: Site, held: Value, windows: Sequence[Window]) -> list[Value]:
-    """Each element along those axes, in row-major order and as `inward` gives it. None if they are too many to write out."""
+    """Each element along those axes, in row-major order and as `inward` gives it; none if they are too many."""
     axes = [held.rank + axis for axis in inner_axes(windows)[::-1]]
     counts = [held.shape[axis].constant or 0 for axis in axes]
     shape = [size for axis, size in enumerate(held.shape) if axis not in axes]

@@ -34,7 +34,7 @@ _MOST_WIDTH, _MOST_NODES = 256, 64
 
 
 def chained_products(graph: Graph, is_ours: Callable[[Node], bool]) -> set[Node]:
-    """With the nodes between them. `is_ours` says whether nothing but its being a product keeps a node from a region."""
+    """With the nodes between them. `is_ours` says whether only its being a product keeps a node from a region."""
     found: set[Node] = set()
     for first in (node for node in graph.nodes if node.target in PRODUCTS and node not in found):
         members = _up_to_next_product(first)
