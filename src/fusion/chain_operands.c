@@ -32,7 +32,7 @@ static bool can_look_into(const gatherer *g, df_value value) {
 
 typedef struct survey {
   int nodes, work; /* the second, of the nodes that have an element for each query and key */
-  bool reads_data, reads_by_key;
+  bool reads_data, reads_by_key, gathers_scores;
 } survey;
 
 static void survey_cone(const gatherer *g, df_value value, survey *found) {
@@ -45,6 +45,7 @@ static void survey_cone(const gatherer *g, df_value value, survey *found) {
   }
   bool spans = df_spans_scores(g->planner->scope, g->chain, value);
   found->work += spans ? df_work_of(value) : 0;
+  found->gathers_scores |= spans && value->kind == DF_NODE_GATHER;
   found->reads_by_key |= value->kind == DF_NODE_GATHER; /* its shape says nothing of what it is reshaped to */
   for (int i = 0; i < value->operand_count; i++) {
     survey below = {.nodes = found->nodes};
@@ -52,6 +53,7 @@ static void survey_cone(const gatherer *g, df_value value, survey *found) {
     found->nodes = below.nodes;
     found->work += spans ? below.work : 0;
     found->reads_data |= below.reads_data;
+    found->gathers_scores |= below.gathers_scores;
     found->reads_by_key |= has_keys && below.reads_by_key;
   }
 }
@@ -61,13 +63,15 @@ static bool widens(df_value node) {
          df_dtype_size(node->dtype) > df_dtype_size(node->operands[0]->dtype);
 }
 
-/* `is_shared` is set below a broadcast. Work on each key's data that all queries share is done once, beforehand. */
+/* `is_shared` is set below a broadcast. Work on each key's data that all queries share is done once, beforehand.
+ * So is a gather for each score: a chain has too few warps to hide its latency. */
 static bool is_computed(const gatherer *g, df_value value, bool is_shared) {
   if (df_is_immediate(value)) return true;
   if (!can_look_into(g, value)) return false;
-  if (df_is_view(value) || widens(value) || !is_shared) return true;
+  if (df_is_view(value) || widens(value)) return true;
   survey found = {0};
   survey_cone(g, value, &found);
+  if (found.gathers_scores || !is_shared) return !found.gathers_scores;
   if (found.nodes > MOST_NODES) return false;
   if (df_spans_scores(g->planner->scope, g->chain, value)) return found.work <= MOST_SHARED_WORK;
   return !found.reads_data || (!found.reads_by_key && found.nodes <= 2 * MOST_SHARED_WORK);

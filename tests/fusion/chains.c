@@ -23,6 +23,8 @@ TEST(a_mask_is_computed_in_the_chain_unless_a_table_is_cheaper) {
   expect_steps(INPUTS "input m: i64[B, 1, T]; output y = softmax(s + (1 - f16(m)) * -1e4) @ v", NULL, "map chain");
   expect_steps(INPUTS "output y = softmax(s + f16(sin(f32(reshape(iota(S), [S, 1]) - iota(T))))) @ v", NULL,
                "map chain");
+  expect_steps(INPUTS "input r: f16[B, S, 9]; input at: i64[B, S, T]; output y = softmax(s + gather(r, at, 2) / 3) @ v",
+               NULL, "map chain");
   expect_steps(INPUTS "input m: bool[N, 1]; seen = reshape(take(m, iota(B * T) * 3, 0), [B, 1, T])\n"
                       "output y = softmax(where(seen, s, -inf)) @ v",
                NULL, "map chain");
