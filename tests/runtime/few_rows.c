@@ -31,6 +31,10 @@ TEST(an_empty_norm_leaves_a_product_zero) {
   TRIAL("input x: f16[T, K], w: f16[K, 16]; output y = rms_norm(x) @ w", "T=1,K=0", .exact = true);
 }
 
+TEST(a_norm_keeps_huge_terms_finite) {
+  TRIAL("input x: bf16[T, 64], w: bf16[64, 16]; output y = rms_norm(abs(x) * 1e17) @ (abs(w) * 1e22)", "T=1");
+}
+
 TEST(large_weights_go_to_cublas_sooner) {
   rig r = rig_open("input x: f16[T, K], w: f16[K, K]; output y = x @ w", OFFLINE, NULL);
   ck_assert_int_eq(rig_count_commands(&r, "T=3,K=512", DF_COMMAND_MATMUL), 0);

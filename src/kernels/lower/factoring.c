@@ -9,7 +9,7 @@ typedef struct factoring {
   df_code *copies;
   df_code factor; /* old: that has been taken out of the present term */
   bool divides;   /* by it */
-  bool is_rough;  /* the term had only the digits of a half type */
+  bool is_rough;  /* the term had only the digits and the range of f16, so f32 has both to spare */
 } factoring;
 
 static bool is_op(const df_instruction *it, df_op op) { return it->kind == DF_CODE_COMPUTE && it->op == (int)op; }
@@ -32,7 +32,7 @@ static bool is_root(const df_program *program, df_code code) {
 static df_code without_norm(factoring *f, df_code code) {
   const df_instruction *it = df_code_at(f->old, code);
   if (it->kind != DF_CODE_COMPUTE || !df_is_single(it) || !(it->varies & DF_BY_COLUMN)) return 0;
-  f->is_rough |= df_dtype_is_half(it->dtype);
+  f->is_rough |= it->dtype == DF_F16;
   int side = df_code_at(f->old, it->operands[0])->depth ? 0 : 1;
   df_code normed = it->operands[side], other = it->operands[!side];
   if (it->op == DF_OP_CAST) return without_norm(f, it->operands[0]);
