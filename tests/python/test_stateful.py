@@ -147,6 +147,39 @@ def test_a_cache_with_room_grows_in_place_until_it_is_full(device, prompt):
     assert made.count((2, 2, 8, 4)) == 2 and (2, 2, 6, 4) not in made
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_caches_of_group_query_attention_stay_in_their_room(device):
+    """The second batch has a shorter prompt, so its new keys go to other places."""
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+    g (float[B, L, 32] x, int32[B] last, int64[B, T] mask, float[B, 1, P, 8] k, float[B, 1, P, 8] v)
+        => (float[B, L, 16] y, float[B, 1, T, 8] keys, float[B, 1, T, 8] values) {
+      size = Shape<start = 1>(mask)
+      total = Cast<to = 6>(size)
+      y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(x, , , k, v, last, total)
+    }""")
+    wrap = Writable if device == "cuda" else lambda array: array
+    made = []
+
+    def empty(shape, dtype):
+        made.append(shape)
+        return wrap(np.full(shape, 77, {"f32": np.float32, "u8": np.uint8}[dtype]))
+
+    past = [np.zeros((2, 1, 0, 8), np.float32)] * 2
+    executable = dimfuse.load(model, cache_room=8).plan().compile(device, empty=empty)
+    step = executable.stateful({"keys": "k", "values": "v"}, {"k": wrap(past[0]), "v": wrap(past[1])})
+    copying, random = dimfuse.load(model).plan().compile("cpu"), np.random.default_rng(0)
+    for start, end in itertools.pairwise([0, 6, 7, 8]):
+        x = random.standard_normal((2, end - start, 32), np.float32)
+        given = x, np.int32([end - 1, end - 3]), np.ones((2, end), np.int64)
+        y, (expected, *past) = step(*map(wrap, given)), copying(*given, *past)
+        np.testing.assert_allclose(getattr(y, "array", y), expected, atol=1e-5)
+    assert (step.state()["k"] == past[0]).all() and (step.state()["v"] == past[1]).all()
+    assert made.count((2, 1, 8, 8)) == 2
+    with pytest.raises(dimfuse.ShapeError, match="<= 8"):
+        step(wrap(x), wrap(np.int32([8, 6])), wrap(np.ones((2, 9), np.int64)))
+
+
 def test_a_copy_and_a_saved_model_keep_their_room(tmp_path):
     graph = dimfuse.load(decoder(), cache_room=8)
     graph.save(tmp_path / "decoder.dfx", dims={"B": 1, "L": 1, "P": 2})
