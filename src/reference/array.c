@@ -83,7 +83,7 @@ df_number df_array_load(const df_array *array, int64_t offset) {
   return (df_number){.real = real};
 }
 
-static void store(const df_array *array, int64_t offset, df_number number) {
+void df_array_store(const df_array *array, int64_t offset, df_number number) {
   if (array->dtype == DF_F32)
     memcpy(array->data + offset * (int64_t)sizeof(float), &(float){(float)number.real}, sizeof(float));
   else
@@ -99,7 +99,7 @@ void df_cursor_read(df_cursor *cursor, int count, df_number *numbers) {
 void df_cursor_write(df_cursor *cursor, int count, const df_number *numbers) {
   int64_t offsets[DF_BLOCK];
   df_cursor_offsets(cursor, count, offsets);
-  for (int i = 0; i < count; i++) store(cursor->array, offsets[i], numbers[i]);
+  for (int i = 0; i < count; i++) df_array_store(cursor->array, offsets[i], numbers[i]);
 }
 
 void df_array_copy(const df_array *from, const df_array *to) {
@@ -109,4 +109,12 @@ void df_array_copy(const df_array *from, const df_array *to) {
     df_cursor_read(&source, df_block_length(left), numbers);
     df_cursor_write(&target, df_block_length(left), numbers);
   }
+}
+
+df_array df_array_converted(df_env *env, const df_array *from, df_dtype dtype) {
+  df_array copy = *from;
+  copy.dtype = dtype;
+  copy.data = NULL;
+  if (df_array_allocate(env, &copy)) df_array_copy(from, &copy);
+  return copy;
 }

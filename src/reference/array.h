@@ -27,6 +27,9 @@ bool df_array_is_dense(const df_array *array);
 /* Converts between the two types, which are both real or both not. The shapes are equal. */
 void df_array_copy(const df_array *from, const df_array *to);
 
+/* A dense copy in such a type. Its data is NULL on failure. */
+df_array df_array_converted(df_env *env, const df_array *from, df_dtype dtype);
+
 enum { DF_BLOCK = 256 };
 
 /* Walks an array in row-major order. Start one as `df_cursor cursor = {.array = array}`. */
@@ -45,3 +48,4 @@ static inline int df_block_length(int64_t left) { return left < DF_BLOCK ? (int)
 
 /* The element at an offset that a cursor gave. */
 df_number df_array_load(const df_array *array, int64_t offset);
+void df_array_store(const df_array *array, int64_t offset, df_number number);

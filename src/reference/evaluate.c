@@ -4,6 +4,7 @@
 #include "base/entropy.h"
 #include "base/text.h"
 #include "reference/library.h"
+#include "reference/product.h"
 #include "shape/formulas.h"
 
 #include <math.h>
@@ -43,15 +44,6 @@ static df_array shaped(const evaluator *run, df_value node) {
   return array;
 }
 
-/* A dense copy. Its data is NULL on failure. */
-static df_array copied(evaluator *run, const df_array *from, df_dtype dtype) {
-  df_array copy = *from;
-  copy.dtype = dtype;
-  copy.data = NULL;
-  if (df_array_allocate(run->env, &copy)) df_array_copy(from, &copy);
-  return copy;
-}
-
 static df_array borrowed(const evaluator *run, df_value node, df_reference_tensor tensor) {
   df_array array = shaped(run, node);
   array.dtype = node->dtype;
@@ -65,7 +57,8 @@ static df_array borrowed(const evaluator *run, df_value node, df_reference_tenso
 static df_array view(evaluator *run, df_value node) {
   const df_array *x = operand(run, node, 0);
   df_array result = shaped(run, node);
-  df_array base = node->kind == DF_NODE_RESHAPE && !df_array_is_dense(x) ? copied(run, x, x->dtype) : df_array_share(x);
+  df_array base = node->kind == DF_NODE_RESHAPE && !df_array_is_dense(x) ? df_array_converted(run->env, x, x->dtype)
+                                                                         : df_array_share(x);
   result.dtype = base.dtype;
   result.data = base.data;
   result.memory = base.memory;
@@ -244,44 +237,18 @@ static void scan(const evaluator *run, df_value node, const df_array *result) {
   }
 }
 
-/* As doubles, dense, after rounding to the node's type. */
+/* Dense, and rounded to the node's type. */
 static df_array factor(evaluator *run, df_value node, int index) {
   const df_array *x = operand(run, node, index);
-  df_array rounded = x->dtype == node->dtype ? df_array_share(x) : copied(run, x, node->dtype);
-  df_array wide = df_failed(run->env) ? (df_array){0} : copied(run, &rounded, DF_F64);
-  df_array_drop(run->env, &rounded);
-  return wide;
-}
-
-static double finish(df_epilogue epilogue, double x) {
-  if (epilogue != DF_EPILOGUE_BIAS_GELU) return x;
-  return x / (1 + exp(-2 * sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
-}
-
-static void multiply_rows(const df_array *a, const df_array *b, df_epilogue epilogue, const double *bias,
-                          df_number *sums, const df_array *result) {
-  int64_t height = a->shape[a->rank - 2], depth = a->shape[a->rank - 1], width = b->shape[b->rank - 1];
-  df_cursor target = {.array = result};
-  for (int64_t row = 0; width && row < df_array_count(result) / width; row++) {
-    const double *left = (const double *)a->data + row * depth;
-    const double *right = (const double *)b->data + (b->rank == 2 ? 0 : row / height * depth * width);
-    for (int64_t j = 0; j < width; j++) sums[j].real = 0;
-    for (int64_t k = 0; k < depth; k++)
-      for (int64_t j = 0; j < width; j++) sums[j].real += left[k] * right[k * width + j];
-    for (int64_t j = 0; bias && j < width; j++) sums[j].real = finish(epilogue, sums[j].real + bias[j]);
-    for (int64_t j = 0; j < width; j += DF_BLOCK) df_cursor_write(&target, df_block_length(width - j), sums + j);
-  }
+  return x->dtype == node->dtype && df_array_is_dense(x) ? df_array_share(x)
+                                                         : df_array_converted(run->env, x, node->dtype);
 }
 
 static void matmul(evaluator *run, df_value node, const df_array *result) {
-  df_array a = factor(run, node, 0), b = factor(run, node, 1);
-  df_array bias = node->as.epilogue ? factor(run, node, 2) : (df_array){0};
-  df_number *sums = df_allocate(run->env, (size_t)result->shape[result->rank - 1], sizeof *sums);
-  if (!df_failed(run->env)) multiply_rows(&a, &b, node->as.epilogue, (const double *)bias.data, sums, result);
-  df_release(run->env, sums);
-  df_array_drop(run->env, &bias);
-  df_array_drop(run->env, &a);
-  df_array_drop(run->env, &b);
+  df_array factors[DF_MOST_ARITY] = {0};
+  for (int i = 0; i < node->operand_count; i++) factors[i] = factor(run, node, i);
+  if (!df_failed(run->env)) df_reference_product(run->env, node->as.epilogue, factors, result);
+  for (int i = 0; i < node->operand_count; i++) df_array_drop(run->env, &factors[i]);
 }
 
 /* ---- Nodes */
@@ -334,7 +301,7 @@ static void give_seed(const evaluator *run, const df_array *result) {
 static void library(evaluator *run, df_value node, const df_array *result) {
   df_array copies[DF_MOST_ARITY] = {0};
   for (int i = 0; i < node->operand_count; i++)
-    copies[i] = copied(run, operand(run, node, i), node->operands[i]->dtype);
+    copies[i] = df_array_converted(run->env, operand(run, node, i), node->operands[i]->dtype);
   if (!df_failed(run->env) && df_is_library_op(node, DF_LIBRARY_READ_SIZE)) read_size(run, node, copies);
   if (df_is_library_op(node, DF_LIBRARY_RANDOM_SEED)) give_seed(run, result);
   if (!df_failed(run->env)) run->bad_index |= !df_reference_library(run->env, node->as.library, copies, result);
@@ -350,7 +317,7 @@ static void opaque(evaluator *run, df_value node) {
     if (i == given) learn_sizes(run, node, tensors);
     if (df_failed(run->env)) break;
     if (i < given) {
-      *array = copied(run, operand(run, node, i), node->operands[i]->dtype);
+      *array = df_array_converted(run->env, operand(run, node, i), node->operands[i]->dtype);
     } else {
       df_value result = run->graph->nodes.items[node->id + 1 + i - given];
       array = keep(run, result, borrowed(run, result, (df_reference_tensor){0}));
@@ -409,7 +376,7 @@ static void run_node(evaluator *run, df_value node) {
   bool rounded = value->is_output || (run->call->rounded && run->call->rounded[node->id]);
   if (!df_failed(run->env) && array &&
       ((rounded && array->dtype != node->dtype) || (value->is_output && !array->memory))) {
-    df_array copy = copied(run, array, node->dtype);
+    df_array copy = df_array_converted(run->env, array, node->dtype);
     df_array_drop(run->env, array);
     *array = copy;
   }

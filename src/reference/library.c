@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void store(const df_array *array, int64_t offset, df_number number) {
-  df_number_store(array->dtype, array->data + offset * (int64_t)df_dtype_size(array->dtype), number);
-}
-
 /* ---- Convolution */
 
 /* The pixel of x, counted within its image, that a tap joins to a pixel of the result; or -1 for none. */
@@ -58,17 +54,13 @@ static void convolve_doubles(const df_library_work *work, const df_array *x, con
       }
     }
     for (int64_t c = 0; c < result->shape[last]; c++)
-      store(result, pixel * result->shape[last] + c, (df_number){.real = sums[c]});
+      df_array_store(result, pixel * result->shape[last] + c, (df_number){.real = sums[c]});
   }
 }
 
 static void convolve(df_env *env, const df_library_work *work, const df_array *operands, const df_array *result) {
   if (!df_array_count(result)) return;
-  df_array wide[2] = {operands[0], operands[1]};
-  for (int i = 0; i < 2; i++) {
-    wide[i].dtype = DF_F64;
-    if (df_array_allocate(env, &wide[i])) df_array_copy(&operands[i], &wide[i]);
-  }
+  df_array wide[] = {df_array_converted(env, &operands[0], DF_F64), df_array_converted(env, &operands[1], DF_F64)};
   double *sums = df_allocate(env, (size_t)result->shape[result->rank - 1], sizeof *sums);
   if (!df_failed(env)) convolve_doubles(work, &wide[0], &wide[1], sums, result);
   df_release(env, sums);
@@ -85,7 +77,7 @@ static bool put(const df_library_work *work, const df_array *operands, const df_
   const df_array *indices = &operands[1], *updates = &operands[2];
   if (operands[0].rank) df_array_copy(&operands[0], result);
   for (int64_t i = 0; !operands[0].rank && i < df_array_count(result); i++)
-    store(result, i, df_array_load(operands, 0));
+    df_array_store(result, i, df_array_load(operands, 0));
   int64_t rows = result->shape[0], width = result->strides[0];
   bool all_inside = true;
   for (int64_t i = 0; i < indices->shape[0]; i++) {
@@ -95,9 +87,10 @@ static bool put(const df_library_work *work, const df_array *operands, const df_
     all_inside &= inside;
     for (int64_t j = 0; inside && j < width; j++) {
       df_number both[] = {df_array_load(result, row * width + j), df_array_load(updates, i * width + j)};
-      store(result, row * width + j,
-            work->combination == DF_REPLACE ? both[1]
-                                            : df_op_apply(ops[work->combination], result->dtype, result->dtype, both));
+      df_array_store(result, row * width + j,
+                     work->combination == DF_REPLACE
+                         ? both[1]
+                         : df_op_apply(ops[work->combination], result->dtype, result->dtype, both));
     }
   }
   return all_inside;
@@ -137,7 +130,7 @@ static void argsort(df_env *env, const df_library_work *work, const df_array *x,
   for (int64_t i = 0; row && i < df_array_count(result) / kept; i++) {
     for (int64_t j = 0; j < length; j++) row[j] = (ranked){df_array_load(x, i * length + j), j};
     qsort_r(row, (size_t)length, sizeof *row, compare_ranked, &order);
-    for (int64_t j = 0; j < kept; j++) store(result, i * kept + j, (df_number){.integer = row[j].position});
+    for (int64_t j = 0; j < kept; j++) df_array_store(result, i * kept + j, (df_number){.integer = row[j].position});
   }
   df_release(env, row);
 }
@@ -152,7 +145,7 @@ static void search_sorted(const df_array *sorted, const df_array *values, const 
       else
         high = middle;
     }
-    store(result, i, (df_number){.integer = low});
+    df_array_store(result, i, (df_number){.integer = low});
   }
 }
 

@@ -2,4 +2,5 @@ library_sources += files(
   'array.c',
   'evaluate.c',
   'library.c',
+  'product.c',
 )
