@@ -15,6 +15,9 @@ const char *df_show_name(df_graph *graph, const char *name);
  */
 bool df_graph_require(df_graph *graph, df_dim a, df_comparison comparison, df_dim b, const char *what);
 
+/* The set of that one axis. A set has a bit for each, so sets join by |. */
+#define DF_AXIS(axis) (1U << (axis))
+
 /* The axis from 0 up, or -1 with a failure. */
 int df_axis(df_graph *graph, int axis, int rank);
 

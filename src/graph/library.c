@@ -181,11 +181,11 @@ df_dim df_read_size(df_graph *graph, df_value value, const char *hint) {
 df_value df_nonzero(df_graph *graph, df_value x) {
   if (!df_accept(graph, 1, &x)) return NULL;
   df_value counted = df_cast(graph, df_cast(graph, flattened(graph, x), DF_BOOL), DF_I64);
-  df_dim count = df_read_size(graph, df_reduce_over(graph, DF_SUM, counted, 1, false), "NonZero");
+  df_dim count = df_read_size(graph, df_reduce_over(graph, DF_SUM, counted, DF_AXIS(0), false), "NonZero");
   if (!count || !df_graph_require(graph, count, DF_LE, count_of(graph, x), "there are too many")) return NULL;
   df_value rest = df_search_sorted(graph, df_cumsum(graph, counted, 0, false, false), df_iota(graph, count));
   df_value rows[DF_MAX_RANK];
-  rest = df_unsqueeze(graph, rest, 1);
+  rest = df_unsqueeze(graph, rest, DF_AXIS(0));
   if (!x->rank) return df_narrow(graph, rest, 0, df_number_dim(graph, 0), df_number_dim(graph, 0), 1);
   for (int axis = x->rank - 1; axis > 0; axis--) {
     df_value size = df_dim_as_value(graph, x->shape[axis]);

@@ -2,7 +2,7 @@
  *
  * Where such a value is only a size, it is read as one, and one plan serves for all. Anything else is a question, in
  * the sense of graph/outcomes.h: with an answer the operand is a constant, and without one the op is opaque. */
-#include "formats/onnx/call.h"
+#include "formats/onnx/parts.h"
 
 #include <string.h>
 
@@ -141,20 +141,12 @@ static df_value squeezed_axes(const onnx_call *call) {
 
 bool df_onnx_is_for_host(const onnx_call *call) {
   const onnx_reading *reading = call->frame->importer->reading;
-  const char *op = call->node->op, *another = reading->rereading.host_op;
+  const char *op = call->node->op, *kind = reading->rereading.host_op;
   for (int i = 0; i < reading->options.host_op_count; i++)
     if (!strcmp(op, reading->options.host_ops[i])) return true;
-  return another && !strncmp(op, another, strlen(another)) &&
-         (!op[strlen(another)] || !strcmp(op + strlen(another), "Transpose"));
-}
-
-/* What was built only gives the types. */
-static df_value leave_to_host(onnx_call *call) {
-  df_type *types = DF_NEW(&call->frame->importer->arena, df_type, call->result_count);
-  for (int i = 0; types && i < call->result_count; i++)
-    types[i] = call->results[i] ? df_onnx_type_of(call->results[i]) : (df_type){.rank = DF_UNKNOWN_RANK};
-  call->reason = "the host asked for it";
-  return df_onnx_opaque(call, call->result_count, types);
+  if (!kind || strncmp(op, kind, strlen(kind)) != 0) return false;
+  const char *ending = op + strlen(kind); /* Conv stands for ConvTranspose too */
+  return !*ending || !strcmp(ending, "Transpose");
 }
 
 /* Whether the op was left opaque, and did not just pass on the result of one that was. */
@@ -192,5 +184,5 @@ void df_onnx_build_deciding(onnx_call *call) {
   call->operands = original;
   call->operand_count = count;
   if (!df_onnx_failed(call) && df_onnx_is_for_host(call) && !went_opaque(call, first_node))
-    call->results[0] = leave_to_host(call);
+    call->results[0] = df_onnx_leave(call, call->results[0], "the host asked for it");
 }

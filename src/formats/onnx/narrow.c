@@ -22,7 +22,7 @@ df_value df_onnx_unpack_bits(df_graph *g, df_value bytes, int bits) {
   if (!bytes || bits == 8) return bytes;
   df_value places = df_cast(g, df_iota(g, df_dim_constant(g->scope, 8 / bits)), DF_U8);
   df_value shifts = df_onnx_with(g, DF_OP_MUL, places, bits);
-  df_value shifted = df_binary(g, DF_OP_SHR, df_unsqueeze(g, bytes, 1U << bytes->rank), shifts);
+  df_value shifted = df_binary(g, DF_OP_SHR, df_unsqueeze(g, bytes, DF_AXIS(bytes->rank)), shifts);
   return df_onnx_join_axes(g, df_onnx_with(g, DF_OP_AND, shifted, (1 << bits) - 1), -2);
 }
 

@@ -129,8 +129,9 @@ static df_value embedded_norm(onnx_call *call) {
   df_dtype dtype = call->op->variant ? DF_F32 : call->operands[WORDS]->dtype;
   sum = df_onnx_add_to(g, sum, embedding(call, PLACES, place_ids ? place_ids : df_iota(g, ids->shape[1])));
   if (segment_ids) sum = df_onnx_add_to(g, sum, embedding(call, SEGMENTS, segment_ids));
-  df_value count = mask ? df_reduce_over(g, DF_SUM, df_cast(g, df_onnx_with(g, DF_OP_EQ, mask, 1), DF_I32), 2, false)
-                        : df_broadcast(g, df_integer(g, DF_I32, 0), 1, ids->shape);
+  df_value count =
+      mask ? df_reduce_over(g, DF_SUM, df_cast(g, df_onnx_with(g, DF_OP_EQ, mask, 1), DF_I32), DF_AXIS(1), false)
+           : df_broadcast(g, df_integer(g, DF_I32, 0), 1, ids->shape);
   df_onnx_give(call, 1, count);
   df_onnx_give(call, 2, df_convert(g, sum, dtype));
   df_value gamma = embedding(call, GAMMA, NULL), beta = embedding(call, BETA, NULL);
@@ -143,7 +144,8 @@ static df_value group_norm(onnx_call *call) {
   df_value given = df_onnx_operand(call, 0, "the input", 4, 4), skip = df_onnx_optional(call, 3);
   if (!given) return NULL;
   int channels = df_onnx_integer(call, "channels_last", 1) ? 3 : 1;
-  if (skip && skip->rank == 2) skip = df_unsqueeze(g, skip, channels == 3 ? 0x6 : 0xC);
+  if (skip && skip->rank == 2)
+    skip = df_unsqueeze(g, skip, channels == 3 ? DF_AXIS(1) | DF_AXIS(2) : DF_AXIS(2) | DF_AXIS(3));
   df_value x = df_onnx_add_to(g, df_widen(g, given), skip);
   x = df_onnx_add_to(g, x, df_onnx_along(g, df_onnx_optional(call, 4), channels, 4));
   df_onnx_give(call, 1, df_convert(g, x, given->dtype));

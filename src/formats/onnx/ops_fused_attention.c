@@ -28,7 +28,7 @@ static df_value rotated(df_graph *g, df_value x, df_value places, df_value const
   df_dim zero = df_dim_constant(g->scope, 0), pairs = df_dim_floordiv(g->scope, turned, df_dim_constant(g->scope, 2));
   df_value angles[2], parts[2];
   for (int i = 0; i < 2; i++)
-    angles[i] = df_unsqueeze(g, df_take(g, df_onnx_part(g, tables[i], 1, zero, pairs), places, 0), 1U << 1);
+    angles[i] = df_unsqueeze(g, df_take(g, df_onnx_part(g, tables[i], 1, zero, pairs), places, 0), DF_AXIS(1));
   parts[0] = df_rotary(g, df_onnx_part(g, x, 3, zero, turned), angles[0], angles[1], interleaved);
   parts[1] = df_onnx_part(g, x, 3, turned, df_dim_sub(g->scope, df_onnx_size(x, 3), turned));
   return df_concat(g, 2, parts, 3);
@@ -47,7 +47,7 @@ static df_value rotary_embedding(onnx_call *call) {
     x = by_heads(g, x, heads > 0 ? df_onnx_number(call, heads) : df_dim_floordiv(call->scope, x->shape[2], width));
   if (places->rank < 2) /* it is that of the first token */
     places = df_add(g, df_reshape(g, df_convert(g, places, DF_I64), 0, NULL),
-                    df_unsqueeze(g, df_iota(g, df_onnx_size(x, 2)), 1));
+                    df_unsqueeze(g, df_iota(g, df_onnx_size(x, 2)), DF_AXIS(0)));
   x = rotated(g, x, places, tables, part ? df_onnx_number(call, part) : df_onnx_size(x, 3),
               df_onnx_integer(call, "interleaved", 0));
   return given->rank == 3 ? joined_heads(g, x) : x;
@@ -66,7 +66,8 @@ static df_value unpadded(df_graph *g, attention *parts) {
   df_value padding = parts->padding;
   df_dim batch = parts->query->shape[0], zero = df_dim_constant(g->scope, 0);
   if (padding->rank == 2 || padding->rank == 3)
-    return df_unsqueeze(g, df_onnx_with(g, DF_OP_GT, padding, 0), padding->rank == 2 ? 0x6 : 0x2);
+    return df_unsqueeze(g, df_onnx_with(g, DF_OP_GT, padding, 0),
+                        padding->rank == 2 ? DF_AXIS(1) | DF_AXIS(2) : DF_AXIS(1));
   bool has_starts = padding->rank == 1 && padding->shape[0] == df_dim_add(g->scope, batch, batch);
   if (padding->rank != 1 || !(has_starts || df_same_dim(g->scope, padding->shape[0], batch))) {
     parts->trouble = "its mask is of a form that dimfuse does not know";
@@ -127,7 +128,8 @@ static df_value attend_to_self(onnx_call *call, df_value all, df_value past, att
   if (df_onnx_integer(call, "do_rotary", 0)) parts.trouble = "it has a rotary embedding of its own";
   df_value result = joined_heads(g, attend(call, &parts).result);
   if (df_onnx_wants(call, 1))
-    call->results[1] = df_concat(g, 2, (df_value[]){df_unsqueeze(g, parts.key, 1), df_unsqueeze(g, parts.value, 1)}, 0);
+    call->results[1] = df_concat(
+        g, 2, (df_value[]){df_unsqueeze(g, parts.key, DF_AXIS(0)), df_unsqueeze(g, parts.value, DF_AXIS(0))}, 0);
   return parts.trouble ? df_onnx_leave(call, result, parts.trouble) : result;
 }
 
@@ -329,7 +331,7 @@ static df_value group_query_attention(onnx_call *call) {
   df_value places = df_add(g, start, df_onnx_positions(g, queries, 2, 4));
   if (df_onnx_integer(call, "do_rotary", 0)) {
     df_value tables[] = {df_onnx_operand(call, COSINES, "cosines", 2, 2), df_onnx_operand(call, SINES, "sines", 2, 2)};
-    df_value turns = df_squeeze(g, places, 0xA), given = df_onnx_optional(call, PLACES);
+    df_value turns = df_squeeze(g, places, DF_AXIS(1) | DF_AXIS(3)), given = df_onnx_optional(call, PLACES);
     if (given && df_onnx_has_rank(call, given, "positions", 2, 2)) {
       df_value from_first = df_add(g, item(g, item(g, df_convert(g, given, DF_I64), 0, 0), 0, 0), df_iota(g, queries));
       turns = df_where(g, is_prompt, from_first, df_convert(g, given, DF_I64));

@@ -163,7 +163,7 @@ static df_value pack(onnx_call *call) {
   df_scope *scope = call->scope;
   df_type type = df_onnx_type_of(call->operands[0]);
   df_dim *size = &type.shape[df_onnx_axis(call, df_onnx_integer(call, "axis", -1), type.rank)];
-  int64_t group = df_onnx_attribute(call, "group_size", ONNX_INTEGER) ? df_onnx_count(call, "group_size") : 1;
+  int64_t group = df_onnx_count_or_one(call, "group_size");
   type.dtype = df_onnx_element(call, "output_type", DF_U8);
   df_dim groups = df_dim_ceildiv(scope, *size, df_onnx_number(call, group));
   df_dim bits = df_dim_mul(scope, groups, df_onnx_number(call, group_bits(call, group)));

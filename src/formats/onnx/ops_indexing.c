@@ -221,7 +221,7 @@ static df_value gather_nd(onnx_call *call) {
       at = df_onnx_positions(g, indices->shape[axis], axis, last);
     } else {
       at = df_narrow(g, indices, last, df_onnx_number(call, axis - batch), df_onnx_number(call, 1), 1);
-      at = df_convert(g, df_squeeze(g, at, 1U << last), DF_I64);
+      at = df_convert(g, df_squeeze(g, at, DF_AXIS(last)), DF_I64);
       if (indexed == 1) return df_take(g, x, at, 0);
       at = from_front(g, at, size);
       df_value within = df_binary(g, DF_OP_AND, df_binary(g, DF_OP_GE, at, zero), df_binary(g, DF_OP_LT, at, size));
@@ -271,7 +271,7 @@ static df_value one_hot(onnx_call *call) {
   const df_dim *count = df_contents(g, depth);
   if (!count) count = df_contents(g, df_onnx_decide(call, depth));
   if (!count) return df_onnx_opaque_of_rank(call, rank);
-  df_value at = df_unsqueeze(g, df_convert(g, indices, DF_I64), 1U << axis);
+  df_value at = df_unsqueeze(g, df_convert(g, indices, DF_I64), DF_AXIS(axis));
   if (call->opset >= 11) at = from_front(g, at, depth);
   df_value marked = df_binary(g, DF_OP_EQ, at, df_onnx_positions(g, *count, axis, rank));
   df_value off = df_take(g, values, df_integer(g, DF_I64, 0), 0), on = df_take(g, values, df_integer(g, DF_I64, 1), 0);

@@ -187,7 +187,7 @@ static df_value tile(onnx_call *call) {
   if (repeats.rank != type.rank) return ONNX_REFUSE(call, "%d repeats for rank %d", repeats.rank, type.rank);
   for (int axis = 0; axis < type.rank; axis++) {
     if (repeats.shape[axis] == df_onnx_number(call, 1)) continue;
-    x = df_unsqueeze(g, x, 1U << axis);
+    x = df_unsqueeze(g, x, DF_AXIS(axis));
     if (!x) return NULL;
     df_type repeated = df_onnx_type_of(x);
     repeated.shape[axis] = repeats.shape[axis];

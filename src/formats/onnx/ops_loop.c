@@ -52,7 +52,7 @@ static df_value collect(const loop *it, int index, df_value *items, int count) {
   df_graph *g = it->call->graph;
   if (it->call->op->variant == MAP) return df_onnx_delegate(it->call, "SequenceConstruct", count, items);
   int axis = df_onnx_axis(it->call, setting(it, "scan_output_axes", index), df_value_rank(items[0]) + 1);
-  for (int i = 0; i < count; i++) items[i] = df_unsqueeze(g, items[i], 1U << axis);
+  for (int i = 0; i < count; i++) items[i] = df_unsqueeze(g, items[i], DF_AXIS(axis));
   df_value stacked = df_concat(g, count, items, axis);
   return setting(it, "scan_output_directions", index) ? df_flip(g, stacked, axis) : stacked;
 }

@@ -21,7 +21,7 @@ static df_value likelihood_loss(onnx_call *call) {
     ignored = df_binary(g, DF_OP_EQ, classes, df_integer(g, DF_I64, df_onnx_integer(call, "ignore_index", 0)));
   classes = df_where(g, ignored, df_integer(g, DF_I64, 0), classes);
   df_value weight = weights ? df_widen(g, df_take(g, weights, classes, 0)) : df_real_like(g, logs, 1);
-  df_value picked = df_squeeze(g, df_gather(g, logs, df_unsqueeze(g, classes, 1U << 1), 1), 1U << 1);
+  df_value picked = df_squeeze(g, df_gather(g, logs, df_unsqueeze(g, classes, DF_AXIS(1)), 1), DF_AXIS(1));
   df_value loss = df_where(g, ignored, zero, df_mul(g, df_unary(g, DF_OP_NEG, picked), weight));
 
   int reduction = df_onnx_choice(call, "reduction", "mean sum none");

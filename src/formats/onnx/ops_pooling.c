@@ -1,4 +1,5 @@
 /* Pools and LRN: each pads its input, takes windows of it, and reduces those. */
+#include "formats/onnx/parts.h"
 #include "formats/onnx/window.h"
 
 #include <math.h>
@@ -170,10 +171,6 @@ static df_value average_pool(onnx_call *call) {
 
 /* ---- Norms of windows */
 
-static df_value to_the(df_graph *g, df_value x, double exponent) {
-  return df_binary(g, DF_OP_POW, x, df_real_like(g, x, exponent));
-}
-
 /* `variant` is true for GlobalLpPool. */
 static df_value lp_pool(onnx_call *call) {
   df_graph *g = call->graph;
@@ -181,13 +178,14 @@ static df_value lp_pool(onnx_call *call) {
   int64_t p = df_onnx_integer(call, "p", 2);
   if (!takes_reals(call)) return NULL;
   if (p < 1) return ONNX_REFUSE(call, "the attribute 'p' should be at least 1");
-  df_value powers = to_the(g, df_unary(g, DF_OP_ABS, df_widen(g, x)), (double)p), sum = NULL;
+  df_value powers = df_onnx_with(g, DF_OP_POW, df_unary(g, DF_OP_ABS, df_widen(g, x)), (double)p), sum = NULL;
   pool how;
   if (call->op->variant && df_onnx_has_rank(call, x, "the input", 2, DF_MAX_RANK))
     sum = df_reduce_over(g, DF_SUM, powers, df_onnx_axes_from(2, x->rank).set, true);
   else if (!call->op->variant && read_pool(call, &how))
     sum = sum_of_windows(call, &how, powers);
-  return df_convert(g, p == 2 ? df_unary(g, DF_OP_SQRT, sum) : to_the(g, sum, 1 / (double)p), x->dtype);
+  return df_convert(g, p == 2 ? df_unary(g, DF_OP_SQRT, sum) : df_onnx_with(g, DF_OP_POW, sum, 1 / (double)p),
+                    x->dtype);
 }
 
 static df_value local_response(onnx_call *call) {
@@ -198,10 +196,12 @@ static df_value local_response(onnx_call *call) {
   df_value x = df_widen(g, call->operands[0]);
   df_value squares = df_pad(g, df_mul(g, x, x), 1, df_onnx_number(call, (size - 1) / 2), df_onnx_number(call, size / 2),
                             df_real_like(g, x, 0));
-  df_value sum = df_reduce_over(g, DF_SUM, df_window(g, squares, 1, df_onnx_number(call, size), 1, 1), 1U << 2, false);
+  df_value sum =
+      df_reduce_over(g, DF_SUM, df_window(g, squares, 1, df_onnx_number(call, size), 1, 1), DF_AXIS(2), false);
   df_value scaled = df_mul(g, sum, df_real_like(g, x, df_onnx_real(call, "alpha", 1e-4F) / (double)size));
   df_value base = df_add(g, scaled, df_real_like(g, x, df_onnx_real(call, "bias", 1)));
-  return df_convert(g, df_div(g, x, to_the(g, base, df_onnx_real(call, "beta", 0.75))), call->operands[0]->dtype);
+  return df_convert(g, df_div(g, x, df_onnx_with(g, DF_OP_POW, base, df_onnx_real(call, "beta", 0.75))),
+                    call->operands[0]->dtype);
 }
 
 /* clang-format off */

@@ -48,7 +48,7 @@ static df_value angles(const onnx_call *call, df_value table, df_dim pairs, int 
   df_value positions = df_onnx_optional(call, 3);
   if (positions) table = df_take(g, table, positions, 0);
   if (!df_onnx_has_rank(call, table, "the table of angles, once indexed,", 3, 3)) return NULL;
-  return df_unsqueeze(g, df_narrow(g, table, 2, df_onnx_number(call, 0), pairs, 1), 1U << heads_axis);
+  return df_unsqueeze(g, df_narrow(g, table, 2, df_onnx_number(call, 0), pairs, 1), DF_AXIS(heads_axis));
 }
 
 static df_value rotary_embedding(onnx_call *call) {
@@ -113,7 +113,7 @@ static df_value whole_mask(const onnx_call *call, df_dim queries, df_dim keys) {
   df_graph *g = call->graph;
   df_value mask = given_mask(call, keys), past = df_onnx_optional(call, PAST_KEY);
   df_value counts = df_onnx_optional(call, KEY_COUNTS);
-  df_value key = df_iota(g, keys), query = df_unsqueeze(g, df_iota(g, queries), 1U << 1);
+  df_value key = df_iota(g, keys), query = df_unsqueeze(g, df_iota(g, queries), DF_AXIS(1));
   if (counts) {
     if (!df_onnx_has_rank(call, counts, "'nonpad_kv_seqlen'", 1, 1)) return NULL;
     counts = df_unsqueeze(g, counts, df_onnx_axes_from(1, 4).set);
@@ -157,9 +157,23 @@ static df_value attention(onnx_call *call) {
                     (df_dim[]){shape[0], shape[2], df_dim_mul(call->scope, shape[1], shape[3])});
 }
 
+/* Each row is multiplied by every group's weights, in one product, and the chosen results are picked from that. */
+static df_value grouped_matmul(onnx_call *call) {
+  df_graph *g = call->graph;
+  df_value x = df_onnx_operand(call, 0, "the input", 2, 2), weights = df_onnx_operand(call, 1, "the weights", 3, 3);
+  df_value groups = df_onnx_operand(call, 2, "the indices", 2, 2), bias = df_onnx_optional(call, 3);
+  if (df_onnx_integer(call, "transB", 0)) weights = df_swap_axes(g, weights, 1, 2);
+  df_value all = df_onnx_add_to(g, df_swap_axes(g, df_matmul(g, x, weights), 0, 1), bias);
+  if (!all || !df_graph_require(g, groups->shape[0], DF_EQ, x->shape[0], "each row needs its groups")) return NULL;
+  groups =
+      df_broadcast(g, df_unsqueeze(g, groups, DF_AXIS(2)), ONNX_SHAPE(x->shape[0], groups->shape[1], all->shape[2]));
+  return df_gather(g, all, groups, 1);
+}
+
 const onnx_op df_onnx_product_ops[] = {
     {"Attention", attention, 3, 7, 0, 0},
     {"Gemm", gemm, 2, 3, 0, ONNX_GIVES_COMMON},
+    {"GroupedMatMul", grouped_matmul, 3, 4, 0, 0},
     {"MatMul", matmul, 2, 2, 0, ONNX_GIVES_COMMON},
     {"RotaryEmbedding", rotary_embedding, 3, 4, 0, 0},
     {0},

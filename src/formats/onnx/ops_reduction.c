@@ -98,7 +98,7 @@ static df_value hardmax(onnx_call *call) {
   int axis = df_onnx_axis(call, df_onnx_integer(call, "axis", call->opset < 13 ? 1 : -1), x->rank);
   while (call->opset < 13 && x && x->rank > axis + 1) x = df_onnx_join_axes(g, x, axis);
   if (!x || df_onnx_failed(call)) return NULL;
-  df_value first = df_reduce_over(g, DF_ARGMAX, x, 1U << axis, true);
+  df_value first = df_reduce_over(g, DF_ARGMAX, x, DF_AXIS(axis), true);
   df_value marked = df_binary(g, DF_OP_EQ, df_onnx_positions(g, x->shape[axis], axis, x->rank), first);
   return df_reshape(g, df_cast(g, marked, x->dtype), given->rank, given->shape);
 }
@@ -226,7 +226,7 @@ static df_value standardize(onnx_call *call) {
   df_graph *g = call->graph;
   df_value x = df_widen(g, call->operands[0]);
   onnx_list listed = df_onnx_list(call, INT_MAX, "axes");
-  onnx_axes axes = {3, {0, 2, 3}, 0xD};
+  onnx_axes axes = {3, {0, 2, 3}, DF_AXIS(0) | DF_AXIS(2) | DF_AXIS(3)};
   if (listed.given) df_onnx_axes(call, listed, df_value_rank(x), &axes);
   if (!axes.count) axes = df_onnx_axes_from(0, df_value_rank(x));
   df_value deviation = df_unary(g, DF_OP_SQRT, df_variance(g, x, axes.count, axes.items, 0, true));

@@ -168,7 +168,7 @@ static int64_t repeats_of(df_scope *scope, const resizing *how, const resized_ax
 }
 
 static df_value repeat_each(df_graph *g, df_value x, const resized_axis *along, int64_t factor) {
-  df_value spread = df_unsqueeze(g, x, 2U << along->axis);
+  df_value spread = df_unsqueeze(g, x, DF_AXIS(along->axis + 1));
   if (!spread) return NULL;
   df_type repeated = df_onnx_type_of(spread), result = df_onnx_type_of(x);
   repeated.shape[along->axis + 1] = df_dim_constant(g->scope, factor);
@@ -231,18 +231,18 @@ static df_dim reach_of(df_scope *scope, const resizing *how, const resized_axis 
 /* The taps are an axis of their own, since the sizes decide how many there are. */
 static df_value antialias(df_graph *g, const resizing *how, df_value x, const resized_axis *along) {
   df_dim reach = reach_of(g->scope, how, along);
-  df_value position = df_unsqueeze(g, positions(g, how, along), 1U << 1);
+  df_value position = df_unsqueeze(g, positions(g, how, along), DF_AXIS(1));
   df_value offsets = df_cast(g, df_iota(g, df_dim_add(g->scope, reach, reach)), how->real);
   offsets = df_onnx_affine(g, df_sub(g, offsets, df_onnx_dim_like(g, offsets, reach)), 1, 1);
   df_value taps = df_add(g, df_unary(g, DF_OP_FLOOR, position), offsets);
   df_value shrinking = df_binary(g, DF_OP_MIN, along->scale, df_real_like(g, taps, 1));
   df_value weights = weight_at(g, how, along, taps, df_mul(g, df_sub(g, taps, position), shrinking));
-  weights = df_div(g, weights, df_reduce_over(g, DF_SUM, weights, 1U << 1, true));
+  weights = df_div(g, weights, df_reduce_over(g, DF_SUM, weights, DF_AXIS(1), true));
   df_value elements = df_widen(g, df_take(g, x, df_onnx_clamped(g, taps, along->from), along->axis));
   weights = lined_up(g, weights, elements, along->axis);
   df_value zero = df_real_like(g, weights, 0); /* a spare tap must not spread an infinity */
   df_value terms = df_where(g, df_binary(g, DF_OP_EQ, weights, zero), zero, df_mul(g, elements, weights));
-  return df_reduce_over(g, DF_SUM, terms, 2U << along->axis, false);
+  return df_reduce_over(g, DF_SUM, terms, DF_AXIS(along->axis + 1), false);
 }
 
 static df_value resize_axis(df_graph *g, const resizing *how, df_value x, const resized_axis *along) {

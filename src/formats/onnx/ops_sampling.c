@@ -200,7 +200,7 @@ static df_value sample_regions(const onnx_call *call, const df_type *type, df_di
 }
 
 static df_dim count_or_one(const onnx_call *call, const char *name) {
-  return df_onnx_number(call, df_onnx_attribute(call, name, ONNX_INTEGER) ? df_onnx_count(call, name) : 1);
+  return df_onnx_number(call, df_onnx_count_or_one(call, name));
 }
 
 static df_value align_regions(onnx_call *call) {

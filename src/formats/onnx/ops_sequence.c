@@ -48,7 +48,8 @@ static df_value cut(const onnx_call *call, const onnx_note *note, df_dim positio
   df_graph *g = call->graph;
   df_scope *scope = call->scope;
   if (!note->part)
-    return df_squeeze(g, df_onnx_part(g, note->whole, note->axis, position, df_onnx_number(call, 1)), 1U << note->axis);
+    return df_squeeze(g, df_onnx_part(g, note->whole, note->axis, position, df_onnx_number(call, 1)),
+                      DF_AXIS(note->axis));
   df_dim start = df_dim_mul(scope, position, note->part),
          left = df_dim_sub(scope, note->whole->shape[note->axis], start);
   return df_onnx_part(g, note->whole, note->axis, start, df_dim_simplify(scope, df_dim_min(scope, note->part, left)));

@@ -34,6 +34,12 @@ static df_value basis(const onnx_call *call, transform how, df_dim terms, int64_
   return df_onnx_join_axes(g, df_onnx_join_axes(g, table, 2), 0);
 }
 
+/* How many of a transform's results are kept. Those of reals are symmetric, so one side tells all. */
+static df_dim bins(const onnx_call *call, df_dim length, bool one_sided) {
+  df_dim half = df_dim_floordiv(call->scope, length, df_onnx_number(call, 2));
+  return one_sided ? df_dim_add(call->scope, half, df_onnx_number(call, 1)) : length;
+}
+
 /* Transforms x, of [..., terms, 1 or 2], or leaves a long one to the host. The result's `axis` holds what was found. */
 static df_value transformed(onnx_call *call, df_value x, transform how, int axis) {
   df_graph *g = call->graph;
@@ -51,16 +57,10 @@ static df_value transformed(onnx_call *call, df_value x, transform how, int axis
     return df_onnx_leave(call, df_onnx_move_axis(g, result, -2, axis),
                          is_known ? "its length may be more than 4096" : "its signal may be real or complex");
   }
-  df_dim half = df_dim_add(scope, df_dim_floordiv(scope, how.length, df_onnx_number(call, 2)), df_onnx_number(call, 1));
-  df_dim terms = df_dim_min(scope, df_onnx_size(x, -2), how.to_reals ? half : how.length);
+  df_dim terms = df_dim_min(scope, df_onnx_size(x, -2), bins(call, how.length, how.to_reals));
   x = df_widen(g, df_onnx_join_axes(g, df_onnx_part(g, x, -2, df_onnx_number(call, 0), terms), -2));
   x = df_matmul(g, x, df_convert(g, basis(call, how, terms, parts), df_value_dtype(x)));
   return df_onnx_move_axis(g, df_reshape(g, df_convert(g, x, type.dtype), type.rank, type.shape), -2, axis);
-}
-
-static df_dim bins(const onnx_call *call, df_dim length, bool one_sided) {
-  df_dim half = df_dim_floordiv(call->scope, length, df_onnx_number(call, 2));
-  return one_sided ? df_dim_add(call->scope, half, df_onnx_number(call, 1)) : length;
 }
 
 static df_value fourier(onnx_call *call) {
@@ -88,7 +88,7 @@ static df_value fourier(onnx_call *call) {
 static df_value short_time_fourier(onnx_call *call) {
   df_graph *g = call->graph;
   df_value x = df_onnx_operand(call, 0, "the signal", 2, 3), window = df_onnx_optional(call, 2);
-  if (x && x->rank == 2) x = df_unsqueeze(g, x, 1U << 2);
+  if (x && x->rank == 2) x = df_unsqueeze(g, x, DF_AXIS(2));
   if (window) df_onnx_has_rank(call, window, "the window", 1, 1);
   if (df_onnx_failed(call)) return NULL;
   df_dim length = window ? window->shape[0] : df_onnx_optional(call, 3) ? df_onnx_operand_dim(call, 3) : x->shape[1];

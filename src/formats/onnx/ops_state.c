@@ -1,4 +1,4 @@
-/* Ops of generating models: those that carry a state from call to call, and the product with chosen experts. */
+/* Ops that carry a state from one call of a generating model to the next. */
 #include "formats/onnx/parts.h"
 
 /* Each batch's update is written into the cache at a place of its own. */
@@ -24,21 +24,17 @@ static df_value update_cache(onnx_call *call) {
   return df_where(g, is_new, df_gather(g, update, at, axis), cache);
 }
 
-static int64_t dilation_of(const onnx_call *call) {
-  return df_onnx_attribute(call, "dilation", ONNX_INTEGER) ? df_onnx_count(call, "dilation") : 1;
-}
-
 /* How many places a causal convolution looks back. */
 static df_dim history_of(const onnx_call *call, df_value weight) {
   df_dim gaps = df_dim_sub(call->scope, df_onnx_size(weight, -1), df_onnx_number(call, 1));
-  return df_dim_mul(call->scope, gaps, df_onnx_number(call, dilation_of(call)));
+  return df_dim_mul(call->scope, gaps, df_onnx_number(call, df_onnx_count_or_one(call, "dilation")));
 }
 
 /* A depthwise convolution along the last axis, of a few terms for each result. */
 static df_value causal_convolution(onnx_call *call) {
   df_graph *g = call->graph;
   df_value x = df_onnx_operand(call, 0, "the input", 3, 3), weight = df_onnx_operand(call, 1, "the weight", 3, 3);
-  int64_t dilation = dilation_of(call);
+  int64_t dilation = df_onnx_count_or_one(call, "dilation");
   if (df_onnx_failed(call)) return NULL;
   df_dim zero = df_onnx_number(call, 0), one = df_onnx_number(call, 1), size = weight->shape[2], length = x->shape[2];
   df_dim history = history_of(call, weight);
@@ -52,7 +48,7 @@ static df_value causal_convolution(onnx_call *call) {
   df_value windows = df_window(g, df_pad(g, all, 2, zero, one, nothing), 2, size, 1, dilation);
   weight = df_reshape(g, df_widen(g, weight), ONNX_SHAPE(x->shape[1], one, size));
   df_value terms = df_mul(g, df_widen(g, df_onnx_part(g, windows, 2, zero, length)), weight);
-  df_value sum = df_reduce_over(g, DF_SUM, terms, 1U << 3, false);
+  df_value sum = df_reduce_over(g, DF_SUM, terms, DF_AXIS(3), false);
   sum = df_onnx_add_to(g, sum, df_onnx_along(g, df_onnx_optional(call, 2), 1, 3));
   return df_convert(g, df_onnx_choice(call, "activation", "none silu swish") ? df_silu(g, sum) : sum, x->dtype);
 }
@@ -83,21 +79,8 @@ static df_value extended_causal_convolution(onnx_call *call) {
   return df_onnx_opaque(call, DF_COUNT(types), types);
 }
 
-/* Each row is multiplied by every group's weights, in one product, and the chosen results are picked from that. */
-static df_value grouped_matmul(onnx_call *call) {
-  df_graph *g = call->graph;
-  df_value x = df_onnx_operand(call, 0, "the input", 2, 2), weights = df_onnx_operand(call, 1, "the weights", 3, 3);
-  df_value groups = df_onnx_operand(call, 2, "the indices", 2, 2), bias = df_onnx_optional(call, 3);
-  if (df_onnx_integer(call, "transB", 0)) weights = df_swap_axes(g, weights, 1, 2);
-  df_value all = df_onnx_add_to(g, df_swap_axes(g, df_matmul(g, x, weights), 0, 1), bias);
-  if (!all || !df_graph_require(g, groups->shape[0], DF_EQ, x->shape[0], "each row needs its groups")) return NULL;
-  groups = df_broadcast(g, df_unsqueeze(g, groups, 1U << 2), ONNX_SHAPE(x->shape[0], groups->shape[1], all->shape[2]));
-  return df_gather(g, all, groups, 1);
-}
-
 const onnx_op df_onnx_state_ops[] = {
     {"CausalConvWithState", causal_convolution, 2, 4, 0, ONNX_GIVES_COMMON},
-    {"GroupedMatMul", grouped_matmul, 3, 4, 0, 0},
     {"TensorScatter", update_cache, 2, 3, 0, 0},
     {"com.microsoft.CausalConvWithState", extended_causal_convolution, 2, 4, 0, ONNX_GIVES_COMMON},
     {0},

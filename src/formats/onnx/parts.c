@@ -11,6 +11,10 @@ int64_t df_onnx_count(const onnx_call *call, const char *name) {
   return 1;
 }
 
+int64_t df_onnx_count_or_one(const onnx_call *call, const char *name) {
+  return df_onnx_attribute(call, name, ONNX_INTEGER) ? df_onnx_count(call, name) : 1;
+}
+
 df_value df_onnx_operand(const onnx_call *call, int index, const char *role, int least, int most) {
   df_value x = df_onnx_optional(call, index);
   if (!x) return ONNX_REFUSE(call, "%s cannot do without %s", call->node->op, role);

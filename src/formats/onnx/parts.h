@@ -21,6 +21,9 @@ static inline void df_onnx_give(onnx_call *call, int index, df_value result) {
 /* An attribute that must be there, and from 1 to INT32_MAX. After a failure it is 1. */
 int64_t df_onnx_count(const onnx_call *call, const char *name);
 
+/* The same for one that may be left out, and is then 1. */
+int64_t df_onnx_count_or_one(const onnx_call *call, const char *name);
+
 /* That operand, which the op cannot do without, if its rank is from `least` to `most`. Otherwise a failure. */
 df_value df_onnx_operand(const onnx_call *call, int index, const char *role, int least, int most);
 

@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-df_value df_onnx_centred(df_graph *g, df_value x, df_value zero_point) {
+/* x - zero_point, exactly: as i32, or as f32 where x is a narrow real. */
+static df_value centred(df_graph *g, df_value x, df_value zero_point) {
   df_dtype dtype = df_dtype_is_real(df_value_dtype(x)) ? DF_F32 : DF_I32;
   x = df_convert(g, x, dtype);
   if (!x || !zero_point) return x;
@@ -11,7 +12,7 @@ df_value df_onnx_centred(df_graph *g, df_value x, df_value zero_point) {
 
 df_value df_onnx_dequantized(df_graph *g, df_value x, df_value scale, df_value zero_point) {
   scale = df_widen(g, scale);
-  x = df_convert(g, df_onnx_centred(g, x, zero_point), df_value_dtype(scale));
+  x = df_convert(g, centred(g, x, zero_point), df_value_dtype(scale));
   return x ? df_mul(g, x, df_broadcast(g, scale, x->rank, x->shape)) : NULL;
 }
 
@@ -30,7 +31,7 @@ df_value df_onnx_saturated(df_graph *g, df_value steps, df_value zero_point, df_
 
 df_value df_onnx_spread_blocks(df_graph *g, df_value factors, int axis, int64_t block, df_dim size) {
   df_dim length = df_dim_constant(g->scope, block);
-  factors = df_unsqueeze(g, factors, 2U << axis);
+  factors = df_unsqueeze(g, factors, DF_AXIS(axis + 1));
   if (!factors || !df_graph_require(g, factors->shape[axis], DF_EQ, df_dim_ceildiv(g->scope, size, length),
                                     "there is not one scale for each block"))
     return NULL;
@@ -53,19 +54,26 @@ onnx_quantized df_onnx_quantize_to_fit(df_graph *g, df_value x) {
 
 df_value df_onnx_by_rows(df_graph *g, df_value factors) {
   if (!factors || factors->rank != 1) return factors;
-  return df_constant_count(factors) == 1 ? df_squeeze(g, factors, 1) : df_unsqueeze(g, factors, 2);
+  return df_constant_count(factors) == 1 ? df_squeeze(g, factors, DF_AXIS(0)) : df_unsqueeze(g, factors, DF_AXIS(1));
 }
 
-/* Matrix products are fast only on reals, where sums of whole numbers are exact below 2^24 or 2^53. */
+df_dtype df_onnx_exact_real(df_graph *g, df_dim terms) {
+  enum { MOST_F32_TERMS = (1 << 24) / (255 * 255) };
+  return df_proves(g->scope, terms, DF_LE, df_dim_constant(g->scope, MOST_F32_TERMS)) ? DF_F32 : DF_F64;
+}
+
+/* A cast from a real saturates, so sums that may pass 32 bits go by way of i64. */
+df_value df_onnx_wrapped(df_graph *g, df_value sums) {
+  return df_cast(g, df_value_dtype(sums) == DF_F64 ? df_cast(g, sums, DF_I64) : sums, DF_I32);
+}
+
 df_value df_onnx_integer_product(df_graph *g, df_value a, df_value a_zero, df_value b, df_value b_zero) {
-  enum { DEEPEST_IN_F32 = (1 << 24) / (255 * 255) };
   if (!a || !b) return NULL;
   if (!a->rank || !df_dtype_is_integer(a->dtype) || !df_dtype_is_integer(b->dtype))
     return df_graph_fail(g, DF_ERROR_SHAPE, "a quantised product takes matrices of integers");
-  bool fits = df_dtype_size(a->dtype) == 1 && df_dtype_size(b->dtype) == 1 &&
-              df_proves(g->scope, df_onnx_size(a, -1), DF_LE, df_dim_constant(g->scope, DEEPEST_IN_F32));
-  df_dtype real = fits ? DF_F32 : DF_F64;
-  a = df_cast(g, df_onnx_centred(g, a, df_onnx_by_rows(g, a_zero)), real);
-  b = df_cast(g, df_onnx_centred(g, b, b_zero), real);
-  return df_cast(g, df_convert(g, df_matmul(g, a, b), fits ? DF_F32 : DF_I64), DF_I32);
+  bool are_bytes = df_dtype_size(a->dtype) == 1 && df_dtype_size(b->dtype) == 1;
+  df_dtype real = are_bytes ? df_onnx_exact_real(g, df_onnx_size(a, -1)) : DF_F64;
+  a = df_cast(g, centred(g, a, df_onnx_by_rows(g, a_zero)), real);
+  b = df_cast(g, centred(g, b, b_zero), real);
+  return df_onnx_wrapped(g, df_matmul(g, a, b));
 }

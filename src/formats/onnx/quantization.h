@@ -3,9 +3,6 @@
 
 #include "formats/onnx/parts.h"
 
-/* x - zero_point, exactly: as i32, or as f32 where x is a narrow real. */
-df_value df_onnx_centred(df_graph *g, df_value x, df_value zero_point);
-
 /* (x - zero_point) * scale, in at least f32. The three broadcast. */
 df_value df_onnx_dequantized(df_graph *g, df_value x, df_value scale, df_value zero_point);
 
@@ -25,6 +22,11 @@ typedef struct onnx_quantized {
 
 /* As DynamicQuantizeLinear: u8 codes that span the numbers of x, and 0. */
 onnx_quantized df_onnx_quantize_to_fit(df_graph *g, df_value x);
+
+/* Products are fast only on reals, whose sums of whole numbers are exact, in any order, below 2^24 or 2^53. The first
+ * gives the narrowest type that holds a sum of so many products of bytes, and the second makes such sums i32. */
+df_dtype df_onnx_exact_real(df_graph *g, df_dim terms);
+df_value df_onnx_wrapped(df_graph *g, df_value sums);
 
 /* (a - a_zero) @ (b - b_zero), exactly, as i32. A zero point that is a list goes with a's rows or b's columns. */
 df_value df_onnx_integer_product(df_graph *g, df_value a, df_value a_zero, df_value b, df_value b_zero);

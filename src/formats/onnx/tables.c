@@ -7,6 +7,7 @@
 /* clang-format off */
 #define TABLES(TABLE) \
   TABLE(branch) \
+  TABLE(convolution) \
   TABLE(einsum) \
   TABLE(elementwise) \
   TABLE(fused_attention) \
@@ -16,7 +17,6 @@
   TABLE(indexing) \
   TABLE(integer) \
   TABLE(layout) \
-  TABLE(library) \
   TABLE(loop) \
   TABLE(loss) \
   TABLE(pooling) \
@@ -26,6 +26,7 @@
   TABLE(reduction) \
   TABLE(resize) \
   TABLE(sampling) \
+  TABLE(scatter) \
   TABLE(sequence) \
   TABLE(signal) \
   TABLE(state)
