@@ -4,41 +4,36 @@
  * the other way round, fits neither, and would read them all again. Its first step, over just the columns or just the
  * rows, does fit; and its second reads little. That is how a weight's gradient joins a backward pass, whatever axis the
  * weight lies along. */
+#include "base/sets.h"
 #include "graph/build.h"
 #include "graph/node.h"
 
 typedef struct relative {
-  int parent;     /* towards the root of its kin: the values that elementwise ops tie to each other */
   bool is_spread; /* a broadcast repeats it, perhaps after elementwise ops and reshapes */
-  df_value norm;  /* of a root: the first reduction of its kin whose result is spread */
+  df_value norm;  /* of the leader of a kin: the first reduction of that kin whose result is spread */
 } relative;
 
-static relative *kin_of(relative *all, df_value value) {
-  int id = value->id;
-  while (all[id].parent != id) id = all[id].parent = all[all[id].parent].parent;
-  return &all[id];
-}
-
-static void find_kin(const df_graph *graph, const bool *needed, relative *all) {
-  for (int id = 0; id < graph->nodes.count; id++) {
+/* A value's kin are those that elementwise ops tie to it. Returns them as sets of ids, or NULL on failure. */
+static int *find_kin(df_arena *arena, const df_graph *graph, const bool *needed) {
+  int *kin = df_sets_new(arena, graph->nodes.count);
+  for (int id = 0; kin && id < graph->nodes.count; id++) {
     df_value node = graph->nodes.items[id];
-    all[id].parent = id;
     for (int i = 0; needed[id] && node->kind == DF_NODE_ELEMENTWISE && i < node->operand_count; i++) {
       df_value operand = node->operands[i];
-      if (operand->kind != DF_NODE_BROADCAST && operand->rank == node->rank)
-        kin_of(all, operand)->parent = kin_of(all, node)->parent;
+      if (operand->kind != DF_NODE_BROADCAST && operand->rank == node->rank) df_sets_join(kin, operand->id, id);
     }
   }
+  return kin;
 }
 
-static void find_norms(const df_graph *graph, const bool *needed, relative *all) {
+static void find_norms(const df_graph *graph, const bool *needed, int *kin, relative *all) {
   for (int id = graph->nodes.count - 1; id >= 0; id--) {
     df_value node = graph->nodes.items[id];
     if (!needed[id]) continue;
     bool passes_on = node->kind == DF_NODE_ELEMENTWISE || node->kind == DF_NODE_RESHAPE;
     for (int i = 0; i < node->operand_count; i++)
       all[node->operands[i]->id].is_spread |= node->kind == DF_NODE_BROADCAST || (passes_on && all[id].is_spread);
-    if (node->kind == DF_NODE_REDUCE && all[id].is_spread) kin_of(all, node->operands[0])->norm = node;
+    if (node->kind == DF_NODE_REDUCE && all[id].is_spread) all[df_set_leader(kin, node->operands[0]->id)].norm = node;
   }
 }
 
@@ -56,13 +51,13 @@ static uint32_t first_axes_of(df_value reduction, df_value norm) {
 uint32_t *df_graph_first_axes(df_arena *arena, const df_graph *graph, const bool *needed) {
   uint32_t *first_axes = DF_NEW(arena, uint32_t, graph->nodes.count);
   relative *all = DF_NEW(arena, relative, graph->nodes.count);
-  if (!first_axes || !all) return NULL;
-  find_kin(graph, needed, all);
-  find_norms(graph, needed, all);
+  int *kin = find_kin(arena, graph, needed);
+  if (!first_axes || !all || !kin) return NULL;
+  find_norms(graph, needed, kin, all);
   for (int id = 0; id < graph->nodes.count; id++) {
     df_value node = graph->nodes.items[id];
     if (!needed[id] || node->kind != DF_NODE_REDUCE || all[id].is_spread) continue;
-    df_value norm = kin_of(all, node->operands[0])->norm;
+    df_value norm = all[df_set_leader(kin, node->operands[0]->id)].norm;
     if (norm && node->as.reduce.kind != DF_ARGMAX && node->as.reduce.kind != DF_ARGMIN)
       first_axes[id] = first_axes_of(node, norm);
   }

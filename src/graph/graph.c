@@ -1,4 +1,4 @@
-/* A graph's lifetime, and its border: inputs, outputs, names, origins and the host's own ops. */
+/* A graph's lifetime and its clones, and its border: inputs, outputs, names and origins. */
 #include "base/context.h"
 #include "graph/node.h"
 
@@ -69,22 +69,20 @@ df_analysis *df_graph_analysis(const df_graph *graph) { return graph ? graph->an
 
 df_scope *df_graph_scope(const df_graph *graph) { return graph ? graph->scope : NULL; }
 
-static df_status status_of(const df_graph *graph) { return graph ? graph->env->status : DF_ERROR_ARGUMENT; }
-
-static const char *copy_string(df_graph *graph, const char *string) {
+const char *df_graph_string(df_graph *graph, const char *string) {
   return string ? df_arena_string(&graph->arena, string, strlen(string)) : NULL;
 }
 
 df_status df_graph_origin(df_graph *graph, const char *name, int64_t id) {
-  if (!df_graph_ready(graph)) return status_of(graph);
+  if (!df_graph_ready(graph)) return df_graph_status(graph);
   df_source *source = DF_NEW(&graph->arena, df_source, 1);
   df_origin *origin = DF_NEW(&graph->arena, df_origin, 1);
   if (source && origin) {
-    *source = (df_source){.name = copy_string(graph, name), .id = id, .index = graph->source_count++};
+    *source = (df_source){.name = df_graph_string(graph, name), .id = id, .index = graph->source_count++};
     origin->source = source;
     graph->origin = origin;
   }
-  return status_of(graph);
+  return df_graph_status(graph);
 }
 
 /* ---- Names */
@@ -104,7 +102,7 @@ static bool accept_name(df_graph *graph, const char *name, df_value value) {
 }
 
 static const df_named_value *add_name(df_graph *graph, df_named_value entry) {
-  entry.name = copy_string(graph, entry.name);
+  entry.name = df_graph_string(graph, entry.name);
   const df_named_value *named = df_arena_copy(&graph->arena, &entry, 1, sizeof entry);
   if (df_failed(graph->env)) return NULL;
   if (df_graph_find(graph, entry.name)) return named;
@@ -117,7 +115,7 @@ static const df_named_value *add_name(df_graph *graph, df_named_value entry) {
 df_status df_graph_name(df_graph *graph, const char *name, df_value value) {
   if (df_accept_any(graph, 1, &value) && accept_name(graph, name, value))
     add_name(graph, (df_named_value){.name = name, .value = value});
-  return status_of(graph);
+  return df_graph_status(graph);
 }
 
 int df_graph_input_count(const df_graph *graph) { return graph ? graph->inputs.count : 0; }
@@ -160,7 +158,7 @@ df_value df_build_input(df_graph *graph, const char *name, struct df_node node) 
   return named && DF_PUSH(&graph->arena, &graph->inputs, named) ? value : NULL;
 }
 
-static bool accept_type(df_graph *graph, df_dtype dtype, int rank, const df_dim *sizes, df_dim *shape) {
+bool df_accept_type(df_graph *graph, df_dtype dtype, int rank, const df_dim *sizes, df_dim *shape) {
   return (dtype == DF_NO_DTYPE || df_accept_dtype(graph, dtype)) &&
          (rank == DF_UNKNOWN_RANK || df_accept_shape(graph, rank, sizes, shape));
 }
@@ -168,7 +166,7 @@ static bool accept_type(df_graph *graph, df_dtype dtype, int rank, const df_dim 
 df_value df_input(df_graph *graph, const char *name, df_dtype dtype, int rank, const df_dim *shape,
                   const df_dim *strides) {
   df_dim sizes[DF_MAX_RANK];
-  if (!accept_name(graph, name, NULL) || !accept_type(graph, dtype, rank, shape, sizes)) return NULL;
+  if (!accept_name(graph, name, NULL) || !df_accept_type(graph, dtype, rank, shape, sizes)) return NULL;
   return df_build_input(
       graph, name,
       (struct df_node){
@@ -190,104 +188,12 @@ df_value df_input_dim(df_graph *graph, const char *name, df_dim dim) {
 }
 
 df_status df_output(df_graph *graph, const char *name, df_value value, const df_dim *strides) {
-  if (!df_accept_any(graph, 1, &value) || !accept_name(graph, name, value)) return status_of(graph);
+  if (!df_accept_any(graph, 1, &value) || !accept_name(graph, name, value)) return df_graph_status(graph);
   const df_named_value *named = add_name(
       graph, (df_named_value){.name = name, .value = value, .strides = copy_strides(graph, value->rank, strides)});
   if (named) (void)DF_PUSH(&graph->arena, &graph->outputs, named);
   df_scope_use_symbols(graph->scope);
-  return status_of(graph);
-}
-
-/* ---- Opaque ops */
-
-bool df_build_opaque(df_graph *graph, const df_opaque_op *op, int count, const df_value *operands, df_value *results) {
-  df_value work = df_node_add(
-      graph, &(struct df_node){.kind = DF_NODE_OPAQUE, .operand_count = count, .operands = operands, .as.opaque = op});
-  for (int i = 0; work && i < op->result_count; i++) {
-    const df_type *type = &op->types[i];
-    df_dim shape[DF_MAX_RANK];
-    for (int axis = 0; axis < type->rank; axis++) shape[axis] = df_dim_simplify(graph->scope, type->shape[axis]);
-    struct df_node result = df_node_over(DF_NODE_RESULT, &work, type->rank, shape);
-    result.dtype = type->dtype;
-    result.as.result_index = i;
-    results[i] = df_node_add(graph, &result);
-  }
-  if (work && df_failed(graph->env)) graph->nodes.count = work->id; /* never leave it without its results */
-  return !df_failed(graph->env);
-}
-
-static void apply_rule(df_graph *graph, const df_opaque_op *op, int count, const df_value *operands, df_type *types) {
-  for (int i = 0; i < op->result_count; i++) types[i] = op->types ? op->types[i] : (df_type){.rank = DF_UNKNOWN_RANK};
-  int constraints = df_scope_constraint_count(graph->scope);
-  if (op->rule && op->rule(op->user, graph->scope, count, operands, op->result_count, types) != DF_OK)
-    df_graph_fail(graph, DF_ERROR_HOST, "the shape rule of %s failed", df_show_name(graph, op->name));
-  df_scope_use_symbols(graph->scope);
-  if (graph->origin) df_scope_attribute(graph->scope, constraints, graph->origin->source->name);
-  for (int i = 0; i < op->result_count; i++)
-    accept_type(graph, types[i].dtype, types[i].rank, types[i].shape, types[i].shape);
-}
-
-/* ---- An op's layouts are transposes around it, which fusion takes up in the work on either side. */
-
-static const int *layout_at(const int *const *layouts, int index) { return layouts ? layouts[index] : NULL; }
-
-/* Puts a type's axes in a layout's order, and finds the order that undoes that. */
-static void lay_out_type(df_graph *graph, df_type *type, const int *layout, int *undoing) {
-  df_type given = *type;
-  uint32_t seen = 0;
-  for (int i = 0; i < given.rank; i++) {
-    int axis = layout[i] < 0 ? layout[i] + given.rank : layout[i];
-    if (axis < 0 || axis >= given.rank) break;
-    seen |= 1U << axis;
-    type->shape[i] = given.shape[axis];
-    undoing[axis] = i;
-  }
-  if (given.rank == DF_UNKNOWN_RANK || seen != (1U << given.rank) - 1)
-    df_graph_fail(graph, DF_ERROR_ARGUMENT, "a result's layout must list each axis once, of a rank that is known");
-}
-
-static bool build_laid_out(df_graph *graph, df_opaque_op *op, df_type *types, int count, const df_value *operands,
-                           df_value *results) {
-  const int *const *taken = op->operand_layouts, *const *given = op->result_layouts;
-  op->operand_layouts = op->result_layouts = NULL;
-  if (!taken && !given) return df_build_opaque(graph, op, count, operands, results);
-  df_value *turned = DF_NEW(&graph->arena, df_value, count);
-  int *undoing = DF_NEW(&graph->arena, int, (size_t)op->result_count *DF_MAX_RANK);
-  for (int i = 0; i < count && !df_failed(graph->env); i++)
-    turned[i] = layout_at(taken, i) ? df_transpose(graph, operands[i], operands[i]->rank, taken[i]) : operands[i];
-  for (int i = 0; i < op->result_count && !df_failed(graph->env); i++)
-    if (layout_at(given, i)) lay_out_type(graph, &types[i], given[i], undoing + i * DF_MAX_RANK);
-  if (df_failed(graph->env) || !df_build_opaque(graph, op, count, turned, results)) return false;
-  for (int i = 0; i < op->result_count; i++)
-    if (layout_at(given, i)) results[i] = df_transpose(graph, results[i], types[i].rank, undoing + i * DF_MAX_RANK);
-  return !df_failed(graph->env);
-}
-
-df_status df_opaque(df_graph *graph, const df_opaque_op *given, int operand_count, const df_value *operands,
-                    df_value *results) {
-  df_env unheard = {0}; /* without a graph, the results are still cleared */
-  df_opaque_op whole, *op = &whole;
-  DF_READ_SIZED(graph ? graph->env : &unheard, df_opaque_op, op, given);
-  if (df_accept_any(graph, operand_count, operands)) /* they may be where the results go */
-    operands = df_arena_copy(&graph->arena, operands, (size_t)operand_count, sizeof(df_value));
-  for (int i = 0; results && i < op->result_count; i++) results[i] = NULL;
-  if (status_of(graph)) return status_of(graph);
-  if (!op->name || op->result_count < 0 || (op->result_count && !results)) {
-    df_graph_fail(graph, DF_ERROR_ARGUMENT, "an opaque op needs a name, and room for its results");
-    return status_of(graph);
-  }
-  df_opaque_op *copy = df_arena_copy(&graph->arena, op, 1, sizeof *op);
-  df_type *types = DF_NEW(&graph->arena, df_type, op->result_count);
-  if (!copy || !types) return status_of(graph);
-  copy->size = sizeof *copy;
-  copy->name = copy_string(graph, op->name);
-  copy->attributes = copy_string(graph, op->attributes);
-  copy->reason = copy_string(graph, op->reason);
-  copy->types = types;
-  apply_rule(graph, op, operand_count, operands, types);
-  if (!build_laid_out(graph, copy, types, operand_count, operands, results))
-    for (int i = 0; i < op->result_count; i++) results[i] = NULL;
-  return status_of(graph);
+  return df_graph_status(graph);
 }
 
 /* ---- Cloning. Each node keeps its id, so that is how a value's copy is found. */

@@ -16,6 +16,7 @@ library_sources += files(
   'library.c',
   'misspelt.c',
   'node.c',
+  'opaque.c',
   'ops.c',
   'padding.c',
   'reduce.c',

@@ -3,6 +3,7 @@
  * A symbol that no shape has is stray, but it may be meant: `N == 2*M` says that N is even. So it counts as misspelt
  * only where the assumptions about it say nothing of the graph's sizes. Either none of them ties it to those, as with
  * `hiden == 768`, or one equality only defines it, as `hiden == 4*heads` does. */
+#include "base/sets.h"
 #include "graph/symbols.h"
 
 enum { MOST_SYMBOLS_LISTED = 12 };
@@ -11,7 +12,7 @@ void df_fail_on_symbol(df_graph *graph, const char *name) {
   df_text known = {.env = graph->env};
   int listed = 0;
   for (int i = 0; i < df_scope_symbol_count(graph->scope) && listed <= MOST_SYMBOLS_LISTED; i++) {
-    const df_atom *symbol = df_scope_symbol(graph->scope, i)->terms->atoms[0];
+    const df_atom *symbol = df_symbol_of(df_scope_symbol(graph->scope, i));
     if (df_symbol_is_stray(graph->scope, symbol)) continue;
     df_text_printf(&known, "%s%s", listed ? ", " : "", listed < MOST_SYMBOLS_LISTED ? symbol->name : "...");
     listed++;
@@ -25,20 +26,15 @@ void df_fail_on_symbol(df_graph *graph, const char *name) {
 typedef struct mention {
   int count;          /* of the conditions that have it, where `a and b` is two */
   df_condition first; /* of those */
-  int leader;         /* in a union-find of the symbols that they tie together */
 } mention;
 
 typedef struct survey {
   df_scope *scope;
   df_arena arena;
   mention *mentions; /* by symbol, and then one that stands for all the symbols of shapes */
+  int *tied;         /* by the same numbers: the sets of symbols that conditions tie together */
   int of_shapes;
 } survey;
-
-static int leader_of(mention *mentions, int symbol) {
-  while (mentions[symbol].leader != symbol) symbol = mentions[symbol].leader = mentions[mentions[symbol].leader].leader;
-  return symbol;
-}
 
 static void note_condition(survey *self, df_condition condition) {
   if (condition->kind == DF_CONDITION_AND) {
@@ -54,8 +50,7 @@ static void note_condition(survey *self, df_condition condition) {
     if (atom->kind != DF_ATOM_SYMBOL) continue;
     int symbol = df_symbol_is_stray(self->scope, atom) ? atom->symbol : self->of_shapes;
     if (!self->mentions[symbol].count++) self->mentions[symbol].first = condition;
-    int leader = leader_of(self->mentions, symbol);
-    if (previous >= 0) self->mentions[leader_of(self->mentions, previous)].leader = leader;
+    if (previous >= 0) df_sets_join(self->tied, previous, symbol);
     previous = symbol;
   }
   df_arena_free(&arena);
@@ -81,7 +76,7 @@ static bool can_define(survey *self, df_dim dim, const df_atom *symbol) {
 static bool is_misspelt(survey *self, const df_atom *symbol) {
   const mention *said = &self->mentions[symbol->symbol];
   if (!said->count) return false;
-  if (leader_of(self->mentions, symbol->symbol) != leader_of(self->mentions, self->of_shapes)) return true;
+  if (!df_in_same_set(self->tied, symbol->symbol, self->of_shapes)) return true;
   df_condition only = said->first;
   if (said->count > 1 || only->kind != DF_CONDITION_COMPARE || only->comparison != DF_EQ) return false;
   df_dim definition = only->a == symbol->dim ? only->b : only->b == symbol->dim ? only->a : NULL;
@@ -90,7 +85,7 @@ static bool is_misspelt(survey *self, const df_atom *symbol) {
 
 static bool has_stray_symbol(df_scope *scope) {
   for (int i = 0; i < df_scope_symbol_count(scope); i++)
-    if (df_symbol_is_stray(scope, df_scope_symbol(scope, i)->terms->atoms[0])) return true;
+    if (df_symbol_is_stray(scope, df_symbol_of(df_scope_symbol(scope, i)))) return true;
   return false;
 }
 
@@ -99,13 +94,14 @@ bool df_graph_check_spelling(df_graph *graph, df_condition next) {
   if (df_failed(graph->env) || !has_stray_symbol(scope)) return !df_failed(graph->env);
   survey self = {.scope = scope, .arena.env = graph->env, .of_shapes = df_scope_symbol_count(scope)};
   self.mentions = DF_NEW(&self.arena, mention, self.of_shapes + 1);
-  for (int i = 0; self.mentions && i <= self.of_shapes; i++) self.mentions[i].leader = i;
-  for (int i = 0; self.mentions && i < df_scope_constraint_count(scope); i++)
+  self.tied = df_sets_new(&self.arena, self.of_shapes + 1);
+  for (int i = 0; !df_failed(graph->env) && i < df_scope_constraint_count(scope); i++)
     note_condition(&self, df_scope_constraint(scope, i));
-  if (self.mentions && next && next->newest < self.of_shapes) note_condition(&self, next); /* else df_assume fails */
+  bool knows_next = next && next->newest < self.of_shapes; /* else df_assume fails */
+  if (knows_next && !df_failed(graph->env)) note_condition(&self, next);
 
   for (int i = 0; i < self.of_shapes && !df_failed(graph->env); i++) {
-    const df_atom *symbol = df_scope_symbol(scope, i)->terms->atoms[0];
+    const df_atom *symbol = df_symbol_of(df_scope_symbol(scope, i));
     if (!is_misspelt(&self, symbol)) continue;
     const char *assumption = df_condition_text(scope, self.mentions[i].first);
     if (!assumption) break;

@@ -22,10 +22,21 @@ bool df_accept_rank(df_graph *graph, int rank, const void *items);
 /* Copies the sizes to `shape`, simplified, and records that none is negative. */
 bool df_accept_shape(df_graph *graph, int rank, const df_dim *sizes, df_dim *shape);
 
+/* As df_accept_dtype and df_accept_shape, but the type or the rank may be unknown. */
+bool df_accept_type(df_graph *graph, df_dtype dtype, int rank, const df_dim *sizes, df_dim *shape);
+
+static inline df_status df_graph_status(const df_graph *graph) {
+  return graph ? graph->env->status : DF_ERROR_ARGUMENT;
+}
+
+/* A copy that the graph owns; NULL for NULL. */
+const char *df_graph_string(df_graph *graph, const char *string);
+
 /* Each makes a constraint, unless it is known. False where it cannot hold, for the caller to say why. */
 bool df_constrain(df_graph *graph, df_dim a, df_comparison comparison, df_dim b);
 bool df_constrain_that(df_graph *graph, df_condition condition);
 bool df_constrain_either(df_graph *graph, df_condition first, df_condition second);
+bool df_constrain_calls(df_graph *graph, df_condition condition); /* as df_require_of_calls */
 
 /* ---- Making nodes */
 

@@ -3,7 +3,7 @@
 
 bool df_graph_check_unsigned(df_graph *graph) {
   for (int i = 0; i < df_scope_symbol_count(graph->scope); i++) {
-    const df_atom *symbol = df_scope_symbol(graph->scope, i)->terms->atoms[0];
+    const df_atom *symbol = df_symbol_of(df_scope_symbol(graph->scope, i));
     if (symbol->is_signed)
       df_fail(graph->env, DF_ERROR_UNSUPPORTED, "%.200s is signed, and a graph's symbols are from 0 up", symbol->name);
   }

@@ -3,9 +3,6 @@
 
 #include "graph/ir.h"
 
-/* df_require_of_calls, for the node being built. It is in checks.c. */
-bool df_constrain_calls(df_graph *graph, df_condition condition);
-
 /* Records that the graph has no symbol of that name, and lists those that it has. */
 void df_fail_on_symbol(df_graph *graph, const char *name);
 

@@ -3,6 +3,7 @@
  *
  * Dims are not copied. A fork looks for them in its parent, as a child does, so every handle stays good. */
 #include "base/context.h"
+#include "base/sets.h"
 #include "shape/scope.h"
 
 #include <string.h>
@@ -40,54 +41,46 @@ df_scope *df_scope_fork(df_scope *origin) {
   return finish(fork);
 }
 
-/* ---- Which symbols the constraints tie together: a union-find over their numbers. The newest symbol within a dim or a
+/* ---- Which symbols the constraints tie together, as sets of their numbers. The newest symbol within a dim or a
  * condition stands for all of them. */
 
-static int leader_of(int *leaders, int symbol) {
-  while (leaders[symbol] != symbol) symbol = leaders[symbol] = leaders[leaders[symbol]];
-  return symbol;
+static void tie(int *sets, int a, int b) {
+  if (a >= 0 && b >= 0) df_sets_join(sets, a, b);
 }
 
-static void tie(int *leaders, int a, int b) {
-  if (a < 0 || b < 0) return;
-  a = leader_of(leaders, a);
-  leaders[a] = leader_of(leaders, b);
-}
-
-static void tie_dim(int *leaders, int symbol, df_dim dim) {
+static void tie_dim(int *sets, int symbol, df_dim dim) {
   if (!dim) return;
   DF_EACH_TERM(term, dim)
-    for (int i = 0; i < term->degree; i++) tie(leaders, symbol, term->atoms[i]->newest);
+    for (int i = 0; i < term->degree; i++) tie(sets, symbol, term->atoms[i]->newest);
 }
 
-static void tie_condition(int *leaders, int symbol, df_condition condition) {
+static void tie_condition(int *sets, int symbol, df_condition condition) {
   if (!condition) return;
-  tie_dim(leaders, symbol, condition->a);
-  tie_dim(leaders, symbol, condition->b);
-  tie_condition(leaders, symbol, condition->left);
-  tie_condition(leaders, symbol, condition->right);
+  tie_dim(sets, symbol, condition->a);
+  tie_dim(sets, symbol, condition->b);
+  tie_condition(sets, symbol, condition->left);
+  tie_condition(sets, symbol, condition->right);
 }
 
 /* The program's other functions have constraints too, on sizes that a call of this one does not give. */
 static void keep_related_constraints(df_scope *fork, const df_scope *origin, const df_atoms *used) {
   int all_used = origin->symbols.count; /* one more number, which stands for the symbols of `used` */
-  int *leaders = DF_NEW(used->arena, int, all_used + 1);
-  if (!leaders) return;
-  for (int i = 0; i <= all_used; i++) leaders[i] = i;
-  for (int i = 0; i < used->list.count; i++) tie(leaders, all_used, used->list.items[i]->newest);
+  int *sets = df_sets_new(used->arena, all_used + 1);
+  if (!sets) return;
+  for (int i = 0; i < used->list.count; i++) tie(sets, all_used, used->list.items[i]->newest);
   df_atoms atoms = {.arena = used->arena};
   for (int i = 0; i < origin->constraints.count; i++) {
     df_condition condition = origin->constraints.items[i].condition;
-    tie_condition(leaders, condition->newest, condition);
+    tie_condition(sets, condition->newest, condition);
     df_atoms_add_condition(&atoms, condition);
   }
   for (int i = 0; i < atoms.list.count; i++) {
-    tie_dim(leaders, atoms.list.items[i]->newest, atoms.list.items[i]->a);
-    tie_dim(leaders, atoms.list.items[i]->newest, atoms.list.items[i]->b);
+    tie_dim(sets, atoms.list.items[i]->newest, atoms.list.items[i]->a);
+    tie_dim(sets, atoms.list.items[i]->newest, atoms.list.items[i]->b);
   }
   for (int i = 0; i < origin->constraints.count; i++) {
     int symbol = origin->constraints.items[i].condition->newest;
-    if (symbol < 0 || leader_of(leaders, symbol) == leader_of(leaders, all_used))
+    if (symbol < 0 || df_in_same_set(sets, symbol, all_used))
       (void)DF_PUSH(&fork->arena, &fork->constraints, origin->constraints.items[i]);
   }
 }

@@ -97,6 +97,13 @@ bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, i
   return fits;
 }
 
+bool df_formulas_value(const df_formulas *formulas, int entry, const int64_t *symbols, int64_t *value) {
+  int64_t *entries = entry < 0 ? NULL : DF_NEW(formulas->arena, int64_t, formulas->steps.count);
+  if (!entries || !df_formulas_evaluate(formulas, symbols, entries)) return false;
+  *value = entries[entry];
+  return true;
+}
+
 bool df_formulas_is_symbol(const df_formulas *formulas, int entry) {
   return formulas->steps.items[entry].opcode == SYMBOL;
 }

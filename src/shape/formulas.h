@@ -22,6 +22,9 @@ int df_formulas_add_condition(df_formulas *formulas, df_condition condition);
  * symbol keeps the value that its entry has. */
 bool df_formulas_evaluate(const df_formulas *formulas, const int64_t *symbols, int64_t *entries);
 
+/* The same for one entry of a program that runs once, in the program's arena. False also for an entry of -1. */
+bool df_formulas_value(const df_formulas *formulas, int entry, const int64_t *symbols, int64_t *value);
+
 bool df_formulas_is_symbol(const df_formulas *formulas, int entry);
 
 /* Sets, for each entry, whether it is computed from the entry `from`, or is that one. */

@@ -27,11 +27,7 @@ static const int64_t *find_sample(df_scope *scope, df_arena *arena, df_dim dim) 
 
 static bool value_at_sample(const guessing *guess, df_dim dim, int64_t *value) {
   df_formulas formulas = {.arena = guess->arena};
-  int entry = df_formulas_add(&formulas, dim);
-  int64_t *entries = entry < 0 ? NULL : DF_NEW(guess->arena, int64_t, formulas.steps.count);
-  if (!entries || !df_formulas_evaluate(&formulas, guess->sample, entries)) return false;
-  *value = entries[entry];
-  return true;
+  return df_formulas_value(&formulas, df_formulas_add(&formulas, dim), guess->sample, value);
 }
 
 /* `factor * part` plus some number, where that is proved equal to `best` and is shorter; else `best`. */

@@ -29,8 +29,8 @@ static bool is_broken(const inquest *in, df_condition condition, const int64_t *
     is_known &= atoms.list.items[i]->a || sizes[atoms.list.items[i]->symbol] >= 0;
   df_formulas formulas = {.arena = &arena};
   int entry = is_known ? df_formulas_add_condition(&formulas, condition) : -1;
-  int64_t *entries = entry < 0 ? NULL : DF_NEW(&arena, int64_t, formulas.steps.count);
-  bool broken = entries && df_formulas_evaluate(&formulas, sizes, entries) && !entries[entry];
+  int64_t holds;
+  bool broken = df_formulas_value(&formulas, entry, sizes, &holds) && !holds;
   df_arena_free(&arena);
   return broken;
 }

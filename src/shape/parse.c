@@ -5,10 +5,6 @@
 
 #include <string.h>
 
-enum { LONGEST_QUOTED = 40 };
-
-static const df_phrase NOTHING = {0};
-
 static df_phrase expression(df_parser *p);
 static df_phrase unary(df_parser *p);
 
@@ -71,7 +67,7 @@ __attribute__((noinline)) static df_dim measure(df_parser *p, bool one_axis) {
 
 /* pieces = "(" expression "," expression ")" ["," pieces], of SymPy's Piecewise */
 __attribute__((noinline)) static df_phrase pieces(df_parser *p) {
-  if (!descend(p)) return NOTHING;
+  if (!descend(p)) return DF_NO_PHRASE;
   df_scan_expect(p, "(", "'(', a value and its condition");
   df_phrase value = expression(p);
   df_scan_expect(p, ",", "',' and a condition");
@@ -102,7 +98,7 @@ __attribute__((noinline)) static df_phrase arguments(df_parser *p, const df_func
 /* call = function "(" arguments ")" */
 static df_phrase call(df_parser *p, const char *name, size_t length) {
   const df_function *function = df_function_named(name, length);
-  df_phrase result = NOTHING;
+  df_phrase result = DF_NO_PHRASE;
   if (function)
     result = arguments(p, function);
   else if (is_word(name, length, "dim") || is_word(name, length, "numel"))
@@ -112,7 +108,7 @@ static df_phrase call(df_parser *p, const char *name, size_t length) {
   else
     df_scan_fail(p, name, DF_ERROR_FORMAT,
                  "there is no function '%.*s': a dim is made of + - * // %%, min, max, ceildiv and broadcast",
-                 (int)df_min64((int64_t)length, LONGEST_QUOTED), name);
+                 (int)df_min64((int64_t)length, DF_LONGEST_QUOTED), name);
   df_scan_expect(p, ")", "')'");
   return result;
 }
@@ -139,7 +135,7 @@ static df_phrase word(df_parser *p, const char *at) {
   p->reader->at = at + length;
   if (df_scan_take(p, "(")) return call(p, at, length);
   if (is_module) df_scan_fail_expecting(p, "'('");
-  if (df_parse_failed(p)) return NOTHING;
+  if (df_parse_failed(p)) return DF_NO_PHRASE;
   bool is_truth = !p->reader->prefers_names && (is_word(at, length, "True") || is_word(at, length, "False"));
   if (is_truth && (p->in_condition || p->nesting > 1) &&
       df_scope_find_symbol(p->scope, *at == 'T' ? "True" : "False") < 0)
@@ -177,7 +173,7 @@ static df_phrase power(df_parser *p) {
 /* unary = ("-" | "+") unary | power */
 static df_phrase unary(df_parser *p) {
   static const char least[] = "-9223372036854775808"; /* whose digits alone do not fit */
-  if (!descend(p)) return NOTHING;
+  if (!descend(p)) return DF_NO_PHRASE;
   const char *at = df_scan_next(p);
   df_phrase value;
   if (df_scan_take(p, "+"))
@@ -264,10 +260,10 @@ static bool take_not(df_parser *p) {
 
 /* negation = "not" negation | comparison */
 static df_phrase negation(df_parser *p) {
-  if (df_parse_failed(p)) return NOTHING;
+  if (df_parse_failed(p)) return DF_NO_PHRASE;
   const char *at = df_scan_next(p);
   if (!take_not(p)) return comparison(p);
-  df_phrase result = descend(p) ? df_phrase_not(p, negation(p)) : NOTHING;
+  df_phrase result = descend(p) ? df_phrase_not(p, negation(p)) : DF_NO_PHRASE;
   p->nesting--;
   return placed(result, at);
 }

@@ -1,8 +1,6 @@
 /* Arithmetic and logic on what the parser has read. Ratios are exact. */
 #include "shape/syntax.h"
 
-static const df_phrase NOTHING = {0};
-
 void df_add_premise(df_parser *p, df_condition condition, const char *at) {
   if (p->question && condition && !df_condition_is(condition, true))
     (void)DF_PUSH(&p->scope->arena, &p->question->premises, (df_premise){condition, at});
@@ -65,7 +63,7 @@ static bool align(df_parser *p, df_phrase *a, df_phrase *b, bool ordered) {
 }
 
 df_phrase df_phrase_combine(df_parser *p, df_dim_operation *operation, df_phrase a, df_phrase b) {
-  if (!align(p, &a, &b, operation == df_dim_min || operation == df_dim_max)) return NOTHING;
+  if (!align(p, &a, &b, operation == df_dim_min || operation == df_dim_max)) return DF_NO_PHRASE;
   return (df_phrase){operation(p->scope, a.numerator, b.numerator), a.denominator, .at = a.at};
 }
 
@@ -74,12 +72,12 @@ df_phrase df_phrase_negate(df_parser *p, df_phrase x) {
 }
 
 df_phrase df_phrase_multiply(df_parser *p, df_phrase a, df_phrase b) {
-  if (!is_number(p, a) || !is_number(p, b)) return NOTHING;
+  if (!is_number(p, a) || !is_number(p, b)) return DF_NO_PHRASE;
   return (df_phrase){times(p, a.numerator, b.numerator), times(p, a.denominator, b.denominator), .at = a.at};
 }
 
 df_phrase df_phrase_divide(df_parser *p, df_phrase a, df_phrase b, const char *at) {
-  if (!is_number(p, a) || !is_number(p, b)) return NOTHING;
+  if (!is_number(p, a) || !is_number(p, b)) return DF_NO_PHRASE;
   df_require_defined(p, DF_ATOM_FLOORDIV, a.numerator, b.numerator, at);
   return (df_phrase){times(p, a.numerator, b.denominator), times(p, a.denominator, b.numerator), .at = a.at};
 }
@@ -103,20 +101,20 @@ df_phrase df_phrase_quotient(df_parser *p, df_dim_operation *operation, df_phras
 }
 
 df_phrase df_phrase_round(df_parser *p, df_dim_operation *operation, df_phrase x) {
-  if (!is_number(p, x)) return NOTHING;
+  if (!is_number(p, x)) return DF_NO_PHRASE;
   return x.denominator ? df_whole_phrase(operation(p->scope, x.numerator, x.denominator)) : x;
 }
 
 /* ---- Conditions */
 
 df_phrase df_phrase_compare(df_parser *p, df_phrase a, df_comparison comparison, df_phrase b) {
-  if (!is_number(p, a) || !is_number(p, b)) return NOTHING;
+  if (!is_number(p, a) || !is_number(p, b)) return DF_NO_PHRASE;
   a = reduced(p, a);
   b = reduced(p, b);
   /* Multiplying through forgets that a denominator is not 0, and only a question has premises to keep that. */
   if (!p->question && a.denominator && a.denominator->depth) df_phrase_whole(p, a);
   if (!p->question && b.denominator && b.denominator->depth) df_phrase_whole(p, b);
-  if (!align(p, &a, &b, comparison >= DF_LT)) return NOTHING;
+  if (!align(p, &a, &b, comparison >= DF_LT)) return DF_NO_PHRASE;
   return (df_phrase){.condition = df_condition_compare(p->scope, a.numerator, comparison, b.numerator), .at = a.at};
 }
 

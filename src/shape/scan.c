@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LONGEST_QUOTED = 40 };
-
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 static bool starts_with(const char *text, const char *start) { return strncmp(text, start, strlen(start)) == 0; }
 
@@ -79,7 +77,7 @@ static void describe_character(df_text *text, const char *at) {
 void df_scan_fail_expecting(df_parser *p, const char *expected) {
   if (df_parse_failed(p)) return;
   const char *at = df_scan_next(p);
-  int length = (int)df_min64((int64_t)df_identifier_length(at), LONGEST_QUOTED);
+  int length = (int)df_min64((int64_t)df_identifier_length(at), DF_LONGEST_QUOTED);
   df_text found = {.env = p->scope->env};
   if (!*at || *at == '\n' || *at == '\r') {
     df_text_put(&found, "but the line ends");
@@ -147,7 +145,7 @@ df_phrase df_scan_number(df_parser *p) {
   if (!fits) df_scan_fail(p, at, DF_ERROR_LIMIT, "the number does not fit in 64 bits");
   if (!is_binary)
     df_scan_fail(p, at, DF_ERROR_FORMAT, "%.*s is rounded as a float: write the fraction that is meant, such as 1/10",
-                 (int)df_min64(p->reader->at - at, LONGEST_QUOTED), at);
+                 (int)df_min64(p->reader->at - at, DF_LONGEST_QUOTED), at);
   int64_t common = df_gcd(top, bottom);
   return (df_phrase){.numerator = df_dim_constant(p->scope, top / common),
                      .denominator = bottom > common ? df_dim_constant(p->scope, bottom / common) : NULL};

@@ -9,6 +9,8 @@
 
 #include "shape/parse.h"
 
+enum { DF_LONGEST_QUOTED = 40 }; /* bytes of the user's text that a message repeats */
+
 typedef struct df_parser {
   df_scope *scope;
   df_dim_reader *reader;
@@ -25,6 +27,8 @@ typedef struct df_phrase {
   df_condition condition;
   const char *at;
 } df_phrase;
+
+static const df_phrase DF_NO_PHRASE = {0};
 
 static inline df_phrase df_whole_phrase(df_dim dim) { return (df_phrase){.numerator = dim}; }
 static inline df_phrase df_truth_phrase(df_condition condition) { return (df_phrase){.condition = condition}; }
