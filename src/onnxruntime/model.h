@@ -44,3 +44,11 @@ df_graph *import_model(job *work, df_context *context, const model *imported, co
 
 /* The node that a context's failure blames, or NULL. A node's id in a plan is likewise its place in its model. */
 node *blamed_node(const source *from, const df_context *context);
+
+/* ---- inputs.c */
+
+/* How many of a value's first elements are known as dims. */
+int known_elements(df_value inferred);
+
+/* Gives the inputs of a phase's model their shapes and elements. A failure may stay in the survey's context. */
+void declare_inputs(job *work, df_graph *survey, model *nodes);

@@ -7,8 +7,6 @@
 
 #include <dimfuse/formats.h>
 
-#include <ctype.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <string.h>
 
@@ -82,12 +80,6 @@ static bool refuse_opaque(partitioner *p, df_plan *plan, int phase) {
   return found;
 }
 
-static int element_count(df_value inferred) {
-  int count = 0;
-  while (df_value_element(inferred, count)) count++;
-  return count;
-}
-
 static bool holds_sizes(const value *found) {
   df_dtype dtype = df_value_dtype(found->inferred);
   if (found->is_constant || (dtype != DF_I64 && dtype != DF_I32 && dtype != DF_BOOL)) return false;
@@ -96,7 +88,7 @@ static bool holds_sizes(const value *found) {
     if (!df_dim_is_constant(df_value_shape(found->inferred)[axis], &number) || number > MOST_ELEMENTS) return false;
     if ((count *= number) > MOST_ELEMENTS) return false;
   }
-  return count && element_count(found->inferred) == count;
+  return count && known_elements(found->inferred) == count;
 }
 
 /* Returns whether all can pass between ONNX Runtime and a plan. */
@@ -189,73 +181,6 @@ static int place_nodes(partitioner *p) {
   return last;
 }
 
-/* ---- A group's inputs */
-
-typedef struct declarer {
-  job *work;
-  arena *memory;
-  df_scope *scope;
-  bool *is_given; /* by symbol: it is the whole of a size or an element of some input */
-} declarer;
-
-static const char *text_of(const declarer *d, df_dim dim) {
-  const char *text = df_dim_text(d->scope, df_dim_simplify(d->scope, dim));
-  return text ? text : "";
-}
-
-static void note_given(const declarer *d, df_dim dim) {
-  int symbol = df_scope_find_symbol(d->scope, text_of(d, dim));
-  if (symbol >= 0) d->is_given[symbol] = true;
-}
-
-static bool has_only_given_symbols(const declarer *d, const char *text) {
-  for (size_t length; *text; text += length + !length) {
-    for (length = 0; isalnum((unsigned char)text[length]) || text[length] == '_' || text[length] & 0x80;) length++;
-    const char *word = length ? job_print(d->work, &d->work->scratch, "%.*s", (int)length, text) : "";
-    int symbol = df_scope_find_symbol(d->scope, word);
-    if (symbol >= 0 && !d->is_given[symbol]) return false;
-  }
-  return true;
-}
-
-/* A formula is kept where the group's inputs give its symbols. Any other is put in braces, which makes it a name. */
-static size declare_size(const declarer *d, df_dim dim, bool may_be_negative) {
-  int64_t number;
-  if (df_dim_is_constant(df_dim_simplify(d->scope, dim), &number)) return (size){.number = number};
-  const char *text = text_of(d, dim);
-  bool is_kept = has_only_given_symbols(d, text);
-  if (may_be_negative) text = job_print(d->work, &d->work->scratch, "(%s) + %" PRId64, text, SIGNED_BIAS);
-  return (size){job_print(d->work, d->memory, is_kept ? "%s" : "{%s}", text), may_be_negative ? SIGNED_BIAS : 0};
-}
-
-static void declare_input(const declarer *d, port *input) {
-  df_value inferred = input->original->inferred;
-  input->type.rank = df_value_rank(inferred);
-  input->type.shape = NEW(d->work, d->memory, size, input->type.rank);
-  if (input->element_count) input->elements = NEW(d->work, d->memory, size, input->element_count);
-  if (d->work->status) return;
-  for (int axis = 0; axis < input->type.rank; axis++)
-    input->type.shape[axis] = declare_size(d, df_value_shape(inferred)[axis], false);
-  for (int i = 0; i < input->element_count; i++) {
-    df_dim element = df_value_element(inferred, i);
-    input->elements[i] = declare_size(d, element, !df_proves(d->scope, element, DF_GE, df_dim_constant(d->scope, 0)));
-  }
-}
-
-static void declare_inputs(partitioner *p, model *nodes) {
-  df_scope *scope = df_graph_scope(p->survey);
-  declarer d = {p->work, &nodes->memory, scope, SCRATCH(p->work, bool, df_scope_symbol_count(scope))};
-  if (p->work->status) return;
-  for (port *input = nodes->inputs; input < nodes->inputs + nodes->input_count; input++) {
-    df_value inferred = input->original->inferred;
-    input->element_count = input->original->holds_sizes ? element_count(inferred) : 0;
-    for (int axis = 0; axis < df_value_rank(inferred); axis++) note_given(&d, df_value_shape(inferred)[axis]);
-    for (int i = 0; i < input->element_count; i++) note_given(&d, df_value_element(inferred, i));
-  }
-  for (int i = 0; i < nodes->input_count; i++) declare_input(&d, &nodes->inputs[i]);
-  job_check(p->work, p->context);
-}
-
 /* ---- Groups */
 
 static void refuse_phase(partitioner *p, int phase, const char *reason) {
@@ -306,7 +231,8 @@ static bool form_group(partitioner *p, int phase, size_t node_count, group **lis
   if (!formed) return false;
   formed->next = *list;
   *list = formed;
-  declare_inputs(p, &formed->nodes);
+  declare_inputs(p->work, p->survey, &formed->nodes);
+  job_check(p->work, p->context);
   const version *planned = group_plan(p->work, formed);
   return planned && accept_plan(p, planned, phase);
 }

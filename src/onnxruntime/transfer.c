@@ -40,9 +40,9 @@ static void copy_tensor(job *work, df_context *context, const OrtValue *from, Or
     df_device_copy(context, giver, written, read, bytes, stream);
     df_device_synchronize(context, giver, stream);
   } else {
-    char *phased = SCRATCH(work, char, bytes); /* the stream may be either GPU's, and the default ones wait for it */
-    df_device_read(context, giver, phased, read, bytes, NULL);
-    df_device_write(context, taker, written, phased, bytes, NULL);
+    char *on_host = SCRATCH(work, char, bytes); /* the stream may be either GPU's, and the default ones wait for it */
+    df_device_read(context, giver, on_host, read, bytes, NULL);
+    df_device_write(context, taker, written, on_host, bytes, NULL);
   }
 }
 
