@@ -19,6 +19,7 @@ cli_sources = cli_shared_sources + files(
   'commands/questions.c',
   'commands/run.c',
   'commands/shapes.c',
+  'lines.c',
   'main.c',
   'start.c',
   'strides.c',

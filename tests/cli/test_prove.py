@@ -66,6 +66,7 @@ def test_a_graph_gives_its_constraints_and_values(command):
         (["S > 0 given S < 2, S > 2"], "contradict"),
         (["S > 0", "--assume", "S < 0"], "S < 0 cannot hold"),
         (["S > 0", "--dims", "S=1"], "--dims needs --graph"),
+        (["S > 0", "--set", "S=1"], "--set and --cache-room need --graph"),
     ],
 )
 def test_a_mistake_is_named(command, arguments, cause):

@@ -14,7 +14,7 @@ static cli_exit doctor(cli_call *cli) {
 const cli_command cli_doctor = {
     .name = "doctor",
     .usage = "",
-    .summary = "say which driver, NVRTC, cuBLAS, GPUs and cache were found",
+    .summary = "say which driver, CUDA libraries, GPUs and cache were found",
     .description = "Looks for all that running on a GPU needs, and says what to install where\n"
                    "something is missing. The exit status is 1 if plans cannot run on a GPU.\n"
                    "'prove', 'shapes', 'fuse' and 'run --device cpu' need none of it.\n",

@@ -2,18 +2,14 @@
  *
  * A person's file is answered whole or not at all. For another program, which reads JSON or writes to standard input,
  * each line is answered as soon as it is read, and a bad one gets its error for an answer. */
-#include "cli/cli.h"
+#include "cli/lines.h"
 
 #include <dimfuse/formats.h>
 #include <dimfuse/shape.h>
 
-#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-enum { MOST_TEXT_BYTES = 1 << 30 }; /* of a file that is answered whole, and of a line of any other */
 
 typedef struct question_kind {
   const char *noun, *example;
@@ -102,43 +98,6 @@ static void hear(hearing *self, const char *question) {
 
 /* ---- Files */
 
-typedef struct line_reader {
-  const char *path;
-  FILE *stream;
-  char *line;
-  size_t capacity, bytes; /* how many count against the limit */
-  bool after_return;      /* the last line ended with '\r', so a '\n' now belongs to it */
-} line_reader;
-
-static bool check_length(cli_call *cli, const line_reader *reader, size_t bytes) {
-  return bytes < MOST_TEXT_BYTES || cli_refuse(cli, "%s: the text is past the limit of 1 GiB", reader->path);
-}
-
-static bool make_room(cli_call *cli, line_reader *reader, size_t length) {
-  if (length < reader->capacity) return true;
-  char *larger = realloc(reader->line, reader->capacity = 2 * length + 256);
-  if (larger) reader->line = larger;
-  return larger || cli_refuse(cli, "out of memory");
-}
-
-/* Reads no further than the line's end, since the next may not be written until this one is answered. False at the end
- * of the file, and on failure. */
-static bool read_line(cli_call *cli, line_reader *reader) {
-  size_t length = 0;
-  int c = getc(reader->stream);
-  if (c == '\n' && reader->after_return) c = getc(reader->stream);
-  for (; c != EOF && c != '\n' && c != '\r'; c = getc(reader->stream)) {
-    if (!c) return cli_refuse(cli, "%s: holds a 0 byte, so it is not UTF-8 text", reader->path);
-    if (!check_length(cli, reader, reader->bytes++) || !make_room(cli, reader, length)) return false;
-    reader->line[length++] = (char)c;
-  }
-  if (ferror(reader->stream)) return cli_refuse(cli, "%s: cannot read: %s", reader->path, strerror(errno));
-  if (!check_length(cli, reader, reader->bytes++) || !make_room(cli, reader, length)) return false;
-  reader->line[length] = '\0';
-  reader->after_return = c == '\r';
-  return c != EOF || length;
-}
-
 /* Ends a line at its comment. A '#' within the quotes of a value's name starts none. */
 static void cut_comment(char *line) {
   for (char quote = 0; *line; line++) {
@@ -165,23 +124,15 @@ static const char *question_in(char *line) {
 
 static void hear_file(hearing *self, const char *path) {
   cli_call *cli = self->cli;
-  line_reader reader = {path, .stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "rb")};
-  if (!reader.stream) {
-    cli_fail(cli, "%s: cannot read: %s", path, strerror(errno));
-    return;
-  }
-  struct stat file;
-  if (!self->is_streaming && fstat(fileno(reader.stream), &file) == 0) check_length(cli, &reader, (size_t)file.st_size);
-  for (size_t number = 1; !cli_failed(cli) && !ferror(self->answers) && read_line(cli, &reader); number++) {
+  cli_lines reader = cli_open_lines(cli, path, self->is_streaming);
+  for (size_t number = 1; !cli_failed(cli) && !ferror(self->answers) && cli_read_line(cli, &reader); number++) {
     const char *question = question_in(reader.line);
     if (question) hear(self, question);
     cli_fail_within(cli, "%s: line %zu, ", path, number);
-    if (self->is_streaming) reader.bytes = 0;
   }
   if (!self->count && !(self->is_json && reader.stream == stdin))
     cli_fail(cli, "%s: holds no %s", path, self->kind->noun);
-  free(reader.line);
-  if (reader.stream != stdin) fclose(reader.stream);
+  cli_close_lines(&reader);
 }
 
 /* ---- The commands */
@@ -198,6 +149,7 @@ static df_scope *find_scope(hearing *self, df_analysis *analysis) {
     return self->graph ? df_graph_scope(self->graph) : NULL;
   }
   if (cli_nth_value(cli, "dims", 0)) cli_fail(cli, "--dims needs --graph; to fix a size, use --assume 'B == 8'");
+  if (cli_flag(cli, "set") || cli_flag(cli, "cache-room")) cli_fail(cli, "--set and --cache-room need --graph");
   df_scope *scope = df_analysis_scope(analysis);
   for (int n = 0; !cli_failed(cli) && (text = cli_nth_value(cli, "assume", n)); n++)
     if (df_assume(scope, df_condition_parse(scope, text))) cli_fail_within(cli, "--assume %s: ", cli_quote(cli, text));
