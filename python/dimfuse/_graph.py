@@ -50,16 +50,24 @@ def _holds(dtype: str, number: float) -> bool:
 
 
 @dataclass(frozen=True)
+class _LoadOptions:
+    """Those of `df_load_options` that `load` takes."""
+
+    assume: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
+    pins: tuple[str, ...] = ()
+    cache_room: int = 0
+
+
+@dataclass(frozen=True)
 class _Reading:
     """How a graph was loaded. The text of an ONNX model's says neither what is only presumed nor its other outcomes."""
 
+    options: _LoadOptions
     folder: str | None  # of the external data
-    assume: tuple[str, ...]
-    inputs: tuple[str, ...]
+    saved: str | None  # the path of a .dfx file, which alone has its weights and kernels
     counts: tuple[int, ...]  # of its inputs, outputs and names, when it was read
     assumed_since: tuple[str, ...] = ()
-    saved: str | None = None  # the path of a .dfx file, which alone has its weights and kernels
-    cache_room: int = 0
 
 
 class Graph:
@@ -301,17 +309,23 @@ def _texts(items: Iterable[object] | str) -> tuple[str, ...]:
     return (items,) if isinstance(items, str) else tuple(map(str, items))
 
 
-def _read(
-    function: Any, source: tuple[Any, ...], assume: tuple[str, ...], inputs: tuple[str, ...] = (), cache_room: int = 0
-) -> Graph:
-    conditions, names = (array(map(encode, texts), ctypes.c_char_p) for texts in (assume, inputs))
+def _pin(name: str, value: Any) -> str:
+    return f"{name}={value.tolist() if hasattr(value, 'tolist') else value}"
+
+
+def _read(function: Any, source: tuple[Any, ...], given: _LoadOptions) -> Graph:
+    conditions, names, pins = (
+        array(map(encode, texts), ctypes.c_char_p) for texts in (given.assume, given.inputs, given.pins)
+    )
     how = options(
         c.df_load_options,
         assumptions=ctypes.addressof(conditions),
         assumption_count=len(conditions),
         given_inputs=ctypes.addressof(names),
         given_input_count=len(names),
-        cache_room=integer(cache_room),
+        pins=ctypes.addressof(pins),
+        pin_count=len(pins),
+        cache_room=integer(given.cache_room),
     )
     context = Context()
     return Graph.__new__(Graph)._adopt(context, function(context.handle, *source, how))
@@ -319,12 +333,10 @@ def _read(
 
 def _read_again(model: bytes, reading: _Reading) -> Graph:
     if reading.saved:
-        graph = _read(
-            library.df_graph_load, (encode(reading.saved),), reading.assume, reading.inputs, reading.cache_room
-        )
+        graph = _read(library.df_graph_load, (encode(reading.saved),), reading.options)
     else:
         source = model, len(model), reading.folder and encode(reading.folder)
-        graph = _read(library.df_graph_from_onnx, source, reading.assume, reading.inputs, reading.cache_room)
+        graph = _read(library.df_graph_from_onnx, source, reading.options)
     graph._reading = replace(reading, counts=graph._counts(), assumed_since=())
     for condition in reading.assumed_since:
         graph.assume(condition)
@@ -347,24 +359,27 @@ def load(
     assume: Iterable[Condition | str] | str = (),
     inputs: Iterable[str] | str = (),
     cache_room: int = 0,
+    pins: Mapping[str, Any] | None = None,
 ) -> Graph:
     """Reads an ONNX model, or a .df or .dfx file. In place of a path it takes a model's bytes, or a `ModelProto`.
 
     What is assumed holds from the first node on. `inputs` names those that have a default and will be given a tensor.
     With `cache_room`, an ONNX model's caches have the strides of that length, and can grow to it in place.
+    `pins` makes inputs constants, such as one that decides a branch: each is a number, a bool, a list or an array.
     """
-    conditions, names, folder, saved = _texts(assume), _texts(inputs), None, None
+    pinned = tuple(itertools.starmap(_pin, (pins or {}).items()))
+    given, folder, saved = _LoadOptions(_texts(assume), _texts(inputs), pinned, cache_room), None, None
     if isinstance(path, str | os.PathLike):
-        graph = _read(library.df_graph_load, (encode(os.fspath(path)),), conditions, names, cache_room)
+        graph = _read(library.df_graph_load, (encode(os.fspath(path)),), given)
         folder = os.path.realpath(os.path.dirname(path))
         saved = os.path.realpath(path) if _is_saved(path) else None
     else:
         content = bytes(path) if isinstance(path, bytes | bytearray | memoryview) else path.SerializeToString()
-        graph = _read(library.df_graph_from_onnx, (content, len(content), None), conditions, names, cache_room)
-    graph._reading = _Reading(folder, conditions, names, graph._counts(), saved=saved, cache_room=cache_room)
+        graph = _read(library.df_graph_from_onnx, (content, len(content), None), given)
+    graph._reading = _Reading(given, folder, saved, graph._counts())
     return graph
 
 
 def parse(text: str, assume: Iterable[Condition | str] | str = ()) -> Graph:
     """Reads .df text."""
-    return _read(library.df_graph_parse, (encode(text),), _texts(assume))
+    return _read(library.df_graph_parse, (encode(text),), _LoadOptions(_texts(assume)))

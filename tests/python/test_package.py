@@ -317,6 +317,19 @@ def test_a_model_loads_from_memory_with_an_input_in_place_of_its_default():
         dimfuse.load(model).plan().compile("cpu")(x, by=np.array(4, "f4"))
 
 
+@pytest.mark.parametrize("flag, expected", [(True, [5, 10]), (np.array(False), [3, 6])])
+def test_a_pinned_input_decides_a_branch_also_in_a_copy(flag, expected):
+    parser = pytest.importorskip("onnx.parser")
+    model = parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
+        g (float[2] x, bool adds, float[2] by) => (float[2] y) {
+            y = If(adds) <then_branch = a () => (float[2] sum) { sum = Add(x, by) },
+                          else_branch = b () => (float[2] rest) { rest = Sub(x, by) }> }""")
+    graph = dimfuse.load(model, pins={"adds": flag, "by": [1, 2]})
+    for each in (graph, pickle.loads(pickle.dumps(graph))):
+        assert [step.kind for step in each.plan().steps] == ["map"]
+        assert each.plan().compile("cpu")(np.float32([4, 8])).tolist() == expected
+
+
 def test_an_annotation_proves_nothing_but_a_later_assumption_does():
     parser = pytest.importorskip("onnx.parser")
     graph = dimfuse.load(
