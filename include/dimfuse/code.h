@@ -43,7 +43,8 @@ typedef enum df_command_kind {
 /* c[i] = a[i] b[i], of m by k and k by n, for each i below `batch`. Matrices are row-major, or column-major where
  * transposed. Strides are in elements. Where k is 0, c is dense and is to be zeroed.
  *
- * It has an epilogue only with the executable's `native_commands`. Its operands are then a, b, the bias and c. */
+ * It accumulates, or has an epilogue, only with the executable's `native_commands`. With an epilogue its operands are
+ * a, b, the bias and c. */
 typedef struct df_product {
   df_dtype dtype;
   int64_t batch, m, n, k;
@@ -52,6 +53,7 @@ typedef struct df_product {
   int64_t batch_strides[3]; /* 0 repeats a matrix */
   df_epilogue epilogue;
   int64_t bias_stride; /* between the biases of a batch */
+  bool accumulates;    /* c[i] += a[i] b[i], rounded once */
 } df_product;
 
 typedef struct df_command {

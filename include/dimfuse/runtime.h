@@ -146,7 +146,7 @@ typedef struct df_executable_options {
    * no other thread waits for the whole device meanwhile: CUDA would fail that wait. */
   bool allow_capture;
   /* df_call_choose gives the very commands that df_call_run takes. Those may need a cooperative launch, take tensor
-   * maps, or be products with an epilogue. */
+   * maps, or be products that accumulate or have an epilogue. */
   bool native_commands;
   /* df_call_execute refuses sizes that break what an ONNX Reshape presumed, so results have the graph's own shapes. */
   bool hold_shapes;

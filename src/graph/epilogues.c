@@ -1,5 +1,6 @@
 /* Work after a product that cuBLASLt can do as it stores: a bias, and then perhaps GELU in its tanh form. It is handed
- * over only where that saves a kernel, so where nothing else is computed from the result before a library reads it.
+ * over where that saves a kernel, so where nothing else is computed from the result before a library reads it. In f16
+ * the bias always is, since a product that is rounded first can overflow where the sum does not.
  *
  * Exporters spell GELU in several ways. So each function of a biased product x is followed as a formula,
  * p(x) + q(x) * sigmoid(u(x)) with cubics p, q and u, and its coefficients are compared. */
@@ -118,7 +119,7 @@ static df_value product_in(const state *states, df_value value) {
       states[value->id].uses != 1 || states[product->id].uses != 1 || states[product->id].is_fixed)
     return NULL;
   int64_t columns;
-  if (df_dim_is_constant(product->shape[product->rank - 1], &columns) &&
+  if (product->dtype != DF_F16 && df_dim_is_constant(product->shape[product->rank - 1], &columns) &&
       columns % (VECTOR_BYTES / (int64_t)df_dtype_size(product->dtype)))
     return NULL;
   return value->shape[value->rank - 1] == product->shape[product->rank - 1] ? product : NULL;
@@ -173,7 +174,8 @@ static df_value finish(const state *states, df_value sum) {
   const state *own = &states[sum->id], *last = &states[own->exit->id];
   if (!own->is_computed_on) return sum;
   bool fits = own->exits == 1 && own->exit->dtype == sum->dtype && is_gelu(last->is, sum->dtype);
-  return fits && !last->is_computed_on && !last->is_output ? own->exit : NULL;
+  if (fits && !last->is_computed_on && !last->is_output) return own->exit;
+  return sum->dtype == DF_F16 ? sum : NULL;
 }
 
 static void hand_over(df_arena *arena, const df_graph *graph, const state *states, df_value sum,

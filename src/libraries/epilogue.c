@@ -1,5 +1,5 @@
-/* A product with a bias, and perhaps GELU, by cuBLASLt. Where its rows are not aligned, and for a host that knows only
- * plain products, it is one of those and then a kernel. No algorithm is chosen by timing, so the bits repeat. */
+/* A product with a bias, and perhaps GELU, by cuBLASLt. Where its rows are not aligned, a kernel fills the result with
+ * the bias, and a plain product adds to that. No algorithm is chosen by timing, so the bits repeat. */
 #include "libraries/rows.h"
 
 #include "base/checked.h"
@@ -7,6 +7,7 @@
 #include <string.h>
 
 enum { A, B, BIAS, C, TENSOR_COUNT };
+enum { TAKE_SUMS = 1, TAKE_BIAS = 2, APPLY_GELU = 4 }; /* the work of df_finish_product, as in finish.cuh */
 enum {
   ALIGNMENT = 16,         /* bytes: all that a call knows of an address, and what the fast algorithms need */
   PACK = 4,               /* elements that a thread of df_finish_product takes at once */
@@ -20,8 +21,7 @@ static bool is_aligned(const df_job *job, int tensor) { return !((uintptr_t)job-
 
 static bool suits_cublaslt(const df_job *job, const df_product *p) {
   int64_t vector = ALIGNMENT / (int64_t)df_dtype_size(p->dtype);
-  bool suits =
-      p->k && p->n % vector == 0 && p->batch <= MOST_BATCH && df_max64(p->m, df_max64(p->n, p->k)) <= MOST_SIDE;
+  bool suits = p->n % vector == 0 && p->batch <= MOST_BATCH && df_max64(p->m, df_max64(p->n, p->k)) <= MOST_SIDE;
   for (int i = 0; i < 3; i++)
     suits &= p->leading[i] % vector == 0 && p->leading[i] <= INT32_MAX && p->batch_strides[i] % vector == 0;
   for (int i = 0; i < TENSOR_COUNT; i++) suits &= is_aligned(job, i);
@@ -51,7 +51,7 @@ static void add_whole(const df_job *job, const df_products *all, int sibling) {
   df_add_task(job, task);
 }
 
-static void add_finish(const df_job *job, const df_products *all, int sibling) {
+static void add_finish(const df_job *job, const df_products *all, int sibling, int work) {
   int64_t count = df_element_count(&job->tensors[C]), columns = all->each.n;
   bool packed = columns % PACK == 0 && columns <= INT32_MAX && is_aligned(job, BIAS) && is_aligned(job, C);
   df_operand operands[] = {moved(job, C, sibling * all->result_stride),
@@ -59,19 +59,32 @@ static void add_finish(const df_job *job, const df_products *all, int sibling) {
                            df_number_operand(count / columns),
                            df_number_operand(columns),
                            df_type_operand(job->node->dtype),
-                           df_number_operand(job->node->as.epilogue == DF_EPILOGUE_BIAS_GELU),
+                           df_number_operand(work),
                            df_number_operand(packed)};
   df_add_task(job, df_kernel_task(job, DF_FINISH_PRODUCT, packed ? count / PACK : count, DF_COUNT(operands), operands));
 }
 
+static void finish_each(const df_job *job, const df_products *all, int work) {
+  for (int i = 0; i < job->siblings; i++) add_finish(job, all, i, work);
+}
+
 static void list(const df_job *job) {
   df_products all = df_products_of(job);
-  if (job->epilogues && suits_cublaslt(job, &all.each)) {
+  int gelu = job->node->as.epilogue == DF_EPILOGUE_BIAS_GELU ? APPLY_GELU : 0;
+  if (!all.count) return;
+  if (!all.each.k) {
+    finish_each(job, &all, TAKE_BIAS | gelu);
+  } else if (!job->epilogues) { /* the host knows only plain products */
+    df_list_products(job, &all);
+    finish_each(job, &all, TAKE_SUMS | TAKE_BIAS | gelu);
+  } else if (suits_cublaslt(job, &all.each)) {
     for (int i = 0; i < all.count; i++) add_whole(job, &all, i);
-    return;
+  } else {
+    finish_each(job, &all, TAKE_BIAS);
+    all.each.accumulates = true;
+    df_list_products(job, &all);
+    if (gelu) finish_each(job, &all, TAKE_SUMS | gelu);
   }
-  df_product_row.list(job);
-  for (int i = 0; all.count && i < job->siblings; i++) add_finish(job, &all, i);
 }
 
 static int64_t scratch_bytes(const df_job *job) { return df_product_row.scratch_bytes(job); }

@@ -102,9 +102,13 @@ df_products df_products_of(const df_job *job) {
   return (df_products){product, 1, result_stride};
 }
 
+void df_list_products(const df_job *job, const df_products *all) {
+  for (int i = 0; i < all->count; i++) df_add_product(job, all->each, i * job->weight_stride, i * all->result_stride);
+}
+
 static void list(const df_job *job) {
   df_products all = df_products_of(job);
-  for (int i = 0; i < all.count; i++) df_add_product(job, all.each, i * job->weight_stride, i * all.result_stride);
+  df_list_products(job, &all);
 }
 
 /* ---- Running */
@@ -173,8 +177,9 @@ static void launch(df_session *session, const df_task *task) {
   aim(session, handle, task->scratch_bytes);
   (void)DF_CALL_CUBLAS(session->env, session->cublas, cublasGemmStridedBatchedEx_64, handle, b_op, a_op, p->n, p->m,
                        p->k, one, b, type, p->leading[1], p->batch_strides[1], a, type, p->leading[0],
-                       p->batch_strides[0], zero, c, type, p->leading[2], p->batch_strides[2], p->batch,
-                       df_cublas_compute_type(p->dtype, session->options->allow_tf32), DF_CUBLAS_GEMM_DEFAULT);
+                       p->batch_strides[0], p->accumulates ? one : zero, c, type, p->leading[2], p->batch_strides[2],
+                       p->batch, df_cublas_compute_type(p->dtype, session->options->allow_tf32),
+                       DF_CUBLAS_GEMM_DEFAULT);
 }
 
 const df_library df_product_row = {.scratch_bytes = scratch_bytes,

@@ -37,6 +37,7 @@ typedef struct df_products {
 } df_products;
 
 df_products df_products_of(const df_job *job);
+void df_list_products(const df_job *job, const df_products *all);
 
 /* Takes a handle for the session, unless it has one. */
 void df_open_cublas(df_session *session);

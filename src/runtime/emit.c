@@ -115,6 +115,7 @@ static void print_product(df_text *text, const df_product *product) {
                  product->transposed[0] ? "true" : "false", product->transposed[1] ? "true" : "false");
   print_numbers(text, "leading", 3, product->leading);
   print_numbers(text, "batch_strides", 3, product->batch_strides);
+  if (product->accumulates) df_text_printf(text, ", \"accumulates\": true");
   if (product->epilogue)
     df_text_printf(text, ", \"epilogue\": \"%s\", \"bias_stride\": %" PRId64,
                    product->epilogue == DF_EPILOGUE_BIAS ? "bias" : "bias_gelu", product->bias_stride);

@@ -47,6 +47,7 @@ static XXH128_hash_t hash_product(XXH128_hash_t hash, const df_task *task) {
                      p->batch_strides[2],
                      p->epilogue,
                      p->bias_stride,
+                     p->accumulates,
                      task->scratch.offset,
                      (int64_t)task->scratch_bytes};
   hash = hash_more(hash, DF_COUNT(words), words);

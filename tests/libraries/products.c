@@ -58,28 +58,55 @@ static df_epilogue first_epilogue(const char *text) {
 
 static const struct {
   const char *between;
-  df_epilogue epilogue;
+  df_epilogue in_f16, in_f32;
 } layers[] = {
-    {"h = s", DF_EPILOGUE_BIAS},
-    {"h = gelu(s, approximate=true)", DF_EPILOGUE_BIAS_GELU},
-    {"h = 0.5 * s * (1 + tanh(0.7978845608 * (s + 0.044715 * pow(s, 3))))", DF_EPILOGUE_BIAS_GELU},
-    {"h = s * 0.5 * (tanh(s * 0.7978845608 * (1 + 0.044715 * s * s)) + 1)", DF_EPILOGUE_BIAS_GELU},
-    {"h = 0.5 * s * (1 + tanh(0.7978845608 * (s + 0.045 * pow(s, 3))))", DF_EPILOGUE_NONE},
-    {"h = s * sigmoid(1.702 * s)", DF_EPILOGUE_NONE},
-    {"h = gelu(s)", DF_EPILOGUE_NONE},
-    {"h = gelu(s, approximate=true) * 2", DF_EPILOGUE_NONE},
-    {"h = min(gelu(s, approximate=true), 1000)", DF_EPILOGUE_NONE},
-    {"h = gelu(s, approximate=true); output s", DF_EPILOGUE_NONE},
-    {"h = s; output m = max(s, axes=[0])", DF_EPILOGUE_NONE},
-    {"h = s; output p", DF_EPILOGUE_NONE},
+    {"h = s", DF_EPILOGUE_BIAS, DF_EPILOGUE_BIAS},
+    {"h = gelu(s, approximate=true)", DF_EPILOGUE_BIAS_GELU, DF_EPILOGUE_NONE},
+    {"h = 0.5 * s * (1 + tanh(0.7978845608 * (s + 0.044715 * pow(s, 3))))", DF_EPILOGUE_BIAS_GELU, DF_EPILOGUE_NONE},
+    {"h = s * 0.5 * (tanh(s * 0.7978845608 * (1 + 0.044715 * s * s)) + 1)", DF_EPILOGUE_BIAS_GELU, DF_EPILOGUE_NONE},
+    {"h = 0.5 * s * (1 + tanh(0.7978845608 * (s + 0.045 * pow(s, 3))))", DF_EPILOGUE_BIAS, DF_EPILOGUE_NONE},
+    {"h = s * sigmoid(1.702 * s)", DF_EPILOGUE_BIAS, DF_EPILOGUE_NONE},
+    {"h = gelu(s)", DF_EPILOGUE_BIAS, DF_EPILOGUE_NONE},
+    {"h = gelu(s, approximate=true) * 2", DF_EPILOGUE_BIAS, DF_EPILOGUE_NONE},
+    {"h = min(gelu(s, approximate=true), 1000)", DF_EPILOGUE_BIAS, DF_EPILOGUE_NONE},
+    {"h = gelu(s, approximate=true); output s", DF_EPILOGUE_BIAS, DF_EPILOGUE_NONE},
+    {"h = s; output m = max(s, axes=[0])", DF_EPILOGUE_BIAS, DF_EPILOGUE_NONE},
+    {"h = s; output p", DF_EPILOGUE_NONE, DF_EPILOGUE_NONE},
 };
 
-TEST_EACH(an_epilogue_is_taken_where_it_saves_a_kernel, DF_COUNT(layers)) {
+TEST_EACH(an_epilogue_is_taken_where_it_saves_a_kernel_or_an_overflow, DF_COUNT(layers)) {
   char text[512];
   snprintf(text, sizeof text,
            "input x: f16[M, 16], w: f16[16, 24], b: f16[24], v: f16[24, 8]; p = x @ w; s = p + b; %s; output y = h @ v",
            layers[_i].between);
-  ck_assert_int_eq(first_epilogue(text), layers[_i].epilogue);
+  ck_assert_int_eq(first_epilogue(text), layers[_i].in_f16);
+  snprintf(text, sizeof text,
+           "input x: f32[M, 16], w: f32[16, 24], b: f32[24], v: f32[24, 8]; p = x @ w; s = p + b; %s; output y = h @ v",
+           layers[_i].between);
+  ck_assert_int_eq(first_epilogue(text), layers[_i].in_f32);
+}
+
+/* The products come to 72,000, which f16 lacks, and the bias is -30,000. */
+static void fill_to_overflow(cli_tensors inputs) {
+  double values[] = {1200.0 / (double)inputs.items[0].shape[1], 60, -30000};
+  for (int t = 0; t < DF_COUNT(values); t++)
+    for (size_t i = 0; i < (size_t)inputs.items[t].count; i++)
+      df_number_store(DF_F16, (char *)inputs.items[t].data + 2 * i, (df_number){.real = values[t]});
+}
+
+static void assert_sums_are_right(cli_tensors inputs, cli_tensors outputs) {
+  (void)inputs;
+  for (size_t i = 0; i < (size_t)outputs.items[0].count; i++)
+    ck_assert_double_eq_tol(df_number_load(DF_F16, (const char *)outputs.items[0].data + 2 * i).real, 42000, 32);
+}
+
+TEST_EACH(a_bias_is_added_before_f16_overflows, 12) {
+  char text[256];
+  int columns = _i / 3 % 2 ? 8 : 7;
+  snprintf(text, sizeof text, "input x: f16[M, K], w: f16[K, %d], b: f16[%d]; output y = %s", columns, columns,
+           _i / 6 ? "abs(x @ w + b)" : "x @ w + b");
+  TRIAL(text, ((const char *[]){"M=1,K=12", "M=70,K=12", "M=70,K=16"})[_i % 3], .edit = fill_to_overflow,
+        .inspect = assert_sums_are_right);
 }
 
 TEST(only_a_row_that_is_in_memory_is_a_bias) {
