@@ -7,37 +7,10 @@
 
 enum {
   MOST_NORM_NODES = 96,      /* as a tree counts them; a layer norm has about 40 */
-  MOST_UNPACKING_NODES = 64, /* likewise */
-  MOST_PACKED_PERCENT = 70,  /* of the bytes of the weights; 8-bit codes with their scales take up to 66 */
   MOST_COUNTED_ELEMENTS = 8, /* of a constant that is an iota in disguise */
 };
 
 /* ---- The right operand */
-
-/* Adds up the bytes that a value is made from, as far as `budget` nodes go. False unless that is by plain arithmetic.
- */
-static bool count_packed_bytes(df_value value, int *budget, double *bytes, df_value *largest) {
-  if (--*budget < 0 || df_constant_count(value) < 0) return false;
-  if (df_is_immediate(value)) return true;
-  if (value->kind == DF_NODE_CONSTANT || value->kind == DF_NODE_INPUT) {
-    if (value != *largest) *bytes += (double)df_constant_count(value) * (double)df_dtype_size(value->dtype);
-    if (!*largest || df_constant_count(value) > df_constant_count(*largest)) *largest = value;
-    return true;
-  }
-  bool is_plain = df_is_view(value) || (value->kind == DF_NODE_ELEMENTWISE && df_work_of(value) == 1);
-  for (int i = 0; is_plain && i < value->operand_count; i++)
-    is_plain = count_packed_bytes(value->operands[i], budget, bytes, largest);
-  return is_plain;
-}
-
-df_value df_unpacked_source(df_value weights) {
-  for (int views = 0; df_is_view(weights) && views < MOST_UNPACKING_NODES; views++) weights = weights->operands[0];
-  int budget = MOST_UNPACKING_NODES;
-  double bytes = 0, whole = (double)df_constant_count(weights) * (double)df_dtype_size(weights->dtype);
-  df_value largest = NULL;
-  bool is_packed = count_packed_bytes(weights, &budget, &bytes, &largest) && 100 * bytes <= MOST_PACKED_PERCENT * whole;
-  return is_packed && largest && df_dtype_is_integer(largest->dtype) ? weights : NULL;
-}
 
 /* A constant such as the shifts 0, 4 as arithmetic on an index, which a kernel's compiler can see through. Else NULL.
  */

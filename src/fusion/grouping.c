@@ -313,6 +313,7 @@ static void add_boundary(struct grouper *grouper, df_value node) {
   if (!group) return;
   for (int i = 0; i < node->operand_count; i++) df_group_waits_for(planner, group, state->operands[i].store->writer);
   if (!group->setup) df_group_waits_for(planner, group, planner->sizer);
+  if (kind == DF_STEP_MATMUL && !group->setup) df_delay_unpacking(planner, node);
   if (is_opaque) {
     df_group_waits_for(planner, group, grouper->last_opaque); /* they may have effects, so they keep their order */
     grouper->last_opaque = group;

@@ -145,7 +145,7 @@ static bool may_give_size(df_value node) {
 
 static void survey(df_planner *planner, df_value node) {
   df_value_state *state = df_state(planner, node);
-  state->constant = !planner->plan->general && is_fixed(node);
+  state->constant = !planner->plan->general && !state->unpacks && is_fixed(node);
   state->sizers = (node->id ? planner->states[node->id - 1].sizers : 0) + may_give_size(node);
   for (int i = 0; i < node->operand_count; i++) {
     df_value_state *operand = df_state(planner, node->operands[i]);
@@ -264,6 +264,7 @@ static void take_hints(df_planner *planner) {
 void df_lay_out(df_planner *planner) {
   const df_graph *graph = planner->graph;
   if (planner->hints) take_hints(planner);
+  df_find_unpacking(planner);
   for (int i = 0; i < graph->nodes.count; i++) survey(planner, graph->nodes.items[i]);
   for (int i = 0; i < graph->outputs.count; i++) df_state(planner, graph->outputs.items[i]->value)->users++;
   df_find_chains(planner);

@@ -16,5 +16,5 @@ library_sources += files(
   'relation.c',
   'rounding.c',
   'sizes.c',
-  'strides.c',
+  'strides.c', 'unpacking.c',
 )

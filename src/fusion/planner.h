@@ -59,6 +59,7 @@ typedef struct df_value_state {
   struct df_planned_chain *chain; /* whose result it is */
   int inner_axis;                 /* along which its sources are contiguous; -1 if they are broadcast */
   int sizers;                     /* how many nodes up to it may give a size that depends on data */
+  bool unpacks;                   /* weights that stay packed, so it is no constant */
   bool constant;
   df_value table_for;   /* a broadcast of it, where that makes it worth storing */
   df_value repeated_by; /* a broadcast of it, or of cheap work on it */
@@ -294,6 +295,17 @@ void df_close_into(df_planner *planner, df_group *group, df_value reduction, df_
 
 /* Notes what the group could store for later ones. */
 void df_offer_members(df_planner *planner, df_group *group);
+
+/* ---- unpacking.c */
+
+/* The value under a right operand's views, if it is unpacked from integers; else NULL. */
+df_value df_unpacked_source(df_value weights);
+
+/* Sets `unpacks`, before anything is found to be constant. */
+void df_find_unpacking(df_planner *planner);
+
+/* Has the group that unpacks a product's weights at each call wait for the left operand. */
+void df_delay_unpacking(df_planner *planner, df_value product);
 
 /* ---- effort.c */
 

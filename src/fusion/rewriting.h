@@ -90,6 +90,3 @@ df_value df_left_factor(rewriter *r, df_value old, shape terms);
 
 /* An old right operand, [K, N]; perhaps in f32, and made from what it is packed in. */
 df_value df_weights_of(rewriter *r, df_value old);
-
-/* The value under an old right operand's views, if it is unpacked from integers; else NULL. */
-df_value df_unpacked_source(df_value weights);

@@ -60,7 +60,7 @@ typedef struct df_reuse_record {
 /* So many products of one size. The sizes are entries of a df_few_rows' formulas. */
 typedef struct df_thin_products {
   int rows, weights, count;
-  bool packed;
+  int free_rows; /* that are fused however large the weights are */
 } df_thin_products;
 
 /* The products that may have few rows, and the executable in which they are fused. */

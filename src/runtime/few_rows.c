@@ -22,15 +22,21 @@ static bool follows_from_inputs(df_arena *arena, const df_signature *signature, 
   return true;
 }
 
+/* Weights that the first plan unpacks at each call cost it more than any of these rows do. */
+static int free_rows_of(const df_plan *plan, const df_step *step) {
+  if (!df_has_packed_weights(step)) return 1;
+  return plan->buffers[step->operand_places[1].buffer].kind == DF_BUFFER_TEMPORARY ? MOST_ROWS : MOST_PACKED_ROWS;
+}
+
 /* Products of equal sizes are counted together. */
 static void add_product(df_executable *executable, int step, df_dim rows, df_dim weights) {
   df_few_rows *few = &executable->few_rows;
   df_thin_products added = {df_formulas_add(&few->formulas, rows), df_formulas_add(&few->formulas, weights), 1,
-                            df_has_packed_weights(&executable->plan->steps[step])};
+                            free_rows_of(executable->plan, &executable->plan->steps[step])};
   (void)DF_PUSH(&executable->arena, &few->steps, step);
   for (int i = 0; i < few->sizes.count; i++) {
     df_thin_products *known = &few->sizes.items[i];
-    if (known->rows != added.rows || known->weights != added.weights || known->packed != added.packed) continue;
+    if (known->rows != added.rows || known->weights != added.weights || known->free_rows != added.free_rows) continue;
     known->count++;
     return;
   }
@@ -61,9 +67,9 @@ static bool has_few_rows(const df_call *call) {
   if (!few->steps.count || !df_formulas_evaluate(&few->formulas, call->binder.symbols, entries)) return false;
   double repeated = 0;
   for (const df_thin_products *it = few->sizes.items; it < few->sizes.items + few->sizes.count; it++) {
-    int64_t rows = entries[it->rows], free_rows = it->packed ? MOST_PACKED_ROWS : 1;
+    int64_t rows = entries[it->rows];
     if (rows < 1 || !entries[it->weights] || rows > (asked ? asked : MOST_ROWS)) return false;
-    repeated += (double)it->count * (double)df_max64(rows - free_rows, 0) * (double)entries[it->weights];
+    repeated += (double)it->count * (double)df_max64(rows - it->free_rows, 0) * (double)entries[it->weights];
   }
   return asked || repeated <= (double)MOST_REPEATED_TERMS * few->steps.count;
 }

@@ -147,3 +147,32 @@ TEST(a_product_keeps_the_epilogue_that_cublas_would_give_it) {
                               "T=2");
   ck_assert(result.launches == 2 && !strstr(result.variants, "matmul"));
 }
+
+/* Three layers of 2048 x 2048 codes of 4 bits. All the weights are made before the first product. */
+static void build_quantised_layers(df_graph *graph) {
+  enum { LAYERS = 3, SIDE = 2048 };
+  static uint8_t bytes[SIDE * SIDE / 2];
+  df_scope *scope = df_graph_scope(graph);
+  df_dim side = df_dim_constant(scope, SIDE);
+  df_value x = df_input(graph, "x", DF_F32, 2, (df_dim[]){df_dim_symbol(scope, "T"), side}, NULL), weights[LAYERS];
+  df_value shifts = df_constant(graph, DF_U8, 1, (int64_t[]){2}, (uint8_t[]){0, 4});
+  for (int layer = 0; layer < LAYERS; layer++) {
+    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (uint8_t)((i + (size_t)layer) * 2654435761U >> 13);
+    df_value codes = df_constant(graph, DF_U8, 2, (int64_t[]){sizeof bytes, 1}, bytes);
+    codes = df_elementwise(graph, "shr", 2, (df_value[]){codes, shifts});
+    codes = df_elementwise(graph, "and", 2, (df_value[]){codes, df_integer(graph, DF_U8, 15)});
+    weights[layer] = df_reshape(graph, df_sub(graph, df_cast(graph, codes, DF_F32), df_real(graph, DF_F32, 8)), 2,
+                                (df_dim[]){side, side});
+  }
+  for (int layer = 0; layer < LAYERS; layer++) x = df_matmul(graph, x, weights[layer]);
+  df_output(graph, "y", x, NULL);
+}
+
+TEST(large_weights_of_few_bits_stay_packed_and_are_unpacked_one_at_a_time) {
+  rig r = rig_build(build_quantised_layers, OFFLINE, NULL);
+  ck_assert_int_lt(df_call_constants(r.call, NULL), 7 << 20);
+  ck_assert_int_eq(rig_count_commands(&r, "T=8", DF_COMMAND_MATMUL), 0);
+  ck_assert_int_eq(rig_count_commands(&r, "T=9", DF_COMMAND_MATMUL), 3);
+  ck_assert_int_lt(df_call_workspace_bytes(r.call), (32 + 17) << 20); /* with cuBLAS's own */
+  rig_close(&r);
+}
