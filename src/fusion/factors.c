@@ -82,14 +82,17 @@ static bool keeps_rows(const prologue *p, df_value node, bool *by_column) {
   return turns;
 }
 
-/* The latest reduction of its own rows that a value is made from, or NULL. */
-static df_value find_norm(prologue *p, df_value value, bool by_column) {
-  if (--p->budget < 0 || !keeps_rows(p, value, &by_column)) return NULL;
+/* The latest reduction of its own rows that a value is made from, or else `latest`. The newest operand comes first, so
+ * that the search does not follow a residual sum back through all the layers. */
+static df_value find_norm(prologue *p, df_value value, bool by_column, df_value latest) {
+  if ((latest && value->id <= latest->id) || --p->budget < 0 || !keeps_rows(p, value, &by_column)) return latest;
   if (value->kind == DF_NODE_REDUCE) return value;
-  df_value latest = NULL;
+  int newest = 0;
+  for (int i = 1; i < value->operand_count; i++)
+    if (value->operands[i]->id > value->operands[newest]->id) newest = i;
   for (int i = 0; i < value->operand_count; i++) {
-    df_value found = value->operands[i]->rank || !by_column ? find_norm(p, value->operands[i], by_column) : NULL;
-    if (found && (!latest || found->id > latest->id)) latest = found;
+    df_value operand = value->operands[(newest + i) % value->operand_count];
+    if (operand->rank || !by_column) latest = find_norm(p, operand, by_column, latest);
   }
   return latest;
 }
@@ -143,7 +146,7 @@ df_value df_left_factor(rewriter *r, df_value old, shape terms) {
   prologue p = {r, terms, old, MOST_NORM_NODES};
   df_value whole = old;
   while (whole->kind == DF_NODE_RESHAPE && feeds_only_products(r, whole)) whole = whole->operands[0];
-  df_value norm = feeds_only_products(r, whole) ? find_norm(&p, old, true) : NULL;
+  df_value norm = feeds_only_products(r, whole) ? find_norm(&p, old, true, NULL) : NULL;
   if (norm) p.source = norm->operands[0];
   for (df_value earlier; norm && p.budget-- > 0 && (earlier = operand_in_step(&p, p.source));) p.source = earlier;
   have_stored(r, p.source);

@@ -176,3 +176,13 @@ TEST(large_weights_of_few_bits_stay_packed_and_are_unpacked_one_at_a_time) {
   ck_assert_int_lt(df_call_workspace_bytes(r.call), (32 + 17) << 20); /* with cuBLAS's own */
   rig_close(&r);
 }
+
+TEST(the_last_layer_of_a_deep_model_fuses_its_norm_as_the_first_does) {
+  enum { LAYERS = 60 };
+  char text[4096], *end = text + sprintf(text, "input x0: f16[T, 8], w: f16[8, 8]\n");
+  for (int i = 0; i < LAYERS; i++) end += sprintf(end, "x%d = x%d + rms_norm(x%d) @ w\n", i + 1, i, i);
+  sprintf(end, "output x%d", LAYERS);
+  rig r = rig_open(text, OFFLINE, NULL);
+  ck_assert_int_eq(rig_count_commands(&r, "T=1", DF_COMMAND_KERNEL), LAYERS);
+  rig_close(&r);
+}
