@@ -78,3 +78,14 @@ def test_links_and_paths_lead_somewhere(page):
     links = re.findall(r"\]\(([\w./-]+)(?:#[\w-]*)?\)", re.sub(r"`.*?`", "", text))
     targets = [ROOT / path for path in paths] + [page.parent / link for link in links]
     assert [target for target in targets if not target.exists()] == []
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)$", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_to_sections_name_a_heading(page):
+    links = re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", page.read_text())
+    assert [(path, name) for path, name in links if name not in anchors(page.parent / path if path else page)] == []
