@@ -6,7 +6,8 @@ python_env.set('OMP_NUM_THREADS', '1')
 
 # Files share a process where they can, since PyTorch takes seconds to import.
 parts = {'python': ['package', 'saved'], 'python_dims': ['dims'], 'python_exchange': ['exchange', 'stateful'],
-         'torch_backend': ['backend', 'arrivals', 'attention', 'windows', 'random', 'memory', 'scatters'], 'torch_opinfo': ['opinfo', 'updates'],
+         'torch_backend': ['backend', 'arrivals', 'attention', 'windows', 'random', 'memory', 'scatters',
+                           'convolutions'], 'torch_opinfo': ['opinfo', 'updates'],
          'torch_training': ['training'], 'torch_programs': ['programs'], 'torch_gpu': ['gpu'], 'torch_large': ['large']}
 foreach name, topics : python_package.length() > 0 ? parts : {}
   sources = []

@@ -20,6 +20,7 @@ from .._executable import device_name
 from ._decompositions import decompositions
 from ._partition.attention import move_masks
 from ._partition.counters import stack_counters
+from ._partition.first_layers import widen_first_layers
 from ._partition.fused_attention import take_fused_attention
 from ._partition.interpolation import keep_interpolations_whole
 from ._partition.layouts import keep_channels_last
@@ -122,6 +123,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     placeholders = graph.find_nodes(op="placeholder")
     gpus = (layout.device for node in graph.nodes for layout in layouts_of(node) if layout.device.type == "cuda")
     device = torch.device("cpu") if cpu_device else next(gpus, torch.device("meta"))
+    widen_first_layers(graph, device)
     take_fused_attention(graph, device)
     stack_counters(graph, device)
     sizes = Sizes(placeholders, (layout for node in graph.nodes for layout in layouts_of(node)))

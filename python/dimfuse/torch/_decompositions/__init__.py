@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from . import lists, products, random, saving
+from . import convolutions, lists, products, random, saving
 
 
 def decompositions(device_type: str, fallback_random: bool) -> dict[Any, Callable[..., Any]]:
@@ -21,5 +21,6 @@ def decompositions(device_type: str, fallback_random: bool) -> dict[Any, Callabl
         plain = all(each.layout == torch.strided and not each.is_complex() for each in tensors)
         return decompose(*arguments, **named) if plain and device.type == device_type else NotImplemented
 
-    table = lists.TABLE | products.TABLE | saving.TABLE | ({} if fallback_random else random.TABLE)
+    table = convolutions.TABLE | lists.TABLE | products.TABLE | saving.TABLE
+    table |= {} if fallback_random else random.TABLE
     return {op: functools.partial(if_ours, decompose) for op, decompose in table.items()}

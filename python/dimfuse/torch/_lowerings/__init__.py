@@ -7,6 +7,7 @@ from . import (  # noqa: F401
     layout,
     losses,
     max_pool,
+    patches,
     products,
     random,
     reductions,

@@ -14,8 +14,8 @@ from torch.fx.node import map_arg
 
 from .._lowerings.site import LOWERINGS
 from .._sizes import Layout
+from .editing import insert
 from .nodes import BY_PYTORCH
-from .padding import insert
 from .simplify import hashable
 from .updates import has_effect, may_alias, updates_of
 

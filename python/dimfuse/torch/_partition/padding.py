@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch.fx import Graph, Node
-from torch.fx.node import map_arg
 
+from .editing import insert
 from .updates import has_barrier
 
 aten = torch.ops.aten
-
-
-def insert(before: Node, op: Any, *arguments: Any, **named: Any) -> Node:
-    """A new node, with its traced value."""
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(op, arguments, named)
-    given, given_by_name = map_arg((arguments, named), lambda each: each.meta["val"])
-    with node.all_input_nodes[0].meta["val"].fake_mode:
-        node.meta["val"] = op(*given, **given_by_name)
-    node.stack_trace = before.stack_trace
-    return node
 
 
 def _adds_only_columns(node: Node) -> bool:

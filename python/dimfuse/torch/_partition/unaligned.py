@@ -16,6 +16,7 @@ from torch.nn import functional
 from .._decompositions.products import ALIGNMENT, LEAST_SIDE
 from .._lowerings.site import own_op
 from .._sizes import hint, is_size
+from .editing import erase_unused
 from .updates import aliases, has_barrier, may_alias
 
 aten = torch.ops.aten
@@ -89,12 +90,4 @@ def write_unaligned_results(graph: Graph) -> None:
             with graph.inserting_before(copy):
                 product = graph.call_function(torch.ops.dimfuse.unaligned_product.default, operands)
             copy.replace_all_uses_with(product, propagate_meta=True)
-            _erase_unused(copy)
-
-
-def _erase_unused(node: Node) -> None:
-    if not node.users and node.op == "call_function" and isinstance(node.meta.get("val"), torch.Tensor):
-        operands = node.all_input_nodes
-        node.graph.erase_node(node)
-        for each in filter(lambda each: not each._erased, operands):
-            _erase_unused(each)
+            erase_unused(copy)

@@ -1,0 +1,63 @@
+"""What is done to a convolution before PyTorch runs it."""
+
+import dimfuse.torch
+import pytest
+import torch
+from dimfuse.torch._lowerings.site import LOWERINGS
+from dimfuse.torch._partition import first_layers
+from test_memory import Calls, fresh, traced, whole_numbers  # noqa: F401
+from torch.nn import functional
+from torch.testing import assert_close
+
+aten = torch.ops.aten
+
+
+def step(function, x, *weights):
+    y = function(x, *weights)
+    return y, torch.autograd.grad(y, weights, (torch.arange(y.numel()) % 3 - 1).view(y.shape).to(y))
+
+
+def in_order(order, *shape):
+    return whole_numbers(*shape).detach().to(memory_format=order)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "order", "seen"),
+    [
+        ((7, 7), 2, 3, torch.channels_last, (32, 7, 1)),
+        ((4, 4), 4, 0, torch.contiguous_format, (48, 1, 1)),
+        ((3, 2), (1, 3), (2, 1), torch.channels_last, (32, 1, 1)),
+    ],
+)
+def test_a_first_layer_gets_its_taps_as_channels(monkeypatch, size, stride, padding, order, seen):
+    def function(x, weight, bias):
+        return functional.conv2d(x, weight, bias, stride, padding)
+
+    monkeypatch.setattr(first_layers, "LEAST_WORK", 1)
+    weights = in_order(order, 5, 3, *size).requires_grad_(), whole_numbers(5)
+    ours = torch.compile(function, backend="dimfuse", options={"cpu": "emulator"})
+    for shape in ((2, 3, 17, 22), (4, 3, 12, 15)):
+        x = in_order(order, *shape)
+        torch._dynamo.mark_dynamic(x, [0, 2, 3])
+        assert_close(step(ours, x, *weights), step(function, x, *weights), rtol=0, atol=0, check_stride=True)
+    assert [each.op for each in dimfuse.torch.report().left] == ["convolution", "convolution_backward"]
+
+    monkeypatch.delitem(LOWERINGS, torch.ops.dimfuse.patches.default)
+    ours, x[0, 1, 6, 7] = traced(function), torch.inf
+    step(ours, x, *weights)
+    with Calls(aten.convolution) as calls:
+        y = ours(x, *weights)
+    assert calls.seen[1].shape[1:] == seen
+    assert_close(y, function(x.double(), *(each.double() for each in weights)).half(), equal_nan=True)
+
+
+@pytest.mark.parametrize("convolve", [functional.conv1d, functional.conv_transpose2d])
+def test_a_bias_and_its_gradient_fuse_with_their_neighbours(convolve):
+    def function(x, weight, bias):
+        return convolve(x, weight, bias).tanh()
+
+    more = [5] * (convolve is functional.conv_transpose2d)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((2, 4, 6, *more), (4, 4, 3, *more), 4)]
+    assert_close(step(traced(function), *inputs), step(function, *inputs), rtol=1e-4, atol=1e-4)
+    forward, backward = dimfuse.torch.report().fused
+    assert {"add", "tanh"} <= set(forward.ops) and {"tanh_backward", "sum"} <= set(backward.ops)
