@@ -82,7 +82,7 @@ class Backend:
             raise ArgumentError(f'dimfuse has no mode {mode!r}: use "default" or "reduce-overhead"')
         if cpu == "emulator" and "emulat" not in device_name("cuda").lower():
             raise ArgumentError(f"the CUDA device is {device_name('cuda')}, not the emulator of tests/emulator")
-        move_masks(module)
+        move_masks(module, fallback_random)
         keep_interpolations_whole(module)
         pool_by_means(module)
         fake_mode = torch._guards.detect_fake_mode(example_inputs)
