@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
 from . import _declarations as c
 from ._dims import Dim, DimLike
 from ._errors import ArgumentError, ShapeError
-from ._library import Local, array, decode, encode, integer, library, read_array
+from ._library import Local, array, decode, encode, integer, library, options, read_array
 from ._portable import Facts, Portable
 
 if TYPE_CHECKING:
@@ -192,6 +192,18 @@ class Value(Local):
 
     def __matmul__(self, other: Value) -> Value:
         return self._build(library.df_matmul, other._handle)
+
+    def convolution(
+        self, weight: Value, strides: Sequence[int] = (), padding: Sequence[DimLike] = (), groups: int = 1
+    ) -> Value:
+        """Of [N, C, ...] by [K, C // groups, ...]. Each spatial axis has a stride and zeros at both ends, or none has."""
+        if {len(strides), len(padding)} - {0, self.rank - 2}:
+            raise ArgumentError(f"a convolution of rank {self.rank} needs a stride and a padding for each spatial axis")
+        steps, ends = array(map(integer, strides), ctypes.c_int64), self.graph._dims(padding)
+        given = {"strides": steps, "before": ends, "after": ends}
+        pointers = {name: ctypes.addressof(each) for name, each in given.items() if len(each)}
+        settings = options(c.df_convolution_options, groups=integer(groups), **pointers)
+        return self._build(library.df_convolution, weight._handle, None, settings)
 
     # Compositions, which work in at least f32
 

@@ -61,3 +61,33 @@ def test_a_bias_and_its_gradient_fuse_with_their_neighbours(convolve):
     assert_close(step(traced(function), *inputs), step(function, *inputs), rtol=1e-4, atol=1e-4)
     forward, backward = dimfuse.torch.report().fused
     assert {"add", "tanh"} <= set(forward.ops) and {"tanh_backward", "sum"} <= set(backward.ops)
+
+
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+def test_norms_that_are_traced_by_example_serve_other_sizes(order):
+    model = torch.nn.Sequential(torch.nn.BatchNorm2d(4), torch.nn.ReLU(), torch.nn.GroupNorm(2, 4))
+    ours = torch.compile(model, backend="dimfuse", options={"cpu": "reference"})
+    for shape in ((2, 4, 4, 4), (3, 4, 7, 5)):
+        x = torch.randn(shape).to(memory_format=order).requires_grad_()
+        torch._dynamo.mark_dynamic(x, [0, 2, 3])
+        results = [step(lambda x, *_, run=run: run(x), x, x, *model.parameters()) for run in (ours, model)]
+        assert_close(*results, rtol=1e-4, atol=1e-4)
+        assert results[0][0].stride() == results[1][0].stride()
+    assert len(dimfuse.torch.report().graphs) == 2
+
+
+def test_a_wide_depthwise_convolution_and_its_inputs_gradient_are_ours():
+    def function(x, weight, bias):
+        return functional.conv2d(x, weight, bias, padding=(2, 1), groups=8)
+
+    weights = whole_numbers(8, 1, 5, 7), whole_numbers(8)
+    ours = torch.compile(function, backend="dimfuse", options={"cpu": "emulator"})
+    for shape in ((2, 8, 9, 11), (3, 8, 4, 6)):
+        x = in_order(torch.channels_last, *shape).requires_grad_()
+        torch._dynamo.mark_dynamic(x, [0, 2, 3])
+        results = [step(lambda x, _, *rest, run=run: run(x, *rest), x, x, *weights) for run in (ours, function)]
+        assert_close(*results, rtol=0, atol=0)
+        assert results[0][0].stride() == results[1][0].stride()
+    report = dimfuse.torch.report()
+    assert [each.op for each in report.left] == ["convolution_backward"]
+    assert [region.ops.count("depthwise") for region in report.fused] == [1, 1]

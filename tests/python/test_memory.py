@@ -236,3 +236,24 @@ def test_odd_rows_for_the_caller_are_written_by_aligned_products(monkeypatch, le
     with torch.no_grad(), Calls(aten.mm) as calls:
         BODIES[torch.ops.dimfuse.unaligned_product.default](whole_numbers(21, 8), weights[0], None)
     assert len(calls.seen) > 4 and {(each.data_ptr() % 16, max(each.stride()) % 8) for each in calls.seen} == {(0, 0)}
+
+
+def spelt_out_gelu(x):
+    return 0.5 * x * (1 + torch.tanh((2 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)))
+
+
+@pytest.mark.usefixtures("small_products")
+@pytest.mark.parametrize("gelu", [spelt_out_gelu, torch.nn.GELU("tanh")], ids=["spelt out", "whole"])
+def test_gelus_tanh_form_between_products_needs_no_kernel(gelu):
+    def function(x, first, bias, second):
+        return functional.linear(gelu(functional.linear(x, first, bias)), second, bias[:8])
+
+    weights = [(torch.randn(shape) / 4).half() for shape in ((32, 16), 32, (8, 32))]
+    ours = torch.compile(function, backend="dimfuse", options={"cpu": "emulator"})
+    for rows in (20, 2):
+        x = torch.randn(2, rows, 16).half()
+        torch._dynamo.mark_dynamic(x, 1)
+        expected = function(x.double(), *(each.double() for each in weights))
+        assert_close(ours(x, *weights), expected.half(), rtol=3e-3, atol=3e-3)
+    (region,) = dimfuse.torch.report().fused
+    assert [step.kind for step in region.plan.steps][:2] == ["matmul", "matmul"]

@@ -20,6 +20,7 @@ from .._executable import device_name
 from ._decompositions import decompositions
 from ._partition.attention import move_masks
 from ._partition.counters import stack_counters
+from ._partition.depthwise import take_depthwise
 from ._partition.first_layers import widen_first_layers
 from ._partition.fused_attention import take_fused_attention
 from ._partition.interpolation import keep_interpolations_whole
@@ -39,6 +40,7 @@ from ._run.arrivals import guard_backward, guard_forward
 from ._run.program import Program
 from ._run.region import Compiled, RefusedNodes, compile_region, prepare_together, signature
 from ._run.reuse import reuses
+from ._shortcuts import record_only_used_sizes
 from ._sizes import Sizes
 from ._tracing import eager_strides
 
@@ -85,6 +87,7 @@ class Backend:
         move_masks(module, fallback_random)
         keep_interpolations_whole(module)
         pool_by_means(module)
+        record_only_used_sizes(module)
         fake_mode = torch._guards.detect_fake_mode(example_inputs)
         with eager_strides(fake_mode) if fake_mode else contextlib.nullcontext():
             compiled = aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode], fallback_random))(
@@ -124,6 +127,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     gpus = (layout.device for node in graph.nodes for layout in layouts_of(node) if layout.device.type == "cuda")
     device = torch.device("cpu") if cpu_device else next(gpus, torch.device("meta"))
     widen_first_layers(graph, device)
+    take_depthwise(graph, device)
     take_fused_attention(graph, device)
     stack_counters(graph, device)
     sizes = Sizes(placeholders, (layout for node in graph.nodes for layout in layouts_of(node)))

@@ -57,6 +57,14 @@ def hint(size: Any) -> int:
     return int(size.node.expr.xreplace(dict.fromkeys(size.node.expr.free_symbols, sympy.Integer(_TYPICAL_SIZE))))
 
 
+def without_clamps(stride: Expr) -> Expr:
+    """PyTorch counts an empty axis as one element long."""
+    return stride.replace(
+        lambda each: type(each).__name__ == "Max" and each.args[0] == 1 and len(each.args) == 2,
+        lambda each: each.args[1],
+    )
+
+
 @dataclass(frozen=True)
 class Layout:
     """A traced tensor, less its data."""

@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ._lowerings.site import LOWERINGS, Kind
+from ._shortcuts import by_example
 from ._sizes import hint
 
 aten = torch.ops.aten
@@ -31,8 +32,11 @@ def eager_strides(fake_mode: Any) -> Iterator[None]:
     traced = fake_mode.dispatch
 
     def dispatch(op: Any, types: Any, arguments: Sequence[Any] = (), named: Any = None) -> Any:
-        result = traced(op, types, arguments, named or {})
-        if not isinstance(op, torch._ops.OpOverload) or not isinstance(result, torch.Tensor):
+        if not isinstance(op, torch._ops.OpOverload):
+            return traced(op, types, arguments, named or {})
+        result = by_example(lambda op, *rest: traced(op, types, *rest), op, arguments, named or {})
+        result = traced(op, types, arguments, named or {}) if result is None else result
+        if not isinstance(result, torch.Tensor):
             return result
         if op.overloadpacket in _SCATTERS and _is_expanded(result):
             with fake_mode:

@@ -2,6 +2,7 @@
 
 from . import (  # noqa: F401
     casts,
+    depthwise,
     elementwise,
     interpolation,
     layout,

@@ -1,4 +1,4 @@
-"""Lowerings of matrix products. Only those of a chain are ours: see chains.py and fused_attention.py in _partition."""
+"""Lowerings of matrix products. Only some pairs are ours: see chains.py and fused_attention.py in _partition."""
 
 import math
 from typing import Any
@@ -16,6 +16,12 @@ def baddbmm(at: Site, addend: Value, a: Value, b: Value, beta: Any = 1, alpha: A
     """Where beta is 0, the addend is not read."""
     product = wide(a @ b) * at.operand(alpha)
     return product if beta == 0 else product + at.operand(addend) * at.operand(beta)
+
+
+@lowers("addmm", Kind.STEP)
+def addmm(at: Site, addend: Value, a: Value, b: Value, **factors: Any) -> Value:
+    """A plain sum may become the product's epilogue."""
+    return baddbmm(at, addend, a, b, **factors) if factors else a @ b + addend
 
 
 @own_op

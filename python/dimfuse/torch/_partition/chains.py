@@ -1,20 +1,23 @@
-"""Finds attention that is written out, so that its two products are ours and its scores are never stored.
+"""Finds the pairs of products that are ours, since what lies between them may need no kernel.
 
-This only picks the candidates. The planner decides, and leaves to cuBLAS a pair that it cannot fuse.
+That is attention which is written out, whose scores are never stored, and GELU's tanh form, which cuBLASLt applies as
+it stores. This only picks the candidates. The planner decides, and leaves to cuBLAS a pair that it cannot fuse.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch.fx import Graph, Node
 
+from .._decompositions import products
 from .._sizes import hint, is_size
 
 aten = torch.ops.aten
 
-PRODUCTS = (aten.mm.default, aten.bmm.default, aten.baddbmm.default)
+PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
 _SOFTMAXES = (aten._softmax.default, aten._safe_softmax.default)
 _KEEP_ORDER = (
     aten.view.default,
@@ -39,7 +42,8 @@ def chained_products(graph: Graph, is_ours: Callable[[Node], bool]) -> set[Node]
     for first in (node for node in graph.nodes if node.target in PRODUCTS and node not in found):
         members = _up_to_next_product(first)
         ends = [node for node in members if node.target in PRODUCTS]
-        if len(ends) == 1 and _is_attention(first, ends[0], members) and all(map(is_ours, (first, *members))):
+        suits = len(ends) == 1 and (_is_attention(first, ends[0], members) or _has_epilogue(first, ends[0], members))
+        if suits and all(map(is_ours, (first, *members))):
             found |= {first, *members}
     return found
 
@@ -69,9 +73,19 @@ def _up_to_next_product(first: Node) -> list[Node]:
     return members
 
 
+def _has_epilogue(first: Node, second: Node, members: list[Node]) -> bool:
+    if first.target is not aten.addmm.default or second.target not in PRODUCTS[:2] or second.args[-1] in members:
+        return False
+    bias, a, b = (each.meta["val"] for each in first.args)
+    is_large = math.prod(map(hint, (*a.shape, b.shape[1]))) >= products.LEAST_WORK
+    squashes = any(node.target is aten.tanh.default or node.kwargs.get("approximate") == "tanh" for node in members)
+    is_cubic = any(node.target in (aten.gelu.default, aten.mul.Tensor) for node in members)
+    return is_large and squashes and is_cubic and bias.ndim == 1 and bias.dtype in _TYPES[:2] and not first.kwargs
+
+
 def _is_attention(first: Node, second: Node, members: list[Node]) -> bool:
     softmaxes = [node for node in members if node.target in _SOFTMAXES]
-    if len(softmaxes) != 1 or second.target is aten.baddbmm.default or second.args[1] in members:
+    if len(softmaxes) != 1 or second.target in (aten.addmm.default, aten.baddbmm.default) or second.args[1] in members:
         return False
     queries, values = first.args[-2].meta["val"], second.args[1].meta["val"]
     return (

@@ -29,7 +29,7 @@ CHANNEL_STEP = 16  # the depth of one instruction of the tensor cores
 _CHANNELS_LAST = (0, 2, 3, 1)
 
 
-def _pair(setting: Sequence[Any]) -> list[Any]:
+def pair(setting: Sequence[Any]) -> list[Any]:
     return list(setting) * 2 if len(setting) == 1 else list(setting)
 
 
@@ -46,7 +46,7 @@ def _suits(x: Any, weight: Any, y: Any, settings: Sequence[Any]) -> bool:
 
 def _widened(node: Node, x: Node, weight: Node, settings: Sequence[Any]) -> tuple[Node, Node, tuple[Any, ...]]:
     """The operands and the settings, once the taps are in the channels."""
-    stride, padding = _pair(settings[0]), _pair(settings[1])
+    stride, padding = pair(settings[0]), pair(settings[1])
     _, channels, *size = map(hint, weight.meta["val"].shape)
     left = [1, 1], [0, 0]
     if size[0] > stride[0] and channels * math.prod(size) > MOST_PATCH:
@@ -71,7 +71,7 @@ def _replace_by_copy(old: Node, new: Node) -> None:
 
 
 def _forward(node: Node) -> None:
-    x, weight, bias, settings, y = *node.args[:3], node.args[3:], node.meta["val"]
+    (x, weight, bias), settings, y = node.args[:3], node.args[3:], node.meta["val"]
     if not _suits(x.meta["val"], weight.meta["val"], y, settings):
         return
     x, weight, settings = _widened(node, x, weight, settings)
@@ -83,8 +83,8 @@ def _forward(node: Node) -> None:
 
 def _backward(node: Node) -> None:
     """Of the weight alone. An image seldom has a gradient."""
-    dy, x, weight, settings, wanted = *node.args[:3], node.args[4:-1], node.args[-1]
-    if list(wanted) != [False, True, False] or not _suits(*(each.meta["val"] for each in (x, weight, dy)), settings):
+    (dy, x, weight), settings, wanted = node.args[:3], node.args[4:-1], node.args[-1]
+    if list(wanted) != [False, True, False] or not _suits(x.meta["val"], weight.meta["val"], dy.meta["val"], settings):
         return
     filters, channels, *kernel = map(hint, weight.meta["val"].shape)
     x, weight, settings = _widened(node, x, weight, settings)

@@ -15,7 +15,7 @@ import torch
 from torch.fx import Graph, Node
 
 from .._lowerings.site import LOWERINGS, Kind
-from .._sizes import Layout, hint, is_size
+from .._sizes import Layout, hint, is_size, without_clamps
 from .updates import has_barrier, has_effect
 
 aten = torch.ops.aten
@@ -52,14 +52,6 @@ def _is_contiguous(value: Any) -> bool:
     return all(
         size == 1 or without_clamps(stride - wanted).expand() == 0
         for size, stride, wanted in zip(layout.shape, layout.strides, dense, strict=True)
-    )
-
-
-def without_clamps(stride: Any) -> Any:
-    """PyTorch counts an empty axis as one element long."""
-    return stride.replace(
-        lambda each: type(each).__name__ == "Max" and each.args[0] == 1 and len(each.args) == 2,
-        lambda each: each.args[1],
     )
 
 

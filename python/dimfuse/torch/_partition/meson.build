@@ -1,5 +1,5 @@
 folder = package_folder / 'torch/_partition'
-foreach name : ['__init__.py', 'attention.py', 'batches.py', 'chains.py', 'counters.py', 'editing.py',
+foreach name : ['__init__.py', 'attention.py', 'batches.py', 'chains.py', 'counters.py', 'depthwise.py', 'editing.py',
                 'first_layers.py', 'fused_attention.py', 'interpolation.py', 'layouts.py', 'nodes.py', 'padding.py',
                 'pools.py', 'releases.py', 'saving.py', 'schedule.py', 'seeds.py', 'simplify.py', 'unaligned.py',
                 'updates.py']

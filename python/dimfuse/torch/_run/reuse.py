@@ -11,11 +11,11 @@ import sympy
 import torch
 from torch.fx import Node
 
-from .._partition.layouts import CONVOLUTIONS, without_clamps
+from .._partition.layouts import CONVOLUTIONS
 from .._partition.nodes import Nodes, Role
 from .._partition.schedule import Region, Schedule
 from .._partition.updates import aliases, has_effect
-from .._sizes import Layout
+from .._sizes import Layout, without_clamps
 from .region import Compiled
 
 aten = torch.ops.aten
