@@ -196,7 +196,7 @@ class Value(Local):
     def convolution(
         self, weight: Value, strides: Sequence[int] = (), padding: Sequence[DimLike] = (), groups: int = 1
     ) -> Value:
-        """Of [N, C, ...] by [K, C // groups, ...]. Each spatial axis has a stride and zeros at both ends, or none has."""
+        """Of [N, C, ...] by [K, C // groups, ...]. `padding` counts the zeros at both ends of each spatial axis."""
         if {len(strides), len(padding)} - {0, self.rank - 2}:
             raise ArgumentError(f"a convolution of rank {self.rank} needs a stride and a padding for each spatial axis")
         steps, ends = array(map(integer, strides), ctypes.c_int64), self.graph._dims(padding)

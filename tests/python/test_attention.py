@@ -1,5 +1,7 @@
 """Attention that is written out, through torch.compile."""
 
+import re
+
 import dimfuse.torch
 import pytest
 import torch
@@ -118,3 +120,27 @@ def test_a_bias_with_its_heads_last_is_made_dense_along_the_keys(learns):
     assert any({"index", "clone"} <= set(region.ops) for region in dimfuse.torch.report().fused)
     if learns:
         assert_close(*(torch.autograd.grad(each.sum(), inputs) for each in results), rtol=0.01, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("sees", "is_causal"),
+    [
+        (lambda i: i[None, None, None, :] + 2 <= (i + 2).view(-1, 1), True),
+        (lambda i: torch.ones(len(i), len(i), dtype=torch.bool).tril(), True),
+        (lambda i: i[:, None] + 1 >= i, False),
+        (lambda i: i[:, None] <= i, False),
+        (lambda i: (i[:, None] >= i) | (i < 3), False),
+        (lambda i: (i[:, None] >= i).t(), False),
+    ],
+    ids=["positions", "triangle", "one ahead", "reversed", "prefix", "transposed"],
+)
+def test_pytorchs_attention_is_told_of_a_mask_that_hides_later_keys(sees, is_causal):
+    def function(q, seen):
+        return scaled_dot_product_attention(q, q, q, sees(torch.arange(q.shape[2])) & seen[:, None, None, :])
+
+    q, seen = torch.randn(3, 2, 7, 8, requires_grad=True), torch.arange(7) >= torch.arange(3)[:, None]
+    results = [torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(q, seen), function(q, seen)]
+    assert_close(*[(y, torch.autograd.grad(y, q, q)) for y in results])
+    for graph in dimfuse.torch.report().graphs:
+        (call,) = re.findall(r"attention_for_cpu\w*\(.*", graph.source)
+        assert ("True" in call) == is_causal

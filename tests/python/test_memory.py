@@ -234,7 +234,7 @@ def test_odd_rows_for_the_caller_are_written_by_aligned_products(monkeypatch, le
     assert [each.op for each in forward.left] == ["unaligned_product"]
 
     with torch.no_grad(), Calls(aten.mm) as calls:
-        BODIES[torch.ops.dimfuse.unaligned_product.default](whole_numbers(21, 8), weights[0], None)
+        BODIES[torch.ops.dimfuse.unaligned_product.default](whole_numbers(21, 8), weights[0])
     assert len(calls.seen) > 4 and {(each.data_ptr() % 16, max(each.stride()) % 8) for each in calls.seen} == {(0, 0)}
 
 

@@ -19,6 +19,7 @@ from .. import ArgumentError
 from .._executable import device_name
 from ._decompositions import decompositions
 from ._partition.attention import move_masks
+from ._partition.causal import mark_causal_attention
 from ._partition.counters import stack_counters
 from ._partition.depthwise import take_depthwise
 from ._partition.first_layers import widen_first_layers
@@ -129,6 +130,8 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     widen_first_layers(graph, device)
     take_depthwise(graph, device)
     take_fused_attention(graph, device)
+    if kind == "inference":
+        mark_causal_attention(graph)
     stack_counters(graph, device)
     sizes = Sizes(placeholders, (layout for node in graph.nodes for layout in layouts_of(node)))
     refused: dict[Node, str] = {}

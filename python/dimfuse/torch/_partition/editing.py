@@ -9,6 +9,11 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 
+def named_arguments(node: Node) -> dict[str, Any]:
+    """Those that an op is given, by the names in its schema."""
+    return dict(zip((each.name for each in node.target._schema.arguments), node.args, strict=False), **node.kwargs)
+
+
 def insert_like(before: Node, value: Any, op: Any, *arguments: Any, **named: Any) -> Node:
     """A new node whose traced value is known, so that no fake kernel runs, which might add a guard."""
     with before.graph.inserting_before(before):

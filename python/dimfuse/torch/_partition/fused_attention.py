@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._lowerings.site import LOWERINGS, Kind
 from .._sizes import hint, is_size
+from .editing import named_arguments
 from .updates import has_barrier
 
 aten = torch.ops.aten
@@ -30,7 +31,7 @@ def take_fused_attention(graph: Graph, device: Any) -> None:
         return
     calls = [] if has_barrier(graph) else [node for node in graph.nodes if node.target in _KERNELS]
     for node in calls:
-        named = dict(zip((each.name for each in node.target._schema.arguments), node.args, strict=False), **node.kwargs)
+        named = named_arguments(node)
         results = [user for user in node.users if user.users]
         if len(results) != 1 or results[0].target is not operator.getitem or results[0].args[1]:
             continue

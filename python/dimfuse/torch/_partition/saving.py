@@ -11,6 +11,7 @@ from torch._functorch.compile_utils import fx_graph_cse
 from torch.fx import Graph, GraphModule
 
 from .._lowerings.site import LOWERINGS, Kind
+from .causal import mark_causal_attention
 from .layouts import has_channels_last, keep_channels_last
 from .seeds import save_only_seeds
 from .updates import aliased_inputs, cloned, updates_of
@@ -45,6 +46,7 @@ def _costs() -> Any:
 
 def split(joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **more: Any) -> tuple[GraphModule, GraphModule]:
     save_only_seeds(joint.graph)
+    mark_causal_attention(joint.graph)
     if has_channels_last(joint.graph):
         joint.graph.eliminate_dead_code()
         joint.graph = fx_graph_cse(joint.graph)  # or the partitioner's own would give a marked node other users

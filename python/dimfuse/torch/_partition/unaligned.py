@@ -16,7 +16,7 @@ from torch.nn import functional
 from .._decompositions.products import ALIGNMENT, LEAST_SIDE
 from .._lowerings.site import own_op
 from .._sizes import hint, is_size
-from .editing import erase_unused
+from .editing import insert, insert_like, replace
 from .updates import aliases, has_barrier, may_alias
 
 aten = torch.ops.aten
@@ -30,30 +30,32 @@ def _period(length: int) -> int:
 
 
 @own_op
-def unaligned_product(a: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    """As `linear`. PyTorch adds a bias to strided rows in another pass, so here it is one more term of each sum."""
-    length, period = len(weight), _period(len(weight))
-    if len(a) < LEAST_SIDE:
-        return functional.linear(a, weight, bias)
-    if len(a) < LEAST_ROWS * period:
-        more = -length % ALIGNMENT
-        bias = None if bias is None else functional.pad(bias, (0, more))
-        return functional.linear(a, functional.pad(weight, (0, 0, 0, more)), bias)[:, :length].contiguous()
-    if bias is not None:
-        a, weight = (
-            torch.cat([matrix, functional.pad(column[:, None], (0, _BIAS_COLUMNS - 1))], 1)
-            for matrix, column in ((a, a.new_ones(len(a))), (weight, bias))
-        )
-    result, width = a.new_empty(len(a), length), (length + 1) // ALIGNMENT * ALIGNMENT - ALIGNMENT
-    ends = functional.linear(a, torch.cat([weight[:ALIGNMENT], weight[-2 * ALIGNMENT :]]))
-    result[:, :ALIGNMENT], result[:, -2 * ALIGNMENT :] = ends[:, :ALIGNMENT], ends[:, ALIGNMENT:]
+def unaligned_product(a: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """As `linear`."""
+    count, length = a.shape[0], weight.shape[0]
+    period, turned = _period(length), weight.t()
+    if count < LEAST_SIDE:
+        return torch.mm(a, turned)
+    if count < LEAST_ROWS * period:
+        return torch.mm(a, functional.pad(weight, (0, 0, 0, -length % ALIGNMENT)).t())[:, :length].contiguous()
+    result, width = a.new_empty(count, length), (length + 1) // ALIGNMENT * ALIGNMENT - ALIGNMENT
     for row in range(period):
         first = -row * length % ALIGNMENT
-        torch.mm(a[row::period], weight[first : first + width].t(), out=result[row::period, first : first + width])
+        part = result.as_strided((-((row - count) // period), width), (period * length, 1), row * length + first)
+        torch.mm(a[row::period], turned.narrow(1, first, width), out=part)
+    ends = functional.linear(a, torch.cat([weight[:ALIGNMENT], weight[-2 * ALIGNMENT :]]))
+    result[:, :ALIGNMENT], result[:, -2 * ALIGNMENT :] = ends[:, :ALIGNMENT], ends[:, ALIGNMENT:]
     return result
 
 
-unaligned_product.register_fake(lambda a, weight, _: a.new_empty(a.shape[0], weight.shape[0]))
+unaligned_product.register_fake(lambda a, weight: a.new_empty(a.shape[0], weight.shape[0]))
+
+
+def _with_bias_inside(before: Node, a: Node, weight: Node, bias: Node) -> tuple[Node, Node]:
+    """PyTorch adds a bias to strided rows in another pass, so here it is one more term of each sum."""
+    pad = aten.constant_pad_nd.default
+    columns = insert(before, pad, insert(before, aten.unsqueeze.default, bias, 1), [0, _BIAS_COLUMNS - 1])
+    return insert(before, pad, a, [0, _BIAS_COLUMNS], 1), insert(before, aten.cat.default, [weight, columns], 1)
 
 
 def _unpadded(node: Any, amounts: list[int]) -> Node | None:
@@ -87,7 +89,6 @@ def write_unaligned_results(graph: Graph) -> None:
         if operands and all(
             may_alias(user) or is_size(user.meta.get("val")) for each in aliases(copy) for user in each.users
         ):
-            with graph.inserting_before(copy):
-                product = graph.call_function(torch.ops.dimfuse.unaligned_product.default, operands)
-            copy.replace_all_uses_with(product, propagate_meta=True)
-            erase_unused(copy)
+            a, weight, bias = operands
+            a, weight = _with_bias_inside(copy, a, weight, bias) if bias else (a, weight)
+            replace(copy, insert_like(copy, copy.meta["val"], torch.ops.dimfuse.unaligned_product.default, a, weight))

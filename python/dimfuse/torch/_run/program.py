@@ -15,6 +15,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._sympy.printers import PythonPrinter
 
+from .._lowerings.site import BODIES
 from .._partition.layouts import CONVOLUTIONS, is_moved
 from .._partition.nodes import Nodes, Role
 from .._partition.schedule import Region, Schedule
@@ -176,7 +177,8 @@ class Program:
             return
         given, named = map_arg((node.args, node.kwargs), lambda each: self._operand(node, each))
         arguments = [*map(self._value, given), *(f"{key}={self._value(each)}" for key, each in named.items())]
-        function = IN_PLACE[node.target] if node in self._nodes.in_place else _FUNCTIONS.get(node.target, node.target)
+        functions = IN_PLACE if node in self._nodes.in_place else _FUNCTIONS | BODIES
+        function = functions.get(node.target, node.target)
         if node in self._nodes.in_place or (has_effect(node) and node not in self._nodes.barriers):
             arguments[0] = _as_given(node.args[0])
         self._assign(node, f"{self._constant(function)}({', '.join(arguments)})")
