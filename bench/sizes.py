@@ -21,6 +21,7 @@ import dimfuse
 import torch
 
 LENGTHS = range(33, 129)  # more than a call remembers
+REPEATS = 5
 LAYERS, WIDTH = 8, 8  # of the small graph, so that it is launched as a CUDA graph
 
 
@@ -56,10 +57,10 @@ def new_sizes(folder: Path) -> None:
     model = dimfuse.load(folder / "bert.onnx").plan().compile()
     model.prepare_range(batch=2, length=LENGTHS)
     every = [inputs_of((2, length)) for length in LENGTHS]
-    for name in ("never seen", "seen, and forgotten"):
-        print(f"2x33 to 2x128, {name}: {1e6 * statistics.mean(bert.seconds(model, *each) for each in every):.0f} us")
-    recurring = [statistics.median(bert.seconds(model, *each) for _ in range(5)) for each in every]
-    print(f"2x33 to 2x128, recurring: {1e6 * statistics.mean(recurring):.0f} us", flush=True)
+    for name in ("never seen", "seen, and forgotten"):  # the host's speed drifts, so each size recurs straight away
+        times = [[1e6 * bert.seconds(model, *each) for _ in range(1 + REPEATS)] for each in every]
+        first, again = statistics.mean(t[0] for t in times), statistics.mean(statistics.median(t[1:]) for t in times)
+        print(f"2x33 to 2x128, {name}: {first:.0f} us; recurring: {again:.0f} us; ratio {first / again:.2f}", flush=True)
 
 
 def memory(calls: int) -> None:

@@ -188,20 +188,12 @@ static void choose(df_session *session, plan *self, const df_product *product, s
     df_fail(session->env, DF_ERROR_DEVICE, "cuBLASLt has no algorithm for a product with a bias");
 }
 
-static bool are_alike(const df_product *p, const df_product *q) {
-  return p->dtype == q->dtype && p->batch == q->batch && p->m == q->m && p->n == q->n && p->k == q->k &&
-         p->epilogue == q->epilogue && p->bias_stride == q->bias_stride &&
-         !memcmp(p->transposed, q->transposed, sizeof p->transposed) &&
-         !memcmp(p->leading, q->leading, sizeof p->leading) &&
-         !memcmp(p->batch_strides, q->batch_strides, sizeof p->batch_strides);
-}
-
 static void prepare(df_session *session, df_tasks *tasks, int index) {
   static const df_resource_kind kind = {NULL, destroy_plan};
   df_task *task = &tasks->items[index];
   for (const df_task *earlier = tasks->items; earlier < task && !task->prepared; earlier++)
     if (earlier->library == task->library && earlier->owned &&
-        are_alike(earlier->command.product, task->command.product))
+        df_products_are_alike(earlier->command.product, task->command.product))
       task->prepared = earlier->prepared;
   if (task->prepared) return;
   df_open_cublas(session);
@@ -238,4 +230,5 @@ const df_library df_biased_product_row = {.scratch_bytes = scratch_bytes,
                                           .prepare = prepare,
                                           .launch = launch,
                                           .takes_strides = true,
-                                          .has_kernels = true};
+                                          .has_kernels = true,
+                                          .goes_by_layout = true};

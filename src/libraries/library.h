@@ -79,9 +79,12 @@ typedef struct df_library {
   void (*launch)(df_session *session, const df_task *task);
   bool takes_strides;  /* else its operands are dense */
   bool has_kernels;    /* of device/, at some sizes */
-  bool goes_by_layout; /* its tasks follow from its tensors' types and layouts alone, and have an operand for each */
+  bool goes_by_layout; /* its tasks follow from its epilogue and its tensors' types, layouts and alignments alone */
   bool needs_the_host; /* as it runs, so no graph can replay it */
 } df_library;
+
+/* Whether two products differ in nothing but their addresses. */
+bool df_products_are_alike(const df_product *p, const df_product *q);
 
 /* NULL for a node that fused groups compute. */
 const df_library *df_library_of(df_value node);

@@ -3,6 +3,8 @@
 
 #include "base/checked.h"
 
+#include <string.h>
+
 typedef struct run {
   int64_t size, stride;
 } run;
@@ -112,6 +114,14 @@ static void list(const df_job *job) {
 }
 
 /* ---- Running */
+
+bool df_products_are_alike(const df_product *p, const df_product *q) {
+  return p->dtype == q->dtype && p->batch == q->batch && p->m == q->m && p->n == q->n && p->k == q->k &&
+         p->epilogue == q->epilogue && p->bias_stride == q->bias_stride && p->accumulates == q->accumulates &&
+         !memcmp(p->transposed, q->transposed, sizeof p->transposed) &&
+         !memcmp(p->leading, q->leading, sizeof p->leading) &&
+         !memcmp(p->batch_strides, q->batch_strides, sizeof p->batch_strides);
+}
 
 static void *make_handle(df_env *env, const df_device *device) {
   const df_cublas *cublas = df_load_cublas(env, device->library_path);

@@ -100,7 +100,7 @@ static double most_bytes_of(const df_product *p) {
   return elements * (double)df_dtype_size(p->dtype);
 }
 
-/* cuBLASLt loads a kernel only as it first runs it. So this runs a small product on memory that means nothing. */
+/* cuBLAS loads a kernel only as it first runs it. So this runs a small product on memory that means nothing. */
 static void rehearse(df_wanted *wanted, const df_task *task) {
   df_call *call = wanted->call;
   df_device *device = call->executable->device;
@@ -130,16 +130,23 @@ static void end_rehearsals(df_wanted *wanted) {
   df_device_release(device, wanted->stage);
 }
 
-/* cuBLASLt remembers what it has chosen. */
+static bool repeats_a_product(const df_task *first, const df_task *task) {
+  while (first < task && (first->library != task->library || !first->command.product ||
+                          !df_products_are_alike(first->command.product, task->command.product)))
+    first++;
+  return first < task;
+}
+
+/* cuBLAS remembers what it has chosen. */
 static void prepare_products(df_wanted *wanted, df_task_list *list) {
   df_call *call = wanted->call;
   if (!list || !list->uses_libraries || wanted->sizes_with_products++ >= MOST_SIZES_WITH_PRODUCTS) return;
   df_chore chore = df_chore_begin(call->env, call->executable->device);
   for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++) {
     const df_task *task = &list->tasks.items[i];
-    if (!task->command.product || !task->library->prepare) continue;
+    if (!task->command.product || !task->command.product->k || repeats_a_product(list->tasks.items, task)) continue;
     task->library->prepare(&call->session, &list->tasks, i);
-    if (task->owned && !df_failed(call->env)) rehearse(wanted, task);
+    if (!df_failed(call->env)) rehearse(wanted, task);
   }
   df_chore_end(call->executable->device, chore);
 }

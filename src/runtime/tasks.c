@@ -213,6 +213,17 @@ static void copy_kernels(const lister *l, int step, listed *twin) {
   }
 }
 
+/* Whether each of the twin's tasks has an operand for each tensor, and would be the same for this step's alignments. */
+static bool may_copy_library_tasks(const lister *l, int step, int twin) {
+  const df_access *own = l->executable->steps[step].accesses, *other = l->executable->steps[twin].accesses;
+  int count = df_tensor_count(l->executable->plan->steps[step].nodes[0]);
+  bool may = true;
+  for (int i = 0; i < count && !l->is_aligned; i++) may &= l->addresses[own[i].buffer] == l->addresses[other[i].buffer];
+  for (int index = l->steps[twin].first_task; index < l->steps[twin].end_task; index++)
+    may &= l->list->tasks.items[index].library && l->list->tasks.items[index].command.operand_count == count;
+  return may;
+}
+
 static void copy_library_tasks(const lister *l, int step, int twin) {
   const df_access *own = l->executable->steps[step].accesses, *other = l->executable->steps[twin].accesses;
   for (int index = l->steps[twin].first_task; index < l->steps[twin].end_task; index++) {
@@ -251,7 +262,7 @@ static void add_step(const lister *l, int step) {
   if (planned->carries && has_nothing_to_carry(l, planned)) return;
   int twin = df_earlier_twin(l->executable, step, l->list->first_step);
   l->steps[step].first_task = tasks->count;
-  if (twin >= 0 && lowered->library) {
+  if (twin >= 0 && lowered->library && may_copy_library_tasks(l, step, twin)) {
     copy_library_tasks(l, step, twin);
   } else if (twin >= 0 && l->steps[twin].choice && (l->is_aligned || is_aligned_alike(l, step, twin))) {
     copy_kernels(l, step, &l->steps[twin]);

@@ -7,8 +7,10 @@ static void put_bytes(df_text *key, const void *items, int count, size_t size) {
   if (count) df_text_append(key, items, (size_t)count * size);
 }
 
-static void put_layouts(df_text *key, const df_lowered_step *step, int count) {
-  int64_t head[] = {(int64_t)(uintptr_t)step->library, step->siblings, step->weight_stride};
+static void put_layouts(df_text *key, const df_lowered_step *step, df_value product) {
+  int count = df_tensor_count(product);
+  int64_t head[] = {(int64_t)(uintptr_t)step->library, product->as.epilogue, step->siblings, step->weight_stride,
+                    step->bias_stride};
   put_bytes(key, head, DF_COUNT(head), sizeof *head);
   for (const df_access *access = step->accesses; access < step->accesses + count; access++) {
     const df_form *form = &access->form;
@@ -32,7 +34,7 @@ void df_find_twins(df_executable *executable) {
     if (step->family)
       put_bytes(&key, df_family_fingerprint(step->family), 2, sizeof(uint64_t));
     else
-      put_layouts(&key, step, df_tensor_count(plan->steps[s].nodes[0]));
+      put_layouts(&key, step, plan->steps[s].nodes[0]);
     const df_lowered_step *first = df_table_find(&firsts, df_text_string(&key), key.length);
     if (first)
       step->twin = first->twin;

@@ -47,6 +47,14 @@ TEST_EACH(a_bias_is_added_by_cublaslt_where_rows_are_aligned, 3 * DF_COUNT(sizes
   ck_assert_int_eq(strstr(result.variants, "finish_product") != NULL, sizes[_i / 3].finishes);
 }
 
+/* The first and third layers are twins. The second differs only in its epilogue. */
+TEST_EACH(equal_layers_keep_their_own_biases_and_epilogues, 2) {
+  TRIAL("input x: f16[M, 8], z: f16[M, 8], w: f16[8, 8], a: f16[8], b: f16[8], c: f16[8]\n"
+        "output p = x @ w + a, q = gelu(z @ w + b, approximate=true), r = (x * z) @ w + c",
+        "M=20", .misaligned = _i);
+  ck_assert_int_eq(emulator_calls("cublasLtMatmul"), _i ? 0 : 3);
+}
+
 static df_epilogue first_epilogue(const char *text) {
   rig r = rig_open(text, OFFLINE, NULL);
   int step = 0;

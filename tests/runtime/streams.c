@@ -420,3 +420,14 @@ TEST(a_cooperative_launch_is_only_for_our_own_runs_on_a_whole_gpu) {
   rig_close(&gpu);
   rig_close(&cpu);
 }
+
+/* Two plain products are alike, and so are two with a bias. */
+TEST(a_prepared_range_runs_each_kind_of_product_once_at_each_size) {
+  rig r = rig_open("input x: f16[M, 8], w: f16[8, 8], v: f16[8, 8], b: f16[8], c: f16[8]\n"
+                   "output y = ((x @ w @ v) @ w + b) @ v + c",
+                   0, &by_cublas);
+  ck_assert_int_eq(df_call_prepare_range(r.call, 1, &(df_size_range){"M", 20, 22}, NULL, NULL), DF_OK);
+  ck_assert_int_eq(emulator_calls("cublasGemmStridedBatchedEx_64"), 3);
+  ck_assert_int_eq(emulator_calls("cublasLtMatmul"), 3);
+  rig_close(&r);
+}
