@@ -60,7 +60,7 @@ def new_sizes(folder: Path) -> None:
     for name in ("never seen", "seen, and forgotten"):  # the host's speed drifts, so each size recurs straight away
         times = [[1e6 * bert.seconds(model, *each) for _ in range(1 + REPEATS)] for each in every]
         first, again = statistics.mean(t[0] for t in times), statistics.mean(statistics.median(t[1:]) for t in times)
-        print(f"2x33 to 2x128, {name}: {first:.0f} us; recurring: {again:.0f} us; ratio {first / again:.2f}", flush=True)
+        print(f"2x33 to 2x128, {name}: {first:.0f} us, recurring {again:.0f}, ratio {first / again:.2f}", flush=True)
 
 
 def memory(calls: int) -> None:
