@@ -5,7 +5,7 @@ import re
 import dimfuse.torch
 import pytest
 import torch
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import embedding, scaled_dot_product_attention
 from torch.testing import assert_close
 
 
@@ -112,12 +112,12 @@ def test_fused_attention_stays_pytorchs_in_training_and_in_single_precision():
 def test_a_bias_with_its_heads_last_is_made_dense_along_the_keys(learns):
     def function(q, table):
         i = torch.arange(q.shape[2])
-        return scaled_dot_product_attention(q, q, q, table[(i[:, None] - i).abs()].permute(2, 0, 1)[None])
+        return scaled_dot_product_attention(q, q, q, embedding((i[:, None] - i).abs(), table).permute(2, 0, 1)[None])
 
     inputs = [torch.randn(shape).half().requires_grad_(learns) for shape in ((2, 3, 9, 8), (9, 3))]
     results = [torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(*inputs), function(*inputs)]
     assert_close(*results, rtol=0.01, atol=0.005, check_stride=True)
-    assert any({"index", "clone"} <= set(region.ops) for region in dimfuse.torch.report().fused)
+    assert any({"embedding", "clone"} <= set(region.ops) for region in dimfuse.torch.report().fused)
     if learns:
         assert_close(*(torch.autograd.grad(each.sum(), inputs) for each in results), rtol=0.01, atol=0.02)
 

@@ -4,11 +4,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from ... import Dim, Value
 from .._sizes import Expr, Refused
 from .site import Kind, Site, at_least_vector, axes_of, count_of, lowers, widened
 
 _BAD_INDEX = 2**62  # out of range on any axis
+_MOST_TURNED_WIDTH = 64
 
 
 def _position(at: Site, index: Expr | int, size: Dim) -> Dim:
@@ -235,7 +238,14 @@ def joined_index(at: Site, indices: Sequence[Value], sizes: Sequence[Dim]) -> Va
     return valid.where(flat, _BAD_INDEX)
 
 
-lowers("embedding")(lambda at, table, indices, *_: table.take(not_negative(indices)))
+@lowers("embedding")
+def embedding(at: Site, table: Value, indices: Value, *_: Any) -> Value:
+    """Short rows that are only wanted with their axis first, as a bias for each head is, are gathered that way."""
+    last, users = indices.rank, at.node.users
+    is_turned = all(user.target is torch.ops.aten.permute.default and user.args[1][0] in (last, -1) for user in users)
+    if not is_turned or not 0 < (table.shape[1].constant or 0) <= _MOST_TURNED_WIDTH:
+        return table.take(not_negative(indices))
+    return table.transpose([1, 0]).take(not_negative(indices), 1).transpose([*range(1, last + 1), 0])
 
 
 @lowers("index_select")
