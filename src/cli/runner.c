@@ -207,11 +207,13 @@ cli_tensors cli_evaluate(const cli_runner *runner, cli_tensors inputs) {
 static const df_tensor *input_at_sizes(cli_runner *runner, int index, df_tensor *tensor, int64_t *shape) {
   if (!df_executable_reads_data(runner->executable)) return df_call_input(runner->call, index);
   df_scope *scope = df_graph_scope(runner->graph);
-  df_value value = df_graph_input(runner->graph, index)->value;
+  const df_named_value *input = df_graph_input(runner->graph, index);
+  df_value value = input->value;
   *tensor = (df_tensor){.rank = df_value_rank(value), .shape = shape};
   for (int axis = 0; axis < tensor->rank; axis++)
     df_dim_evaluate(scope, df_value_shape(value)[axis], df_scope_symbol_count(scope), runner->sizes, &shape[axis]);
-  if (tensor->rank < 0) cli_fail(runner->cli, "input %d has an unknown rank, so it cannot be made up", index);
+  if (tensor->rank < 0)
+    cli_fail(runner->cli, "input \"%s\" has an unknown rank, so no random one can be made", input->name);
   return cli_failed(runner->cli) ? NULL : tensor;
 }
 

@@ -308,6 +308,11 @@ def test_an_op_that_is_left_opaque_says_why(tmp_path, body, reason):
         assert f"only a host can run ({reason})" in dimfuse("run", path, "--device", "cpu", status=2)
 
 
+def test_an_input_of_unknown_rank_is_named_where_it_would_be_random(tmp_path):
+    path = saved(tmp_path, model(X + ", float[] any", "y = Squeeze(x)", 13))
+    assert 'input "any" has an unknown rank' in dimfuse("run", path, "--device", "cpu", status=2)
+
+
 def test_a_squeeze_of_all_axes_needs_each_size_decided(infer):
     proto = model(X, "y = Squeeze(x)")
     assert infer(proto)["y"] is None
