@@ -53,7 +53,7 @@ static void survey_cone(const gatherer *g, df_value value, survey *found) {
     found->nodes = below.nodes;
     found->work += spans ? below.work : 0;
     found->reads_data |= below.reads_data;
-    found->gathers_scores |= below.gathers_scores;
+    found->gathers_scores |= below.gathers_scores && !df_expands(value); /* a shared one is stored by itself */
     found->reads_by_key |= has_keys && below.reads_by_key;
   }
 }

@@ -112,7 +112,8 @@ def test_fused_attention_stays_pytorchs_in_training_and_in_single_precision():
 def test_a_bias_with_its_heads_last_is_made_dense_along_the_keys(learns):
     def function(q, table):
         i = torch.arange(q.shape[2])
-        return scaled_dot_product_attention(q, q, q, embedding((i[:, None] - i).abs(), table).permute(2, 0, 1)[None])
+        bias = embedding((i[:, None] - i).abs(), table).permute(2, 0, 1)[None]
+        return scaled_dot_product_attention(q, q, q, bias + q[:, :1, None, :, 0])
 
     inputs = [torch.randn(shape).half().requires_grad_(learns) for shape in ((2, 3, 9, 8), (9, 3))]
     results = [torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(*inputs), function(*inputs)]
@@ -120,6 +121,8 @@ def test_a_bias_with_its_heads_last_is_made_dense_along_the_keys(learns):
     assert any({"embedding", "clone"} <= set(region.ops) for region in dimfuse.torch.report().fused)
     if learns:
         assert_close(*(torch.autograd.grad(each.sum(), inputs) for each in results), rtol=0.01, atol=0.02)
+    else:
+        assert "map [3, 9, 9]" in repr(dimfuse.torch.report().fused[0].plan)  # once for the batch, along the keys
 
 
 @pytest.mark.parametrize(

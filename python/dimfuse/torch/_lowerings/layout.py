@@ -245,7 +245,7 @@ def embedding(at: Site, table: Value, indices: Value, *_: Any) -> Value:
     is_turned = all(user.target is torch.ops.aten.permute.default and user.args[1][0] in (last, -1) for user in users)
     if not is_turned or not 0 < (table.shape[1].constant or 0) <= _MOST_TURNED_WIDTH:
         return table.take(not_negative(indices))
-    return table.transpose([1, 0]).take(not_negative(indices), 1).transpose([*range(1, last + 1), 0])
+    return table.transpose([1, 0]).take(not_negative(indices), 1).cast(at.dtype).transpose([*range(1, last + 1), 0])
 
 
 @lowers("index_select")

@@ -73,7 +73,8 @@ class Builder:
         self.from_host: set[Value] = set()
         self.by_products: dict[Node, Any] = {}
         unchained = [node for node in (*region.inputs, *region.nodes) if node not in nodes.chained]
-        self.channels_last = with_channels_last(unchained, nodes.layouts)
+        attends = any(node.target is torch.ops.dimfuse.attention.default for node in region.nodes)  # a mask is no image
+        self.channels_last = with_channels_last([] if attends else unchained, nodes.layouts)
         self._region, self._nodes = region, nodes
         self._integers: dict[Expr, Value] = {}
         self._values: dict[Node, Any] = {}
