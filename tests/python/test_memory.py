@@ -257,3 +257,18 @@ def test_gelus_tanh_form_between_products_needs_no_kernel(gelu):
         assert_close(ours(x, *weights), expected.half(), rtol=3e-3, atol=3e-3)
     (region,) = dimfuse.torch.report().fused
     assert [step.kind for step in region.plan.steps][:2] == ["matmul", "matmul"]
+
+
+@pytest.mark.usefixtures("small_products")
+def test_products_of_one_matrix_by_small_weights_are_joined_unless_pytorch_reads_them():
+    def function(x, weights, biases):
+        first, second, returned = (functional.linear(x, *each) for each in zip(weights, biases, strict=True))
+        return first.view(len(x), -1, 8).sum(1) * second[:, 0], returned
+
+    weights = [[whole_numbers(rows, *more).detach() for rows in (16, 8, 24)] for more in ([8], [])]
+    ours = torch.compile(function, backend="dimfuse", options={"cpu": "reference"})
+    for rows in (5, 2):
+        x = whole_numbers(rows, 3, 8).detach()
+        torch._dynamo.mark_dynamic(x, 0)
+        assert_close(ours(x, *weights), function(x, *weights), rtol=0, atol=0, check_stride=True)
+    assert [each.op for each in dimfuse.torch.report().left] == ["addmm"] * 2

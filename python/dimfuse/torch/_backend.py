@@ -32,6 +32,7 @@ from ._partition.pools import pool_by_means
 from ._partition.saving import split
 from ._partition.schedule import Region, Schedule
 from ._partition.seeds import draw_together
+from ._partition.siblings import join_siblings
 from ._partition.simplify import simplify
 from ._partition.unaligned import write_unaligned_results
 from ._partition.updates import has_effect, separate_sources
@@ -132,6 +133,7 @@ def _compile(kind: str, module: GraphModule, _inputs: Sequence[Any], cpu_device:
     take_fused_attention(graph, device)
     if kind == "inference":
         mark_causal_attention(graph)
+        join_siblings(graph, device)
     stack_counters(graph, device)
     sizes = Sizes(placeholders, (layout for node in graph.nodes for layout in layouts_of(node)))
     refused: dict[Node, str] = {}
