@@ -1,5 +1,7 @@
 """What is done to a convolution before PyTorch runs it."""
 
+import random
+
 import dimfuse.torch
 import pytest
 import torch
@@ -91,3 +93,25 @@ def test_a_wide_depthwise_convolution_and_its_inputs_gradient_are_ours():
     report = dimfuse.torch.report()
     assert [each.op for each in report.left] == ["convolution_backward"]
     assert [region.ops.count("depthwise") for region in report.fused] == [1, 1]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_first_layers_and_depthwise_convolutions(monkeypatch, seed):
+    def function(x, weight, bias):
+        return functional.conv2d(x, weight, bias, stride, padding, groups=groups)
+
+    monkeypatch.setattr(first_layers, "LEAST_WORK", 1)
+    pick = random.Random(seed)
+    groups, channels, filters = (1, pick.randint(1, 4), pick.choice([1, 5])) if seed % 3 else (4, 1, 4)
+    size = pick.choices([1, 2, 3, 7, 9] if groups == 1 else [5, 6, 9], k=2)
+    stride, padding = pick.choices([1, 2, 4] if groups == 1 else [1], k=2), pick.choices(range(5), k=2)
+    sides = [side + pick.choice([0, 1, 6]) for side in size]
+    order = pick.choice([torch.channels_last, torch.contiguous_format]) if groups == 1 else torch.channels_last
+    x = in_order(order, 2, groups * channels, sides[0], sides[1] + 1)[..., 1:].requires_grad_(groups > 1)
+    weights = in_order(order, filters, channels, *size).requires_grad_(), whole_numbers(filters)
+    results = []
+    for run in (traced(function), function):
+        y = run(x, *weights)
+        results.append((y, torch.autograd.grad(y, [x] * (groups > 1) + list(weights), y.detach() % 3 - 1)))
+    assert_close(*results, rtol=0, atol=0)
+    assert {"patches", "depthwise"} & set(dimfuse.torch.report().fused[0].ops)

@@ -33,14 +33,14 @@ mse_loss nll_loss relu rms_norm silu softplus threshold
 adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d binary_cross_entropy
 binary_cross_entropy_with_logits celu glu hardshrink huber_loss interpolate kl_div l1_loss logsigmoid max_pool1d
 max_pool2d max_pool3d pad pixel_shuffle pixel_unshuffle prelu selu smooth_l1_loss soft_margin_loss softshrink
-softsign tanhshrink pairwise_distance
+softsign tanhshrink pairwise_distance conv1d conv2d conv_transpose2d
 cosine_embedding_loss hinge_embedding_loss margin_ranking_loss multilabel_soft_margin_loss poisson_nll_loss
 triplet_margin_loss
 """
 TAKEN = {*NAMES.split(), *(f"nn.functional.{name}" for name in FUNCTIONAL.split())}
 # Slow to trace, or made only of ops that have samples of their own: left to --all-samples.
 SELDOM = re.compile(
-    r"interpolate|max_pool[23]d|pool1d|circular|\.l1_loss|kl_div|selu|softsign|tanhshrink"
+    r"interpolate|max_pool[23]d|pool1d|circular|\.l1_loss|kl_div|selu|softsign|tanhshrink|conv1d"
     r"|(embedding|ranking|multilabel_soft_margin|poisson_nll|triplet_margin)_loss"
 )
 OTHER_VARIANTS = ("decimals", "complex", "without_cudnn")
@@ -101,7 +101,9 @@ def check(op, sample, dtype, cpu_device):
         return  # a start that depends on data is rightly left to PyTorch
     inference_or_forward = report.graphs[0]
     assert inference_or_forward.fused
-    assert not [left for left in inference_or_forward.left if left.reason != "an allocation"], report
+    assert not [left for left in inference_or_forward.left if left.reason not in ("an allocation", "a convolution")], (
+        report
+    )
     assert not [left for left in report.left if left.op in OUR_NAMES], report
 
 

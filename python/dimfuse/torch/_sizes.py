@@ -213,12 +213,13 @@ class Dims:
 
     def _assume(self, fact: Expr) -> None:
         """Only the insides of each side are made plain, or a guard that defines a plain form would be trivial."""
+        if any(abs(number) >= _LARGEST_BOUND for number in fact.atoms(sympy.Integer)):
+            return
         try:
             left, right = (
                 self._translate(side.func(*map(self._sizes.plain, side.args)) if side.args else side)
                 for side in fact.args
             )
-            if all(abs(number) < _LARGEST_BOUND for number in fact.atoms(sympy.Integer)):
-                self._graph.assume(_RELATIONS[fact.rel_op](left, right))
+            self._graph.assume(_RELATIONS[fact.rel_op](left, right))
         except Refused:
             pass  # such as a guard on a float: to know less is safe
