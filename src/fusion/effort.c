@@ -10,6 +10,7 @@ enum {
   WORK_OF_A_TABLE = 16,       /* repeated along a broadcast axis, this outweighs one more launch */
   WORK_OF_A_SHARED_TABLE = 6, /* the same, where the layers of a model would each repeat it */
   WORK_UNDER_WINDOWS = 6,     /* a norm and a ReLU, whose statistics each tap would load again; not a bias and one */
+  FEW_ELEMENTS = 1 << 18,     /* whose sectors take no longer than a launch */
   MOST_PROBED_NODES = 64,
 };
 
@@ -95,6 +96,13 @@ bool df_worth_storing(df_planner *planner, df_value value) {
 bool df_worth_folding(df_planner *planner, df_value value) {
   df_effort effort = effort_of(planner, value);
   return effort.bytes || effort.work >= WORK_OF_A_LOAD;
+}
+
+/* Of a value that is read across its last axis. No tile can bring a gather's elements, so each would take a sector. */
+bool df_worth_storing_to_turn(df_value value) {
+  int64_t count = df_constant_count(value);
+  return value->kind == DF_NODE_GATHER && work_of_gather(value) == WORK_OF_A_LOAD &&
+         (count < 0 || count > FEW_ELEMENTS);
 }
 
 /* Of what a broadcast or windows repeat, such as masks and position tables. What follows a reduction is done once in a

@@ -171,6 +171,12 @@ static bool defers_table(df_value node, df_value table_for) {
   return (node->kind == DF_NODE_PAD || node->kind == DF_NODE_TRANSPOSE) && table_for->kind == DF_NODE_WINDOW;
 }
 
+static bool turns_operands(const df_value_state *state, df_value node) {
+  if (state->stores || state->table_for) return false;
+  if (node->kind == DF_NODE_TRANSPOSE) return node->as.permutation[node->rank - 1] != node->rank - 1 && !state->turned;
+  return state->turned && node->kind == DF_NODE_ELEMENTWISE;
+}
+
 /* Passes the levels at which a node is needed on to its operands. On the way it finds the work on constants to fold,
  * and the tables that are better stored than computed under a broadcast or overlapping windows. */
 static void trace_uses(df_planner *planner, df_value node) {
@@ -189,12 +195,14 @@ static void trace_uses(df_planner *planner, df_value node) {
   if (state->stores && !state->table_for && df_is_trivial(node)) state->table_for = state->repeated_by;
   if (state->table_for && (defers_table(node, state->table_for) || !df_worth_tabulating(planner, node)))
     state->table_for = NULL;
+  if (state->turned && !state->constant && df_worth_storing_to_turn(node)) state->cut = df_first_store(planner, node);
   if (!state->constant && (state->stores || state->table_for || !df_is_trivial(node)))
     state->first_use = state->last_use = state->level;
   df_value repeated_by = df_expands(node) ? node : df_is_trivial(node) && !state->table_for ? state->repeated_by : NULL;
   for (int i = 0; i < node->operand_count; i++) {
     note_use(df_state(planner, node->operands[i]), state->first_use, state->last_use);
     if (repeated_by) df_state(planner, node->operands[i])->repeated_by = repeated_by;
+    df_state(planner, node->operands[i])->turned |= turns_operands(state, node);
   }
 }
 

@@ -63,6 +63,7 @@ typedef struct df_value_state {
   bool constant;
   df_value table_for;   /* a broadcast of it, where that makes it worth storing */
   df_value repeated_by; /* a broadcast of it, or of cheap work on it */
+  bool turned;          /* a transpose moves its last axis, or that of cheap work on it */
   df_store *stores;
   const df_store *added; /* of an output that grows: where its new part goes */
   const df_operand_layout *operands;
@@ -316,6 +317,7 @@ bool df_overlaps(df_value node);
 bool df_worth_loading(df_planner *planner, df_value value);
 bool df_worth_storing(df_planner *planner, df_value value);
 bool df_worth_folding(df_planner *planner, df_value value);
+bool df_worth_storing_to_turn(df_value value);
 bool df_worth_tabulating(df_planner *planner, df_value value);
 
 /* ---- policies.c and judge.c. Each returns whether it consents, and leaves its reason in the planner. */

@@ -78,6 +78,14 @@ static void add_split_route(maker *m, const df_program *program, bool needs_colu
     tensors->count = tensor_count;
 }
 
+static void add_route_by_size(maker *m) {
+  df_route route = {.name = "a kernel for each size", .are_apart = true};
+  df_program parts[DF_COUNT(route.programs)];
+  int count = df_lower_by_size(&m->lowered, m->plan, m->step, m->scope, DF_COUNT(parts), parts);
+  for (int i = 0; i < count && !df_failed(&m->family->env); i++) parts[i] = df_program_rewrite(&parts[i], &m->scratch);
+  if (count && !df_failed(&m->family->env)) add_route(m, route, parts, count, -1);
+}
+
 /* Weights that lie along the sum share their left operand between outputs. Packed ones that lie across it share their
  * scales between terms. Several rows share the weights. */
 static void add_jammed_routes(maker *m) {
@@ -118,6 +126,7 @@ static void add_routes(maker *m) {
   df_program whole = df_program_unclosed(&main, &m->scratch);
   add_route(m, (df_route){.name = "as written"}, &whole, 1, -1);
   if (m->step->products) return;
+  if (m->step->kind == DF_STEP_MAP && !m->step->carries && !df_failed(env)) add_route_by_size(m);
 
   bool merges = !df_failed(env) && df_program_merge_passes(&lowered->main, &merged);
   if (merges && !df_failed(env)) merged = df_program_rewrite(&merged, &m->scratch);

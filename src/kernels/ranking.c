@@ -52,7 +52,7 @@ int64_t df_lay_out_saved(const df_call_numbers *call, const df_route *route, int
 static bool begin_offers(const ranker *r, const df_route *route, int index, df_offers *offers) {
   const df_family_program *from = program_of(r->call, route, index);
   bool sweeps = from->collector >= 0;
-  *offers = (df_offers){.follows = index > 0, .keeps_all = r->is_whole};
+  *offers = (df_offers){.follows = index > 0 && !route->are_apart, .keeps_all = r->is_whole};
   unsigned in_order = sweeps || from->program.scan ? DF_BY_COLUMN : 0;
   offers->nest = df_nest_new(r->call, &from->program, from->program.multiplies ? DF_BY_ROW | DF_BY_COLUMN : in_order);
   if (sweeps)

@@ -13,6 +13,7 @@ typedef struct df_route {
   int count;
   int programs[2 * DF_GROUP_MOST_REDUCTIONS + 1];
   bool needs_columns; /* it is wrong for a loop that has none */
+  bool are_apart;     /* its programs do not read the same */
   int jammed_rows;    /* of the plainest route's, in each of its own; or 0. It is wrong where some are left over. */
 } df_route;
 

@@ -86,6 +86,14 @@ TEST(a_mask_from_indices_is_not_folded_but_a_table_of_sines_is_stored) {
   expect_steps("input x: f32[B, S]; y = x * sin(f32(iota(S))); output y", NULL, "map map");
 }
 
+TEST(a_gather_of_elements_is_stored_before_it_is_read_across) {
+#define GATHER(size) "input x: f16[" size ", " size "], i: i64[" size ", " size "]; g = gather(x, i, axis=1) * 2; "
+  expect_steps(GATHER("S") "output y = x + transpose(g, [1, 0])", NULL, "map map");
+  expect_steps(GATHER("S") "output y = x + transpose(transpose(g, [1, 0]) + 1, [1, 0])", NULL, "map");
+  expect_steps(GATHER("S") "output y = x + g", NULL, "map");
+  expect_steps(GATHER("64") "output y = x + transpose(g, [1, 0])", NULL, "map");
+}
+
 TEST(a_mask_that_layers_share_is_converted_once) {
 #define MASK "input x: f16[B, S, S]; input m: i64[B, 1, S]; k = (1 - f16(m)) * -1000; y = softmax(x + k);"
   expect_steps(MASK "output y", NULL, "reduce");

@@ -94,6 +94,13 @@ TEST(siblings_of_different_sizes_share_a_launch) {
   TRIAL(text, "M=1,N=5");
 }
 
+TEST(siblings_may_take_a_kernel_for_each_size) {
+  const char *text =
+      "input x: f16[M, N], t: f16[K]; y = x * 2; z = sin(t) + cos(t) * tanh(t); w = -x[1:, :]; output y, z, w";
+  ck_assert_int_eq(TRIAL(text, "M=7,N=16,K=5", .wanted = "then map").launches, 3);
+  ck_assert_int_eq(TRIAL(text, "M=1,N=16,K=5", .wanted = "then map").launches, 2);
+}
+
 static const char embedding[] = "input table: f16[V, H]; input ids: i64[S]; y = take(table, ids, axis=0); output y";
 
 TEST(an_embedding_loads_its_rows_as_vectors) { EXPECT("access=splat,vector,vector", embedding, "V=100,H=24,S=9"); }

@@ -276,6 +276,15 @@ static double work_of_terms(const df_candidate *c) {
   return work;
 }
 
+/* A tile's staged loads all start at once, and the others only in their row's turn. */
+static bool loads_in_each_turn(const df_candidate *c) {
+  for (int i = 0; c->staged_count && i < c->nest->access_count; i++) {
+    const df_nest_access *access = &c->nest->accesses[i];
+    if (df_is_load(access) && access->is_streamed && c->packing.accesses[i].class != DF_ACCESS_STAGED) return true;
+  }
+  return false;
+}
+
 static void count_passes(model *m) {
   const df_candidate *c = m->c;
   const df_program *program = c->nest->program;
@@ -295,6 +304,7 @@ static void count_passes(model *m) {
   }
   double rounds = t->holding == DF_HOLD_NOTHING ? m->steps / t->slots * program->pass_count : 0;
   m->sum.waits += t->holding == DF_HOLD_NOTHING ? rounds : 1;
+  if (loads_in_each_turn(c)) m->sum.waits += TURN_WAIT * (double)(c->repeats - 1);
   if (program->closing_bytes) m->sum.waits += SWEEP_WAIT * (double)c->repeats;
   if (t->in_parts) m->sum.instructions += m->threads * rounds * df_states_in_pack(t) * program->largest_state_bytes / 2;
 }

@@ -142,8 +142,11 @@ static void estimate_index(const df_nest *nest, const df_instruction *it, df_nes
     for (int axis = 0; axis < nest->rank; axis++) index->strides[axis] = first->strides[axis] / divisor;
     return;
   }
+  /* Gathered indices spread over their range, so many in a short one are neighbours. */
+  int64_t range = it->kind == DF_CODE_TO_INDEX ? second->constant : INT64_MAX;
   for (int axis = 0; axis < nest->rank; axis++)
-    if (value->axes >> axis & 1) index->strides[axis] = GATHERED_STEP;
+    if (value->axes >> axis & 1)
+      index->strides[axis] = df_min64(GATHERED_STEP, df_max64(1, range / df_max64(1, nest->axes[axis].extent)));
 }
 
 static double truth_of(const df_nest *nest, const df_instruction *it) {

@@ -324,6 +324,31 @@ void df_lower_step(df_lowered *lowered, const df_plan *plan, const df_step *step
   lower_closings(&in);
 }
 
+/* ---- Siblings apart */
+
+static bool is_first_of_its_size(df_scope *scope, const df_step *step, const df_root *root) {
+  const df_root *first = step->roots;
+  while (root_columns(scope, first) != root_columns(scope, root)) first++;
+  return first == root;
+}
+
+int df_lower_by_size(df_lowered *lowered, const df_plan *plan, const df_step *step, df_scope *scope, int most,
+                     df_program *programs) {
+  const df_root *end = step->roots + step->root_count;
+  int count = 0;
+  for (const df_root *root = step->roots; root < end; root++) count += is_first_of_its_size(scope, step, root);
+  if (count < 2 || count > most) return 0;
+  for (const df_root *first = step->roots; first < end; first++) {
+    if (!is_first_of_its_size(scope, step, first)) continue;
+    *programs = (df_program){.arena = lowered->main.arena};
+    loop in = {{&lowered->tensors, plan, step, scope, .program = programs}, .lowered = lowered};
+    begin(&in, programs++, df_dim_constant(scope, 1), root_columns(scope, first));
+    for (const df_root *root = first; root < end; root++)
+      if (root_columns(scope, root) == in.columns) store(&in, root);
+  }
+  return count;
+}
+
 /* ---- Jamming */
 
 static bool is_multiple(df_dim size, int factor) {

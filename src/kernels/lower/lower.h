@@ -34,6 +34,11 @@ typedef struct df_lowered {
 
 void df_lower_step(df_lowered *lowered, const df_plan *plan, const df_step *step, df_scope *scope, df_arena *arena);
 
+/* Sibling maps of several sizes share the loop of the largest, in which each thread goes through the code of all. This
+ * gives the roots of each size a program of their own. Returns how many: 0 if that would be one, or over `most`. */
+int df_lower_by_size(df_lowered *lowered, const df_plan *plan, const df_step *step, df_scope *scope, int most,
+                     df_program *programs);
+
 /* The points of a product's loop that become one, so that what they have in common is loaded and computed once. */
 typedef struct df_jam {
   int rows;    /* of the left operand */
