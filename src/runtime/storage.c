@@ -1,5 +1,6 @@
 /* The memory plan. Constants, and all that the set-up steps use, lie at fixed offsets in one block. Temporaries share
- * the workspace: at each new size the steps are walked once, and each block takes the first hole that fits. */
+ * the workspace: at each new size the steps are walked once, and each block takes the first hole that fits. A block
+ * is one temporary, or the results of sibling products, or temporaries that are each stored over the one before. */
 #include "runtime/executable.h"
 
 #include "base/checked.h"
@@ -103,6 +104,33 @@ static void merge_siblings(df_executable *executable, int first) {
   }
 }
 
+/* Whether a group may store a new temporary over one that it is the last to read. */
+static bool may_succeed(const df_executable *executable, int step, int written, int read) {
+  if (written < 0 || read < 0) return false;
+  const df_home *next = &executable->homes[written], *old = &executable->homes[read];
+  if (next->region != DF_REGION_WORKSPACE || old->region != DF_REGION_WORKSPACE) return false;
+  const df_home *block = &executable->homes[old->leader];
+  bool is_new = next->first_step == step && next->last_step > step && next->leader == written;
+  bool is_spent = old->first_step < step && block->last_step == step && block->members == 1;
+  return is_new && is_spent && next->length == old->length &&
+         df_family_may_overwrite(executable->steps[step].family, written, read);
+}
+
+/* That halves the memory of an activation, and what the L2 cache has of the old value need never be written out. */
+static void overwrite_spent_values(df_executable *executable, int step) {
+  const df_family *family = executable->steps[step].family;
+  int count = family ? df_family_tensor_count(family) : 0;
+  for (int to = 0; to < count; to++)
+    for (int from = 0; from < count; from++) {
+      int written = df_family_buffer(family, to), read = df_family_buffer(family, from);
+      if (!may_succeed(executable, step, written, read)) continue;
+      df_home *next = &executable->homes[written];
+      next->leader = executable->homes[read].leader;
+      next->members = 0;
+      executable->homes[next->leader].last_step = next->last_step;
+    }
+}
+
 static void list_lifetimes(df_executable *executable) {
   for (int b = executable->plan->buffer_count - 1; b >= 0; b--) {
     df_home *home = &executable->homes[b];
@@ -165,6 +193,7 @@ df_status df_storage_plan(df_executable *executable) {
   for (int s = 0; s < plan->step_count; s++)
     if (executable->steps[s].next_sibling >= 0) merge_siblings(executable, s);
   for (int b = 0; b < plan->buffer_count; b++) place_constant(executable, b);
+  for (int s = plan->setup_count; s < plan->step_count; s++) overwrite_spent_values(executable, s);
   list_lifetimes(executable);
   return env->status;
 }
@@ -239,7 +268,7 @@ df_status df_storage_lay_out(df_arena *arena, df_chooser *chooser, const df_exec
       give_back(&h, offsets[b], taken[b]);
   }
   for (int b = 0; b < plan->buffer_count && !df_failed(env); b++)
-    if (homes[b].position && homes[homes[b].leader].first_step < horizon)
+    if (homes[b].leader != b && homes[homes[b].leader].first_step < horizon)
       offsets[b] = offsets[homes[b].leader] + homes[b].position * buffer_bytes(env, &homes[b], entries);
   df_release(env, h.holes);
   workspace->bytes = h.peak;

@@ -98,6 +98,28 @@ TEST_EACH(products_at_every_mix_of_0_1_and_more, 2 * DF_COUNT(products)) {
   close_both(&gpu, &cpu);
 }
 
+static const struct {
+  const char *between;
+  int temporaries;
+} successions[] = {
+    {"g = abs(h)", 1},
+    {"g = h - max(h, axes=[1], keep=true)", 1},
+    {"g = h + transpose(h, [1, 0])", 2},
+    {"g = concat([h[1:], h[:1]], axis=0) * 2", 2},
+    {"g = abs(h); output z = g @ h", 2},
+};
+
+TEST_EACH(a_group_stores_over_a_temporary_that_it_has_spent, DF_COUNT(successions)) {
+  char text[256];
+  snprintf(text, sizeof text, "input x: f32[N, N]; h = x @ x; %s; output y = g @ x", successions[_i].between);
+  rig gpu = rig_open(text, 0, &by_cublas), cpu = rig_open(text, DF_CPU, NULL);
+  ck_assert(rig_digest(&gpu, "N=37", NULL) == rig_digest(&cpu, "N=37", NULL));
+  rig_bind_symbols(&gpu, "N=4096");
+  ck_assert_uint_eq(df_call_workspace_bytes(gpu.call) >> 26, successions[_i].temporaries); /* of 64 MiB each */
+  rig_close(&gpu);
+  rig_close(&cpu);
+}
+
 TEST(temporaries_share_the_workspace) {
   char text[2048] = "input h0: f32[N, N]\n";
   for (int i = 1; i <= 20; i++) snprintf(strchr(text, 0), 64, "h%d = h%d @ h0\n", i, i - 1);
