@@ -191,6 +191,17 @@ static inline int df_device_cluster_limit(const df_device *device) {
 /* Clears the failure of a build for that limit, and returns true, if it came of NVRTC being too old for clusters. */
 bool df_retry_without_clusters(df_env *env, const df_device *device, int limit);
 
+/* rehearsal.c: where products are run ahead of their first call. It starts as zeros. */
+typedef struct df_stage {
+  char *memory;
+  df_cu_stream stream;
+  int sizes; /* that have been rehearsed */
+} df_stage;
+
+/* The list may be NULL. */
+void df_rehearse_products(df_stage *stage, df_call *call, df_task_list *list);
+void df_end_rehearsals(df_stage *stage, df_call *call);
+
 /* ranges.c: gathers the modules that many sizes need. Start it with its call, and its arena's environment. */
 typedef struct df_wanted {
   df_call *call;
@@ -199,14 +210,13 @@ typedef struct df_wanted {
   df_table seen;
   bool only_few_rows; /* other sizes are passed over */
   /* On a GPU: sizes for each of the first patterns that were met. */
-  int example_count, sizes_with_products;
+  int example_count;
   struct df_example {
     uint64_t pattern[2];
     const int64_t *symbols;
     bool in_place;
   } examples[DF_RECENT_SEQUENCES];
-  char *stage; /* device memory and a stream, for products that are rehearsed; or NULL */
-  df_cu_stream stream;
+  df_stage stage;
 } df_wanted;
 
 /* Leaves the call bound to one of the sizes. A symbol that has no value otherwise takes `usual`, if that is one. */

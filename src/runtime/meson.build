@@ -15,6 +15,7 @@ library_sources += files(
   'overlap.c',
   'ranges.c',
   'refusal.c',
+  'rehearsal.c',
   'replay.c',
   'reuse.c',
   'segments.c',

@@ -6,13 +6,9 @@
 #include "base/checked.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
-enum { MOST_TRIED_SIZES = 1 << 14, QUIET_SIZES = 1000, MOST_ALIGNMENT_BITS = 6, MOST_SIZES_WITH_PRODUCTS = 1024 };
-enum {
-  STAGE_PART_BYTES = 32 << 20
-}; /* for a rehearsed product's operands, for its result and for its scratch memory */
+enum { MOST_TRIED_SIZES = 1 << 14, QUIET_SIZES = 1000, MOST_ALIGNMENT_BITS = 6 };
 
 static void want(df_wanted *wanted, const df_task *task) {
   df_module *module = df_failed(wanted->arena.env) ? NULL : df_call_module(wanted->call, task);
@@ -90,74 +86,13 @@ static void note_pattern(df_wanted *wanted, df_task_list *list, bool in_place) {
                           in_place};
 }
 
-/* No less than any of its operands spans, the bias included. */
-static double most_bytes_of(const df_product *p) {
-  const int64_t lines[] = {p->transposed[0] ? p->k : p->m, p->transposed[1] ? p->n : p->k, p->m};
-  double elements = (double)p->bias_stride * (double)p->batch + (double)p->n;
-  for (int i = 0; i < DF_COUNT(lines); i++)
-    elements =
-        fmax(elements, (double)p->batch_strides[i] * (double)(p->batch - 1) + (double)p->leading[i] * (double)lines[i]);
-  return elements * (double)df_dtype_size(p->dtype);
-}
-
-/* cuBLAS loads a kernel only as it first runs it. So this runs a small product on memory that means nothing. */
-static void rehearse(df_wanted *wanted, const df_task *task) {
-  df_call *call = wanted->call;
-  df_device *device = call->executable->device;
-  if (task->scratch_bytes > STAGE_PART_BYTES || most_bytes_of(task->command.product) > STAGE_PART_BYTES) return;
-  if (!wanted->stage) {
-    wanted->stage = df_device_allocate(call->context, device, (size_t)3 * STAGE_PART_BYTES);
-    if (!DF_CUDA(call->env, device->cuda, cuStreamCreate, &wanted->stream, DF_CU_STREAM_NON_BLOCKING)) return;
-  }
-  int last = task->command.operand_count - 1;
-  for (int i = 0; i <= last; i++) task->tensors[i].data = wanted->stage + (i == last ? STAGE_PART_BYTES : 0);
-  call->session.scratch = wanted->stage + (size_t)2 * STAGE_PART_BYTES;
-  call->session.stream = wanted->stream;
-  memset(call->session.aims, 0, sizeof call->session.aims);
-  task->library->launch(&call->session, task);
-}
-
-static void end_rehearsals(df_wanted *wanted) {
-  df_call *call = wanted->call;
-  df_device *device = call->executable->device;
-  if (wanted->stream) {
-    df_chore chore = df_chore_begin(NULL, device);
-    df_driver_succeeded(call->env, device->cuda, device->cuda->cuStreamSynchronize(wanted->stream),
-                        "cuStreamSynchronize");
-    device->cuda->cuStreamDestroy_v2(wanted->stream);
-    df_chore_end(device, chore);
-  }
-  df_device_release(device, wanted->stage);
-}
-
-static bool repeats_a_product(const df_task *first, const df_task *task) {
-  while (first < task && (first->library != task->library || !first->command.product ||
-                          !df_products_are_alike(first->command.product, task->command.product)))
-    first++;
-  return first < task;
-}
-
-/* cuBLAS remembers what it has chosen. */
-static void prepare_products(df_wanted *wanted, df_task_list *list) {
-  df_call *call = wanted->call;
-  if (!list || !list->uses_libraries || wanted->sizes_with_products++ >= MOST_SIZES_WITH_PRODUCTS) return;
-  df_chore chore = df_chore_begin(call->env, call->executable->device);
-  for (int i = 0; i < list->tasks.count && !df_failed(call->env); i++) {
-    const df_task *task = &list->tasks.items[i];
-    if (!task->command.product || !task->command.product->k || repeats_a_product(list->tasks.items, task)) continue;
-    task->library->prepare(&call->session, &list->tasks, i);
-    if (!df_failed(call->env)) rehearse(wanted, task);
-  }
-  df_chore_end(call->executable->device, chore);
-}
-
 static void want_bound_size(df_wanted *wanted) {
   df_call *call = wanted->call;
   want_tasks(wanted, df_call_setup_tasks(call));
   df_task_list *list = tasks_of(call);
   want_tasks(wanted, list);
   if (!call->executable->device->cuda) return;
-  prepare_products(wanted, list);
+  df_rehearse_products(&wanted->stage, call, list);
   note_pattern(wanted, list, false);
   if (suppose_in_place(call, true)) note_pattern(wanted, tasks_of(call), true);
 }
@@ -283,7 +218,7 @@ static void prepare(df_call *call, int count, const df_size_range *ranges, void 
   df_executable *executable = call->executable;
   df_wanted wanted = {.call = call, .arena.env = call->env};
   df_want_range(&wanted, count, ranges, DF_NO_VALUE);
-  end_rehearsals(&wanted);
+  df_end_rehearsals(&wanted.stage, call);
   df_build *build = df_build_start(call->env, executable->device, wanted.modules.count, wanted.modules.items,
                                    df_executable_kernels(executable));
   if (!df_build_finish(call->env, build, progress, user)) prepare_sequences(&wanted);
