@@ -1,7 +1,6 @@
 """Released .df and .dfx files keep their shapes and their numbers, and JSON documents their keys. More may come."""
 
 import json
-from pathlib import Path
 
 import keys
 import numpy as np
@@ -30,11 +29,15 @@ def test_no_released_key_has_gone_or_changed_its_type(build):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-@pytest.mark.parametrize("name", ["model.dfx", "text.dfx"])
-def test_a_saved_model_of_format_1_runs(command, name, device):
+@pytest.mark.parametrize("sample", sorted(samples.FOLDER.glob("*.dfx")), ids=lambda path: path.name)
+def test_a_saved_model_runs(command, sample, device):
     """Each has y = x * [1, 2, 3, 4] + 10 for B <= 8, and cubins for sm_90, which this GPU does without."""
-    sample, x = Path(__file__).with_name("samples") / name, np.arange(8, dtype=np.float32).reshape(2, 4)
-    np.savez("in.npz", x=x)
+    x, past = np.arange(8, dtype=np.float32).reshape(2, 4), np.ones((2, 3), np.float32)
+    y = x * [1, 2, 3, 4] + 10
+    expected = {"y": y.tolist(), "present": np.hstack([past, y]).tolist()}
+    np.savez("in.npz", x=x, past=past)
     command("run", sample, "--inputs=in.npz", "--outputs=out.npz", "--device", device, EMULATED_GPUS="sm75")
-    assert np.load("out.npz")["y"].tolist() == (x * [1, 2, 3, 4] + 10).tolist()
-    assert "B <= 8" in command("shapes", sample)
+    outputs = {name: array.tolist() for name, array in np.load("out.npz").items()}
+    assert "y" in outputs and outputs == {name: expected[name] for name in outputs}
+    constraints = command("shapes", sample)
+    assert "B <= 8" in constraints and ("present" not in outputs or "P <= 12" in constraints)
