@@ -393,8 +393,6 @@ static void execute(supplier *from, lease *s, PyObject *must_wait, void *stream)
   PyEval_RestoreThread(thread);
 }
 
-/* ---- Checks */
-
 static PyObject *runner_execute(PyObject *object, PyObject *arguments) {
   runner *self = (runner *)object;
   supplier from = {.self = self};
@@ -476,6 +474,8 @@ static void show_progress(void *user, int done, int total) {
   fputs("\r\033[K", stderr);
   if (done < total) fprintf(stderr, "compiling kernels: %d of %d", done, total);
 }
+
+/* ---- Preparing and checking */
 
 /* On a lease, which later calls then take. */
 static PyObject *runner_prepare_range(PyObject *object, PyObject *arguments) {

@@ -27,7 +27,8 @@ void df_text_append(df_text *text, const char *bytes, size_t length) {
 
 void df_text_put(df_text *text, const char *string) { df_text_append(text, string, strlen(string)); }
 
-void df_text_vprintf(df_text *text, const char *format, va_list arguments) {
+__attribute__((format(printf, 2, 0))) static void print_arguments(df_text *text, const char *format,
+                                                                  va_list arguments) {
   char small[256];
   va_list again;
   va_copy(again, arguments);
@@ -42,7 +43,7 @@ void df_text_vprintf(df_text *text, const char *format, va_list arguments) {
 void df_text_printf(df_text *text, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  df_text_vprintf(text, format, arguments);
+  print_arguments(text, format, arguments);
   va_end(arguments);
 }
 

@@ -15,7 +15,6 @@ typedef struct df_text {
 void df_text_append(df_text *text, const char *bytes, size_t length);
 void df_text_put(df_text *text, const char *string);
 void df_text_printf(df_text *text, const char *format, ...) DF_PRINTF(2);
-void df_text_vprintf(df_text *text, const char *format, va_list arguments) __attribute__((format(printf, 2, 0)));
 
 /* A user's name as a JSON string, quotes included. Control characters are escaped and bytes that are not UTF-8 are
  * replaced, so it is also safe on a terminal and in a // comment. */

@@ -29,15 +29,13 @@ typedef struct finder {
   bool meets_softmax, scales_by_key;
 } finder;
 
-static bool is_op(df_value node, df_op op) { return node->kind == DF_NODE_ELEMENTWISE && node->as.op == op; }
-
 static bool is_zero(df_value value) {
   df_number number;
   return df_uniform_number(value, &number) && number.real == 0;
 }
 
 static bool keeps_elements(df_value node) {
-  return node->kind == DF_NODE_RESHAPE || (is_op(node, DF_OP_CAST) && df_dtype_is_real(node->dtype));
+  return node->kind == DF_NODE_RESHAPE || (df_is_op(node, DF_OP_CAST) && df_dtype_is_real(node->dtype));
 }
 
 /* Whether it is `wanted`, but for its shape and its precision. */
@@ -50,14 +48,14 @@ static bool stands_for(df_value value, df_value wanted) {
 static bool stands_for_or_joins(df_value value, df_value wanted, df_op op) {
   while (value != wanted && (keeps_elements(value) || value->kind == DF_NODE_BROADCAST)) value = value->operands[0];
   return value == wanted ||
-         (is_op(value, op) && (stands_for(value->operands[0], wanted) || stands_for(value->operands[1], wanted)));
+         (df_is_op(value, op) && (stands_for(value->operands[0], wanted) || stands_for(value->operands[1], wanted)));
 }
 
 /* Whether a value that stands for another, perhaps joined to a term, has lost digits of it on the way. */
 static bool is_rounded(df_value value, df_value exact) {
   if (value == exact) return false;
-  if (is_op(value, DF_OP_CAST) && value->dtype != DF_F32 && value->dtype != exact->dtype) return true;
-  return is_rounded(value->operands[is_op(value, DF_OP_MAX) && !stands_for(value->operands[0], exact)], exact);
+  if (df_is_op(value, DF_OP_CAST) && value->dtype != DF_F32 && value->dtype != exact->dtype) return true;
+  return is_rounded(value->operands[df_is_op(value, DF_OP_MAX) && !stands_for(value->operands[0], exact)], exact);
 }
 
 /* ---- The first product */
@@ -66,7 +64,7 @@ static void look_for_first(finder *f, df_value value) {
   df_value_state *state = df_state(f->planner, value);
   if (state->probe == f->stamp || f->visits++ > MOST_FOLLOWED) return;
   state->probe = f->stamp;
-  f->meets_softmax |= is_op(value, DF_OP_EXP);
+  f->meets_softmax |= df_is_op(value, DF_OP_EXP);
   if (value->kind == DF_NODE_MATMUL && value->operand_count == 2 && !state->between &&
       df_spans_scores(f->planner->scope, &f->chain, value) && (!f->chain.first || value->id > f->chain.first->id))
     f->chain.first = value;
@@ -100,7 +98,7 @@ static bool spreads_rows(const finder *f, df_value node) {
 static role role_of_nan_test(finder *f, df_value node) {
   df_value shares = node->operands[0];
   while (keeps_elements(shares)) shares = shares->operands[0];
-  if (f->chain.nan_test || !is_op(shares, DF_OP_DIV) || !stands_for(shares->operands[0], f->chain.powers) ||
+  if (f->chain.nan_test || !df_is_op(shares, DF_OP_DIV) || !stands_for(shares->operands[0], f->chain.powers) ||
       !stands_for_or_joins(shares->operands[1], f->chain.total, DF_OP_ADD))
     return STRANGE;
   f->chain.nan_test = node;
@@ -111,14 +109,14 @@ static role role_of_nan_test(finder *f, df_value node) {
 static bool is_factor(role r) { return r == OUTSIDE || r == SPREAD; }
 
 static bool is_same_along_rows(df_value value) {
-  while (is_op(value, DF_OP_CAST)) value = value->operands[0];
+  while (df_is_op(value, DF_OP_CAST)) value = value->operands[0];
   if (!value->rank || df_dim_is(value->shape[value->rank - 1], 1)) return true;
   if (value->kind != DF_NODE_BROADCAST) return false;
   return value->as.broadcast.stretched >> (value->rank - 1) & 1 || is_same_along_rows(value->operands[0]);
 }
 
 static bool is_zero_or_one(df_value value) {
-  while (is_op(value, DF_OP_CAST) && value->dtype != DF_BOOL) value = value->operands[0];
+  while (df_is_op(value, DF_OP_CAST) && value->dtype != DF_BOOL) value = value->operands[0];
   return value->dtype == DF_BOOL || (df_is_view(value) && is_zero_or_one(value->operands[0]));
 }
 
@@ -128,7 +126,7 @@ static role role_of_scaling(finder *f, df_value node, int side, role of_factor) 
   df_value factor = node->operands[side];
   if (!is_factor(of_factor)) return STRANGE;
   f->scales_by_key |=
-      of_factor == OUTSIDE && !is_same_along_rows(factor) && !(is_op(node, DF_OP_MUL) && is_zero_or_one(factor));
+      of_factor == OUTSIDE && !is_same_along_rows(factor) && !(df_is_op(node, DF_OP_MUL) && is_zero_or_one(factor));
   return WEIGHT;
 }
 
@@ -152,12 +150,12 @@ static role role_of_elementwise(finder *f, df_value node, const role *of, unsign
   if (present & 1 << WEIGHT) return role_with_weight(f, node, of);
   if (present & 1 << SHIFTED) {
     if (keeps_elements(node)) return SHIFTED;
-    if (!is_op(node, DF_OP_EXP) || chain->powers) return STRANGE;
+    if (!df_is_op(node, DF_OP_EXP) || chain->powers) return STRANGE;
     chain->powers = node;
     return WEIGHT;
   }
   if (!(present & 1 << SPREAD)) return present & 1 << ROW ? ROW : SCORE;
-  if (is_op(node, DF_OP_SUB) && of[0] == SCORE) {
+  if (df_is_op(node, DF_OP_SUB) && of[0] == SCORE) {
     bool shifts = stands_for(node->operands[0], chain->largest->operands[0]) && !chain->shift &&
                   stands_for_or_joins(node->operands[1], chain->largest, DF_OP_MAX) &&
                   !is_rounded(node->operands[1], chain->largest);

@@ -250,18 +250,11 @@ static void match_steps(rewriter *r, df_plan *plan) {
   plan->general_steps = matches;
 }
 
-static void release_scope(df_env *env, void *scope) {
-  (void)env;
-  df_scope_free(scope);
-}
-
 df_plan *df_plan_for_few_rows(df_context *context, const df_plan *general, int count, const int *steps) {
   df_graph *graph = df_graph_new(context);
   if (!graph) return NULL;
   rewriter r = {general, graph, .arena.env = graph->env};
-  df_scope *scope = df_scope_new_in(general->scope, graph->env);
-  if (scope && df_graph_own(graph, scope, release_scope)) {
-    graph->scope = scope;
+  if (df_graph_take_scope(graph, df_scope_new_in(general->scope, graph->env))) {
     graph->original = df_graph_retain(general->graph->original);
     graph->source_count = general->graph->source_count;
     rewrite(&r, count, steps);

@@ -23,9 +23,6 @@ static inline bool df_is_boundary(df_value node) {
   return node->kind >= DF_NODE_MATMUL && node->kind <= DF_NODE_OPAQUE;
 }
 
-/* Only a change of offset and strides, if any will do. */
-static inline bool df_is_view(df_value value) { return value->kind >= DF_NODE_RESHAPE && value->kind <= DF_NODE_SLICE; }
-
 /* A value of unknown rank is planned as a scalar. Such a plan can be read, but not run. */
 static inline int df_known_rank(df_value value) { return value->rank < 0 ? 0 : value->rank; }
 

@@ -21,8 +21,6 @@ static bool only_selects(df_value node) {
   return node->as.op == DF_OP_MAX || node->as.op == DF_OP_MIN || node->as.op == DF_OP_WHERE;
 }
 
-static bool is_op(df_value node, df_op op) { return node->kind == DF_NODE_ELEMENTWISE && node->as.op == op; }
-
 static bool is_stepwise(df_value node) {
   return node->kind == DF_NODE_ELEMENTWISE && df_ops[node->as.op].traits & DF_STEPWISE;
 }
@@ -33,7 +31,7 @@ static bool is_infinity(df_value x) {
 }
 
 static bool tests_for_overflow(df_value node) {
-  if (is_op(node, DF_OP_ISINF) || is_op(node, DF_OP_ISNAN)) return true;
+  if (df_is_op(node, DF_OP_ISINF) || df_is_op(node, DF_OP_ISNAN)) return true;
   if (!is_stepwise(node) || node->operand_count != 2) return false;
   return node->operands[0] == node->operands[1] || is_infinity(node->operands[0]) || is_infinity(node->operands[1]);
 }
@@ -44,7 +42,7 @@ static unsigned fate_of_operands(df_value node, unsigned fate) {
   unsigned passed = FEEDS_OVERFLOW_TEST;
   if (node->kind != DF_NODE_REDUCE && node->kind != DF_NODE_SCAN) passed |= FEEDS_SEEN;
   if (only_selects(node)) passed |= SELECTED_FOR_MEMORY | SEEN | FEEDS_SEEN;
-  if (is_op(node, DF_OP_CAST) || is_op(node, DF_OP_NEG) || is_op(node, DF_OP_ABS)) passed |= SEEN;
+  if (df_is_op(node, DF_OP_CAST) || df_is_op(node, DF_OP_NEG) || df_is_op(node, DF_OP_ABS)) passed |= SEEN;
   fate &= passed;
   if (tests_for_overflow(node)) return fate | FEEDS_OVERFLOW_TEST;
   return is_stepwise(node) || !df_dtype_is_real(node->dtype) ? fate | SEEN | FEEDS_SEEN : fate;

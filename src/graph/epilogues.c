@@ -85,8 +85,6 @@ static bool is_gelu(const formula *f, df_dtype dtype) {
 
 /* ---- Uses */
 
-static bool is_view(df_value node) { return node->kind >= DF_NODE_RESHAPE && node->kind <= DF_NODE_SLICE; }
-
 static bool only_scales(df_value node) {
   if (node->kind != DF_NODE_ELEMENTWISE) return false;
   if (node->as.op == DF_OP_CAST) return true;
@@ -99,7 +97,7 @@ static void pass_uses_on(state *states, df_value node) {
   for (int i = 0; i < node->operand_count; i++) {
     state *operand = &states[node->operands[i]->id];
     operand->uses++;
-    if (is_view(node)) {
+    if (df_is_view(node)) {
       operand->is_computed_on |= own->is_computed_on;
       operand->is_output |= own->is_output;
       operand->needs_memory |= own->needs_memory;

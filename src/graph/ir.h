@@ -137,6 +137,11 @@ struct df_node {
 /* The id that the host gave a node, or -1. */
 static inline int64_t df_host_id(df_value node) { return node->origin ? node->origin->source->id : -1; }
 
+/* Only a change of offset and strides, if any will do. */
+static inline bool df_is_view(df_value value) { return value->kind >= DF_NODE_RESHAPE && value->kind <= DF_NODE_SLICE; }
+
+static inline bool df_is_op(df_value node, df_op op) { return node->kind == DF_NODE_ELEMENTWISE && node->as.op == op; }
+
 static inline bool df_is_host_op(df_value node) {
   return node->kind == DF_NODE_ELEMENTWISE && node->as.op == DF_OP_HOST;
 }
@@ -195,6 +200,9 @@ df_graph *df_graph_retain(df_graph *graph);
 
 /* Calls `release` when the graph goes, or at once if this fails. */
 bool df_graph_own(df_graph *graph, void *object, void (*release)(df_env *env, void *object));
+
+/* Makes `scope`, which may be NULL, the graph's own, to be freed with it. Returns it, or NULL on failure. */
+df_scope *df_graph_take_scope(df_graph *graph, df_scope *scope);
 
 /* The clean-up pass, which the planner starts with: a new graph, the caller's, with the same inputs and outputs in the
  * same order. It has only the nodes that they need, rebuilt under the facts that hold now, so dims are simplified and

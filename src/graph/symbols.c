@@ -51,12 +51,16 @@ static void release_scope(df_env *env, void *scope) {
   df_scope_free(scope);
 }
 
+df_scope *df_graph_take_scope(df_graph *graph, df_scope *scope) {
+  if (!scope || !df_graph_own(graph, scope, release_scope)) return NULL;
+  return graph->scope = scope;
+}
+
 df_scope *df_graph_freeze(df_graph *graph) {
   df_arena arena = {.env = graph->env};
   df_atoms used = {.arena = &arena};
   if (df_scope_constraint_count(graph->scope)) add_graph(&used, graph);
   df_scope *frozen = df_scope_snapshot(graph->scope, &used);
   df_arena_free(&arena);
-  if (!frozen || !df_graph_own(graph, frozen, release_scope)) return NULL;
-  return graph->scope = frozen;
+  return df_graph_take_scope(graph, frozen);
 }

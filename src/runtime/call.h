@@ -151,8 +151,7 @@ df_status df_call_take_workspace(df_call *call, void *workspace, size_t bytes);
 /* Checks the outputs, and notes their addresses. */
 df_status df_call_take_outputs(df_call *call, int count, const df_tensor *outputs);
 
-/* few_rows.c: sets the call's `executable`; the second, to the one for the binder's symbols. */
-void df_call_use(df_call *call, df_executable *executable);
+/* few_rows.c: sets the call's `executable` to the one for the binder's symbols. */
 df_status df_call_choose_plan(df_call *call);
 
 /* overlap.c. Tensors have their strides spelt out. This is false where the span would pass 2^63 bytes. */

@@ -108,13 +108,13 @@ df_executable *df_executable_for_few_rows(df_env *env, df_executable *general) {
   return few->chosen ? few->chosen : general;
 }
 
-void df_call_use(df_call *call, df_executable *executable) {
+static void use_executable(df_call *call, df_executable *executable) {
   call->executable = executable;
   call->binder.signature = &executable->signature;
   call->first_step = executable->plan->setup_count;
 }
 
 df_status df_call_choose_plan(df_call *call) {
-  df_call_use(call, has_few_rows(call) ? df_executable_for_few_rows(call->env, call->general) : call->general);
+  use_executable(call, has_few_rows(call) ? df_executable_for_few_rows(call->env, call->general) : call->general);
   return call->env->status;
 }

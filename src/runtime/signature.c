@@ -17,13 +17,13 @@ void df_symbols_of_dim(df_arena *arena, df_table *seen, df_symbol_list *symbols,
   }
 }
 
-void df_symbols_of_condition(df_arena *arena, df_table *seen, df_symbol_list *symbols, df_condition condition) {
+static void symbols_of_condition(df_arena *arena, df_table *seen, df_symbol_list *symbols, df_condition condition) {
   if (condition->kind == DF_CONDITION_COMPARE) {
     df_symbols_of_dim(arena, seen, symbols, condition->a);
     df_symbols_of_dim(arena, seen, symbols, condition->b);
   } else {
-    df_symbols_of_condition(arena, seen, symbols, condition->left);
-    df_symbols_of_condition(arena, seen, symbols, condition->right);
+    symbols_of_condition(arena, seen, symbols, condition->left);
+    symbols_of_condition(arena, seen, symbols, condition->right);
   }
 }
 
@@ -129,9 +129,9 @@ static void add_port(builder *b, int index, const df_named_value *declared, int 
 static void add_constraint(builder *b, df_condition condition) {
   if (!condition) return;
   df_check check = {.condition = condition, .entry = df_formulas_add_condition(b->formulas, condition)};
-  if (b->signature->sizers.count) df_symbols_of_condition(b->arena, &(df_table){0}, &check.symbols, condition);
+  if (b->signature->sizers.count) symbols_of_condition(b->arena, &(df_table){0}, &check.symbols, condition);
   (void)DF_PUSH(b->arena, &b->signature->checks, check);
-  df_symbols_of_condition(b->arena, &b->needed, &b->signature->needed, condition);
+  symbols_of_condition(b->arena, &b->needed, &b->signature->needed, condition);
   add_equalities(b, condition);
 }
 

@@ -73,6 +73,5 @@ typedef struct df_signature {
 df_status df_signature_init(df_signature *signature, df_formulas *formulas, const df_plan *plan, int device,
                             const df_signature *general);
 
-/* Adds to `symbols` those of a dim, or of a condition, that are not yet in `seen`. */
+/* Adds to `symbols` those of a dim that are not yet in `seen`. */
 void df_symbols_of_dim(df_arena *arena, df_table *seen, df_symbol_list *symbols, df_dim dim);
-void df_symbols_of_condition(df_arena *arena, df_table *seen, df_symbol_list *symbols, df_condition condition);

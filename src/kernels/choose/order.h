@@ -56,10 +56,10 @@ void df_order_add(df_order *order, const df_nest *nest, int axis, df_variable va
 void df_order_add_tiled(df_order *order, const df_nest *nest, int axis, int64_t extent, df_variable within,
                         df_variable between);
 
-/* The axes that have a digit in a variable, as bits. */
 /* Makes that axis the one that changes fastest, if it is among them. */
 void df_order_put_first(df_digits *digits, int axis);
 
+/* The axes that have a digit in a variable, as bits. */
 unsigned df_axes_in(const df_digits *digits);
 
 /* With digits, an affine index is a sum over the variable and its quotients by the products of its inner digits. This

@@ -3,10 +3,11 @@
 // A kernel's text gives a Tiling, and a Rule of these, which are lowered from the graph:
 //   scale                     where it SCALES: all that `full_score` would do is to multiply by this
 //   starts(at)                where the four matrices of a batch begin
-//   bounds(at, span)          by their indices, whether all of a span of queries and keys is masked, and whether none
-//   is key_bounds(at)            the same for a pair of keys, by their data score(lane, tile)         turns a lane's
-//   products into scores; where there is no softmax, into weights full_score(lane, tile)    the same for a tile that is
-//   full by both bounds, and ends before the keys do weigh(lane, tile)         turns a softmax's powers into weights
+//   bounds(at, span)          by their indices, whether a span of queries and keys is all masked, or not at all
+//   key_bounds(at)            the same for a pair of keys, by their data
+//   score(lane, tile)         turns a lane's products into scores; where there is no softmax, into weights
+//   full_score(lane, tile)    the same for a tile that is full by both bounds, and ends before the keys do
+//   weigh(lane, tile)         turns a softmax's powers into weights
 //   finish(at, largest, sum)  the factor of a row's result, where the sum is of exp(score - largest)
 
 constexpr float LOG2_E = 1.4426950408889634f;
