@@ -4,6 +4,8 @@ import dimfuse
 import dimfuse.torch
 import pytest
 import torch
+from dimfuse.torch._backend import compilers
+from torch._functorch.aot_autograd import aot_function
 from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.testing import assert_close
@@ -81,6 +83,13 @@ def test_lazy_tensors_as_inputs_and_gradients():
         return [run(each) for each in lazy], [torch.autograd.grad(run(x), x, each)[0].clone() + 1 for each in lazy]
 
     agree(lambda x: (x * 3 + 1).tanh(), use, dynamic=False)
+
+
+def test_inputs_are_checked_again_after_calls_that_were_as_traced():
+    ours = aot_function(lambda x, y: x * 2 + y, **compilers(cpu_device="cpu", record=False))
+    x, y = torch.randn(2, 3, 3)
+    for given in (x, x, torch._neg_view(x), x.t(), torch._efficientzerotensor(3, 3), y, x):
+        assert_close(ours(given, y), given * 2 + y)
 
 
 def test_a_batch_of_gradients():

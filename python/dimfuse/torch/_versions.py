@@ -14,6 +14,7 @@ TESTED = ("2.10", "2.11")
 # Those that would otherwise be missed only in the middle of a compile or a call.
 _PRIVATE_NAMES = (
     "_C._are_functorch_transforms_active",
+    "_C._dynamo.guards.TensorGuards",
     "_C._dynamo.guards._empty_strided_cpu",
     "_C._dynamo.guards._empty_strided_cuda",
     "_C._dynamo.guards._reinterpret_tensor",

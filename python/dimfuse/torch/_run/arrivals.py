@@ -5,6 +5,7 @@ A tensor that differs only in its layout is copied. Where a copy would lose some
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
@@ -44,6 +45,22 @@ def conform(tensor: Any, shape: tuple[int, ...], strides: tuple[int, ...], dtype
     if copy[distinct].shape != shape and not _holds_all_of(copy, tensor):
         raise ShapeError(f"an op's fake kernel gives the strides {strides}, which cannot hold its result")
     return copy
+
+
+class FixedInputs:
+    """Conforms many tensors whose sizes are numbers. Those that are as at an earlier call take one check together."""
+
+    def __init__(self, layouts: Sequence[tuple[tuple[int, ...], tuple[int, ...], Any]]) -> None:
+        self._layouts = layouts
+        self._known: Any = None
+
+    def __call__(self, *tensors: Any) -> Sequence[Any]:
+        if self._known and self._known.check(*tensors):
+            return tensors
+        conformed = [conform(tensor, *layout) for tensor, layout in zip(tensors, self._layouts, strict=True)]
+        if not self._known and all(map(operator.is_, conformed, tensors)):
+            self._known = guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        return conformed
 
 
 def _holds_all_of(copy: Any, tensor: Any) -> bool:

@@ -17,11 +17,11 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from .._lowerings.site import BODIES
 from .._partition.layouts import CONVOLUTIONS, is_moved
-from .._partition.nodes import Nodes, Role
+from .._partition.nodes import BY_PYTORCH, Nodes, Role
 from .._partition.schedule import Region, Schedule
 from .._partition.updates import IN_PLACE, has_effect
 from .._sizes import Expr, Layout
-from .arrivals import conform
+from .arrivals import FixedInputs, conform
 from .region import Compiled
 from .reuse import is_spent
 
@@ -61,6 +61,7 @@ class Program:
         self._shared: dict[Any, str] = {}
         self._names: dict[Node, str] = {}
         self._as_traced: set[Node] = set()
+        self._fixed: list[Node] = []  # inputs that are conformed together, at the start
         on_gpu = nodes.device.type == "cuda"
         empty = guards._empty_strided_cuda if on_gpu else guards._empty_strided_cpu
         self._globals: dict[str, Any] = {
@@ -74,6 +75,7 @@ class Program:
             "stream": functools.partial(torch._C._cuda_getCurrentRawStream, nodes.device.index) if on_gpu else int,
         }
         self._unpack(module.graph.find_nodes(op="placeholder"))
+        start = len(self._lines)
         for step in schedule.steps:
             if isinstance(step, Region):
                 self._launch(step, compiled[step])
@@ -81,6 +83,8 @@ class Program:
                 self._return(step)
             elif step.op != "placeholder":
                 self._run(step)
+        if self._fixed:
+            self._lines.insert(start, self._conforming(self._fixed))
         self.source = self._assemble(nodes.device.index if on_gpu and compiled else None)
         exec(compile(self.source, "<dimfuse>", "exec"), self._globals)
         self.function: Callable[[list[Any]], Any] = self._globals["run"]
@@ -153,8 +157,18 @@ class Program:
         name = self._node(node)
         if node not in self._as_traced:
             self._as_traced.add(node)
-            self._assign(node, f"conform({name}, {self._layout(self._nodes.layout(node))})")
+            layout = self._nodes.layout(node)
+            if node.op == "placeholder" and not layout.symbols and not self._nodes.barriers:
+                self._fixed.append(node)
+            elif layout.shape or node.target is not operator.getitem or BY_PYTORCH not in node.args[0].meta:
+                self._assign(node, f"conform({name}, {self._layout(layout)})")
         return name
+
+    def _conforming(self, inputs: list[Node]) -> str:
+        layouts = map(self._nodes.layout, inputs)
+        check = FixedInputs([(tuple(map(int, x.shape)), tuple(map(int, x.strides)), x.dtype) for x in layouts])
+        names = ", ".join(self._names[node] for node in inputs)
+        return f"[{names}] = {self._constant(check)}({names})"
 
     # Steps
 
