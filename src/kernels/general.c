@@ -32,6 +32,7 @@ static bool make_candidate(const df_call_numbers *made_up, const df_program *pro
   if (!packing.accesses || !df_hold(c, DF_HOLD_NOTHING)) return false;
   df_form_teams(c, DF_SMALLEST_BLOCK, 1, DF_SMALLEST_BLOCK);
   c->tiling.slots = (uint8_t)df_clamp(DF_MOST_HELD_WORDS / c->held_words, 1, DF_USUAL_SLOTS);
+  c->tiling.last_use = false;
   c->tiling.in_parts = df_has_inexact_state(program);
   c->tiling.interleaved = program->is_map;
   c->tiling.split = program->is_map ? DF_SPLIT_APART : DF_SPLIT_NONE;

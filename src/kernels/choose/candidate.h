@@ -36,7 +36,7 @@ typedef struct df_tiling {
   bool interleaved;           /* the pieces take turns round by round; otherwise each has one stretch */
   bool repeats;               /* a team takes several of its tile's rows in turn */
   bool in_parts;              /* each round is summed apart, which keeps long sums accurate */
-  bool last_use;              /* it follows a kernel that read the same, and spares what that left in the cache */
+  bool last_use;              /* it starts at the end, which the kernel before left in the cache, and spares that */
   bool collects;              /* it starts from another kernel's partial results */
   bool multiplies;            /* as its program does */
   bool looks_ahead;           /* each round prefetches the weights of the next */
@@ -134,9 +134,12 @@ static inline bool df_is_scaled_by_pack(const df_candidate *c, const df_instruct
          df_is_decoded(df_code_at(program, weight->operands[0])) && c->packing.uniform[weight->operands[1]];
 }
 
-/* Whether the L2 cache can hold all that a nest reads, beside what its neighbours do. */
-static inline bool df_suits_the_cache(const df_nest *nest) {
+/* All that a nest moves, over what the L2 cache holds. */
+static inline double df_share_of_cache(const df_nest *nest) {
   double bytes = 0;
   for (int i = 0; i < nest->access_count; i++) bytes += nest->accesses[i].bytes;
-  return bytes <= 0.4 * nest->call->target->cache_bytes;
+  return bytes / nest->call->target->cache_bytes;
 }
+
+/* Whether the L2 cache can hold that, beside what its neighbours move. */
+static inline bool df_suits_the_cache(const df_nest *nest) { return df_share_of_cache(nest) <= 0.4; }

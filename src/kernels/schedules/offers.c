@@ -17,7 +17,7 @@ df_candidate df_candidate_for(const df_offers *offers, const df_schedule *schedu
   c.tiling.outer = packing.outer;
   c.tiling.ragged = packing.ragged;
   c.tiling.masked = packing.masked;
-  c.tiling.last_use = offers->follows && offers->nest->program->is_map;
+  c.tiling.last_use = offers->nest->program->is_map && (offers->follows || df_share_of_cache(offers->nest) > 1);
   c.tiling.multiplies = offers->nest->program->multiplies;
   c.follows = offers->follows;
   c.lanes = c.across = c.tiles = c.pieces = c.rounds = c.repeats = 1;
