@@ -5,6 +5,7 @@ import re
 import dimfuse.torch
 import pytest
 import torch
+from dimfuse.torch._decompositions import products
 from torch.nn.functional import embedding, scaled_dot_product_attention
 from torch.testing import assert_close
 
@@ -147,3 +148,22 @@ def test_pytorchs_attention_is_told_of_a_mask_that_hides_later_keys(sees, is_cau
     for graph in dimfuse.torch.report().graphs:
         (call,) = re.findall(r"attention_for_cpu\w*\(.*", graph.source)
         assert ("True" in call) == is_causal
+
+
+def test_attention_whose_scores_are_saved_gets_aligned_products(monkeypatch):
+    def function(q, k, v):
+        return (q @ k.mT).softmax(-1) @ v
+
+    def step(run, dtype):
+        tensors = [each.to(dtype).detach().requires_grad_() for each in inputs]
+        y = run(*tensors)
+        return [each.float() for each in (y, *torch.autograd.grad(y, tensors, tensors[0].detach()))]
+
+    monkeypatch.setattr(products, "LEAST_BATCHED_WORK", 1)
+    ours = torch.compile(function, backend="dimfuse", options={"cpu": "reference"})
+    inputs = (torch.randn(3, 2, 19, 16) / 2).half()
+    assert_close(step(ours, torch.float16), step(function, torch.float64), rtol=0.01, atol=0.003)
+    for graph in dimfuse.torch.report().graphs:
+        assert any("constant_pad_nd" in region.ops for region in graph.fused)
+    assert_close(ours(*inputs).float(), function(*inputs.float()), rtol=0.01, atol=0.003)
+    assert not dimfuse.torch.report().graphs[-1].left

@@ -91,10 +91,12 @@ class Backend:
         pool_by_means(module)
         record_only_used_sizes(module)
         fake_mode = torch._guards.detect_fake_mode(example_inputs)
+        learns = torch.is_grad_enabled() and any(
+            torch.is_tensor(each) and each.requires_grad for each in example_inputs
+        )
+        settings = compilers(_CPU_DEVICES[cpu], _MODES[mode], fallback_random, learns)
         with eager_strides(fake_mode) if fake_mode else contextlib.nullcontext():
-            compiled = aot_autograd(**compilers(_CPU_DEVICES[cpu], _MODES[mode], fallback_random))(
-                module, example_inputs
-            )
+            compiled = aot_autograd(**settings)(module, example_inputs)
         return guard_forward(compiled, module, example_inputs)
 
     def reset(self) -> None:
@@ -102,7 +104,9 @@ class Backend:
         _reports.clear()
 
 
-def compilers(cpu_device: str | None, record: bool, fallback_random: bool = False) -> dict[str, Any]:
+def compilers(
+    cpu_device: str | None, record: bool, fallback_random: bool = False, learns: bool = False
+) -> dict[str, Any]:
     """The arguments for AOTAutograd."""
     compiler = functools.partial(_compile, cpu_device=cpu_device, record=record)
     return {
@@ -110,7 +114,7 @@ def compilers(cpu_device: str | None, record: bool, fallback_random: bool = Fals
         "fw_compiler": functools.partial(compiler, "forward"),
         "bw_compiler": functools.partial(compiler, "backward"),
         "partition_fn": split,
-        "decompositions": decompositions("cpu" if cpu_device else "cuda", fallback_random),
+        "decompositions": decompositions("cpu" if cpu_device else "cuda", fallback_random, learns),
         "keep_inference_input_mutations": True,
     }
 

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from . import convolutions, lists, products, random, saving
 
 
-def decompositions(device_type: str, fallback_random: bool) -> dict[Any, Callable[..., Any]]:
+def decompositions(device_type: str, fallback_random: bool, learns: bool) -> dict[Any, Callable[..., Any]]:
     """The table for AOTAutograd. An op on another kind of device stays whole, as does one that gives NotImplemented."""
 
     def if_ours(decompose: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
@@ -21,6 +21,6 @@ def decompositions(device_type: str, fallback_random: bool) -> dict[Any, Callabl
         plain = all(each.layout == torch.strided and not each.is_complex() for each in tensors)
         return decompose(*arguments, **named) if plain and device.type == device_type else NotImplemented
 
-    table = convolutions.TABLE | lists.TABLE | products.TABLE | saving.TABLE
+    table = convolutions.TABLE | lists.TABLE | products.table(learns) | saving.TABLE
     table |= {} if fallback_random else random.TABLE
     return {op: functools.partial(if_ours, decompose) for op, decompose in table.items()}

@@ -18,6 +18,7 @@ aten = torch.ops.aten
 ALIGNMENT = 8  # elements in 16 bytes
 # At the traced sizes. A thin product is bound by memory, and a small one by its launch, so a copy would cost more.
 LEAST_SIDE, LEAST_WORK = 128, 2**30
+LEAST_BATCHED_SIDE, LEAST_BATCHED_WORK = 16, 2**26
 MOST_HEAD_WIDTH = 256
 
 
@@ -47,16 +48,22 @@ def _grown_addend(addend: Any, rows: int, columns: int) -> Any:
     return functional.pad(addend, [each for more in amounts for each in (0, more)]) if any(amounts) else addend
 
 
-def padded(op: Any, *operands: Any, **factors: Any) -> Any:
+def _is_worth_it(a: Any, b: Any, learns: bool) -> bool:
+    m, k, n = map(hint, (*a.shape[-2:], b.shape[-1]))
+    work = math.prod(map(hint, a.shape)) * n
+    if a.ndim > 2 and min(k, n) <= MOST_HEAD_WIDTH:  # it may be attention's, which fuses unless its scores are saved
+        return learns and min(m, k, n) >= LEAST_BATCHED_SIDE and work >= LEAST_BATCHED_WORK
+    return min(m, k, n) >= LEAST_SIDE and work >= LEAST_WORK
+
+
+def padded(op: Any, learns: bool, *operands: Any, **factors: Any) -> Any:
     *addends, a, b = operands
     if a.dtype not in (torch.float16, torch.bfloat16) or a.ndim != b.ndim or a.ndim < 2:
         return NotImplemented
     if any(hint(stride) == 0 for each in (a, b) for stride in each.stride()[:-2]):  # a copy for each of a batch
         return NotImplemented
     m, k, n = a.shape[-2], a.shape[-1], b.shape[-1]
-    if min(map(hint, (m, k, n))) < LEAST_SIDE or math.prod(hint(size) for size in (*a.shape, n)) < LEAST_WORK:
-        return NotImplemented
-    if a.ndim > 2 and min(hint(k), hint(n)) <= MOST_HEAD_WIDTH:  # it may be attention's, which fuses as it is
+    if not _is_worth_it(a, b, learns):
         return NotImplemented
     more_m, more_n = _lacking(m) if _is_by_columns(a) else 0, _lacking(n)
     more_k = _lacking(k) if _is_by_columns(b) or not _is_by_columns(a) else 0
@@ -71,6 +78,6 @@ def padded(op: Any, *operands: Any, **factors: Any) -> Any:
     return product.clone(memory_format=torch.contiguous_format)
 
 
-TABLE: dict[Any, Callable[..., Any]] = {
-    op: functools.partial(padded, op) for op in (aten.mm.default, aten.addmm.default, aten.bmm.default)
-}
+def table(learns: bool) -> dict[Any, Callable[..., Any]]:
+    ops = aten.mm.default, aten.addmm.default, aten.bmm.default
+    return {op: functools.partial(padded, op, learns) for op in ops}
