@@ -150,19 +150,24 @@ def test_pytorchs_attention_is_told_of_a_mask_that_hides_later_keys(sees, is_cau
         assert ("True" in call) == is_causal
 
 
-def test_attention_whose_scores_are_saved_gets_aligned_products(monkeypatch):
+@pytest.mark.parametrize("lengths", [[19], [19, 24, 5]], ids=["fixed", "symbolic"])
+def test_attention_whose_scores_are_saved_gets_aligned_products(monkeypatch, lengths):
     def function(q, k, v):
         return (q @ k.mT).softmax(-1) @ v
 
     def step(run, dtype):
         tensors = [each.to(dtype).detach().requires_grad_() for each in inputs]
+        for each in tensors if lengths[1:] else ():
+            torch._dynamo.mark_dynamic(each, 1)
         y = run(*tensors)
         return [each.float() for each in (y, *torch.autograd.grad(y, tensors, tensors[0].detach()))]
 
     monkeypatch.setattr(products, "LEAST_BATCHED_WORK", 1)
-    ours = torch.compile(function, backend="dimfuse", options={"cpu": "reference"})
-    inputs = (torch.randn(3, 2, 19, 16) / 2).half()
-    assert_close(step(ours, torch.float16), step(function, torch.float64), rtol=0.01, atol=0.003)
+    ours = torch.compile(function, backend="dimfuse", options={"cpu": "emulator"})
+    for length in lengths:
+        inputs = (torch.randn(3, 2, length, 16) / 2).half()
+        assert_close(step(ours, torch.float16), step(function, torch.float64), rtol=0.01, atol=0.003)
+    assert len(dimfuse.torch.report().graphs) == 2
     for graph in dimfuse.torch.report().graphs:
         assert any("constant_pad_nd" in region.ops for region in graph.fused)
     assert_close(ours(*inputs).float(), function(*inputs.float()), rtol=0.01, atol=0.003)

@@ -1,6 +1,7 @@
 """Pads the operands of a large half-precision product, since cuBLAS is several times slower on unaligned rows.
 
-Only a size that is a number is padded, so no guard is needed. The copies fuse with what comes before and after.
+A symbolic size is padded if it needs that at the traced call, by an amount that is symbolic too, so no guard is
+needed. The copies fuse with what comes before and after.
 """
 
 import functools
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from .._lowerings.products import corner
 from .._sizes import expression, hint
 
 aten = torch.ops.aten
@@ -22,8 +24,14 @@ LEAST_BATCHED_SIDE, LEAST_BATCHED_WORK = 16, 2**26
 MOST_HEAD_WIDTH = 256
 
 
-def _lacking(size: Any) -> int:
-    return -int(expression(size)) % ALIGNMENT if expression(size).is_Integer else 0
+def _lacking(size: Any) -> Any:
+    if expression(size).is_Integer or not hint(size) % ALIGNMENT:
+        return -hint(size) % ALIGNMENT
+    return (ALIGNMENT - 1) * size % ALIGNMENT
+
+
+def _any(*amounts: Any) -> bool:
+    return any(map(hint, amounts))
 
 
 def _is_by_columns(x: Any) -> bool:
@@ -32,7 +40,7 @@ def _is_by_columns(x: Any) -> bool:
 
 def _grown(x: Any, rows: int, columns: int) -> Any:
     """With so many more of zeros, and in the same order."""
-    if not rows and not columns:
+    if not _any(rows, columns):
         return x
     if not _is_by_columns(x):
         return functional.pad(x, (0, columns, 0, rows))
@@ -45,7 +53,7 @@ def _grown_addend(addend: Any, rows: int, columns: int) -> Any:
     amounts = [
         0 if expression(size) == 1 else more for size, more in zip(addend.shape[::-1], (columns, rows), strict=False)
     ]
-    return functional.pad(addend, [each for more in amounts for each in (0, more)]) if any(amounts) else addend
+    return functional.pad(addend, [each for more in amounts for each in (0, more)]) if _any(*amounts) else addend
 
 
 def _is_worth_it(a: Any, b: Any, learns: bool) -> bool:
@@ -67,12 +75,14 @@ def padded(op: Any, learns: bool, *operands: Any, **factors: Any) -> Any:
         return NotImplemented
     more_m, more_n = _lacking(m) if _is_by_columns(a) else 0, _lacking(n)
     more_k = _lacking(k) if _is_by_columns(b) or not _is_by_columns(a) else 0
-    if not (more_m or more_k or more_n) or (more_k and expression(b.shape[-2]) != expression(k)):
+    if not _any(more_m, more_k, more_n) or (_any(more_k) and expression(b.shape[-2]) != expression(k)):
         return NotImplemented
     addends = [_grown_addend(each, more_m, more_n) for each in addends]
     product = op(*addends, _grown(a, more_m, more_k), _grown(b, more_k, more_n), **factors)
-    if not more_m and not more_n:
+    if not _any(more_m, more_n):
         return product
+    if any(isinstance(more, torch.SymInt) for more in (more_m, more_n)):
+        return corner(product, [*product.shape[:-2], m, n])
     product = product.narrow(-2, 0, m) if more_m else product
     product = product.narrow(-1, 0, n) if more_n else product
     return product.clone(memory_format=torch.contiguous_format)

@@ -1,6 +1,7 @@
 """Lowerings of matrix products. Only some pairs are ours: see chains.py and fused_attention.py in _partition."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,6 +23,22 @@ def baddbmm(at: Site, addend: Value, a: Value, b: Value, beta: Any = 1, alpha: A
 def addmm(at: Site, addend: Value, a: Value, b: Value, **factors: Any) -> Value:
     """A plain sum may become the product's epilogue."""
     return baddbmm(at, addend, a, b, **factors) if factors else a @ b + addend
+
+
+@own_op
+def corner(x: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """A dense copy of the start of each axis. Traced as a slice, it would add a guard on whether that is the whole."""
+    return x[tuple(map(slice, shape))].clone(memory_format=torch.contiguous_format)
+
+
+corner.register_fake(lambda x, shape: x.new_empty(shape))
+
+
+@lowers("dimfuse::corner")
+def crop(at: Site, x: Value, _shape: Any) -> Value:
+    for axis, size in enumerate(at.shape):
+        x = x.narrow(axis, 0, size)
+    return x
 
 
 @own_op
