@@ -98,18 +98,30 @@ static void write_key_bounds(writer *w) {
   df_close(s, &outer, ";");
 }
 
+static void write_starts(writer *w) {
+  const df_code *starts = w->parts + DF_GIVES_START;
+  df_in_scope outer = open_function(w, "auto starts = [&](At at) {", DF_GIVES_START, DF_MATRIX_COUNT);
+  df_line(&w->source, "return Starts{%F, %F, %F, %F};", starts[0], starts[1], starts[2], starts[3]);
+  df_close(&w->source, &outer, ";");
+}
+
+/* Where a matrix starts is arithmetic on indices, so it is known while earlier kernels run. */
+static void write_prefetch(writer *w) {
+  df_in_scope outer = df_open(&w->source, "{");
+  df_line(&w->source, "let_next_kernel_start();");
+  write_starts(w);
+  df_line(&w->source, "prefetch_first_tile<Tiling>(chain, starts);");
+  df_close(&w->source, &outer, "");
+}
+
 static void write_rule(writer *w) {
   df_source_writer *s = &w->source;
   const df_code *parts = w->parts;
-  df_line(s, "typedef Spot<Tiling> At;");
   df_line(s, "const At at = {0, 0, true, At::ALL};");
   DF_EACH_CODE(s, code) /* what is the same everywhere is computed once */
     if (!w->dependences[code] && !df_is_effect(df_written(s, code))) df_write_first(s, code);
-  df_in_scope outer = open_function(w, "auto starts = [&](At at) {", DF_GIVES_START, DF_MATRIX_COUNT);
-  df_line(s, "return Starts{%F, %F, %F, %F};", parts[DF_GIVES_START], parts[DF_GIVES_START + 1],
-          parts[DF_GIVES_START + 2], parts[DF_GIVES_START + 3]);
-  df_close(s, &outer, ";");
-  open_function(w, "auto bounds = [&](At at, Span span) {", DF_GIVES_EMPTY, 2);
+  write_starts(w);
+  df_in_scope outer = open_function(w, "auto bounds = [&](At at, Span span) {", DF_GIVES_EMPTY, 2);
   df_line(s, parts[DF_GIVES_EMPTY] ? "return Masking{%F, %F};" : "return Masking{!%F, %F};", parts[DF_GIVES_EMPTY],
           parts[DF_GIVES_FULL]);
   df_close(s, &outer, ";");
@@ -126,7 +138,7 @@ static void write_rule(writer *w) {
 }
 
 /* Left to itself, ptxas spills some plain kernels to fit more blocks. */
-static void write_kernel(writer *w, const char *name, int threads, const char *call) {
+static void write_kernel(writer *w, const char *name, int threads, bool prefetches, const char *call) {
   df_source_writer *s = &w->source;
   df_text_printf(s->text, "extern \"C\" __global__ void __launch_bounds__(%d%s) %s(", threads,
                  w->tiling->by_warpgroups || !w->tiling->tensor_cores ? ", 1" : "", name);
@@ -140,6 +152,8 @@ static void write_kernel(writer *w, const char *name, int threads, const char *c
     df_text_printf(s->text, parameter->suffix < 0 ? "," : "%d,", parameter->suffix);
   }
   df_text_put(s->text, "\n  };\n");
+  df_line(s, "typedef Spot<Tiling> At;");
+  if (prefetches) write_prefetch(w);
   df_line(s, "await_earlier_kernels();");
   write_rule(w);
   df_line(s, "%s;", call);
@@ -163,10 +177,10 @@ void df_chain_emit(df_text *text, df_variant variant) {
     df_chain_describe(text, variant);
     df_text_put(text, "\n\n");
     write_tiling(&w);
-    write_kernel(&w, "df_chain", t->block,
+    write_kernel(&w, "df_chain", t->block, t->key_warps > 1,
                  t->by_warpgroups ? "run_warpgroups<Tiling>(chain, rule, query_map, key_map, value_map)"
                                   : "run_warps<Tiling>(chain, rule)");
-    if (t->split) write_kernel(&w, "df_chain_merge", 32, "merge_pieces<Tiling>(chain, rule)");
+    if (t->split) write_kernel(&w, "df_chain_merge", 32, false, "merge_pieces<Tiling>(chain, rule)");
   }
   df_arena_free(&arena);
 }

@@ -9,7 +9,7 @@ enum {
   WARP = 32,
   SPARE_BYTES = 16, /* after each row of a tile that warps stage */
   MOST_PIECES = 64,
-  LEAST_PIECE_KEYS = 128,
+  LEAST_PIECE_KEYS = 32,
   MOST_PIECE_ROWS = 128,         /* for each multiprocessor */
   RING_SPARE_BYTES = 1024 + 512, /* for alignment and barriers */
 };
@@ -231,6 +231,11 @@ static void offer_few_rows(ranker *r, df_chain_tiling t) {
     if (c.shared_bytes > r->target->block_shared_bytes) c = by_warps(r, t, 1, 16, warps, 2);
     offer_with_pieces(r, c, 8 / warps);
   }
+  df_chain_candidate small = by_warps(r, t, 1, 16, 2, 2); /* with a block for each tile, only their latency counts */
+  small.pieces = df_ceil_div(r->problem->keys, 2L * 16);
+  if (small.pieces > 1 && small.pieces * bytes_of_piece(r) <= r->ranking->scratch_bytes &&
+      items_of(&small) <= r->target->multiprocessors)
+    offer(r, small);
 }
 
 /* A lane's accumulators are half of the keys and of the value width, for each fragment. */

@@ -152,6 +152,23 @@ DEV void merge_warps(const Chain<T> &chain, const Rule &rule, const Item &item, 
   }
 }
 
+// With few rows a block has few tiles, and would spend most of its time waiting for the first. The L2 cache is
+// coherent, so this may come before an earlier kernel has stored the newest keys.
+template <class Tiling, class T, class StartsOf>
+DEV void prefetch_first_tile(const Chain<T> &chain, StartsOf starts_of) {
+  constexpr u32 KEYS = Tiles<Tiling>::KEYS, SECTOR = 32 / sizeof(T);
+  const Item item = item_at<Tiling>(chain, blockIdx.x);
+  const Starts starts = starts_of(spot_of<Tiling>(chain, item, 0));
+  auto prefetch = [&](const T *tensor, Index start, Index stride, Index width, u32 across) {
+    for (u32 n = threadIdx.x; n < KEYS * across; n += Tiling::BLOCK) {
+      Index key = item.piece * KEYS + n / across, column = n % across * SECTOR;
+      prefetch_if(key < chain.key_count && column < width, tensor + Signed(start + key * stride + column));
+    }
+  };
+  prefetch(chain.keys, starts.keys, chain.key_stride, chain.width, Tiling::WIDTH / SECTOR);
+  prefetch(chain.values, starts.values, chain.value_stride, chain.value_width, Tiling::VALUE_WIDTH / SECTOR);
+}
+
 template <class Tiling, class T, class Rule> DEV void run_item(const Chain<T> &chain, const Rule &rule, Item item) {
   constexpr u32 M = Tiling::FRAGMENTS, KEYS = Tiling::KEYS * Tiling::KEY_WARPS, STAGES = Tiling::STAGES;
   typedef Staged<Tiling, KEYS, Tiling::WIDTH> Keys;
