@@ -205,6 +205,8 @@ static char *find_image(df_env *env, df_build *build, const df_module *module) {
   return image;
 }
 
+enum { STREAMING_CARVEOUT = 58 }; /* percent */
+
 /* Allows whatever any launch of the kernel may ask for. */
 static bool set_attributes(df_env *env, const df_device *device, df_cu_function kernel, const df_launch *launch) {
   const df_driver *cuda = device->cuda;
@@ -214,7 +216,7 @@ static bool set_attributes(df_env *env, const df_device *device, df_cu_function 
                  device->target.block_shared_bytes - static_bytes) &&
          (!launch->shared_bytes ||
           DF_CUDA(env, cuda, cuFuncSetAttribute, kernel, DF_CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                  DF_CU_SHAREDMEM_CARVEOUT_MAX_SHARED)) &&
+                  launch->streams ? STREAMING_CARVEOUT : DF_CU_SHAREDMEM_CARVEOUT_MAX_SHARED)) &&
          (device->target.cluster_blocks <= DF_PORTABLE_CLUSTER ||
           DF_CUDA(env, cuda, cuFuncSetAttribute, kernel, DF_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
 }

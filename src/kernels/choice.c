@@ -89,6 +89,7 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
                           .shared_bytes = (uint32_t)c->shared_bytes,
                           .cooperative = c->tiling.split == DF_SPLIT_GRID,
                           .awaits = !b.moves_loads && is_brief(c),
+                          .streams = c->tiling.multiplies && c->tiling.holding == DF_HOLD_NOTHING,
                           .first_argument = bound->arguments.count,
                           .argument_count = b.arguments.count};
       df_name_kernel(launch.kernel, &b.kernel, bound->launches.count);

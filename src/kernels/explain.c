@@ -19,7 +19,8 @@ static void describe_tiling(df_text *text, const df_kernel_head *head, bool has_
   if (head->schedule != &df_map_schedule && t->lanes) df_text_printf(text, " lanes=%d", t->lanes);
   if (t->across > 1) df_text_printf(text, " across=%d", t->across);
   df_text_printf(text, " slots=%d width=%d", t->slots, t->width);
-  if (t->looks_ahead) df_text_put(text, " ahead");
+  if (t->fetching) df_text_put(text, t->fetching == DF_FETCH_AHEAD ? " ahead" : " parked");
+  if (t->pace) df_text_printf(text, " pace=%d", t->pace);
   if (t->ragged) df_text_put(text, " ragged");
   if (t->repeats && head->schedule == &df_tile_schedule) df_text_put(text, " repeats");
 }

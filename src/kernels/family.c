@@ -1,4 +1,5 @@
 /* Making a family: lower the group, derive the programs of each route, and compile their sizes for the host. */
+#include "kernels/choose/tuning.h"
 #include "kernels/routes.h"
 #include "kernels/sliding.h"
 
@@ -185,7 +186,9 @@ static void take_fingerprint(df_family *family) {
   df_formulas_print(&text, &family->formulas);
   for (int i = 0; i < family->programs.count; i++) /* the one thing that is not printed */
     DF_EACH_INSTRUCTION(&family->programs.items[i].program, it) df_text_put(&text, it->nonnegative ? "+" : "?");
-  for (int i = 0; family->programs.items[0].program.multiplies && i < family->tensors.count; i++)
+  if (family->overlaps) df_text_put(&text, "overlaps");
+  bool preloads = family->overlaps || family->programs.items[0].program.multiplies;
+  for (int i = 0; preloads && i < family->tensors.count; i++)
     df_text_put(&text, family->tensors.items[i].is_constant ? "c" : "v");
   XXH128_hash_t hash = XXH3_128bits(df_text_string(&text), text.length);
   family->fingerprint[0] = hash.low64;
@@ -207,6 +210,7 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step, const df_ta
   if (!family) return NULL;
   df_env_init(&family->env, &env->allocator);
   family->carries = plan->steps[step].carries;
+  family->overlaps = plan->general && plan->step_count >= DF_FEWEST_OVERLAPPING_STEPS;
   family->arena.env = &family->env;
   family->formulas.arena = &family->arena;
 

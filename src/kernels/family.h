@@ -50,7 +50,7 @@ typedef struct df_target {
 } df_target;
 
 enum { DF_GENERAL_PLACE = 1 << 30 }; /* takes the variant that is right at any size */
-enum { DF_MOST_ARGUMENTS = 512, DF_KERNEL_NAME_BYTES = 30 };
+enum { DF_MOST_ARGUMENTS = 512, DF_KERNEL_NAME_BYTES = 29 };
 
 /* Equal bytes give equal text. They are aligned for any type, and may be copied. */
 typedef struct df_variant {
@@ -78,6 +78,7 @@ typedef struct df_launch {
   bool cooperative;
   bool
       awaits; /* it may start early: it calls await_earlier_kernels first, and has no READ_ONLY load but of constants */
+  bool streams; /* it needs the L1 cache for its loads in flight more than it needs shared memory */
   uint32_t blocks, threads, cluster_blocks, shared_bytes;
   int first_argument, argument_count; /* among its choice's */
 } df_launch;

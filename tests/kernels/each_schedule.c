@@ -31,6 +31,10 @@ static const char gathered[] = /* one address is loaded under three conditions *
     "input x: f32[1, 33]; t = take(x, i64(abs(x[0]) * 9) % 33, 1); output y = concat([t[::-2], t[::-2], t], 0)";
 static const char gated[] = "input x: f16[M, 896], a: f16[896, 1000], b: f16[896, 1000]; h = rms_norm(x) / 32\n"
                             "output y = silu(h @ a) * (h @ b)";
+static const char deep[] = /* six kernels, so that they start early, with constant weights */
+    "input x: f16[M, 896]; g = f16(reshape(f32(iota(896 * 4104) * 7919 % 1009) / 16384 - 0.03, [896, 4104]))\n"
+    "u = -g; d = reshape(g, [4104, 896]) / 64; h = rms_norm(x); a = x + (silu(h @ g) * (h @ u)) @ d; i = rms_norm(a)\n"
+    "b = a + (silu(i @ g) * (i @ u)) @ d; j = rms_norm(b); output y = b + (silu(j @ g) * (j @ u)) @ d";
 static const char thin[] = "input x: f16[M, 2048], w: f16[100, 2048]; output y = x / 32 @ transpose(w)";
 #define ATTENTION(type, scores)                                                                                        \
   "input q: " type "[B, M, D], k: " type "[B, N, D], v: " type "[B, N, E]; i = reshape(iota(M), [M, 1]) + (N - M)\n"   \
@@ -82,6 +86,7 @@ static const struct schedule_case {
     {"map *width=1", gathered, ""},
     {"team outer *cluster", gated, "M=1"},
     {"team outer", gated, "M=3"},
+    {"team outer *parked pace", deep, "M=1"},
     {"team inner", thin, "M=2"},
     {"chain warpgroups rows=128 keys=128", banded, "B=2,M=301,N=555,D=128,E=128"},
     {"chain warpgroups rows=192 keys=80", plain, "B=150,M=21,N=333,D=40,E=40"},
@@ -93,6 +98,7 @@ static const struct schedule_case {
     {"chain warps rows=128", banded, "B=2,M=201,N=333,D=64,E=64"},
     {"chain warps rows=64 *unaligned", plain, "B=2,M=71,N=133,D=37,E=21"},
     {"chain warps rows=16", banded, "B=2,M=3,N=333,D=128,E=128"},
+    {"chain warps rows=16 keys=16x2", banded, "B=2,M=1,N=333,D=64,E=64"},
     {"chain warps rows=16", plain, "B=1,M=2,N=9001,D=64,E=64"},
     {"chain warps *wide", plain, "B=1,M=71,N=133,D=272,E=264"},
     {"chain warps plain rows=128", single, "B=2,M=141,N=133,D=64,E=48"},

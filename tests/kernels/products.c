@@ -85,7 +85,7 @@ TEST_EACH(packed_weights_are_unpacked_as_they_are_read, 2 * DF_COUNT(packed)) {
   ck_assert_msg(result.launches == 2 && (_i % 2 || result.loaded[0] == packed[_i / 2].bytes), "%s", result.variants);
 }
 
-TEST(weights_that_exceed_the_cache_are_prefetched_a_round_ahead) {
+TEST(weights_that_exceed_the_cache_are_loaded_a_round_ahead) {
   const char *text = "input x: f32[T, 2048], b: i8[2048, 256]; output y = x @ (f32(b) * 0.5)";
   FORCE("rounds*ahead", text, "T=1", .gpu = "small");
 }
@@ -102,4 +102,39 @@ TEST_EACH(one_exchange_goes_to_the_first_block_of_a_cluster, 4) {
       "input x: f32[T, 512], w: f32[512, 37]; output y = x @ w",
       "input x: f32[T, 4096], w: f32[3, 4096]; output y = x @ transpose(w)"};
   FORCE("cluster", texts[_i], "T=1", .gpu = "small");
+}
+
+/* Work on constants is folded, so these are constants to a product. */
+#define FIXED(count, shape) "f16(reshape(sin(f32(iota(" count ") * 7919 % 1009)) / 8, " shape "))"
+
+/* Six kernels, so that they start early. On this GPU 420 KB of weights take too many registers, and 110 KB a pace. The
+ * widths leave the last block, and the last slot, partly empty. */
+TEST_EACH(constant_weights_arrive_at_a_pace_in_registers_or_shared_memory, 4) {
+  char text[1024];
+  const char *turn = _i % 2 ? "transpose" : "";
+  snprintf(
+      text, sizeof text,
+      "input x: f16[T, 328]; n = f16(sin(f32(iota(351 * 1024) * 7919 %% 1009)) / 16)\n"
+      "G = %s(reshape(n[:%d], [%d, %d])); D = %s(reshape(n[-%d:], [%d, %d])); U = G * G\n"
+      "h = rms_norm(x); a = x + (silu(h @ G) * (h @ U)) @ D; i = rms_norm(a); b = a + (silu(i @ G) * (i @ U)) @ D\n"
+      "j = rms_norm(b); output y = b + (silu(j @ G) * (j @ U)) @ D",
+      turn, 328 * 360, _i % 2 ? 360 : 328, _i % 2 ? 328 : 360, turn, 328 * 360, _i % 2 ? 328 : 360, _i % 2 ? 360 : 328);
+  trial_result result = TRIAL(text, _i / 2 ? "T=2" : "T=1", .gpu = "few");
+  ck_assert_msg(_i / 2 || (strstr(result.variants, "parked pace") && strstr(result.variants, "8 pace")), "%s",
+                result.variants);
+}
+
+/* Six kernels start early, and the emulator refuses any access before the wait but a load of a constant. */
+TEST(biases_and_tables_are_loaded_while_earlier_kernels_run) {
+  const char *text = "input x: f16[T, 32]; w = " FIXED("1024", "[32, 32]") "; b = " FIXED(
+      "32", "[32]") "\n"
+                    "p = x @ w + b; q = (p + p[:, ::-1] * b) @ w + b; r = (q + q[:, ::-1] * b) @ w + b\n"
+                    "output y = (r + r[:, ::-1] * b) @ w";
+  ck_assert_int_eq(EXPECT("few rows: map", text, "T=1").launches, 8);
+}
+
+TEST_EACH(all_the_outputs_of_a_pack_share_their_norm, 3) {
+  FORCE(_i == 2 ? "outer rounds pieces*collect" : "outer",
+        "input x: f16[T, 1500], w: f16[1500, N]; output y = rms_norm(x) @ w", _i ? "T=1,N=40" : "T=1,N=37",
+        .gpu = "small75", .misaligned = !_i);
 }

@@ -24,6 +24,13 @@ typedef enum df_split {
   DF_SPLIT_APART,   /* they need not meet */
 } df_split;
 
+/* How a product has its weights on their way before it needs them. */
+typedef enum df_fetching {
+  DF_FETCH_PLAINLY,
+  DF_FETCH_AHEAD,  /* each round starts the loads of the next, into other registers */
+  DF_FETCH_PARKED, /* constants wait in cells of shared memory, and only the rest in registers */
+} df_fetching;
+
 /* What a kernel is compiled for. It has no padding, since variants compare its bytes. */
 typedef struct df_tiling {
   uint16_t block, lanes, across; /* the last two are 0 where they are arguments */
@@ -39,7 +46,8 @@ typedef struct df_tiling {
   bool last_use;              /* it starts at the end, which the kernel before left in the cache, and spares that */
   bool collects;              /* it starts from another kernel's partial results */
   bool multiplies;            /* as its program does */
-  bool looks_ahead;           /* each round prefetches the weights of the next */
+  uint8_t fetching : 2;
+  uint8_t pace : 6; /* the slots of weights that are on their way at once, before the wait; 0 for all */
 } df_tiling;
 
 _Static_assert(sizeof(df_tiling) == 24, "a tiling has no padding");
@@ -124,6 +132,18 @@ static inline bool df_is_continued(const df_candidate *c, int access) {
     if (df_is_load(&nest->accesses[i]) && nest->accesses[i].instruction->operands[2] == code) return true;
   return false;
 }
+
+/* Whether its kernels will start while earlier ones run. */
+static inline bool df_overlaps_others(const df_nest *nest) {
+  return nest->call->family->overlaps && nest->call->target->architecture >= 90;
+}
+
+/* kernel.c: the bytes that can be loaded meanwhile, and whether the multiprocessors have room for them all. */
+double df_early_bytes(const df_nest *nest);
+bool df_loads_early(const df_nest *nest);
+
+/* Whether an access is such a load, and can wait in shared memory. */
+bool df_can_park(const df_candidate *c, int access);
 
 /* Whether it is a sum of terms x * (code * scale), with one scale for a whole pack. */
 static inline bool df_is_scaled_by_pack(const df_candidate *c, const df_instruction *sum) {

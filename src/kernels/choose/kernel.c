@@ -2,6 +2,8 @@
 #include "kernels/choose/kernel.h"
 
 #include "base/checked.h"
+#include "kernels/choose/tuning.h"
+#include "kernels/schedules/schedule.h"
 
 #include <string.h>
 
@@ -226,7 +228,7 @@ static bool gains_by_moving(const df_candidate *c, const df_instruction *load) {
   return follows_store;
 }
 
-/* Whether a product's instruction is known before any other kernel has ended. The depth of this recursion is within the
+/* Whether an instruction is known before any other kernel has ended. The depth of this recursion is within the
  * limit on a group's instructions. */
 static bool is_known_early(const df_nest *nest, const df_instruction *it) {
   if (it->kind == DF_CODE_LOAD && !nest->call->family->tensors.items[it->number.integer].is_constant) return false;
@@ -234,6 +236,28 @@ static bool is_known_early(const df_nest *nest, const df_instruction *it) {
   for (int k = 0; is_known && k < DF_COUNT(it->operands) && !nest->values[df_code_of(nest->program, it)].is_affine; k++)
     is_known = !it->operands[k] || is_known_early(nest, df_code_at(nest->program, it->operands[k]));
   return is_known;
+}
+
+double df_early_bytes(const df_nest *nest) {
+  double bytes = 0;
+  for (const df_nest_access *it = nest->accesses; it < nest->accesses + nest->access_count; it++)
+    if (df_is_load(it) && is_known_early(nest, it->instruction)) bytes += it->bytes;
+  return bytes;
+}
+
+bool df_loads_early(const df_nest *nest) {
+  const df_target *target = nest->call->target;
+  double bytes = df_overlaps_others(nest) ? df_early_bytes(nest) : 0;
+  return bytes > 0 &&
+         100 * bytes <= (double)DF_PARKED_PERCENT * target->multiprocessor_shared_bytes * target->multiprocessors;
+}
+
+bool df_can_park(const df_candidate *c, int access) {
+  const df_nest_access *load = &c->nest->accesses[access];
+  df_access_choice choice = c->packing.accesses[access];
+  return choice.held && choice.class == DF_ACCESS_VECTOR && !c->tiling.ragged && load->is_streamed &&
+         c->tiling.width * load->element_bytes == DF_VECTOR_SIZE && !load->instruction->operands[1] &&
+         !df_is_continued(c, access) && is_known_early(c->nest, load->instruction);
 }
 
 /* Weights that a product takes in several rounds, if the cache can hold them all until then. */
@@ -246,23 +270,25 @@ static bool is_worth_prefetching(const df_candidate *c, int index) {
          (class == DF_ACCESS_VECTOR || (class == DF_ACCESS_PAIRS && !nest->accesses[index].instruction->operands[1]));
 }
 
-/* A product's load of weights or scales, from a place that its thread can work out a round ahead. */
-static bool is_plain_weight(const df_candidate *c, int index) {
+/* Whether a schedule that calls df_write_early_loads can start this load, or a prefetch of it, before the wait. */
+static bool may_preload(const df_candidate *c, int index) {
   const df_nest_access *access = &c->nest->accesses[index];
   df_access_class class = c->packing.accesses[index].class;
-  return df_is_load(access) && df_moves_with_slots(c, access) && df_moves_with_rows(c, access) &&
-         !access->instruction->depth && class != DF_ACCESS_SCATTERED &&
-         (class != DF_ACCESS_PAIRS || !access->instruction->operands[1]);
+  bool is_able = c->schedule == &df_map_schedule ||
+                 (c->schedule == &df_team_schedule && c->tiling.multiplies && !df_is_in_pass(access) && !c->next);
+  return df_overlaps_others(c->nest) && is_able && df_is_load(access) && !c->tiling.ragged &&
+         (class == DF_ACCESS_VECTOR || class == DF_ACCESS_SPLAT) && is_known_early(c->nest, access->instruction);
 }
 
 static df_memory_use use_of(const df_candidate *c, int index) {
   df_access_choice choice = c->packing.accesses[index];
   const df_nest_access *access = &c->nest->accesses[index];
+  if (c->tiling.fetching == DF_FETCH_PARKED && df_can_park(c, index)) return DF_USE_PARKED;
   if (choice.held && c->tiling.holding == DF_HOLD_REGISTERS && c->nest->program->multiplies &&
       is_known_early(c->nest, access->instruction))
     return DF_USE_EARLY;
-  if (c->tiling.looks_ahead && is_plain_weight(c, index)) return DF_USE_AHEAD;
   if (is_worth_prefetching(c, index) && is_known_early(c->nest, access->instruction)) return DF_USE_PREFETCHED;
+  if (may_preload(c, index)) return choice.held && df_is_in_pass(access) ? DF_USE_EARLY : DF_USE_PREFETCHED;
   bool spares_cache = c->tiling.last_use || (c->tiling.multiplies && df_is_load(access));
   if (spares_cache && access->is_streamed && choice.class == DF_ACCESS_VECTOR) return DF_USE_LAST;
   bool is_made_ahead = choice.held || choice.class == DF_ACCESS_STAGED;

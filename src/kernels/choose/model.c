@@ -17,7 +17,10 @@ enum { SPARED_REGISTERS = 8 }; /* that the compiler saves without spilling, wher
  * H200. */
 static const double PRODUCT_REGISTERS = 16, PRODUCT_HELD_REGISTERS = 1.2;
 static const double PRODUCT_AHEAD_SHARE = 0.3;   /* of the waiting, that is left where it looks ahead */
-static const double PRODUCT_CLUSTER_COST = 1.02; /* on memory's time */
+static const double PRODUCT_EARLY_SHARE = 0.6;   /* of the time, that is left where its weights arrive early */
+static const double PRODUCT_BLOCK_COST = 1.2;    /* for each doubling of such a block */
+static const double PRODUCT_SLOT_COST = 0.01;    /* for each slot that it has across the sum */
+static const double PRODUCT_CLUSTER_COST = 1.02; /* on memory's time; twice for a large one that unpacks codes */
 static const double PRODUCT_ROUND_CYCLES = 300;  /* for each round after the first, of a kernel that is over in a few */
 static const double PRODUCT_RUN_BYTES = 8;       /* that each run of a block's weights costs beyond its own */
 
@@ -69,7 +72,8 @@ static double registers_for_product(const df_candidate *c) {
     DF_EACH_INSTRUCTION(program, it)
       if (it->kind == DF_CODE_REDUCE && c->packing.uniform[it->operands[0]] && c->packing.uniform[it->operands[2]])
         words -= t->width;
-  return PRODUCT_REGISTERS + PRODUCT_HELD_REGISTERS * c->held_words * t->slots + words * (t->in_parts ? 2 : 1);
+  double held = c->held_words * t->slots * (t->fetching == DF_FETCH_AHEAD ? 2 : 1);
+  return PRODUCT_REGISTERS + PRODUCT_HELD_REGISTERS * held + words * (t->in_parts ? 2 : 1);
 }
 
 double df_estimate_registers(const df_candidate *c) {
@@ -398,14 +402,23 @@ static void correct_for_product(const model *m, double alone, df_estimate *e) {
   double room = (double)c->nest->call->target->multiprocessors * m->resident;
   if (c->tiling.split == DF_SPLIT_CLUSTER && c->pieces > 2) room *= DF_CLUSTERED_PERCENT / 100.0;
   double waves = m->blocks / room;
-  e->latency = fmax(e->latency, ceil(waves) * alone) * (c->tiling.looks_ahead ? PRODUCT_AHEAD_SHARE : 1);
+  e->latency = fmax(e->latency, ceil(waves) * alone) * (c->tiling.fetching == DF_FETCH_AHEAD ? PRODUCT_AHEAD_SHARE : 1);
   if (c->tiling.split == DF_SPLIT_CLUSTER) e->memory *= PRODUCT_CLUSTER_COST;
+  if (c->tiling.fetching == DF_FETCH_AHEAD && c->pieces > 4) e->memory *= PRODUCT_CLUSTER_COST;
   if (!c->tiling.outer || !weights) return;
   if (df_suits_the_cache(c->nest)) e->latency += PRODUCT_ROUND_CYCLES * (double)(c->rounds - 1);
   double runs = 1 + PRODUCT_RUN_BYTES / ((double)c->across * c->tiling.width * weights->element_bytes);
   e->memory *= runs;
   e->issue *= runs;
   e->latency *= runs;
+}
+
+/* Weights that arrive early are not waited for, and small blocks find room sooner among those of other kernels. */
+static double crowding_of(const df_candidate *c) {
+  if (c->tiling.holding != DF_HOLD_REGISTERS || !df_loads_early(c->nest)) return 1;
+  double doublings = log2(fmax(1, (double)c->tiling.block / DF_SMALLEST_BLOCK));
+  double slots = c->tiling.outer ? c->tiling.slots : 0;
+  return PRODUCT_EARLY_SHARE * pow(PRODUCT_BLOCK_COST, doublings) * (1 + PRODUCT_SLOT_COST * slots);
 }
 
 df_estimate df_estimate_kernel(const df_candidate *c) {
@@ -434,6 +447,7 @@ df_estimate df_estimate_kernel(const df_candidate *c) {
   if (c->nest->program->multiplies) correct_for_product(&m, alone, &e);
   double overlapping = c->nest->program->closing_bytes ? (double)c->repeats : 1; /* a sweep loads a row ahead */
   double cycles = smooth_maximum(&e) + (RAMP_SHARE * alone + EXPOSED_SHARE * merging) / overlapping;
+  if (c->nest->program->multiplies) cycles *= crowding_of(c);
   e.microseconds = LAUNCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND;
   return e;
 }

@@ -129,7 +129,7 @@ static motion motion_of(const search *s, const df_packing *packing, const df_ins
                            it->varies & DF_BY_COLUMN);
   case DF_CODE_NEGATIVE: return sign_motion(of[operands[0]], packing->width);
   case DF_CODE_REDUCE: /* a product's norm is the same for all its outputs */
-    if (packing->outer && (!nest->program->multiplies || it->depth == nest->program->reducing_passes)) return UNRELATED;
+    if (packing->outer && !nest->program->multiplies) return UNRELATED;
     return packing->outer && (of[operands[0]].slope || of[operands[1]].slope || of[operands[2]].slope) ? UNRELATED
                                                                                                        : UNIFORM;
   case DF_CODE_SCAN: return UNRELATED;

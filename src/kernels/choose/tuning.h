@@ -56,10 +56,19 @@ enum {
   DF_TILE_ELEMENTS = 4096, /* that are staged: 16 for each thread, as in add_transposed; twice that is tried too */
 
   /* ---- Products of few rows */
-  DF_PRODUCT_WORDS = 80, /* that a thread loads ahead: seven slots of two weights, as for a gated layer 896 wide */
+  DF_PRODUCT_WORDS = 96, /* that a thread loads ahead: 19 slots of a weight and a term, as for a sum of 4,864 */
+  DF_PRODUCT_SLOTS = 20,
   DF_PRODUCT_STATE_BYTES = 256, /* of a thread's outputs */
   DF_PRODUCT_CLUSTER_BLOCKS = 8,
-  DF_SHORT_SUM = 256, /* terms in one thread, which need not be summed in parts */
+  DF_AHEAD_REGISTERS = 128, /* with two rounds of loads; more would leave too few warps to unpack codes */
+  DF_SHORT_SUM = 256,       /* terms in one thread, which need not be summed in parts */
+
+  /* ---- Products whose weights load while earlier kernels run, as in a token of bench/decode.py. Loads queue in each
+   * multiprocessor, so a flood of them holds up the kernel that is working: 19.4 us a layer, against 16.2 at a pace. */
+  DF_FEWEST_OVERLAPPING_STEPS = 6, /* as DF_FEWEST_GRAPH_TASKS in the runtime */
+  DF_PACED_BYTES = 14 << 10,       /* on their way to a multiprocessor */
+  DF_PARKED_PERCENT = 65,          /* of shared memory, that they may take */
+  DF_UNPARKED_PERCENT = 40,        /* of the registers, that weights may take; neighbours need the rest */
 
   /* ---- Sweeps */
   DF_SWEEP_WORDS = 160, /* this row, the next and the columns' states; 144 take about 210 of the 255 registers */

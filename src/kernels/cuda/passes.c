@@ -100,15 +100,19 @@ static df_in_scope open_slots(df_source_writer *w, const char *round, unsigned d
   return outer;
 }
 
-void df_write_fetch(df_source_writer *w, const df_code_set *loads, const char *array, const char *round,
-                    unsigned directions) {
-  if (is_empty(w, loads)) return;
-  df_in_scope outer = open_slots(w, round, directions);
+static void write_slot_loads(df_source_writer *w, const df_code_set *loads, const char *array) {
   DF_EACH_CODE(w, code) {
     if (!loads->has[code]) continue;
     df_write_load(w, code);
     df_line(w, "%s%d[slot] = x%d;", array, code, code);
   }
+}
+
+void df_write_fetch(df_source_writer *w, const df_code_set *loads, const char *array, const char *round,
+                    unsigned directions) {
+  if (is_empty(w, loads)) return;
+  df_in_scope outer = open_slots(w, round, directions);
+  write_slot_loads(w, loads, array);
   df_close(w, &outer, "");
 }
 
@@ -177,25 +181,78 @@ void df_declare_peers(df_source_writer *w, const char *rows) {
 }
 
 static bool is_early(const df_instruction *load) { return load->use == DF_USE_EARLY; }
-static bool is_late(const df_instruction *load) { return load->use != DF_USE_EARLY; }
+static bool is_parked(const df_instruction *load) { return load->use == DF_USE_PARKED; }
+static bool is_late(const df_instruction *load) { return !is_early(load) && !is_parked(load); }
 
 bool df_has_early_loads(const df_source_writer *w) {
   DF_EACH_INSTRUCTION(w->program, it)
-    if ((it->held && is_early(it)) || it->use == DF_USE_PREFETCHED) return true;
+    if ((it->held && !is_late(it)) || it->use == DF_USE_PREFETCHED) return true;
   return false;
 }
 
-static void write_prefetch(df_source_writer *w, df_memory_use use, const char *round) {
-  df_in_scope outer = open_slots(w, round, EVERY_WAY);
+static df_code_set prefetched_loads(const df_source_writer *w, bool by_column) {
+  df_code_set loads = {0};
+  DF_EACH_CODE(w, code) {
+    const df_instruction *it = df_written(w, code);
+    loads.has[code] = it->use == DF_USE_PREFETCHED && (bool)(it->varies & DF_BY_COLUMN) == by_column;
+  }
+  return loads;
+}
+
+static void write_prefetches(df_source_writer *w, const df_code_set *loads) {
   DF_EACH_CODE(w, code)
-    if (df_written(w, code)->use == use) df_write_prefetch(w, code);
+    if (loads->has[code]) df_write_prefetch(w, code);
+}
+
+static void write_row_prefetches(df_source_writer *w) {
+  df_code_set loads = prefetched_loads(w, false);
+  if (is_empty(w, &loads)) return;
+  df_in_scope outer = df_open(w, "{");
+  df_write_place(w, "team.whole()", DF_BY_ROW);
+  write_prefetches(w, &loads);
   df_close(w, &outer, "");
 }
 
-static void write_prefetches(df_source_writer *w) {
+static void write_column_prefetches(df_source_writer *w) {
+  df_code_set loads = prefetched_loads(w, true);
+  if (is_empty(w, &loads)) return;
   df_line(w, "#pragma unroll 1");
-  df_in_scope outer = df_open(w, "for (Index round = 0; round < team.rounds(); round++) {");
-  write_prefetch(w, DF_USE_PREFETCHED, "round");
+  df_in_scope rounds = df_open(w, "for (Index round = 0; round < loop.rounds; round++) {");
+  df_in_scope slots = open_slots(w, "round", EVERY_WAY);
+  write_prefetches(w, &loads);
+  df_close(w, &slots, "");
+  df_close(w, &rounds, "");
+}
+
+static void write_parking(df_source_writer *w) {
+  df_code_set parked = df_held_loads(w, is_parked);
+  DF_EACH_CODE(w, code)
+    if (parked.has[code])
+      df_line(w, "const Cells<%E, %d, Tiling> cells%d(shared, %d);", code, w->tiling->width, code, w->tiling->slots);
+  df_in_scope outer = open_slots(w, "0", EVERY_WAY);
+  df_line(w, "const u32 cell = slot;");
+  DF_EACH_CODE(w, code)
+    if (parked.has[code]) df_write_load_to_cells(w, code);
+  if (w->tiling->pace) df_line(w, "close_batch();");
+  if (w->tiling->pace) df_line(w, "await_batches<%d>();", w->tiling->pace - 1);
+  df_close(w, &outer, "");
+}
+
+/* At a pace, a slot's loads are made to depend on an earlier slot's weights. */
+static void write_early_fetch(df_source_writer *w, const df_code_set *loads) {
+  df_code weights = 0;
+  DF_EACH_CODE(w, code)
+    if (loads->has[code] && df_written(w, code)->access == DF_ACCESS_VECTOR && !df_written(w, code)->uniform)
+      weights = code;
+  int pace = w->tiling->pace;
+  if (!pace || !weights || w->tiling->fetching == DF_FETCH_PARKED) {
+    df_write_fetch(w, loads, "held", "0", EVERY_WAY);
+    return;
+  }
+  df_in_scope outer = df_open(w, "FOR(slot, %d) {", w->tiling->slots);
+  df_line(w, "auto at = team.place(0, slot);");
+  df_line(w, "if (slot >= %d) at.live = at.live && has_arrived(held%d[slot - %d]);", pace, weights, pace);
+  write_slot_loads(w, loads, "held");
   df_close(w, &outer, "");
 }
 
@@ -204,9 +261,16 @@ void df_write_early_loads(df_source_writer *w) {
   df_code_set early = df_held_loads(w, is_early);
   df_line(w, "let_next_kernel_start();");
   df_declare_slots(w, &early, "held");
-  df_write_fetch(w, &early, "held", "0", EVERY_WAY);
-  if (w->tiling->holding == DF_HOLD_NOTHING) write_prefetches(w);
+  write_early_fetch(w, &early);
+  write_row_prefetches(w);
+  write_column_prefetches(w);
+  if (w->tiling->fetching == DF_FETCH_PARKED) write_parking(w);
   df_line(w, "await_earlier_kernels();");
+}
+
+/* Rounds start their loads in the first pass, which need not wait for the peers. */
+static bool meets_late(const df_tiling *t) {
+  return t->split == DF_SPLIT_CLUSTER && t->multiplies && t->holding == DF_HOLD_NOTHING;
 }
 
 void df_write_holding(df_source_writer *w) {
@@ -217,14 +281,17 @@ void df_write_holding(df_source_writer *w) {
   }
   if (w->tiling->holding == DF_HOLD_SHARED) write_filling_of_cells(w);
   if (w->tiling->holding == DF_HOLD_OVERFLOWING) write_start_of_ring(w);
-  if (w->tiling->split == DF_SPLIT_CLUSTER) df_line(w, "peers.meet();");
+  if (w->tiling->split == DF_SPLIT_CLUSTER && !meets_late(w->tiling)) df_line(w, "peers.meet();");
+  if (w->tiling->fetching == DF_FETCH_PARKED) df_line(w, "await_copies();");
 }
 
 /* ---- One pass */
 
 static void bind_pack(df_source_writer *w, df_code code, source from) {
-  df_line(w, from == FROM_CELLS ? "const auto x%d = cells%d.read(cell);" : "const auto &x%d = held%d[slot];", code,
-          code);
+  if (from == FROM_CELLS || is_parked(df_written(w, code)))
+    df_line(w, "const auto x%d = cells%d.read(%s);", code, code, from == FROM_CELLS ? "cell" : "slot");
+  else
+    df_line(w, "const auto &x%d = held%d[slot];", code, code);
   w->scope.has[code] |= DF_HAS_ALL;
 }
 
@@ -286,8 +353,8 @@ static void write_slots(df_source_writer *w, int pass, const char *round, source
 }
 
 /* Passes that reload take turns in direction, so that each starts on what the cache still holds. */
-static df_in_scope open_rounds(df_source_writer *w, int pass) {
-  df_line(w, "#pragma unroll 1");
+static df_in_scope open_rounds(df_source_writer *w, int pass, int unroll) {
+  df_line(w, "#pragma unroll %d", unroll);
   if ((w->program->pass_count - pass) % 2 == 0)
     return df_open(w, "for (Index round = team.rounds() - 1; round < team.rounds(); round--) {");
   return df_open(w, "for (Index round = 0; round < team.rounds(); round++) {");
@@ -297,13 +364,20 @@ static void write_rounds(df_source_writer *w, int pass, const df_round_hooks *ho
   df_code_set targets = targets_of_pass(w, pass), loads = closure(w, &targets);
   DF_EACH_CODE(w, code) loads.has[code] &= df_written(w, code)->held;
   bool in_parts = w->tiling->in_parts && pass < w->program->reducing_passes;
-  df_in_scope outer = open_rounds(w, pass);
+  bool looks_ahead = w->tiling->fetching == DF_FETCH_AHEAD && pass + 1 == w->program->pass_count;
+  if (looks_ahead) {
+    df_declare_slots(w, &loads, "next");
+    df_write_fetch(w, &loads, "next", "0", EVERY_WAY);
+  }
+  df_in_scope outer = open_rounds(w, pass, looks_ahead ? 2 : 1); /* so that two sets of registers take turns */
   df_declare_slots(w, &loads, "held");
+  DF_EACH_CODE(w, code)
+    if (looks_ahead && loads.has[code])
+      df_line(w, "FOR(slot, %d) held%d[slot] = next%d[slot];", w->tiling->slots, code, code);
   if (hooks)
     hooks->fetch(w);
   else
-    df_write_fetch(w, &loads, "held", "round", EVERY_WAY);
-  if (w->tiling->looks_ahead && pass + 1 == w->program->pass_count) write_prefetch(w, DF_USE_AHEAD, "round + 1");
+    df_write_fetch(w, &loads, looks_ahead ? "next" : "held", looks_ahead ? "round + 1" : "round", EVERY_WAY);
   if (in_parts) df_line(w, "decltype(pass%d) part;", pass);
   write_slots(w, pass, "round", FROM_ROUND);
   if (in_parts) df_line(w, "pass%d.merge(part);", pass);
@@ -357,15 +431,22 @@ static void write_pass(df_source_writer *w, int pass, const df_round_hooks *hook
 
 /* ---- All passes */
 
-static void write_merging(df_source_writer *w, int pass) {
+/* A sum that is the same for all the rows of a pack was taken for the first. */
+static void write_merging(df_source_writer *w, int pass, int states) {
+  DF_EACH_INSTRUCTION(w->program, it)
+    if (it->kind == DF_CODE_REDUCE && df_pass_of(it) == pass && it->uniform && states > 1)
+      df_line(w, "FOR(j, %d) pass%d[j].r%d = pass%d[0].r%d;", states, pass, (int)it->number.integer, pass,
+              (int)it->number.integer);
+  if (pass == 0 && meets_late(w->tiling)) df_line(w, "peers.meet();");
   if (w->tiling->split == DF_SPLIT_KERNELS)
     df_line(w, "publish(team, at, pass%d);", pass);
   else
     df_line(w, "team.reduce(pass%d, peers);", pass);
 }
 
-/* One serves a whole pack where all its rows have the same result. */
+/* One serves a whole pack where all its rows have the same result, but a second kernel may collect the last pass's. */
 static int states_of_pass(const df_source_writer *w, int pass) {
+  if (pass + 1 == w->program->reducing_passes) return df_states_in_pack(w->tiling);
   DF_EACH_INSTRUCTION(w->program, it)
     if (it->kind == DF_CODE_REDUCE && df_pass_of(it) == pass && !it->uniform) return df_states_in_pack(w->tiling);
   return 1;
@@ -389,7 +470,7 @@ void df_write_passes(df_source_writer *w, const df_round_hooks *hooks) {
       df_line(w, "collect(team, at, pass%d, loop.partial_pieces);", pass);
     } else {
       write_pass(w, pass, hooks);
-      if (reduces) write_merging(w, pass);
+      if (reduces) write_merging(w, pass, states_of_pass(w, pass));
     }
     bool is_for_leader = w->tiling->multiplies && pass + 1 == program->pass_count; /* its threads are many */
     if (reduces && !is_for_leader) write_row_values(w, pass + 1);

@@ -265,8 +265,8 @@ static void need_place(df_source_writer *w, const df_instruction *access, bool p
 
 static const char *use_of(const df_instruction *access) {
   static const char *const arguments[] = {
-      [DF_USE_PLAIN] = "",           [DF_USE_LAST] = "<LAST_USE>",  [DF_USE_READ_ONLY] = "<READ_ONLY>",
-      [DF_USE_EARLY] = "<LAST_USE>", [DF_USE_AHEAD] = "<LAST_USE>", [DF_USE_PREFETCHED] = "<LAST_USE>"};
+      [DF_USE_PLAIN] = "",           [DF_USE_LAST] = "<LAST_USE>",       [DF_USE_READ_ONLY] = "<READ_ONLY>",
+      [DF_USE_EARLY] = "<LAST_USE>", [DF_USE_PREFETCHED] = "<LAST_USE>", [DF_USE_PARKED] = ""};
   return arguments[access->use];
 }
 

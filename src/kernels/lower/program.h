@@ -65,8 +65,8 @@ typedef enum df_memory_use {
   DF_USE_LAST,       /* the cache need not keep these bytes */
   DF_USE_READ_ONLY,  /* a load that the compiler may move above stores */
   DF_USE_EARLY,      /* a load of a constant, made before the wait for earlier kernels */
+  DF_USE_PARKED,     /* one that is copied to shared memory then */
   DF_USE_PREFETCHED, /* one whose bytes are brought to the L2 cache then */
-  DF_USE_AHEAD,      /* or a round before they are needed */
 } df_memory_use;
 
 enum {

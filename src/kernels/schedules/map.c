@@ -42,6 +42,7 @@ static void bind(df_binding *b) {
 
 static void write(df_source_writer *w) {
   df_line(w, "const Map<Tiling> team(loop);");
+  df_write_early_loads(w);
   df_write_row_start(w);
   df_write_holding(w);
   df_write_passes(w, NULL);

@@ -110,7 +110,7 @@ static bool add_second_kernel(df_offers *offers, df_candidate *c) {
 
 static bool is_like(const df_tiling *a, const df_tiling *b) {
   return a->block == b->block && a->lanes == b->lanes && a->across == b->across && a->holding == b->holding &&
-         a->split == b->split && a->looks_ahead == b->looks_ahead && a->outer == b->outer;
+         a->split == b->split && a->fetching == b->fetching && a->outer == b->outer;
 }
 
 static double ratio(int64_t a, int64_t b) { return (double)(df_max64(a, b) + 1) / (double)(df_min64(a, b) + 1); }

@@ -259,6 +259,9 @@ DEV Pack<T, V> load_vector(Place<V, RAGGED> at, const T *tensor, Index offset, b
   return vector;
 }
 
+// True, but the compiler cannot tell that without waiting for the pack's load.
+template <class T, int V> DEV bool has_arrived(const Pack<T, V> &pack) { return !(pack.word[0] & in_register(0)); }
+
 // For a load with a condition of its own. Into unset registers, ptxas takes loads of one address under different
 // conditions for the same load, and keeps only the first.
 template <int USE = PLAIN, int V, bool RAGGED, class T>
