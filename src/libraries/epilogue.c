@@ -13,6 +13,7 @@ enum {
   PACK = 4,               /* elements that a thread of df_finish_product takes at once */
   MOST_SIDE = 65535 * 32, /* past which the cuBLASLt of CUDA 12.0 overflows its grid */
   MOST_BATCH = 65535,
+  BUSY_ELEMENTS = 2 * 256 * 128, /* of the result for each multiprocessor: two of the largest tiles */
   FEWEST_ROUNDED_ROWS = 16,
   MOST_ROUNDED_ROWS = 2048, /* past which a product outlasts the choosing of its algorithm */
 };
@@ -34,6 +35,13 @@ static df_operand moved(const df_job *job, int tensor, int64_t bytes) {
   return operand;
 }
 
+/* One that fills the GPU has no use for split sums. Given a workspace, cuBLASLt would keep a count of its tiles there,
+ * and clearing that costs 5 us. */
+static bool needs_workspace(const df_job *job, const df_product *p) {
+  double elements = (double)p->batch * (double)p->m * (double)p->n;
+  return !df_dtype_is_half(p->dtype) || elements < (double)BUSY_ELEMENTS * job->target->multiprocessors;
+}
+
 static void add_whole(const df_job *job, const df_products *all, int sibling) {
   df_product product = all->each;
   product.epilogue = job->node->as.epilogue;
@@ -44,7 +52,7 @@ static void add_whole(const df_job *job, const df_products *all, int sibling) {
                   .library = &df_biased_product_row,
                   .tensors = job->tensors,
                   .scratch = job->scratch,
-                  .scratch_bytes = job->scratch_bytes};
+                  .scratch_bytes = needs_workspace(job, &product) ? job->scratch_bytes : 0};
   task.command.kind = DF_COMMAND_MATMUL;
   task.command.operands = df_arena_copy(job->arena, operands, TENSOR_COUNT, sizeof *operands);
   task.command.product = df_arena_copy(job->arena, &product, 1, sizeof product);
@@ -221,8 +229,8 @@ static void launch(df_session *session, const df_task *task) {
   SET(MatmulDesc, self->operation, DF_CUBLASLT_MATMUL_DESC_BIAS_POINTER, void *, tensors[BIAS].data);
   (void)CALL(cublasLtMatmul, session->handles[DF_CUBLAS]->handle, self->operation, &one, tensors[B].data,
              self->layouts[1], tensors[A].data, self->layouts[0], &zero, tensors[C].data, self->layouts[2],
-             tensors[C].data, self->layouts[2], &self->choice.algorithm, session->scratch, task->scratch_bytes,
-             session->stream);
+             tensors[C].data, self->layouts[2], &self->choice.algorithm, task->scratch_bytes ? session->scratch : NULL,
+             task->scratch_bytes, session->stream);
 }
 
 const df_library df_biased_product_row = {.scratch_bytes = scratch_bytes,

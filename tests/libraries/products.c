@@ -197,6 +197,20 @@ TEST(a_host_gets_plain_products_unless_it_asks) {
   rig_close(&r);
 }
 
+TEST_EACH(a_half_product_that_fills_the_gpu_has_no_workspace, 4) {
+  rig r = rig_open(_i / 2 ? "input x: f32[M, 8], w: f32[8, 1024], b: f32[1024]; output y = x @ w + b"
+                          : "input x: f16[M, 8], w: f16[8, 1024], b: f16[1024]; output y = x @ w + b",
+                   OFFLINE, NULL);
+  rig_bind_symbols(&r, _i % 2 ? "M=16384" : "M=1024");
+  ck_assert_int_eq(df_call_tasks(r.call, DF_WHOLE_GRID, true)->tasks.items[0].scratch_bytes == 0, _i == 1);
+  rig_close(&r);
+}
+
+TEST(a_product_runs_with_no_workspace) {
+  TRIAL("input x: f16[M, 8], w: f16[8, 512], b: f16[512]; output y = x @ w + b", "M=520", .gpu = "few");
+  ck_assert_int_eq(emulator_calls("cublasLtMatmul"), 1);
+}
+
 TEST(a_failure_of_cublaslt_leaves_nothing_behind) {
   const char *const functions[] = {"cublasLtMatmulDescCreate", "cublasLtMatrixLayoutCreate",
                                    "cublasLtMatmulPreferenceSetAttribute", "cublasLtMatmulAlgoGetHeuristic",
