@@ -12,7 +12,9 @@ from .nodes import Nodes
 
 MOST_UPDATES = 18  # that are done with no batches
 _MOST_ACCESSES = 48  # the loads and stores of one kernel: five of AdamW's parameters
-_MOST_BYTES = 1 << 28  # that a batch writes, and holds if that cannot be done in place; unless it cannot be split
+# That a batch writes, unless it cannot be split. A kernel of fewer tensors streams quicker, and by then its launch is
+# a tenth of its time.
+_MOST_BYTES = 1 << 26
 
 
 def _connected(updates: Sequence[Node], touched: Callable[[Node], Iterable[Node]]) -> list[list[Node]]:
