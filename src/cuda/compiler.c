@@ -205,18 +205,16 @@ static char *find_image(df_env *env, df_build *build, const df_module *module) {
   return image;
 }
 
-enum { STREAMING_CARVEOUT = 58 }; /* percent */
-
 /* Allows whatever any launch of the kernel may ask for. */
 static bool set_attributes(df_env *env, const df_device *device, df_cu_function kernel, const df_launch *launch) {
   const df_driver *cuda = device->cuda;
-  int static_bytes = 0;
+  int static_bytes = 0, carveout = launch->carveout;
+  if (!carveout && launch->shared_bytes) carveout = DF_CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
   return DF_CUDA(env, cuda, cuFuncGetAttribute, &static_bytes, DF_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel) &&
          DF_CUDA(env, cuda, cuFuncSetAttribute, kernel, DF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                  device->target.block_shared_bytes - static_bytes) &&
-         (!launch->shared_bytes ||
-          DF_CUDA(env, cuda, cuFuncSetAttribute, kernel, DF_CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                  launch->streams ? STREAMING_CARVEOUT : DF_CU_SHAREDMEM_CARVEOUT_MAX_SHARED)) &&
+         (!carveout || DF_CUDA(env, cuda, cuFuncSetAttribute, kernel,
+                               DF_CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, carveout)) &&
          (device->target.cluster_blocks <= DF_PORTABLE_CLUSTER ||
           DF_CUDA(env, cuda, cuFuncSetAttribute, kernel, DF_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
 }

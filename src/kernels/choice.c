@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "kernels/chain/chain.h"
+#include "kernels/choose/tuning.h"
 #include "kernels/general.h"
 #include "kernels/region.h"
 #include "kernels/sliding.h"
@@ -70,6 +71,14 @@ static bool is_brief(const df_candidate *c) {
   return bytes <= (double)BRIEF_BYTES * c->nest->call->target->multiprocessors;
 }
 
+/* Kernels share a multiprocessor only if they divide its memory alike. A product that streams needs the L1 cache for
+ * its loads in flight. */
+static uint8_t carveout_of(const df_candidate *c) {
+  if (!c->tiling.multiplies) return 0;
+  if (c->tiling.holding == DF_HOLD_NOTHING) return c->shared_bytes ? DF_STREAMING_CARVEOUT : 0;
+  return df_loads_early(c->nest) ? 100 : 0;
+}
+
 bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *bound) {
   int64_t saved_at[DF_MOST_TENSORS], partials_at = df_lay_out_saved(call, way->route, saved_at);
   int index_bits = way->is_general ? 64 : index_bits_of(call, way);
@@ -89,7 +98,7 @@ bool df_bind_way(const df_call_numbers *call, const df_way *way, df_bound_way *b
                           .shared_bytes = (uint32_t)c->shared_bytes,
                           .cooperative = c->tiling.split == DF_SPLIT_GRID,
                           .awaits = !b.moves_loads && is_brief(c),
-                          .streams = c->tiling.multiplies && c->tiling.holding == DF_HOLD_NOTHING,
+                          .carveout = carveout_of(c),
                           .first_argument = bound->arguments.count,
                           .argument_count = b.arguments.count};
       df_name_kernel(launch.kernel, &b.kernel, bound->launches.count);

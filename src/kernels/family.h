@@ -78,7 +78,7 @@ typedef struct df_launch {
   bool cooperative;
   bool
       awaits; /* it may start early: it calls await_earlier_kernels first, and has no READ_ONLY load but of constants */
-  bool streams; /* it needs the L1 cache for its loads in flight more than it needs shared memory */
+  uint8_t carveout; /* the percentage of shared memory that it prefers to the L1 cache; 0 for no wish */
   uint32_t blocks, threads, cluster_blocks, shared_bytes;
   int first_argument, argument_count; /* among its choice's */
 } df_launch;

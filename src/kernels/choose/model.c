@@ -16,13 +16,14 @@ enum { SPARED_REGISTERS = 8 }; /* that the compiler saves without spilling, wher
 /* Of products of few rows, which bench/fit.py has no cases of. They are set by hand, from bench/candidates.c on an
  * H200. */
 static const double PRODUCT_REGISTERS = 16, PRODUCT_HELD_REGISTERS = 1.2;
-static const double PRODUCT_AHEAD_SHARE = 0.3;   /* of the waiting, that is left where it looks ahead */
-static const double PRODUCT_EARLY_SHARE = 0.6;   /* of the time, that is left where its weights arrive early */
-static const double PRODUCT_BLOCK_COST = 1.2;    /* for each doubling of such a block */
-static const double PRODUCT_SLOT_COST = 0.01;    /* for each slot that it has across the sum */
-static const double PRODUCT_CLUSTER_COST = 1.02; /* on memory's time; twice for a large one that unpacks codes */
-static const double PRODUCT_ROUND_CYCLES = 300;  /* for each round after the first, of a kernel that is over in a few */
-static const double PRODUCT_RUN_BYTES = 8;       /* that each run of a block's weights costs beyond its own */
+static const double PRODUCT_AHEAD_SHARE = 0.3;    /* of the waiting, that is left where it looks ahead */
+static const double PRODUCT_EARLY_SHARE = 0.6;    /* of the time, that is left where its weights arrive early */
+static const double PRODUCT_BLOCK_COST = 1.2;     /* for each doubling of such a block */
+static const double PRODUCT_SLOT_COST = 0.01;     /* for each slot that it has across the sum */
+static const double PRODUCT_THREAD_COST = 1.5e-4; /* or along the sum, for each thread on a multiprocessor */
+static const double PRODUCT_CLUSTER_COST = 1.02;  /* on memory's time; twice for a large one that unpacks codes */
+static const double PRODUCT_ROUND_CYCLES = 300; /* for each round after the first, of a kernel that is over in a few */
+static const double PRODUCT_RUN_BYTES = 8;      /* that each run of a block's weights costs beyond its own */
 
 enum { MOST_REGISTERS = 255, MOST_RESIDENT_THREADS = 2048, MOST_RESIDENT_BLOCKS = 32 };
 
@@ -417,8 +418,9 @@ static void correct_for_product(const model *m, double alone, df_estimate *e) {
 static double crowding_of(const df_candidate *c) {
   if (c->tiling.holding != DF_HOLD_REGISTERS || !df_loads_early(c->nest)) return 1;
   double doublings = log2(fmax(1, (double)c->tiling.block / DF_SMALLEST_BLOCK));
-  double slots = c->tiling.outer ? c->tiling.slots : 0;
-  return PRODUCT_EARLY_SHARE * pow(PRODUCT_BLOCK_COST, doublings) * (1 + PRODUCT_SLOT_COST * slots);
+  double threads = (double)c->tiles * (double)c->pieces * c->tiling.block / c->nest->call->target->multiprocessors;
+  double own = c->tiling.outer ? PRODUCT_SLOT_COST * c->tiling.slots : PRODUCT_THREAD_COST * threads;
+  return PRODUCT_EARLY_SHARE * pow(PRODUCT_BLOCK_COST, doublings) * (1 + own);
 }
 
 df_estimate df_estimate_kernel(const df_candidate *c) {

@@ -60,8 +60,9 @@ enum {
   DF_PRODUCT_SLOTS = 20,
   DF_PRODUCT_STATE_BYTES = 256, /* of a thread's outputs */
   DF_PRODUCT_CLUSTER_BLOCKS = 8,
-  DF_AHEAD_REGISTERS = 128, /* with two rounds of loads; more would leave too few warps to unpack codes */
-  DF_SHORT_SUM = 256,       /* terms in one thread, which need not be summed in parts */
+  DF_STREAMING_CARVEOUT = 58, /* percent; f16 weights of 4,096 x 14,336 take 29.5 us with it, and 32.1 with 100 */
+  DF_AHEAD_REGISTERS = 128,   /* with two rounds of loads; more would leave too few warps to unpack codes */
+  DF_SHORT_SUM = 256,         /* terms in one thread, which need not be summed in parts */
 
   /* ---- Products whose weights load while earlier kernels run, as in a token of bench/decode.py. Loads queue in each
    * multiprocessor, so a flood of them holds up the kernel that is working: 19.4 us a layer, against 16.2 at a pace. */

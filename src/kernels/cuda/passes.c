@@ -353,8 +353,8 @@ static void write_slots(df_source_writer *w, int pass, const char *round, source
 }
 
 /* Passes that reload take turns in direction, so that each starts on what the cache still holds. */
-static df_in_scope open_rounds(df_source_writer *w, int pass, int unroll) {
-  df_line(w, "#pragma unroll %d", unroll);
+static df_in_scope open_rounds(df_source_writer *w, int pass) {
+  df_line(w, "#pragma unroll 1");
   if ((w->program->pass_count - pass) % 2 == 0)
     return df_open(w, "for (Index round = team.rounds() - 1; round < team.rounds(); round--) {");
   return df_open(w, "for (Index round = 0; round < team.rounds(); round++) {");
@@ -369,7 +369,7 @@ static void write_rounds(df_source_writer *w, int pass, const df_round_hooks *ho
     df_declare_slots(w, &loads, "next");
     df_write_fetch(w, &loads, "next", "0", EVERY_WAY);
   }
-  df_in_scope outer = open_rounds(w, pass, looks_ahead ? 2 : 1); /* so that two sets of registers take turns */
+  df_in_scope outer = open_rounds(w, pass);
   df_declare_slots(w, &loads, "held");
   DF_EACH_CODE(w, code)
     if (looks_ahead && loads.has[code])
