@@ -38,8 +38,6 @@ static void write_headers(df_text *text, df_variant variant) {
   }
 }
 
-static const char *boolean(bool value) { return value ? "true" : "false"; }
-
 static void write_tiling(df_source_writer *w) {
   const df_tiling *t = w->tiling;
   df_in_scope outer = df_open(w, "struct Kernel%dTiling {", w->number);
@@ -47,9 +45,10 @@ static void write_tiling(df_source_writer *w) {
           t->block, t->lanes, t->across, t->width, t->slots, t->sure_slots);
   df_line(w, "static constexpr int STATES = %d, STATE_BYTES = %d;", df_states_in_pack(t), w->kernel->head.state_bytes);
   df_line(w, "static constexpr bool OUTER = %s, RAGGED = %s, BLOCKED = %s, REPEATS = %s, LAST_USE = %s;",
-          boolean(t->outer), boolean(t->ragged), boolean(t->blocked), boolean(t->repeats), boolean(t->last_use));
+          df_boolean(t->outer), df_boolean(t->ragged), df_boolean(t->blocked), df_boolean(t->repeats),
+          df_boolean(t->last_use));
   df_line(w, "static constexpr bool IN_PIECES = %s, INTERLEAVED = %s, CLUSTER = %s;",
-          boolean(t->split != DF_SPLIT_NONE), boolean(t->interleaved), boolean(t->split == DF_SPLIT_CLUSTER));
+          df_boolean(t->split != DF_SPLIT_NONE), df_boolean(t->interleaved), df_boolean(t->split == DF_SPLIT_CLUSTER));
   df_close(w, &outer, ";\n");
 }
 

@@ -3,6 +3,8 @@
 
 #include "kernels/choose/kernel.h"
 
+static inline const char *df_boolean(bool value) { return value ? "true" : "false"; }
+
 /* Appends the device headers that every kernel uses. */
 void df_write_common_headers(df_text *text, int index_bits);
 

@@ -13,8 +13,6 @@ typedef struct writer {
   const uint8_t *dependences;
 } writer;
 
-static const char *boolean(bool value) { return value ? "true" : "false"; }
-
 static void write_tiling(writer *w) {
   const df_chain_tiling *t = w->tiling;
   df_source_writer *s = &w->source;
@@ -28,13 +26,14 @@ static void write_tiling(writer *w) {
   df_line(s, "static constexpr int FRAGMENTS = %d, KEY_WARPS = %d, STAGES = %d, QUERY_STAGES = %d;", t->fragments,
           t->key_warps, t->stages, t->query_stages);
   df_line(s, "static constexpr bool TENSOR_CORES = %s, WIDE = %s, ALIGNED = %s, FOLDED = %s, PAIRED = %s;",
-          boolean(t->tensor_cores), boolean(t->wide), boolean(t->aligned), boolean(t->folded), boolean(t->paired));
+          df_boolean(t->tensor_cores), df_boolean(t->wide), df_boolean(t->aligned), df_boolean(t->folded),
+          df_boolean(t->paired));
   df_line(s, "static constexpr bool SOFTMAX = %s, SCALES = %s, WEIGHS = %s, SPLIT = %s;",
-          boolean(parts[DF_GIVES_SOFTMAX]), boolean(parts[DF_GIVES_SCALE]), boolean(parts[DF_GIVES_WEIGHT]),
-          boolean(t->split));
-  df_line(s, "static constexpr bool BOUNDED = %s, BOUNDED_BY_BATCH = %s, BOUNDED_BY_KEYS = %s;", boolean(t->bounded),
-          boolean((w->dependences[parts[DF_GIVES_EMPTY]] | w->dependences[parts[DF_GIVES_FULL]]) & DF_ON_BATCH),
-          boolean(parts[DF_GIVES_EMPTY_KEY] || parts[DF_GIVES_FULL_KEY]));
+          df_boolean(parts[DF_GIVES_SOFTMAX]), df_boolean(parts[DF_GIVES_SCALE]), df_boolean(parts[DF_GIVES_WEIGHT]),
+          df_boolean(t->split));
+  df_line(s, "static constexpr bool BOUNDED = %s, BOUNDED_BY_BATCH = %s, BOUNDED_BY_KEYS = %s;", df_boolean(t->bounded),
+          df_boolean((w->dependences[parts[DF_GIVES_EMPTY]] | w->dependences[parts[DF_GIVES_FULL]]) & DF_ON_BATCH),
+          df_boolean(parts[DF_GIVES_EMPTY_KEY] || parts[DF_GIVES_FULL_KEY]));
   df_close(s, &outer, ";\n");
 }
 
@@ -69,7 +68,7 @@ static void write_over_tile(writer *w, const char *name, df_code value, bool is_
     write_loads(w, value, shared);
     df_in_scope pairs = df_open(s, "FOR(pair, Lane<Tiling>::PAIRS) {");
     if (!is_inside) df_line(s, "if (lane.ends_before(pair)) break;");
-    df_line(s, "lane.move_to_pair(at, pair, /* is_inside */ %s);", boolean(is_inside));
+    df_line(s, "lane.move_to_pair(at, pair, /* is_inside */ %s);", df_boolean(is_inside));
     write_loads(w, value, shared | DF_ON_KEY);
     df_in_scope rows = df_open(s, "FOR(r, 2) {");
     df_line(s, "lane.move_to_row(at, r);");

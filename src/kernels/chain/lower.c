@@ -101,13 +101,11 @@ static void lower_result(lowerer *l) {
 
 /* ---- Scores and weights */
 
-static bool is_op(const df_instruction *it, df_op op) { return it->kind == DF_CODE_COMPUTE && it->op == (int)op; }
-
 /* What the element is multiplied by, in a value that is only that; else 0. */
 static df_code scale_in(lowerer *l, df_code code) {
   if (code == l->element) return real(l, 1);
   df_instruction it = *df_code_at(l->program, code);
-  for (int side = 0; side < (is_op(&it, DF_OP_MUL) ? 2 : is_op(&it, DF_OP_DIV)); side++) {
+  for (int side = 0; side < (df_computes(&it, DF_OP_MUL) ? 2 : df_computes(&it, DF_OP_DIV)); side++) {
     df_code factor = it.operands[!side];
     df_code below = df_code_at(l->program, factor)->varies ? 0 : scale_in(l, it.operands[side]);
     if (below) return apply(l, (df_op)it.op, below, factor);

@@ -31,7 +31,7 @@ typedef struct bounder {
 /* A copy, since the program moves as it grows. */
 static df_instruction at(const bounder *b, df_code code) { return *df_code_at(b->program, code); }
 
-static bool is_op(df_instruction it, df_op op) { return it.kind == DF_CODE_COMPUTE && it.op == (int)op; }
+static bool is_op(df_instruction it, df_op op) { return df_computes(&it, op); }
 static bool is_fixed(const bounder *b, df_code code) { return !(b->dependences[code] & b->varying); }
 
 static bool is_data_of_key(const bounder *b, df_code code) {

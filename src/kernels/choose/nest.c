@@ -2,6 +2,7 @@
 #include "kernels/choose/nest.h"
 
 #include "base/checked.h"
+#include "shape/polynomial.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -20,8 +21,8 @@ static bool is_empty(const df_nest *nest) { return nest->rows <= 0 || nest->colu
 
 static bool add_product(int64_t *sum, int64_t a, int64_t b) {
   int64_t product;
-  return df_checked_mul(a, b, &product) && df_checked_add(*sum, product, sum) &&
-         *sum<LARGEST_INDEX && * sum> - LARGEST_INDEX;
+  return df_checked_mul(a, b, &product) && df_checked_add(*sum, product, sum) && -LARGEST_INDEX < *sum &&
+         *sum < LARGEST_INDEX;
 }
 
 /* False where the index, at some point of the nest, would be too large to reason about. */
@@ -34,8 +35,6 @@ static bool add_scaled(const df_nest *nest, df_affine *sum, const df_affine *ind
   }
   return fits;
 }
-
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
 
 /* Cuts an axis after `extent` steps. The outer part is a new axis. */
 static void cut_axis(df_nest *nest, int axis, int64_t extent, df_code known) {
@@ -55,7 +54,7 @@ static bool divide(df_nest *nest, df_code code, const df_affine *numerator, int6
   int rank = nest->rank, cut_count = 0;
   for (int axis = 0; axis < rank; axis++) {
     int64_t rest = numerator->strides[axis] % divisor, extent = nest->axes[axis].extent;
-    int64_t period = divisor / common_divisor(divisor, llabs(rest));
+    int64_t period = divisor / df_gcd(divisor, rest);
     if (rest && period < extent && extent % period == 0) {
       extent = cuts[axis] = period;
       cut_count++;

@@ -12,8 +12,6 @@ typedef struct factoring {
   bool is_rough;  /* the term had only the digits and the range of f16, so f32 has both to spare */
 } factoring;
 
-static bool is_op(const df_instruction *it, df_op op) { return it->kind == DF_CODE_COMPUTE && it->op == (int)op; }
-
 static df_code apply(const factoring *f, df_op op, df_code a, df_code b) {
   return a && b ? df_program_compute(f->new, op, DF_F32, a, b, 0) : 0;
 }
@@ -21,10 +19,10 @@ static df_code apply(const factoring *f, df_op op, df_code a, df_code b) {
 /* Anything else, such as a sum, might be all that keeps the terms from overflowing. */
 static bool is_root(const df_program *program, df_code code) {
   const df_instruction *it = df_code_at(program, code);
-  if (is_op(it, DF_OP_CAST)) it = df_code_at(program, it->operands[0]);
-  if (is_op(it, DF_OP_DIV) && df_code_at(program, it->operands[0])->kind == DF_CODE_LITERAL)
+  if (df_computes(it, DF_OP_CAST)) it = df_code_at(program, it->operands[0]);
+  if (df_computes(it, DF_OP_DIV) && df_code_at(program, it->operands[0])->kind == DF_CODE_LITERAL)
     it = df_code_at(program, it->operands[1]);
-  return is_op(it, DF_OP_RSQRT) || is_op(it, DF_OP_SQRT);
+  return df_computes(it, DF_OP_RSQRT) || df_computes(it, DF_OP_SQRT);
 }
 
 /* A term without the one value of its row that it depends on; or 0. The depth of this recursion is within the limit on
@@ -54,14 +52,15 @@ static df_code without_norm(factoring *f, df_code code) {
 /* In the new program: a sum of terms x * (code * scale) without that scale, if all have the same; else 0. */
 static df_code without_scale(const factoring *f, df_code code, df_code *scale) {
   df_instruction it = *df_code_at(f->new, code), weight = *df_code_at(f->new, it.operands[1]);
-  if (is_op(&it, DF_OP_ADD)) {
+  if (df_computes(&it, DF_OP_ADD)) {
     df_code first = without_scale(f, it.operands[0], scale);
     return apply(f, DF_OP_ADD, first, without_scale(f, it.operands[1], scale));
   }
-  if (!is_op(&it, DF_OP_MUL) || !is_op(&weight, DF_OP_MUL) || (*scale && *scale != weight.operands[1])) return 0;
+  if (!df_computes(&it, DF_OP_MUL) || !df_computes(&weight, DF_OP_MUL) || (*scale && *scale != weight.operands[1]))
+    return 0;
   const df_instruction *whole = df_code_at(f->new, weight.operands[0]);
-  if (is_op(whole, DF_OP_SUB)) whole = df_code_at(f->new, whole->operands[0]);
-  if (!is_op(whole, DF_OP_CAST) || !df_dtype_is_integer(df_code_at(f->new, whole->operands[0])->dtype)) return 0;
+  if (df_computes(whole, DF_OP_SUB)) whole = df_code_at(f->new, whole->operands[0]);
+  if (!df_computes(whole, DF_OP_CAST) || !df_dtype_is_integer(df_code_at(f->new, whole->operands[0])->dtype)) return 0;
   *scale = weight.operands[1];
   return apply(f, DF_OP_MUL, it.operands[0], weight.operands[0]);
 }
@@ -73,7 +72,8 @@ static df_code copy_sum(factoring *f, const df_instruction *old) {
   df_code plain = old->depth > 1 ? without_norm(f, old->operands[0]) : 0, scale = 0;
   if (!f->is_rough) plain = 0;
   if (plain) sum.operands[0] = plain;
-  df_code codes = is_op(df_code_at(f->new, sum.operands[0]), DF_OP_ADD) ? without_scale(f, sum.operands[0], &scale) : 0;
+  df_code codes =
+      df_computes(df_code_at(f->new, sum.operands[0]), DF_OP_ADD) ? without_scale(f, sum.operands[0], &scale) : 0;
   if (codes) sum.operands[0] = apply(f, DF_OP_MUL, codes, scale);
   df_code total = df_program_add(f->new, sum);
   return plain ? apply(f, f->divides ? DF_OP_DIV : DF_OP_MUL, total, f->copies[f->factor]) : total;

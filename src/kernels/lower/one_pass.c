@@ -7,8 +7,6 @@ static const df_instruction *operand_of(const df_program *program, const df_inst
   return df_code_at(program, it->operands[operand]);
 }
 
-static bool is_op(const df_instruction *it, df_op op) { return it->kind == DF_CODE_COMPUTE && it->op == (int)op; }
-
 /* Over all columns. */
 static bool is_reduction(const df_instruction *it, df_reduction reduction) {
   return it->kind == DF_CODE_REDUCE && it->op == (int)reduction && !it->operands[1] && df_is_single(it);
@@ -22,12 +20,12 @@ static bool is_reduction_of(const df_instruction *it, df_reduction reduction, df
 static int state_for(const df_program *program, const df_instruction *sum, const df_instruction **difference) {
   const df_instruction *term = operand_of(program, sum, 0);
   *difference = operand_of(program, term, 0);
-  if (!is_reduction(sum, DF_SUM) || !is_op(*difference, DF_OP_SUB)) return 0;
+  if (!is_reduction(sum, DF_SUM) || !df_computes(*difference, DF_OP_SUB)) return 0;
   df_code x = (*difference)->operands[0];
   const df_instruction *centre = operand_of(program, *difference, 1);
-  if (is_op(term, DF_OP_EXP) && is_reduction_of(centre, DF_MAX, x)) return DF_EXPONENTIALS;
-  bool is_square = is_op(term, DF_OP_MUL) && term->operands[0] == term->operands[1];
-  bool is_mean = is_op(centre, DF_OP_DIV) && is_reduction_of(operand_of(program, centre, 0), DF_SUM, x) &&
+  if (df_computes(term, DF_OP_EXP) && is_reduction_of(centre, DF_MAX, x)) return DF_EXPONENTIALS;
+  bool is_square = df_computes(term, DF_OP_MUL) && term->operands[0] == term->operands[1];
+  bool is_mean = df_computes(centre, DF_OP_DIV) && is_reduction_of(operand_of(program, centre, 0), DF_SUM, x) &&
                  !operand_of(program, centre, 1)->varies;
   return is_square && is_mean ? DF_MOMENTS : 0;
 }

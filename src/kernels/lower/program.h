@@ -153,6 +153,10 @@ static inline df_code df_code_of(const df_program *program, const df_instruction
 
 static inline bool df_multiplies(const df_program *program) { return program->multiplies && program->reducing_passes; }
 
+static inline bool df_computes(const df_instruction *instruction, df_op op) {
+  return instruction->kind == DF_CODE_COMPUTE && instruction->op == (int)op;
+}
+
 /* Whether it is computed in f32. */
 static inline bool df_is_single(const df_instruction *instruction) {
   return instruction->dtype == DF_F32 || df_dtype_is_half(instruction->dtype);

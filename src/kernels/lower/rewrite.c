@@ -77,7 +77,7 @@ static df_code call(df_program *program, const char *text, df_code a, df_code b,
 }
 
 static bool is_op(const df_program *program, df_code code, df_op op) {
-  return df_code_at(program, code)->kind == DF_CODE_COMPUTE && df_code_at(program, code)->op == (int)op;
+  return df_computes(df_code_at(program, code), op);
 }
 
 static bool is_literal(const df_program *program, df_code code, double *value) {
