@@ -101,6 +101,12 @@ TEST(siblings_may_take_a_kernel_for_each_size) {
   ck_assert_int_eq(TRIAL(text, "M=1,N=16,K=5", .wanted = "then map").launches, 2);
 }
 
+TEST(a_small_map_with_much_work_gives_each_element_a_thread) {
+  const char *text = "input x: f32[N]; y = sin(x) * cos(x) + tanh(x) / exp(x) + erf(x) * sin(x * 3); output y";
+  EXPECT("slots=1 width=1", text, "N=768");
+  EXPECT("width=4", text, "N=65536");
+}
+
 static const char embedding[] = "input table: f16[V, H]; input ids: i64[S]; y = take(table, ids, axis=0); output y";
 
 TEST(an_embedding_loads_its_rows_as_vectors) { EXPECT("access=splat,vector,vector", embedding, "V=100,H=24,S=9"); }

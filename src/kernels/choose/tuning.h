@@ -20,6 +20,7 @@ enum {
 
   /* ---- Slots. A thread needs about 64 bytes in flight to hide the latency of memory in a team, and 16 in a map. */
   DF_MAP_WORDS = 4,
+  DF_LONG_MAP_WORK = 100, /* instructions for an element, from which a small map may give each one a thread */
   DF_TEAM_WORDS = 16,
   DF_MOST_SLOTS = 8,       /* more only compiles longer */
   DF_USUAL_SLOTS = 4,      /* for a group with more words in a slot too, up to the next limit */
