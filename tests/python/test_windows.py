@@ -84,6 +84,8 @@ CHANNELS_LAST = {
     ),
     "group norm": lambda x: functional.group_norm(x, 2, x[0, :, 0, 0], x[1, :, 0, 0]) * x[:1, :1, :, :1],
     "group norm with no weight": lambda x: functional.group_norm(x.contiguous(), 3),
+    "sums": lambda x: x.sum((0, 3)).sum(1)[:, None, None] + x.mean(2)[:, :, None] + x.sum(1, keepdim=True) + x.sum(),
+    "variance": lambda x: torch.stack(torch.var_mean(x, (1, 2))).sum(0)[:, None, None] * x.std((0, 2), keepdim=True),
     "max pool": lambda x: functional.max_pool2d(x, (3, 2), (2, 3), (1, 0), ceil_mode=True),
     "max pool of one stride": lambda x: functional.max_pool2d(x.round(), 3, 1, 1),
     "wide max pool": lambda x: functional.max_pool2d(x, 4, 1, 2),
@@ -95,6 +97,19 @@ CHANNELS_LAST = {
 def test_work_on_channels_last_images(name):
     x = torch.randn(2, 6, 7, 8).to(memory_format=torch.channels_last)
     assert agree(lambda x: [CHANNELS_LAST[name](x)], [x], dynamic=False).left == []
+
+
+def test_a_written_out_norm_walks_a_channels_last_image_in_one_order(monkeypatch):
+    def norm(x):
+        centred = x - x.mean((0, 1, 3), keepdim=True)
+        return centred * (centred * centred).mean((0, 1, 3), keepdim=True).rsqrt()
+
+    texts, plan = [], dimfuse.Graph.plan
+    monkeypatch.setattr(dimfuse.Graph, "plan", lambda graph: texts.append(str(graph)) or plan(graph))
+    x = torch.randn(2, 6, 7, 8).to(memory_format=torch.channels_last)
+    torch.testing.assert_close(torch.compile(norm, backend="dimfuse", options={"cpu": "reference"})(x), norm(x))
+    assert len(texts) == 1
+    assert "transpose" not in texts[0]
 
 
 @pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last], ids=str)

@@ -32,10 +32,24 @@ def _ordered(x: Value) -> Value:
     return x.cast("u8") if x.dtype == "bool" else x
 
 
+def _in_built_order(at: Site, x: Value, axes: Axes, keep: bool) -> tuple[Value, list[int], Callable[[Value], Value]]:
+    """The operand and the axes in the order that the work on it is built in, so that all share one walk of a row. The
+    function turns a result that has kept its axes into the op's own."""
+    order = [0, *range(2, x.rank), 1] if at.reads_channels_last and x.rank > 2 else list(range(x.rank))
+    reduced = axes_of(x, axes)
+
+    def restored(result: Value) -> Value:
+        result = result.transpose([order.index(axis) for axis in range(x.rank)])
+        return result if keep else result.reshape([x.shape[axis] for axis in _others(x, reduced)])
+
+    return x.transpose(order), sorted(map(order.index, reduced)), restored
+
+
 def accumulate(
     reduce: Callable[..., Value], at: Site, x: Value, axes: Axes = None, keep: bool = False, **_: Any
 ) -> Value:
-    return reduce(_accumulable(at, x), axes_of(x, axes), keep)
+    x, axes, restored = _in_built_order(at, x, axes, keep)
+    return restored(reduce(_accumulable(at, x), axes, True))
 
 
 def extreme(reduce: Callable[..., Value], at: Site, x: Value, axes: Axes = None, keep: bool = False) -> Value:
@@ -75,10 +89,11 @@ def cumsum(at: Site, x: Value, axis: int, **_: Any) -> Value:
 
 @lowers("var_mean.correction")
 def var_mean(at: Site, x: Value, axes: Axes = None, *, correction: Any = None, keepdim: bool = False) -> list[Value]:
-    x, axes = wide(x), axes_of(x, axes)
+    x, axes, restored = _in_built_order(at, x, axes, keepdim)
+    x = wide(x)
     centred = x - x.mean(axes, keep=True)
     freedom = at.graph.constant(count_of(x, axes), x.dtype) - at.typed(1 if correction is None else correction, x.dtype)
-    return [(centred * centred).sum(axes, keepdim) / freedom.maximum(0), x.mean(axes, keepdim)]
+    return [restored((centred * centred).sum(axes, True) / freedom.maximum(0)), restored(x.mean(axes, True))]
 
 
 lowers("var.correction")(lambda *arguments, **named: var_mean(*arguments, **named)[0])

@@ -95,6 +95,8 @@ class Site:
         self.results, self._builder = results, builder
         # Whether the work is on images whose channels are last. Built in that order, its temporaries have it too.
         self.has_channels_last = node in builder.channels_last
+        first = node.args[0] if node.args else None
+        self.reads_channels_last = isinstance(first, Node) and first in builder.channels_last
         # By the region's earlier nodes: what their lowerings came by, which spares a certain user some work.
         self.by_products = builder.by_products
 
