@@ -149,6 +149,16 @@ static void keep_tensors(df_family *family, const df_tensor_uses *tensors) {
   }
 }
 
+static bool spends_last_result(const df_family *family, const df_plan *plan, int step) {
+  for (int i = 0; i < family->tensors.count && plan->steps[step].kind == DF_STEP_MAP; i++) {
+    const df_buffer *buffer =
+        family->tensors.items[i].buffer < 0 ? NULL : &plan->buffers[family->tensors.items[i].buffer];
+    if (buffer && buffer->kind == DF_BUFFER_TEMPORARY && buffer->first_step == step - 1 && buffer->last_step == step)
+      return true;
+  }
+  return false;
+}
+
 void df_family_print(df_text *text, const df_family *family) {
   for (int i = 0; i < family->tensors.count; i++) {
     const df_tensor_use *tensor = &family->tensors.items[i];
@@ -183,6 +193,7 @@ static void take_fingerprint(df_family *family) {
   df_text text = {.env = &family->env};
   df_family_print(&text, family);
   if (family->carries) df_text_put(&text, "carries");
+  if (family->follows) df_text_put(&text, "follows");
   df_formulas_print(&text, &family->formulas);
   for (int i = 0; i < family->programs.count; i++) /* the one thing that is not printed */
     DF_EACH_INSTRUCTION(&family->programs.items[i].program, it) df_text_put(&text, it->nonnegative ? "+" : "?");
@@ -222,6 +233,7 @@ df_family *df_family_new(df_env *env, const df_plan *plan, int step, const df_ta
   if (!df_failed(&family->env) && family->is_chain) keep(&m, df_program_rewrite(&m.lowered.main, &m.scratch));
   if (!df_failed(&family->env) && !family->is_chain) add_routes(&m);
   if (!df_failed(&family->env)) keep_tensors(family, &m.lowered.tensors);
+  family->follows = spends_last_result(family, plan, step);
   if (!df_failed(&family->env)) take_fingerprint(family);
   const df_family *like = products ? df_table_find(products, family->fingerprint, sizeof family->fingerprint) : NULL;
   if (like) share_routes(family, like);

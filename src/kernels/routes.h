@@ -29,6 +29,7 @@ struct df_family {
   bool is_chain; /* it has one program, and no route */
   bool carries;  /* its step does, which is a plain map at any size */
   bool overlaps; /* it is one of the many short kernels of a plan for few rows, which start before earlier ones end */
+  bool follows;  /* it is a map, and the last reader of a temporary that the step before it wrote */
   int route_count;
   df_route routes[DF_MOST_ROUTES];
   df_tensor_uses tensors;

@@ -9,6 +9,9 @@
 
 enum { MOST_STATIC_SHARED = 48 * 1024 };
 
+/* Where the cache has only the end of what the step before wrote. Any other map is up to 9% slower for it. */
+static bool reads_end_first(const df_nest *nest) { return nest->call->family->follows && df_share_of_cache(nest) > 1; }
+
 df_candidate df_candidate_for(const df_offers *offers, const df_schedule *schedule, const df_order *order,
                               df_packing packing) {
   df_candidate c = {.schedule = schedule, .nest = offers->nest, .order = order, .packing = packing};
@@ -17,7 +20,7 @@ df_candidate df_candidate_for(const df_offers *offers, const df_schedule *schedu
   c.tiling.outer = packing.outer;
   c.tiling.ragged = packing.ragged;
   c.tiling.masked = packing.masked;
-  c.tiling.last_use = offers->nest->program->is_map && (offers->follows || df_share_of_cache(offers->nest) > 1);
+  c.tiling.last_use = offers->nest->program->is_map && (offers->follows || reads_end_first(offers->nest));
   c.tiling.multiplies = offers->nest->program->multiplies;
   c.follows = offers->follows;
   c.lanes = c.across = c.tiles = c.pieces = c.rounds = c.repeats = 1;

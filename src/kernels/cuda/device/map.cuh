@@ -7,7 +7,7 @@ template <class S> struct Map {
   DEV Map(const Loop &loop) : cut(loop.columns, loop.head) {}
   DEV At whole() const { return {0, 0, true, 0}; }
 
-  // A large one starts at the end, which the cache still has from the kernel before.
+  // After a kernel that read or wrote the same, it starts at the end, which the cache still has.
   DEV At place(Index, u32 slot) const {
     Index block = S::LAST_USE ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
     Index pack = (block * S::SLOTS + slot) * S::BLOCK + threadIdx.x;
