@@ -54,9 +54,9 @@ def test_a_corner_has_its_specified_value(tmp_path, corner, device):
     assert np.array_equal(np.signbit(got), np.signbit(wanted))
 
 
-def test_a_gemm_with_a_layers_bias_is_one_product_and_one_map(tmp_path):
+def test_a_gemm_with_a_layers_bias_is_one_product(tmp_path):
     path = saved(tmp_path, model("float16[N,2] a, float16[2,2] b", "c = Cast<to=10>([-9., 3.]); y = Gemm(a, b, c)"))
-    assert dimfuse("fuse", path).startswith("2 steps")
+    assert dimfuse("fuse", path).startswith("1 step")
 
 
 @pytest.mark.parametrize("op", ["ArgMax", "ArgMin<select_last_index=1>"])
