@@ -136,11 +136,22 @@ static void write_rule(writer *w) {
           parts[DF_GIVES_SCALE]);
 }
 
-/* Left to itself, ptxas spills some plain kernels to fit more blocks. */
+static bool loads_nothing(const df_program *program) {
+  DF_EACH_INSTRUCTION(program, it)
+    if (it->kind == DF_CODE_LOAD) return false;
+  return true;
+}
+
+/* Left to itself, ptxas spills these to fit more blocks: some that use no tensor cores, and the smallest that do. */
+static bool is_tight(const writer *w) {
+  const df_chain_tiling *t = w->tiling;
+  return !t->tensor_cores || (t->key_warps == 1 && t->value_width <= 32 && loads_nothing(w->source.program));
+}
+
 static void write_kernel(writer *w, const char *name, int threads, bool prefetches, const char *call) {
   df_source_writer *s = &w->source;
   df_text_printf(s->text, "extern \"C\" __global__ void __launch_bounds__(%d%s) %s(", threads,
-                 w->tiling->by_warpgroups || !w->tiling->tensor_cores ? ", 1" : "", name);
+                 w->tiling->by_warpgroups || is_tight(w) ? ", 1" : "", name);
   df_write_parameters(s->text, s->kernel);
   df_in_scope outer = df_open(s, ") {");
   df_text_put(s->text, "  const Chain<Element> chain = {");

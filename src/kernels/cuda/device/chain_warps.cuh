@@ -210,7 +210,7 @@ template <class Tiling, class T, class Rule> DEV void run_item(const Chain<T> &c
   }
   Fragment<Tiling> fragments[M];
   FOR(m, M) fragments[m].start(chain, item, item.row + row + 16 * m);
-  for (u32 stage = 0; now.next(chain, rule, item, item.row + row, 16 * M); stage = stage + 1 < STAGES ? stage + 1 : 0) {
+  for (u32 stage = 0; now.next(chain, rule, item, item.row + row, 16 * M); stage = (stage + 1) % STAGES) {
     float tiles[M][Tiling::KEYS / 2] = {};
     if constexpr (Tiling::WIDE) {
       for (Index column = 0; !column || column < chain.width; column += Tiling::WIDTH) {
