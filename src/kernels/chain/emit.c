@@ -136,16 +136,11 @@ static void write_rule(writer *w) {
           parts[DF_GIVES_SCALE]);
 }
 
-static bool loads_nothing(const df_program *program) {
-  DF_EACH_INSTRUCTION(program, it)
-    if (it->kind == DF_CODE_LOAD) return false;
-  return true;
-}
-
-/* Left to itself, ptxas spills these to fit more blocks: some that use no tensor cores, and the smallest that do. */
+/* Left to itself, ptxas spills these to fit more blocks: those with no tensor cores, and narrow ones that only scale.
+ */
 static bool is_tight(const writer *w) {
   const df_chain_tiling *t = w->tiling;
-  return !t->tensor_cores || (t->key_warps == 1 && t->value_width <= 32 && loads_nothing(w->source.program));
+  return !t->tensor_cores || (t->key_warps == 1 && t->value_width <= 32 && w->parts[DF_GIVES_SCALE]);
 }
 
 static void write_kernel(writer *w, const char *name, int threads, bool prefetches, const char *call) {
