@@ -12,7 +12,7 @@ elif not cc.has_header('dlpack/dlpack.h', required: wheel)
   subdir_done()
 endif
 
-native_source = files('native.c')
+native_sources = files('native/bound.c', 'native/leases.c', 'native/module.c', 'native/supplied.c', 'native/tensors.c')
 declare = files('declare.py')
 bundle = files('bundle.py')
 subdir('dimfuse')

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ._executable import Executable
     from ._graph import Graph
 
-_RECORD = struct.Struct(f"Piii{3 * c.DF_MAX_RANK}q")  # a `carried` of native.c
+_RECORD = struct.Struct(f"Piii{3 * c.DF_MAX_RANK}q")  # a `carried` of native/supplied.c
 
 
 @dataclass(frozen=True)

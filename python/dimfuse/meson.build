@@ -19,8 +19,9 @@ python_package += custom_target(input: headers, output: '_declarations.py', buil
 # An RPATH, unlike a RUNPATH, also finds the bundled libraries' own dependencies.
 bundled = ['-Wl,--disable-new-dtags,-rpath,$ORIGIN/lib']
 programs = [
-  shared_module('_native', native_source, name_prefix: '', name_suffix: 'abi3.so', link_whole: static_dimfuse,
-                dependencies: [python_headers, dimfuse_dep], link_args: [bundled, '-Wl,-Bsymbolic'], kwargs: in_package),
+  shared_module('_native', native_sources, name_prefix: '', name_suffix: 'abi3.so', link_whole: static_dimfuse,
+                dependencies: [python_headers, dimfuse_dep], link_args: [bundled, '-Wl,-Bsymbolic'],
+                gnu_symbol_visibility: 'hidden', kwargs: in_package),
   executable('dimfuse', objects: dimfuse_command.extract_all_objects(recursive: false),
              dependencies: [dimfuse_dep, cli_dependencies], link_args: bundled, kwargs: in_package),
   shared_module('dimfuse_onnxruntime', objects: plugin.extract_all_objects(recursive: false), dependencies: dimfuse_dep,
