@@ -197,7 +197,7 @@ df_plan *df_plan_new(df_graph *graph, const df_plan_options *given) {
     return NULL;
   }
   if (!df_graph_check_unsigned(graph) || !df_graph_check_spelling(graph, NULL)) return NULL;
-  df_graph *clean = df_graph_clean_for_cublas(graph, graph->scope, !options.policy); /* a host is asked of each merge */
+  df_graph *clean = df_graph_clean(graph, graph->scope, !options.policy); /* a host is asked of each merge */
   return plan_of(clean, NULL, &(df_planner){.options = options});
 }
 

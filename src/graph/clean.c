@@ -65,7 +65,7 @@ void df_graph_drop_unused(df_graph *graph) {
 /* What is built in another way, by the ids of the old graph. */
 typedef struct changes {
   const uint32_t *first_axes;
-  const bool *fixed;                   /* NULL where products stay as they are */
+  const bool *fixed;                   /* whether it is computed from constants alone */
   const df_finished_product *finished; /* or NULL */
 } changes;
 
@@ -110,13 +110,13 @@ static void copy_graph(df_graph *clean, const df_graph *graph, const bool *neede
     if (first_axes[id])
       rebuilt[id] = df_reduce_in_two_steps(clean, old->as.reduce.kind, rebuilt[old->operands[0]->id],
                                            old->as.reduce.axes, first_axes[id]);
-    else if (needed[id] && change->fixed && old->kind == DF_NODE_MATMUL)
+    else if (needed[id] && old->kind == DF_NODE_MATMUL)
       rebuilt[id] = rebuild_product(clean, &(df_finished_product){.product = old}, change->fixed, rebuilt);
-    else if (needed[id] && change->fixed && df_is_library_op(old, DF_LIBRARY_PUT))
+    else if (needed[id] && df_is_library_op(old, DF_LIBRARY_PUT))
       rebuilt[id] = rebuild_put(clean, old, rebuilt);
     else if (needed[id])
       rebuild(clean, old, operands, rebuilt);
-    if (change->fixed && needed[id] && old->kind == DF_NODE_PAD) rebuilt[id] = df_pad_by_widening(clean, rebuilt[id]);
+    if (needed[id] && old->kind == DF_NODE_PAD) rebuilt[id] = df_pad_by_widening(clean, rebuilt[id]);
     if (change->finished && change->finished[id].product && !df_failed(clean->env))
       rebuilt[id] = df_build_reshape(clean, rebuild_product(clean, &change->finished[id], change->fixed, rebuilt),
                                      old->rank, rebuilt[id]->shape);
@@ -133,7 +133,7 @@ static void copy_graph(df_graph *clean, const df_graph *graph, const bool *neede
   }
 }
 
-static df_graph *clean_graph(df_graph *graph, df_scope *scope, bool for_cublas, bool epilogues) {
+df_graph *df_graph_clean(df_graph *graph, df_scope *scope, bool epilogues) {
   df_graph *clean = df_graph_ready(graph) ? df_graph_new_in(graph->analysis) : NULL;
   if (!clean) return NULL;
   clean->scope = scope;
@@ -148,7 +148,7 @@ static df_graph *clean_graph(df_graph *graph, df_scope *scope, bool for_cublas, 
   df_value *rebuilt = DF_NEW(&scratch, df_value, graph->nodes.count + 1);
   bool *needed = df_graph_needed(graph->env, graph);
   changes change = {.first_axes = needed ? df_graph_first_axes(&scratch, graph, needed) : NULL};
-  if (for_cublas) change.fixed = find_fixed(&scratch, graph);
+  change.fixed = find_fixed(&scratch, graph);
   if (epilogues && !df_failed(graph->env)) change.finished = df_graph_epilogues(&scratch, graph, needed, change.fixed);
   if (!df_failed(graph->env)) copy_graph(clean, graph, needed, &change, operands, rebuilt);
   df_release(graph->env, needed);
@@ -156,10 +156,4 @@ static df_graph *clean_graph(df_graph *graph, df_scope *scope, bool for_cublas, 
   if (!df_failed(graph->env)) return clean;
   df_graph_free(clean);
   return NULL;
-}
-
-df_graph *df_graph_clean(df_graph *graph, df_scope *scope) { return clean_graph(graph, scope, false, false); }
-
-df_graph *df_graph_clean_for_cublas(df_graph *graph, df_scope *scope, bool epilogues) {
-  return clean_graph(graph, scope, true, epilogues);
 }

@@ -207,12 +207,11 @@ df_scope *df_graph_take_scope(df_graph *graph, df_scope *scope);
 /* The clean-up pass, which the planner starts with: a new graph, the caller's, with the same inputs and outputs in the
  * same order. It has only the nodes that they need, rebuilt under the facts that hold now, so dims are simplified and
  * broadcasts decided. Nodes keep their origins, and those that survive their names. It keeps `graph` alive, and makes
- * its dims in `scope`: the graph's own, or a child of it that the caller frees afterwards. */
-df_graph *df_graph_clean(df_graph *graph, df_scope *scope);
-
-/* The same, but large products are padded, and with `epilogues` a product takes over the work after it where that saves
- * a kernel. A scatter's x may have rank 0. No other graph has such nodes, and this one cannot be written out. */
-df_graph *df_graph_clean_for_cublas(df_graph *graph, df_scope *scope, bool epilogues);
+ * its dims in `scope`: the graph's own, or a child of it that the caller frees afterwards.
+ *
+ * Large products are padded, and with `epilogues` a product takes over the work after it where that saves a kernel. A
+ * scatter's x may have rank 0. No other graph has such nodes, and a graph that has one cannot be written out. */
+df_graph *df_graph_clean(df_graph *graph, df_scope *scope, bool epilogues);
 
 /* By node id: the inputs, the outputs, opaque ops with no result, readings of sizes, and all that these need. For
  * df_release. */

@@ -92,7 +92,7 @@ TEST(merged_work_keeps_every_origin_and_name) {
     df_graph_origin(made.graph, NULL, id);
     df_output(made.graph, id ? "second" : "first", df_elementwise(made.graph, "exp", 1, &made.x), NULL);
   }
-  df_graph *clean = df_graph_clean(made.graph, made.graph->scope);
+  df_graph *clean = df_graph_clean(made.graph, made.graph->scope, false);
   df_value value = df_graph_find(clean, "first");
   ck_assert(value == df_graph_find(clean, "second") && clean->nodes.count == 2);
   ck_assert_int_eq(value->origin->source->id + value->origin->next->source->id, 1);
@@ -151,7 +151,8 @@ TEST(long_graphs_need_no_deep_recursion) {
   EXPECT(df_show_shape(made.graph, y->rank, y->shape), "[B, 4000]");
   df_output(made.graph, "y", y, NULL);
   char *text = df_graph_text(made.graph);
-  df_graph *again = df_graph_parse(made.context, text, NULL), *clean = df_graph_clean(again, df_graph_scope(again));
+  df_graph *again = df_graph_parse(made.context, text, NULL),
+           *clean = df_graph_clean(again, df_graph_scope(again), false);
   ck_assert_int_eq(clean->nodes.count, made.graph->nodes.count);
   df_string_free(made.context, text);
   df_graph_free(again);
@@ -187,7 +188,7 @@ TEST(every_allocation_may_fail) {
   for (int allowed = 0, done = false; !done; allowed++) {
     ration memory = {.left = allowed};
     df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), rationed, returned, &memory});
-    df_graph *graph = df_graph_parse(context, text, NULL), *clean = df_graph_clean(graph, df_graph_scope(graph));
+    df_graph *graph = df_graph_parse(context, text, NULL), *clean = df_graph_clean(graph, df_graph_scope(graph), false);
     df_string_free(context, df_graph_text(clean));
     df_reference_tensor tensor = {.data = (uint16_t[8]){0}};
     if (clean && !df_failed(clean->env))

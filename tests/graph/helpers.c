@@ -41,7 +41,7 @@ const char *type_of(const char *text) { return with_graph(text, NULL, describe_t
 
 static void describe_cleaned(df_text *out, df_graph *graph, const int64_t *sizes) {
   (void)sizes;
-  df_graph *clean = df_graph_clean(graph, graph->scope);
+  df_graph *clean = df_graph_clean(graph, graph->scope, false);
   char *text = df_graph_text(clean), *rest = text;
   for (const char *line; (line = strsep(&rest, "\n"));)
     if (strstr(line, " = ") || strstr(line, "opaque(")) df_text_printf(out, "%s%s", out->length ? "; " : "", line);
