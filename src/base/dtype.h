@@ -3,6 +3,9 @@
 
 #include <dimfuse/context.h>
 
+/* The bytes of a GPU's widest load. Addresses matter to the choice of kernels modulo this. */
+enum { DF_VECTOR_SIZE = 16 };
+
 static inline bool df_dtype_is_real(df_dtype dtype) { return dtype >= DF_F16 && dtype <= DF_F64; }
 static inline bool df_dtype_is_half(df_dtype dtype) { return dtype == DF_F16 || dtype == DF_BF16; }
 static inline bool df_dtype_is_integer(df_dtype dtype) { return dtype >= DF_I8 && dtype <= DF_U64; }

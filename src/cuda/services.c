@@ -17,7 +17,7 @@ static const char copy_source[] =
     "  for (unsigned long long i = first; i < vectors; i += step) to[i] = from[i];\n"
     "  if (first < bytes % 16) ((char *)(to + vectors))[first] = ((const char *)(from + vectors))[first];\n"
     "}\n";
-enum { COPY_THREADS = 256, COPY_VECTOR_BYTES = 16 };
+enum { COPY_THREADS = 256 };
 
 /* The context's environment, or NULL where the work cannot go ahead. */
 static df_env *begin(df_context *context, const df_device *device, bool addresses_given) {
@@ -104,15 +104,15 @@ df_status df_device_copy(df_context *context, df_device *device, void *to, const
   df_env *env = begin(context, device, !bytes || (to && from));
   if (!env || !bytes) return df_context_status(context);
   if (df_device_is_cpu(device)) return transfer(context, device, to, from, bytes, false, stream);
-  if (((uintptr_t)to | (uintptr_t)from) % COPY_VECTOR_BYTES)
-    return df_fail(env, DF_ERROR_ARGUMENT, "the addresses of a copy must be multiples of %d", COPY_VECTOR_BYTES);
+  if (((uintptr_t)to | (uintptr_t)from) % DF_VECTOR_SIZE)
+    return df_fail(env, DF_ERROR_ARGUMENT, "the addresses of a copy must be multiples of %d", DF_VECTOR_SIZE);
   const df_text source = {.bytes = (char *)copy_source, .length = sizeof copy_source - 1};
   df_module *module = df_module_find(env, device, &source, 1, &(df_launch){.kernel = "df_copy"});
   if (!module || df_build_finish(env, df_build_start(env, device, 1, &module, NULL), NULL, NULL)) return env->status;
 
   unsigned long long length = bytes;
   unsigned threads = (unsigned)df_min64(COPY_THREADS, device->target.block_threads);
-  unsigned blocks = (unsigned)df_min64((int64_t)(bytes / COPY_VECTOR_BYTES / threads) + 1, device->target.grid_blocks);
+  unsigned blocks = (unsigned)df_min64((int64_t)(bytes / DF_VECTOR_SIZE / threads) + 1, device->target.grid_blocks);
   void *arguments[] = {&to, &from, &length};
   bool entered = df_device_enter(env, device);
   (void)DF_CUDA(env, device->cuda, cuLaunchKernel, module->kernels[0], blocks, 1, 1, threads, 1, 1, 0, stream,

@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { TERMS = 4, VECTOR_BYTES = 16 };
+enum { TERMS = 4 };
 
 typedef struct cubic {
   double of[TERMS]; /* by power */
@@ -118,7 +118,7 @@ static df_value product_in(const state *states, df_value value) {
     return NULL;
   int64_t columns;
   if (product->dtype != DF_F16 && df_dim_is_constant(product->shape[product->rank - 1], &columns) &&
-      columns % (VECTOR_BYTES / (int64_t)df_dtype_size(product->dtype)))
+      columns % (DF_VECTOR_SIZE / (int64_t)df_dtype_size(product->dtype)))
     return NULL;
   return value->shape[value->rank - 1] == product->shape[product->rank - 1] ? product : NULL;
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-  ALIGNMENT = 8, /* elements */
+  VECTOR_ELEMENTS = DF_VECTOR_SIZE / 2,
   /* Each operand may need a copy, which costs about as much as the slow kernel loses on a side of 64. */
   LEAST_SIDE = 128,
   LEAST_COMPUTED_SIDE = 257, /* where neither is constant: anything narrower may be attention, which is fused */
@@ -21,7 +21,9 @@ static int64_t size_or_large(df_dim size) {
   return df_dim_is_constant(size, &number) ? number : LARGE;
 }
 
-static int64_t lacking(df_dim size) { return (ALIGNMENT - size_or_large(size) % ALIGNMENT) % ALIGNMENT; }
+static int64_t lacking(df_dim size) {
+  return (VECTOR_ELEMENTS - size_or_large(size) % VECTOR_ELEMENTS) % VECTOR_ELEMENTS;
+}
 
 static bool is_by_columns(df_value x) {
   if (x->kind == DF_NODE_INPUT) return x->as.input.strides && df_dim_is(x->as.input.strides[x->rank - 2], 1);

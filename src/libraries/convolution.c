@@ -9,7 +9,6 @@
 #include <string.h>
 
 enum {
-  VECTOR_BYTES = 16,
   SPARE_SCRATCH_BYTES = 16 << 20, /* for engines that split their sums */
   AXIS_OPERANDS = 6,
   DIRECT_OPERANDS = 9 + AXIS_OPERANDS * DF_MOST_SPATIAL_AXES,
@@ -45,8 +44,8 @@ static int64_t scratch_bytes(const df_job *job) {
   for (int i = 0; i < 3; i++) {
     const df_tensor *tensor = &job->tensors[i];
     int64_t channels = tensor->shape[tensor->rank - 1], pixels = df_element_count(tensor) / channels;
-    bytes += (double)pixels * VECTOR_BYTES *
-             (double)df_ceil_div(channels * (int64_t)df_dtype_size(tensor->dtype), VECTOR_BYTES);
+    bytes += (double)pixels * DF_VECTOR_SIZE *
+             (double)df_ceil_div(channels * (int64_t)df_dtype_size(tensor->dtype), DF_VECTOR_SIZE);
   }
   return bytes < (double)DF_HUGE_BYTES ? (int64_t)bytes : DF_HUGE_BYTES;
 }
@@ -67,7 +66,7 @@ static df_cudnn_problem problem_of(const df_job *job) {
     to[1] = shape[count + 1];
     to[2] = 1;
     memcpy(to + 2 + added, shape + 1, (size_t)count * sizeof *to);
-    problem.alignments[i] = misalignment ? misalignment & -misalignment : VECTOR_BYTES;
+    problem.alignments[i] = misalignment ? misalignment & -misalignment : DF_VECTOR_SIZE;
   }
   for (int i = 0; i < count; i++) {
     problem.strides[added + i] = work->strides[i];

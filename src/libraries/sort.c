@@ -141,7 +141,7 @@ static int64_t put_scratch(const df_job *job) {
 static int64_t pack_bytes(const df_job *job, const packing *p) {
   uintptr_t bits = (uintptr_t)p->row_bytes | (uintptr_t)job->tensors[2].data | (uintptr_t)job->tensors[3].data;
   if (job->tensors[0].rank) bits |= (uintptr_t)job->tensors[0].data;
-  return bits % 16 == 0 ? 16 : bits % 4 == 0 ? 4 : 0;
+  return bits % DF_VECTOR_SIZE == 0 ? DF_VECTOR_SIZE : bits % 4 == 0 ? 4 : 0;
 }
 
 static const df_operand fault = {DF_REGION_FAULT, 0, sizeof(df_cu_address), 0};

@@ -8,7 +8,7 @@
 
 #include "kernels/routes.h"
 
-enum { DF_MOST_AXES = 8, DF_VECTOR_SIZE = 16, DF_SECTOR_BYTES = 32, DF_LINE_BYTES = 128, DF_WARP = 32 };
+enum { DF_MOST_AXES = 8, DF_SECTOR_BYTES = 32, DF_LINE_BYTES = 128, DF_WARP = 32 };
 
 /* What one choice is made from. */
 typedef struct df_call_numbers {
