@@ -19,7 +19,7 @@ static bool is_access_to(const df_instruction *it, df_instruction_kind kind, int
 static bool implies(const df_program *program, df_code guard, df_code other) {
   if (!other || guard == other) return true;
   const df_instruction *it = df_code_at(program, guard);
-  return it->kind == DF_CODE_COMPUTE && it->op == DF_OP_AND &&
+  return df_computes(it, DF_OP_AND) &&
          (implies(program, it->operands[0], other) || implies(program, it->operands[1], other));
 }
 

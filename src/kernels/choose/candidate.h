@@ -150,7 +150,7 @@ static inline bool df_is_scaled_by_pack(const df_candidate *c, const df_instruct
   const df_program *program = c->nest->program;
   const df_instruction *weight = df_code_at(program, sum->operands[2]);
   return program->multiplies && !c->tiling.outer && c->tiling.width > 1 && sum->kind == DF_CODE_REDUCE &&
-         sum->op == DF_SUM && !sum->operands[1] && weight->kind == DF_CODE_COMPUTE && weight->op == DF_OP_MUL &&
+         sum->op == DF_SUM && !sum->operands[1] && df_computes(weight, DF_OP_MUL) &&
          df_is_decoded(df_code_at(program, weight->operands[0])) && c->packing.uniform[weight->operands[1]];
 }
 

@@ -108,8 +108,8 @@ static void bind_overhangs(df_binding *b) {
 static df_code may_be(df_binding *b, df_code guard, bool truth) {
   const df_nest *nest = b->candidate->nest;
   const df_instruction *it = df_code_at(nest->program, guard);
-  if (it->kind == DF_CODE_COMPUTE && it->op == DF_OP_NOT) return may_be(b, it->operands[0], !truth);
-  if (it->kind == DF_CODE_COMPUTE && it->op == DF_OP_AND && truth) {
+  if (df_computes(it, DF_OP_NOT)) return may_be(b, it->operands[0], !truth);
+  if (df_computes(it, DF_OP_AND) && truth) {
     df_code first = may_be(b, it->operands[0], true);
     return logical(b, DF_OP_AND, first, may_be(b, it->operands[1], true));
   }
@@ -342,7 +342,7 @@ static df_code copy_reduction(df_binding *b, const df_instruction *it) {
     for (int k = 0; k < DF_COUNT(it->operands); k++) copy(b, factored.operands[k]);
     factored = df_instruction_copy(&factored, b->copies);
     factored.uniform = true;
-    factored.pairs = 1;
+    factored.scaled = true;
     return append(b, factored);
   }
   df_instruction reduction = with_operands(b, it, c->tiling.collects ? DF_COUNT(it->operands) : 0);

@@ -150,8 +150,8 @@ static void estimate_index(const df_nest *nest, const df_instruction *it, df_nes
 
 static double truth_of(const df_nest *nest, const df_instruction *it) {
   const df_nest_value *first = &nest->values[it->operands[0]], *second = &nest->values[it->operands[1]];
-  if (it->kind == DF_CODE_COMPUTE && it->op == DF_OP_NOT) return 1 - first->truth;
-  if (it->kind == DF_CODE_COMPUTE && it->op == DF_OP_AND) return first->truth * second->truth;
+  if (df_computes(it, DF_OP_NOT)) return 1 - first->truth;
+  if (df_computes(it, DF_OP_AND)) return first->truth * second->truth;
   if (it->kind != DF_CODE_NEGATIVE) return 1;
   if (!first->is_affine) return 0.5;
   double least = (double)first->index.constant, most = least;

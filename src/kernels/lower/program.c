@@ -57,7 +57,7 @@ df_code df_program_compute(df_program *program, df_op op, df_dtype dtype, df_cod
 
 df_code df_program_convert(df_program *program, df_code value, df_dtype dtype) {
   const df_instruction *from = df_code_at(program, value);
-  bool rounded = from->kind == DF_CODE_LOAD || (from->kind == DF_CODE_COMPUTE && from->op == DF_OP_CAST);
+  bool rounded = from->kind == DF_CODE_LOAD || df_computes(from, DF_OP_CAST);
   if (dtype == DF_F32 && df_dtype_is_half(from->dtype)) return value;
   if (dtype == from->dtype && (rounded || !df_dtype_is_half(dtype))) return value;
   return df_program_compute(program, DF_OP_CAST, dtype, value, 0, 0);

@@ -105,7 +105,10 @@ typedef struct df_instruction {
   bool in_order;  /* a reduction that each thread feeds at rising positions */
   uint8_t use;    /* a df_memory_use */
   uint8_t access; /* a df_access_class */
-  uint8_t pairs;  /* of a sum: whether operand 1 is no guard, but a factor of all a pack's terms */
+  union {
+    uint8_t pairs; /* of a load in pairs: DF_PAIRS_ bits */
+    bool scaled;   /* of a sum: operand 1 is no guard, but a factor of all a pack's terms */
+  };
 
   uint8_t depth;   /* the passes that must end before it is known */
   unsigned passes; /* bit p: pass p needs it */

@@ -36,7 +36,7 @@ static bool has_edge(const df_instruction *it) {
 }
 
 static accuracy needed_of_operands(const df_instruction *user, accuracy needed) {
-  bool is_cast = user->kind == DF_CODE_COMPUTE && user->op == DF_OP_CAST;
+  bool is_cast = df_computes(user, DF_OP_CAST);
   bool rounds = (is_cast && needed != EXACT) || user->kind == DF_CODE_STORE || user->kind == DF_CODE_GIVE;
   if (df_dtype_is_half(user->dtype) && rounds) return HALF;
   if (!df_dtype_is_real(user->dtype)) return EXACT;
