@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum { A, B, BIAS, C, TENSOR_COUNT };
-enum { TAKE_SUMS = 1, TAKE_BIAS = 2, APPLY_GELU = 4 }; /* the work of df_finish_product, as in finish.cuh */
+enum { TAKE_SUMS = 1, TAKE_BIAS = 2, APPLY_GELU = 4, MEND_OVERFLOW = 8 }; /* df_finish_product's work: see finish.cuh */
 enum {
   ALIGNMENT = 16,         /* bytes: all that a call knows of an address, and what the fast algorithms need */
   PACK = 4,               /* elements that a thread of df_finish_product takes at once */
@@ -60,7 +60,8 @@ static void add_whole(const df_job *job, const df_products *all, int sibling) {
 }
 
 static void add_finish(const df_job *job, const df_products *all, int sibling, int work) {
-  int64_t count = df_element_count(&job->tensors[C]), columns = all->each.n;
+  const df_product *p = &all->each;
+  int64_t count = df_element_count(&job->tensors[C]), columns = p->n;
   bool packed = columns % PACK == 0 && columns <= INT32_MAX && is_aligned(job, BIAS) && is_aligned(job, C);
   df_operand operands[] = {moved(job, C, sibling * all->result_stride),
                            moved(job, BIAS, sibling * job->bias_stride),
@@ -68,7 +69,16 @@ static void add_finish(const df_job *job, const df_products *all, int sibling, i
                            df_number_operand(columns),
                            df_type_operand(job->node->dtype),
                            df_number_operand(work),
-                           df_number_operand(packed)};
+                           df_number_operand(packed),
+                           moved(job, A, 0),
+                           moved(job, B, sibling * job->weight_stride),
+                           df_number_operand(p->m),
+                           df_number_operand(p->k),
+                           df_number_operand(p->batch_strides[0]),
+                           df_number_operand(p->transposed[0] ? 1 : p->leading[0]),
+                           df_number_operand(p->transposed[0] ? p->leading[0] : 1),
+                           df_number_operand(p->transposed[1] ? 1 : p->leading[1]),
+                           df_number_operand(p->transposed[1] ? p->leading[1] : 1)};
   df_add_task(job, df_kernel_task(job, DF_FINISH_PRODUCT, packed ? count / PACK : count, DF_COUNT(operands), operands));
 }
 
@@ -84,7 +94,7 @@ static void list(const df_job *job) {
     finish_each(job, &all, TAKE_BIAS | gelu);
   } else if (!job->epilogues) { /* the host knows only plain products */
     df_list_products(job, &all);
-    finish_each(job, &all, TAKE_SUMS | TAKE_BIAS | gelu);
+    finish_each(job, &all, TAKE_SUMS | TAKE_BIAS | gelu | (all.each.dtype == DF_F16 ? MEND_OVERFLOW : 0));
   } else if (suits_cublaslt(job, &all.each)) {
     for (int i = 0; i < all.count; i++) add_whole(job, &all, i);
   } else {

@@ -169,6 +169,14 @@ TEST_EACH(siblings_with_biases_are_one_batch_where_those_lie_evenly, 3) {
   ck_assert_int_eq(emulator_live_objects(), 0);
 }
 
+/* On the tensors of the call's last run. */
+static void launch_as_a_host(const rig *r) {
+  df_task_list *commands = df_call_tasks(r->call, DF_WHOLE_GRID, false);
+  df_chore chore = df_chore_begin(r->call->env, r->device);
+  ck_assert(!df_call_load(r->call, commands) && !df_call_launch(r->call, commands, NULL));
+  df_chore_end(r->device, chore);
+}
+
 TEST(a_host_gets_plain_products_unless_it_asks) {
   rig r = rig_build(build_siblings, 0, NULL);
   double digest = rig_digest(&r, "M=70", NULL);
@@ -180,10 +188,7 @@ TEST(a_host_gets_plain_products_unless_it_asks) {
   tensors t;
   tensors_make(&r, "M=70", 0, &t);
   tensors_run(&r, &t, NULL);
-  df_task_list *commands = df_call_tasks(r.call, DF_WHOLE_GRID, false);
-  df_chore chore = df_chore_begin(r.call->env, r.device);
-  ck_assert(!df_call_load(r.call, commands) && !df_call_launch(r.call, commands, NULL));
-  df_chore_end(r.device, chore);
+  launch_as_a_host(&r);
   ck_assert_int_eq(emulator_kernels_run(), 3);
   ck_assert(tensors_digest(&r, &t, NULL) == digest);
   tensors_free(&r, &t);
@@ -194,6 +199,45 @@ TEST(a_host_gets_plain_products_unless_it_asks) {
   ck_assert_int_eq(rig_count_commands(&r, "M=70", DF_COMMAND_KERNEL), 0);
   const df_command *first = df_call_command(r.call, 0);
   ck_assert(first->operand_count == 4 && first->product->epilogue == DF_EPILOGUE_BIAS && first->product->bias_stride);
+  rig_close(&r);
+}
+
+static const char *const overflowing[] = {
+    "input x: f16[M, 12], w: f16[12, 8], b: f16[8]; output y = x @ w + b",
+    "input x: f16[M, 12], w: f16[12, 7], b: f16[7]; output y = x @ w + b",
+    "input x: f16[12, M], w: f16[8, 12], b: f16[8]; output y = transpose(x) @ transpose(w) + b",
+    "input x: f16[2, M, 12] strides [16 * M + 8, 16, 1], w: f16[12, 8], b: f16[8]; output y = x @ w + b",
+};
+
+/* The products lie on both sides of 65,504, the largest f16, and the bias is -30,000. */
+TEST_EACH(a_bias_brings_a_hosts_product_back_from_overflow, DF_COUNT(overflowing)) {
+  enum { MOST = 1024 };
+  rig r = rig_open(overflowing[_i], 0, &by_cublas);
+  tensors t;
+  tensors_make(&r, "M=20", 0, &t);
+  uint16_t numbers[MOST], native[MOST];
+  for (int input = 0; input < 3; input++) {
+    const df_tensor *tensor = &t.inputs[input];
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) count += (tensor->shape[axis] - 1) * tensor->strides[axis];
+    for (int i = 0; i < count; i++)
+      df_number_store(DF_F16, &numbers[i],
+                      (df_number){.real = (double[]){20 + i % 17, 150 + 4 * (i % 23), -30000}[input]});
+    df_device_write(r.context, r.device, tensor->data, numbers, 2 * (size_t)count, NULL);
+  }
+  size_t count = (size_t)df_element_count(&t.outputs[0]);
+  tensors_run(&r, &t, NULL);
+  df_device_read(r.context, r.device, native, t.outputs[0].data, 2 * count, NULL);
+  launch_as_a_host(&r);
+  df_device_read(r.context, r.device, numbers, t.outputs[0].data, 2 * count, NULL);
+  size_t overflows = 0;
+  for (size_t i = 0; i < count; i++) {
+    double expected = df_number_load(DF_F16, &native[i]).real;
+    ck_assert_double_eq_tol(df_number_load(DF_F16, &numbers[i]).real, expected, 33);
+    overflows += expected + 30000 > 65600;
+  }
+  ck_assert(overflows > 0 && overflows < count);
+  tensors_free(&r, &t);
   rig_close(&r);
 }
 
