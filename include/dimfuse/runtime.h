@@ -208,6 +208,14 @@ DF_API size_t df_call_workspace_bytes(df_call *call);
 DF_API df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *workspace,
                              size_t workspace_bytes, void *stream);
 
+/* Runs a bound call `count` times, as if in turn, on other tensors of the same layouts: an optimizer's step on each of
+ * its parameters, say. `addresses` has a row for each run, with the graph's inputs and then its outputs. The entries of
+ * host scalars are ignored. Where the graph is one kernel and needs no workspace, runs that are independent share a
+ * launch. A row that is refused ends the batch, and earlier ones may have been queued. The call is left bound to the
+ * inputs of the last row. */
+DF_API df_status df_call_run_batch(df_call *call, int count, void *const *addresses, void *workspace,
+                                   size_t workspace_bytes, void *stream);
+
 enum { DF_TEMPORARY = -1 };
 
 /* Gives memory for a tensor, or NULL if there is none; an empty one needs none. It is asked once for each output, with

@@ -21,7 +21,10 @@ class Runner:
         fail: Callable[[int, bytes], None],
     ) -> None: ...
     def launch(self, stream: int, allocate: _Allocate, *arguments: float) -> None:
-        """Takes each input, then each output: a tensor's address, which is trusted, or an f64 or i64 host scalar."""
+        """Takes each input, then each output: a tensor's address, which is trusted, or an f64 or i64 host scalar.
+
+        More such rows make a batch, whose host scalars are those of the first.
+        """
 
     def call(
         self,

@@ -18,11 +18,27 @@ static void run_bound(runner *self, lease *s, char *memory, void *stream, bool w
 
 /* ---- Calls on addresses */
 
+/* As run_bound, for each row of tensors among the arguments. */
+static void run_batch(runner *self, lease *s, PyObject *const *arguments, int rows, char *memory, void *stream) {
+  size_t tensor_count = (size_t)self->input_count + (size_t)self->output_count;
+  void **addresses = PyMem_Calloc((size_t)rows * tensor_count, sizeof *addresses);
+  if (!addresses) PyErr_NoMemory();
+  for (size_t i = 0; addresses && i < (size_t)rows * tensor_count; i++)
+    if (!self->by_value[i % tensor_count]) addresses[i] = PyLong_AsVoidPtr(arguments[i]);
+  if (!PyErr_Occurred()) {
+    PyThreadState *thread = PyEval_SaveThread();
+    df_call_run_batch(s->call, rows, addresses, aligned_workspace(memory), df_call_workspace_bytes(s->call), stream);
+    PyEval_RestoreThread(thread);
+  }
+  PyMem_Free(addresses);
+}
+
 PyObject *runner_launch(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
   runner *self = (runner *)object;
   int tensor_count = self->input_count + self->output_count;
-  if (count != 2 + tensor_count)
-    return PyErr_Format(PyExc_TypeError, "launch takes %d arguments, not %zd", 2 + tensor_count, count);
+  int rows = tensor_count ? (int)((count - 2) / tensor_count) : 1;
+  if (rows < 1 || count != 2 + (Py_ssize_t)rows * tensor_count)
+    return PyErr_Format(PyExc_TypeError, "launch takes 2 arguments and %d for each run, not %zd", tensor_count, count);
   lease *s = take_lease(self);
   if (!s) return NULL;
   void *stream = PyLong_AsVoidPtr(arguments[0]);
@@ -40,8 +56,9 @@ PyObject *runner_launch(PyObject *object, PyObject *const *arguments, Py_ssize_t
   unsigned long long bytes = bytes_to_ask(s);
   PyObject *memory = bytes ? PyObject_CallFunction(arguments[1], "K", bytes) : NULL;
   df_tensor workspace = {0};
-  if (!bytes || (memory && read_capsule(memory, true, &workspace)))
-    run_bound(self, s, workspace.data, stream, self->ordinal == DF_CPU);
+  bool ready = !bytes || (memory && read_capsule(memory, true, &workspace));
+  if (ready && rows == 1) run_bound(self, s, workspace.data, stream, self->ordinal == DF_CPU);
+  if (ready && rows > 1) run_batch(self, s, arguments + 2, rows, workspace.data, stream);
   Py_XDECREF(memory);
   return return_lease(self, s);
 }

@@ -76,22 +76,42 @@ static void write_states(df_source_writer *w, int pass) {
   df_close(w, &outer, ";\n");
 }
 
+static bool is_tensor(const df_parameter *parameter) {
+  return parameter->role == DF_FOR_READING || parameter->role == DF_FOR_WRITING;
+}
+
 static void write_parameter(df_text *text, const df_parameter *parameter) {
-  bool is_tensor = parameter->role == DF_FOR_READING || parameter->role == DF_FOR_WRITING;
-  bool is_pointer = is_tensor || strchr(parameter->type, '*');
+  bool is_pointer = is_tensor(parameter) || strchr(parameter->type, '*');
   df_text_printf(text, "%s%s%s%s%s", parameter->role == DF_FOR_READING ? "const " : "", parameter->type,
-                 is_tensor ? " *" : "", is_pointer ? "" : " ", parameter->name);
+                 is_tensor(parameter) ? " *" : "", is_pointer ? "" : " ", parameter->name);
   if (parameter->suffix >= 0) df_text_printf(text, "%d", parameter->suffix);
 }
 
 void df_write_parameters(df_text *text, const df_kernel *kernel) {
   enum { COLUMNS = 100 };
   size_t line_start = 0;
+  if (kernel->head.is_batched) df_text_put(text, "const __grid_constant__ Batch batch");
   for (int i = 0; i < kernel->parameters.count; i++) {
+    if (kernel->head.is_batched && is_tensor(&kernel->parameters.items[i])) continue;
     bool starts_line = !i || text->length - line_start > COLUMNS;
-    df_text_printf(text, "%s%s", i ? "," : "", starts_line ? "\n    " : " ");
+    df_text_printf(text, "%s%s", i || kernel->head.is_batched ? "," : "", starts_line ? "\n    " : " ");
     if (starts_line) line_start = text->length;
     write_parameter(text, &kernel->parameters.items[i]);
+  }
+}
+
+/* A block of a batch finds its tensors in its row of the table. */
+static void write_batch_row(df_source_writer *w) {
+  const df_parameter *first = w->kernel->parameters.items, *end = first + w->kernel->parameters.count;
+  int count = 0;
+  for (const df_parameter *parameter = first; parameter < end; parameter++) count += is_tensor(parameter);
+  df_line(w, "const u64 *addresses = batch.addresses + blockIdx.y * %d;", count);
+  int column = 0;
+  for (const df_parameter *parameter = first; parameter < end; parameter++) {
+    if (!is_tensor(parameter)) continue;
+    df_text_put(w->text, "  ");
+    write_parameter(w->text, parameter);
+    df_text_printf(w->text, " = (%s *)addresses[%d];\n", parameter->type, column++);
   }
 }
 
@@ -110,8 +130,10 @@ static void write_kernel(df_source_writer *w) {
   write_tiling(w);
   for (int pass = 0; pass < w->program->reducing_passes; pass++) write_states(w, pass);
   if (df_state_bytes(w->program, DF_CLOSING)) write_states(w, DF_CLOSING);
+  if (w->kernel->head.is_batched) df_line(w, "struct Batch { u64 addresses[%d]; };\n", DF_BATCH_ADDRESSES);
   write_signature(w);
   df_in_scope outer = df_open(w, ") {");
+  if (w->kernel->head.is_batched) write_batch_row(w);
   df_line(w, "typedef Kernel%dTiling Tiling;", w->number);
   df_line(w, "Loop loop;");
   for (int i = 0; i < w->kernel->parameters.count; i++) {
@@ -122,6 +144,13 @@ static void write_kernel(df_source_writer *w) {
   if (!df_has_early_loads(w)) df_line(w, "await_earlier_kernels();");
   w->kernel->head.schedule->write(w);
   df_close(w, &outer, "\n");
+}
+
+void df_variant_batch(df_text *bytes, df_variant variant) {
+  df_kernel kernel;
+  df_kernel_load(variant.bytes, &kernel);
+  kernel.head.is_batched = true;
+  df_kernel_save(bytes, &kernel);
 }
 
 void df_variant_emit(df_text *text, df_variant variant) {

@@ -72,7 +72,7 @@ typedef struct df_argument {
   int64_t number;
 } df_argument;
 
-/* Grids, blocks and clusters extend along x alone. */
+/* Grids, blocks and clusters extend along x alone, but for a batch's grid. */
 typedef struct df_launch {
   char kernel[DF_KERNEL_NAME_BYTES]; /* its name in the variant's text */
   bool cooperative;
@@ -135,6 +135,12 @@ int df_explain_choice(df_text *text, const df_family *family, const df_target *t
 /* Appends a whole translation unit, for NVRTC or nvcc with -std=c++17. It holds no name of a value, so that the same
  * work in two layers gives the same text. */
 void df_variant_emit(df_text *text, df_variant variant);
+
+/* Appends the bytes of a variant that does the work of this one on many sets of tensors, one for each y of its grid.
+ * Its first parameter is a table of DF_BATCH_ADDRESSES, with a row for each set, which replaces the parameters that are
+ * tensors. The variant has one kernel, and is not a chain's. */
+enum { DF_BATCH_ADDRESSES = 448 };
+void df_variant_batch(df_text *bytes, df_variant variant);
 
 /* Appends one line of words, such as "team inner registers lanes=32 slots=4 width=8 index=32 access=vector,splat". */
 void df_variant_describe(df_text *text, df_variant variant);

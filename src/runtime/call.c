@@ -255,12 +255,16 @@ df_status df_call_take_outputs(df_call *call, int count, const df_tensor *output
   return take_tensors(call, call->bound, call->executable->signature.input_count, count, outputs);
 }
 
-static df_status require_runnable(df_call *call, int count, const df_tensor *outputs) {
+df_status df_call_require_runnable(df_call *call) {
   df_status status = df_call_require_bound(call);
   if (status) return status;
   if (!call->has_inputs) return df_fail(call->env, DF_ERROR_ARGUMENT, "the call is bound to symbols, not to inputs");
-  if (df_device_require_online(call->env, call->executable->device)) return call->env->status;
-  return df_call_take_outputs(call, count, outputs);
+  return df_device_require_online(call->env, call->executable->device);
+}
+
+static df_status start_run(df_call *call, int count, const df_tensor *outputs) {
+  df_status status = df_call_require_runnable(call);
+  return status ? status : df_call_take_outputs(call, count, outputs);
 }
 
 df_status df_call_take_workspace(df_call *call, void *workspace, size_t bytes) {
@@ -277,7 +281,7 @@ df_status df_call_take_workspace(df_call *call, void *workspace, size_t bytes) {
 
 df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *workspace, size_t workspace_bytes,
                       void *stream) {
-  df_status status = require_runnable(call, count, outputs);
+  df_status status = start_run(call, count, outputs);
   if (status) return status;
   if (df_call_take_workspace(call, workspace, workspace_bytes) || df_call_check_overlap(call) ||
       df_call_report_earlier_fault(call))
@@ -287,7 +291,7 @@ df_status df_call_run(df_call *call, int count, const df_tensor *outputs, void *
 }
 
 df_status df_call_prepare(df_call *call, int count, const df_tensor *outputs) {
-  df_status status = require_runnable(call, count, outputs);
+  df_status status = start_run(call, count, outputs);
   return status || df_device_is_cpu(call->executable->device) ? status : df_call_on_stream(call, false, NULL);
 }
 

@@ -56,6 +56,7 @@ typedef struct df_task_list {
   bool is_sequence, has_run;
   uint64_t pattern[2]; /* of a sequence: a hash of all about its launches that a graph's nodes cannot change */
   df_replay replays[DF_RECENT_ADDRESSES];
+  df_cu_function batched; /* its one kernel's form for a batch; NULL until one is launched */
 } df_task_list;
 
 /* The memory that a tensor's elements lie in: it starts `below` bytes before the first. */
@@ -139,6 +140,9 @@ static inline uint64_t df_operand_value(const df_call *call, const df_operand *o
 /* call.c: fails unless the call is bound and its context is clear. `call` may be NULL. */
 df_status df_call_require_bound(df_call *call);
 
+/* The same, unless it is also bound to inputs, on a device that can run. */
+df_status df_call_require_runnable(df_call *call);
+
 /* As df_call_bind. With `defers`, sizes that depend on data stay unknown. */
 df_status df_call_bind_inputs(df_call *call, int count, const df_tensor *inputs, bool defers);
 
@@ -181,6 +185,10 @@ void df_task_list_clear(df_device *device, df_task_list *list);
 
 /* streams.c: loads the bound call's tasks as a stream allows them, and with `run` queues them there. */
 df_status df_call_on_stream(df_call *call, bool run, void *stream);
+
+/* Those tasks, loaded, with no cluster that the compiler or the stream refuses. It needs the GPU's context. NULL on
+ * failure. */
+df_task_list *df_call_tasks_for_stream(df_call *call, void *stream);
 
 /* The largest cluster to ask for first. */
 static inline int df_device_cluster_limit(const df_device *device) {

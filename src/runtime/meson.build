@@ -1,4 +1,5 @@
 library_sources += files(
+  'batch.c',
   'binder.c',
   'call.c',
   'code.c',

@@ -41,8 +41,7 @@ bool df_retry_without_clusters(df_env *env, const df_device *device, int limit) 
   return retries;
 }
 
-/* The call's tasks, loaded, with no cluster that the compiler or the stream refuses. NULL on failure. */
-static df_task_list *tasks_for_stream(df_call *call, void *stream) {
+df_task_list *df_call_tasks_for_stream(df_call *call, void *stream) {
   df_device *device = call->executable->device;
   for (int limit = df_device_cluster_limit(device);;) {
     df_task_list *list = df_call_tasks(call, limit, true);
@@ -77,7 +76,7 @@ static void queue(df_call *call, df_task_list *list, void *stream) {
 df_status df_call_on_stream(df_call *call, bool run, void *stream) {
   const df_device *device = call->executable->device;
   bool entered = df_device_enter(call->env, device);
-  df_task_list *list = tasks_for_stream(call, stream);
+  df_task_list *list = df_call_tasks_for_stream(call, stream);
   if (list && run) queue(call, list, stream);
   df_device_leave(device, entered);
   return call->env->status;

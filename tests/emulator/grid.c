@@ -211,16 +211,18 @@ int emulator_run_grid(const emulated_launch *launch, void **arguments) {
   cluster.series += !launch->starts_early;
   *launch->kernel->machine = &machine;
   machine.block_size = (emulated_index){launch->threads, 1, 1};
-  machine.grid_size = (emulated_index){launch->blocks, 1, 1};
+  machine.grid_size = (emulated_index){launch->blocks, launch->layers, 1};
   seed = launch->blocks * 2654435761u + launch->threads;
   gpu_block *end = cluster.blocks + launch->cluster_blocks;
   for (gpu_block *block = cluster.blocks; block < end; block++) {
     block->static_shared = allocate_shared(static_shared_bytes());
     block->dynamic_shared = allocate_shared(launch->shared_bytes + 2 * MARGIN_BYTES) + MARGIN_BYTES;
   }
-  order clusters = draw_order(launch->blocks / launch->cluster_blocks);
+  unsigned in_layer = launch->blocks / launch->cluster_blocks;
+  order clusters = draw_order(in_layer * launch->layers);
   for (unsigned i = 0; i < clusters.count && !cluster.has_failed; i++) {
-    cluster.first_block = nth(clusters, i) * launch->cluster_blocks;
+    cluster.first_block = nth(clusters, i) % in_layer * launch->cluster_blocks;
+    machine.block.y = nth(clusters, i) / in_layer;
     run_cluster();
   }
   for (gpu_block *block = cluster.blocks; block < end; block++) {

@@ -136,6 +136,7 @@ void emulator_record(const char *source, int architecture);
 typedef struct emulated_launch {
   const emulated_kernel *kernel;
   unsigned blocks, threads, cluster_blocks, shared_bytes;
+  unsigned layers;     /* the grid's extent along y */
   bool is_cooperative; /* it runs as one cluster of all its blocks */
   bool starts_early;   /* by dependent launch */
 } emulated_launch;

@@ -173,11 +173,11 @@ static int pack(const df_cu_launch_config *config, df_cu_function function, void
   NEED_CONTEXT();
   const char *name = function->kernel->name;
   if (function->context != context) return emulator_complain(INVALID_HANDLE, "%s is of another context", name);
-  if (extra || config->grid[1] != 1 || config->grid[2] != 1 || config->block[1] != 1 || config->block[2] != 1)
-    return emulator_complain(INVALID_VALUE, "only an array of arguments and a grid along x are emulated");
+  if (extra || !config->grid[1] || config->grid[2] != 1 || config->block[1] != 1 || config->block[2] != 1)
+    return emulator_complain(INVALID_VALUE, "only an array of arguments and a grid along x and y are emulated");
   packed->function = function;
-  packed->launch =
-      (emulated_launch){function->kernel, config->grid[0], config->block[0], 1, .shared_bytes = config->shared_bytes};
+  packed->launch = (emulated_launch){function->kernel,     config->grid[0],          config->block[0], 1,
+                                     config->shared_bytes, .layers = config->grid[1]};
   for (unsigned i = 0; i < config->attribute_count; i++) {
     const unsigned *cluster = config->attributes[i].value.cluster;
     if (config->attributes[i].id == DF_CU_LAUNCH_ATTRIBUTE_COOPERATIVE) make_cooperative(&packed->launch);

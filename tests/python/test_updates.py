@@ -109,8 +109,28 @@ def test_adamw_reads_and_writes_each_tensor_once(monkeypatch):
     (graph,) = dimfuse.torch.report().graphs
     assert "empty((8, 4" not in graph.source
     plans = [region.plan for region in graph.fused if "addcdiv" in region.ops]
-    assert [len(plan.steps) for plan in plans] == [1, 1, 1] and plans[0] is plans[1]
+    assert len(plans) == 12 and len(plans[0].steps) == 1 and all(plan is plans[0] for plan in plans)
+    assert graph.source.count("_launch(") == 3  # the counts' arithmetic, the weights, and the counts' updates
     assert sum(region.ops.count("pow") for region in graph.fused) == 2  # for all the counts at once
+
+
+@pytest.mark.parametrize("cpu", ["reference", "emulator"])
+def test_equal_updates_with_other_numbers_or_layouts_keep_their_own(cpu):
+    def function(tensors, rates):
+        for i, tensor in enumerate(tensors):
+            tensor.mul_(rates[i // 8].sum()).add_(tensor.shape[0] + i // 12)
+
+    tensors = [torch.randn(3 + i % 2, 6)[:, 1:] if i % 5 else torch.randn(3, 5) for i in range(24)]
+    assert agree(function, tensors, list(torch.randn(3, 2)), dynamic=True, cpu=cpu) == []
+
+
+def test_equal_updates_are_one_batch_in_whatever_order_they_come():
+    def function(tensors):
+        for i, tensor in enumerate(tensors):
+            tensor.sin_() if i % 2 else tensor.mul_(3)
+
+    agree(function, [torch.randn(5) for _ in range(20)], cpu="emulator")
+    assert dimfuse.torch.report().graphs[0].source.count("_launch(") == 2
 
 
 def test_two_inputs_change_places():

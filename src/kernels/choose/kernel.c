@@ -422,7 +422,7 @@ void df_bind_program(df_binding *b, int index_bits) {
   const df_candidate *c = b->candidate;
   const df_program *program = c->nest->program;
   df_kernel *kernel = &b->kernel;
-  kernel->head = (df_kernel_head){.schedule = c->schedule, .tiling = c->tiling, .index_bits = (uint16_t)index_bits};
+  kernel->head = (df_kernel_head){.schedule = c->schedule, .tiling = c->tiling, .index_bits = (uint8_t)index_bits};
   kernel->head.state_bytes = (int16_t)program->largest_state_bytes;
   kernel->program.arena = b->arena;
   DF_MAKE_ROOM(b->arena, &kernel->program.code, 2 * program->code.count);

@@ -36,7 +36,8 @@ typedef struct df_kernel_head {
   df_code row_inside, column_inside; /* guards for the tiles that hang over an end; the second may vary by row too */
   int parameter_count, instruction_count, box_count;
   int16_t state_bytes; /* as the candidate counted them */
-  uint16_t index_bits;
+  uint8_t index_bits;
+  bool is_batched; /* see df_variant_batch */
 } df_kernel_head;
 
 _Static_assert(sizeof(df_kernel_head) == 56 && sizeof(df_parameter) == 24, "no padding");

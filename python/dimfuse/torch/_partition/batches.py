@@ -1,8 +1,10 @@
-"""Orders many updates, as an optimizer's are, in batches. Each is one kernel, and equal ones share a plan."""
+"""Parts many updates, as an optimizer's are, into independent groups. Equal groups are neighbours, so that they share
+a plan and run as one batch.
+"""
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,11 +12,7 @@ from torch.fx import Node
 
 from .nodes import Nodes
 
-MOST_UPDATES = 18  # that are done with no batches
-_MOST_ACCESSES = 48  # the loads and stores of one kernel: five of AdamW's parameters
-# That a batch writes, unless it cannot be split. A kernel of fewer tensors streams quicker, and by then its launch is
-# a tenth of its time.
-_MOST_BYTES = 1 << 26
+MOST_UPDATES = 18  # that are done in one region
 
 
 def _connected(updates: Sequence[Node], touched: Callable[[Node], Iterable[Node]]) -> list[list[Node]]:
@@ -36,19 +34,13 @@ def _connected(updates: Sequence[Node], touched: Callable[[Node], Iterable[Node]
     return list(groups.values())
 
 
-def batches(
-    updates: Sequence[Node],
-    nodes: Nodes,
-    touched: Callable[[Node], Iterable[Node]],
-    loads: Callable[[list[Node]], int],
+def independent_groups(
+    updates: Sequence[Node], nodes: Nodes, touched: Callable[[Node], Iterable[Node]]
 ) -> list[list[Node]]:
-    """No batch reads a tensor that another writes."""
+    """No group reads a tensor that another writes."""
     alike: dict[Any, list[list[Node]]] = {}
+    touched = functools.cache(touched)
     for group in _connected(updates, touched):
-        alike.setdefault(tuple(nodes.layout(update) for update in group), []).append(group)
-    found = []
-    for layouts, groups in alike.items():
-        size = sum(math.prod(map(nodes.sizes.example, each.shape)) * each.dtype.itemsize for each in layouts)
-        count = max(1, min(_MOST_ACCESSES // (len(layouts) + loads(groups[0])), _MOST_BYTES // max(size, 1)))
-        found += [[each for group in groups[i : i + count] for each in group] for i in range(0, len(groups), count)]
-    return found
+        work = (node.target for update in group for node in touched(update) if node.op != "placeholder")
+        alike.setdefault((*map(nodes.layout, group), *work), []).append(group)
+    return [group for groups in alike.values() for group in groups]

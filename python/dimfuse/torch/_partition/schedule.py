@@ -15,7 +15,7 @@ import torch
 from torch.fx import Node
 
 from .._lowerings.site import LOWERINGS, Kind
-from .batches import MOST_UPDATES, batches
+from .batches import MOST_UPDATES, independent_groups
 from .nodes import Nodes, Role
 from .releases import releases
 from .updates import aliased_inputs, operands
@@ -87,14 +87,14 @@ class Schedule:
         ours = [update for update in nodes.updates if nodes.roles[update] is not Role.PYTORCH]
         theirs = [update for update in nodes.updates if nodes.roles[update] is Role.PYTORCH]
         self._provide(self._sources(theirs), now)
-        last = ours
+        groups = [ours]
         if len(ours) > MOST_UPDATES:
-            last = [update for update in ours if self._is_scalar(update)]
+            scalars = [update for update in ours if self._is_scalar(update)]
             tensors = [update for update in ours if not self._is_scalar(update)]
-            self._compute(self._sources(last) + self._scalars_read_by(tensors), now)
-            for batch in batches(tensors, nodes, self._touched, self._load_count):
-                self._write(batch, now)
-        self._write(last, now)
+            self._compute(self._sources(scalars) + self._scalars_read_by(tensors), now)
+            groups = independent_groups(tensors, nodes, self._touched) + [[update] for update in scalars]
+        for group in groups:
+            self._write(group, now)
         self.steps += theirs
 
     def _write(self, updates: list[Node], now: int) -> None:
@@ -150,11 +150,6 @@ class Schedule:
             return is_tensor and self._is_scalar(node) and self._nodes.roles[node] is Role.COMPUTED
 
         return list(filter(is_computed_scalar, self._cone(updates, is_computed_scalar)))
-
-    def _load_count(self, updates: list[Node]) -> int:
-        nodes, cone = self._nodes, self._cone(updates, lambda _: False)
-        stored = (node for node in cone if nodes.roles[node] is Role.PYTORCH or node in self._home)
-        return sum(bool(nodes.layouts[node]) and node not in nodes.on_host for node in stored)
 
     def _touched(self, update: Node) -> list[Node]:
         cone = self._cone([update], lambda _: False)

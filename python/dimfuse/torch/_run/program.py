@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -76,9 +77,9 @@ class Program:
         }
         self._unpack(module.graph.find_nodes(op="placeholder"))
         start = len(self._lines)
-        for step in schedule.steps:
+        for step, *others in self._in_batches(schedule, compiled):
             if isinstance(step, Region):
-                self._launch(step, compiled[step])
+                self._launch([step, *others], compiled[step])
             elif step.op == "output":
                 self._return(step)
             elif step.op != "placeholder":
@@ -197,7 +198,18 @@ class Program:
             arguments[0] = _as_given(node.args[0])
         self._assign(node, f"{self._constant(function)}({', '.join(arguments)})")
 
-    def _launch(self, region: Region, compiled: Compiled) -> None:
+    def _in_batches(self, schedule: Schedule, compiled: Mapping[Region, Compiled]) -> Iterator[list[Any]]:
+        """Neighbouring regions go together if they only update inputs, by one executable and with the same numbers."""
+
+        def kind(step: Node | Region) -> Any:
+            if not isinstance(step, Region) or not all(map(has_effect, step.outputs)):
+                return step
+            numbers = [node for node in step.inputs if node in self._nodes.on_host or not self._nodes.layouts[node]]
+            return compiled[step].executable, numbers
+
+        return (list(batch) for _, batch in itertools.groupby(schedule.steps, kind))
+
+    def _arguments(self, region: Region, compiled: Compiled) -> list[str]:
         arguments = [
             self._input(region.inputs[each]) if isinstance(each, int) else self._size(each)
             for each in compiled.arguments
@@ -206,11 +218,15 @@ class Program:
             memory = self._conformed(node.args[0]) if has_effect(node) else self._allocate(node)
             arguments.append(f"{memory}.data_ptr()")
         self._as_traced.update(region.outputs)
+        return arguments
+
+    def _launch(self, batch: list[Region], compiled: Compiled) -> None:
+        arguments = [each for region in batch for each in self._arguments(region, compiled)]
         self._lines.append(
             f"{self._constant(compiled.executable._runner.launch)}(stream(), workspace, {', '.join(arguments)})"
         )
 
-        for node in filter(has_effect, region.outputs):
+        for node in (node for region in batch for node in region.outputs if has_effect(node)):
             given = self._names[node] = _as_given(node.args[0])
             conformed = self._names[node.args[0]]
             self._lines.append(f"if {conformed} is not {given}: {given}.copy_({conformed})")
