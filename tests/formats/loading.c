@@ -1,5 +1,6 @@
 /* Loading: from memory, with options, with bad arguments, and with memory running out. */
 #include "graph/ir.h"
+#include "support/scarce.h"
 #include "support/test.h"
 
 #include <dimfuse/formats.h>
@@ -130,22 +131,6 @@ TEST(a_model_cut_anywhere_is_called_truncated) {
   df_context_free(context);
 }
 
-typedef struct supply {
-  int left, live;
-} supply;
-
-static void *allocate_from(void *user, size_t bytes) {
-  supply *memory = user;
-  if (memory->left-- == 0) return NULL;
-  memory->live++;
-  return malloc(bytes);
-}
-
-static void release_to(void *user, void *block) {
-  ((supply *)user)->live--;
-  free(block);
-}
-
 static const struct {
   const char *path, *assumption;
 } models[] = {{encoder, "seq % 2 == 0"}, {structure, "B >= 1"},  {SEED("attention"), NULL},
@@ -163,9 +148,9 @@ enum { FAILURES_IN_A_ROW = 1 << 30 };
 TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, sizeof models / sizeof *models) {
   const char *path = models[_i].path, *assumption = models[_i].assumption;
   df_load_options options = {.size = sizeof options, .assumptions = &assumption, .assumption_count = !!assumption};
-  for (int failing = 1;; failing += 1 + failing / FAILURES_IN_A_ROW) {
-    supply memory = {.left = failing};
-    df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), allocate_from, release_to, &memory});
+  for (int failing = 2;; failing += 1 + failing / FAILURES_IN_A_ROW) { /* the first is the context */
+    scarce.countdown = failing;
+    df_context *context = scarce_context();
     df_graph *graph = df_graph_load(context, path, &options);
     size_t length;
     df_graph_free(df_graph_for_proofs(graph));
@@ -176,20 +161,10 @@ TEST_EACH(each_allocation_of_loading_and_reporting_may_fail, sizeof models / siz
     df_status status = df_context_status(context);
     df_graph_free(graph);
     df_context_free(context);
-    if ((memory.left < 0 ? status != DF_ERROR_MEMORY : status != DF_OK) || memory.live)
-      ck_abort_msg("with allocation %d failing: status %d, and %d blocks leaked", failing, status, memory.live);
-    if (memory.left >= 0) break;
+    if ((scarce.countdown <= 0 ? status != DF_ERROR_MEMORY : status != DF_OK) || scarce.live)
+      ck_abort_msg("with allocation %d failing: status %d, and %d blocks leaked", failing, status, scarce.live);
+    if (scarce.countdown > 0) break;
   }
-}
-
-static void *allocate_counting(void *user, size_t bytes) {
-  *(size_t *)user += bytes;
-  return malloc(bytes);
-}
-
-static void release_plainly(void *user, void *block) {
-  (void)user;
-  free(block);
 }
 
 TEST_EACH(weights_within_a_model_are_held_once, 2) {
@@ -199,12 +174,10 @@ TEST_EACH(weights_within_a_model_are_held_once, 2) {
   static char bytes[sizeof head - 1 + (4 << 20)];
   memcpy(bytes, head, sizeof head - 1);
   bytes[sizeof head - 6] = _i ? '\x4a' : '\x22';
-  size_t allocated = 0;
-  df_context *context =
-      df_context_new(&(df_allocator){sizeof(df_allocator), allocate_counting, release_plainly, &allocated});
+  df_context *context = scarce_context();
   df_graph *graph = df_graph_from_onnx(context, bytes, sizeof bytes, NULL, NULL);
   ck_assert_msg(df_constant_count(df_graph_find(graph, "w")) == 1 << 20, "%s", df_context_message(context));
-  ck_assert_uint_lt(allocated, 5 << 20);
+  ck_assert_uint_lt(scarce.asked_bytes, 5 << 20);
   df_graph_free(graph);
   df_context_free(context);
 }

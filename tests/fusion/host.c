@@ -1,6 +1,8 @@
 /* The planning API as a host meets it: its own ids, its own policy, misuse, and memory that runs out. */
 #include "plans.h"
 
+#include "support/scarce.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -108,22 +110,6 @@ TEST(a_value_of_unknown_rank_is_planned_and_reported) {
 
 /* ---- Memory running out */
 
-typedef struct ration {
-  int left, live; /* it refuses just the allocation at which `left` passes 0 */
-} ration;
-
-static void *allocate_rationed(void *user, size_t bytes) {
-  ration *memory = user;
-  if (memory->left-- == 0) return NULL;
-  memory->live++;
-  return malloc(bytes);
-}
-
-static void release_rationed(void *user, void *bytes) {
-  ((ration *)user)->live--;
-  free(bytes);
-}
-
 static const char *consent(void *user, const df_merge *merge) { return user || !merge ? "never" : NULL; }
 
 TEST(each_allocation_may_fail) {
@@ -134,29 +120,27 @@ TEST(each_allocation_may_fail) {
       "exp(constant(f32[2], [1, 2]))\n"
       "output y, o, d, x, c";
   for (int allowed = 0;; allowed++) {
-    ration memory = {-1, 0};
-    df_context *context =
-        df_context_new(&(df_allocator){sizeof(df_allocator), allocate_rationed, release_rationed, &memory});
+    df_context *context = scarce_context();
     df_graph *graph = df_graph_parse(context, text, NULL);
     ck_assert_msg(graph, "%s", df_context_message(context));
-    memory.left = allowed;
+    scarce.countdown = allowed + 1;
     df_plan *plan = df_plan_new(graph, &(df_plan_options){sizeof(df_plan_options), consent, NULL});
     df_report_options options = {sizeof options, true, NULL};
     char *reports[] = {df_plan_text(plan, NULL), df_plan_text(plan, &options), df_plan_json(plan, &options),
                        df_plan_dot(plan, &options)};
-    bool failed = memory.left < 0;
+    bool failed = scarce.countdown <= 0;
     ck_assert_int_eq(df_context_status(context), failed ? DF_ERROR_MEMORY : DF_OK);
     ck_assert_int_eq(!reports[3], failed);
     for (int i = 0; i < DF_COUNT(reports); i++) df_string_free(context, reports[i]);
     df_plan_free(plan);
-    memory.left = -1;
+    scarce.countdown = 0;
     df_context_clear(context);
     plan = allowed % 8 ? NULL : df_plan_new(graph, NULL); /* the graph is still good */
     ck_assert_int_eq(df_context_status(context), DF_OK);
     df_plan_free(plan);
     df_graph_free(graph);
     df_context_free(context);
-    ck_assert_int_eq(memory.live, 0);
+    ck_assert_int_eq(scarce.live, 0);
     if (!failed) break;
   }
 }

@@ -2,6 +2,7 @@
 #include "helpers.h"
 
 #include "reference/evaluate.h"
+#include "support/scarce.h"
 
 #include <dimfuse/shape.h>
 
@@ -151,29 +152,13 @@ TEST(long_graphs_need_no_deep_recursion) {
   EXPECT(df_show_shape(made.graph, y->rank, y->shape), "[B, 4000]");
   df_output(made.graph, "y", y, NULL);
   char *text = df_graph_text(made.graph);
-  df_graph *again = df_graph_parse(made.context, text, NULL),
-           *clean = df_graph_clean(again, df_graph_scope(again), false);
+  df_graph *again = df_graph_parse(made.context, text, NULL);
+  df_graph *clean = df_graph_clean(again, df_graph_scope(again), false);
   ck_assert_int_eq(clean->nodes.count, made.graph->nodes.count);
   df_string_free(made.context, text);
   df_graph_free(again);
   df_graph_free(clean);
   finish(made);
-}
-
-typedef struct ration {
-  int left, live;
-} ration;
-
-static void *rationed(void *user, size_t bytes) {
-  ration *memory = user;
-  if (memory->left-- == 0) return NULL;
-  memory->live++;
-  return malloc(bytes);
-}
-
-static void returned(void *user, void *block) {
-  ((ration *)user)->live -= block != NULL;
-  free(block);
 }
 
 static df_status copy_nothing(void *user, df_value node, const df_reference_tensor *from,
@@ -186,21 +171,21 @@ TEST(every_allocation_may_fail) {
       "input x: f16[B, 4]; \"a b\": f16[B, 4] = opaque(\"A\", x); $1 = softmax(\"a b\"[:, ::-1])\n"
       "output y = take(concat([$1, x], 0) @ constant(f16[4], [1, 2, 3, 4]), iota(B) / 2, 0)";
   for (int allowed = 0, done = false; !done; allowed++) {
-    ration memory = {.left = allowed};
-    df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), rationed, returned, &memory});
+    scarce.countdown = allowed + 1;
+    df_context *context = scarce_context();
     df_graph *graph = df_graph_parse(context, text, NULL), *clean = df_graph_clean(graph, df_graph_scope(graph), false);
     df_string_free(context, df_graph_text(clean));
     df_reference_tensor tensor = {.data = (uint16_t[8]){0}};
     if (clean && !df_failed(clean->env))
       df_reference_run(clean->env, clean,
                        &(df_reference_call){&(int64_t){2}, &tensor, &tensor, .run_opaque = copy_nothing});
-    done = memory.left >= 0;
+    done = scarce.countdown > 0;
     if (context)
       ck_assert_msg(df_context_status(context) == (done ? DF_OK : DF_ERROR_MEMORY), "%d: %s", allowed,
                     df_context_message(context));
     df_graph_free(clean);
     df_graph_free(graph);
     df_context_free(context);
-    ck_assert_int_eq(memory.live, 0);
+    ck_assert_int_eq(scarce.live, 0);
   }
 }

@@ -1,7 +1,6 @@
 /* A clone of a graph is the same work, and then goes its own way. */
 #include "graph/helpers.h"
-
-#include <stdlib.h>
+#include "support/scarce.h"
 
 static const char layer[] = "input x: f32[B, H] strides [pitch, 1], n: dim; assume H % 2 == 0\n"
                             "w = constant(f32[2], [1, 2]); k: f32[K] = opaque(\"Pick\", x)\n"
@@ -38,23 +37,15 @@ TEST(a_clone_outlives_its_graph_and_sees_none_of_its_changes) {
   df_context_free(context);
 }
 
-static void *allocate_until(void *left, size_t bytes) { return (*(int *)left)-- == 0 ? NULL : malloc(bytes); }
-
-static void release(void *left, void *memory) {
-  (void)left;
-  free(memory);
-}
-
 TEST(cloning_and_reporting_fail_cleanly_when_memory_runs_out) {
-  int left = -1;
-  df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), allocate_until, release, &left});
+  df_context *context = scarce_context();
   df_graph *graph = df_graph_parse(context, layer, NULL);
   for (int allowed = 0, done = false; !done; allowed += 1 + allowed / 16) {
-    left = allowed;
+    scarce.countdown = allowed + 1;
     df_graph *clone = df_graph_clone(graph);
     df_string_free(context, df_shapes_text_at(clone, (int64_t[]){2, 4, -1, -1, -1}));
     ck_assert_ptr_null(df_shapes_text_at(clone, (int64_t[]){2, 5, -1, -1, -1}));
-    done = left >= 0;
+    done = scarce.countdown > 0;
     ck_assert_int_eq(df_context_status(context), done ? DF_ERROR_SHAPE : DF_ERROR_MEMORY);
     df_graph_free(clone);
     df_context_clear(context);

@@ -1,5 +1,4 @@
-/* Sizes that once were refused, or grew without bound: through floats, by negative divisors, and down chains of slices.
- */
+/* Sizes that are followed through floats, divisors of either sign and choices. */
 #include "graph/helpers.h"
 
 #include <math.h>

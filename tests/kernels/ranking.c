@@ -3,6 +3,7 @@
 
 #include "base/context.h"
 #include "runtime/executable.h"
+#include "support/scarce.h"
 
 #include <dimfuse/dimfuse.h>
 
@@ -97,21 +98,6 @@ TEST(only_a_fused_step_has_a_ranking) {
 
 /* ---- Each allocation fails in turn */
 
-static int countdown, live;
-
-static void *allocate(void *user, size_t bytes) {
-  (void)user;
-  if (--countdown == 0) return NULL;
-  live++;
-  return malloc(bytes);
-}
-
-static void release(void *user, void *memory) {
-  (void)user;
-  live--;
-  free(memory);
-}
-
 /* Between them their rankings have every schedule and route. */
 static const struct {
   const char *text;
@@ -139,20 +125,20 @@ TEST_EACH(memory_runs_out_in_lowering_choosing_and_emitting, 4) {
   uint64_t expected = 0;
   int nth = 0;
   for (bool came = true; came; nth++) {
-    df_context *context = df_context_new(&(df_allocator){sizeof(df_allocator), allocate, release, NULL});
-    countdown = nth;
+    df_context *context = scarce_context();
+    scarce.countdown = nth;
     offline it = bind_offline(context, subjects[_i].text, subjects[_i].rows, subjects[_i].columns);
     bool was_bound = df_context_status(context) == DF_OK;
     uint64_t hash = choose_and_emit(&it);
-    came = countdown <= 0;
-    countdown = 0;
+    came = scarce.countdown <= 0;
+    scarce.countdown = 0;
     ck_assert_msg(df_context_status(context) == (nth && came ? DF_ERROR_MEMORY : DF_OK), "allocation %d: %s", nth,
                   df_context_message(context));
     df_context_clear(context);
     if (!nth) expected = hash;
     if (was_bound) ck_assert_msg(choose_and_emit(&it) == expected, "another choice after allocation %d failed", nth);
     close_offline(&it);
-    ck_assert_msg(live == 0, "a leak when allocation %d fails", nth);
+    ck_assert_msg(scarce.live == 0, "a leak when allocation %d fails", nth);
   }
   ck_assert_int_gt(nth, 20);
 }

@@ -1,7 +1,8 @@
 /* Each host allocation, and each call to CUDA, fails in turn. The failure is reported, nothing leaks, and the same
  * objects then give the right result. */
 #include "rig.h"
-#include "scarce.h"
+
+#include "support/scarce.h"
 
 #include <stdlib.h>
 

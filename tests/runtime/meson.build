@@ -1,6 +1,6 @@
 runtime_tests = executable('test_runtime', 'batch.c', 'binding.c', 'failures.c', 'few_rows.c', 'hosts.c', 'manifest.c',
                            'outcomes.c', 'overlap.c', 'regions.c', 'replanning.c', 'reuse.c', 'rig.c', 'running.c',
-                           'saved.c', 'scarce.c', 'segments.c', 'streams.c', 'threads.c',
+                           'saved.c', 'segments.c', 'streams.c', 'threads.c',
                            dependencies: [test_support, dependency('jansson')])
 test('runtime', runtime_tests, env: emulator_env, depends: emulator_libraries, protocol: 'tap', timeout: 600)
 

@@ -1,9 +1,9 @@
 /* Models that are read again: for each outcome of a question, and for a host that runs convolutions. Their files are
  * written by tests/formats/test_onnx_data.py. */
 #include "rig.h"
-#include "scarce.h"
 
 #include "runtime/call.h"
+#include "support/scarce.h"
 
 #include <stdio.h>
 #include <stdlib.h>

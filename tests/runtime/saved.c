@@ -1,9 +1,9 @@
 /* Ranges of sizes that are compiled ahead, and models that are saved with their kernels. */
 #include "rig.h"
-#include "scarce.h"
 
 #include "base/context.h"
 #include "runtime/executable.h"
+#include "support/scarce.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,7 @@
 /* Overflow, the limits, large inputs below them, and memory running out. */
 #include "shape/dim.h"
 #include "shape/fixture.h"
+#include "support/scarce.h"
 
 #include <stdlib.h>
 
@@ -122,22 +123,6 @@ TEST(a_thousand_symbols_broadcast_together) {
   fixture_free(f);
 }
 
-typedef struct budget {
-  int until_failure, live;
-} budget;
-
-static void *allocate(void *user, size_t bytes) {
-  budget *left = user;
-  void *memory = left->until_failure-- ? malloc(bytes) : NULL;
-  left->live += memory != NULL;
-  return memory;
-}
-
-static void release(void *user, void *memory) {
-  ((budget *)user)->live--;
-  free(memory);
-}
-
 /* True where every answer is right. */
 static bool use_everything(fixture f) {
   df_dim shape[] = {df_dim_try_parse(f.scope, "past + S"), df_dim_parse(f.scope, "floor(E/8) * 8 + min(T, 4) % 3")};
@@ -158,10 +143,10 @@ static bool use_everything(fixture f) {
 
 TEST(each_allocation_may_fail) {
   for (int n = 0, failed = true; failed; n++) {
-    budget left = {n, 0};
-    fixture f = fixture_new(&(df_allocator){sizeof(df_allocator), allocate, release, &left});
+    scarce.countdown = n + 1;
+    fixture f = fixture_new(&scarce_allocator);
     bool right = use_everything(f);
-    failed = left.until_failure < 0;
+    failed = scarce.countdown <= 0;
     if (failed ? f.context && df_context_status(f.context) != DF_ERROR_MEMORY : !right)
       ck_abort_msg("allocation %d: %s", n, df_context_message(f.context));
     df_context_clear(f.context);
@@ -169,6 +154,6 @@ TEST(each_allocation_may_fail) {
         failed)
       ck_abort_msg("allocation %d left the scope wrong", n);
     fixture_free(f);
-    if (left.live) ck_abort_msg("allocation %d leaks", n);
+    if (scarce.live) ck_abort_msg("allocation %d leaks", n);
   }
 }

@@ -1,4 +1,4 @@
-#include "scarce.h"
+#include "support/scarce.h"
 
 #include <stdlib.h>
 
@@ -7,6 +7,7 @@ scarce_memory scarce;
 static void *allocate(void *user, size_t bytes) {
   (void)user;
   scarce.made++;
+  scarce.asked_bytes += bytes;
   if (atomic_fetch_sub(&scarce.countdown, 1) == 1) return NULL;
   scarce.live++;
   return malloc(bytes);
@@ -18,6 +19,6 @@ static void release(void *user, void *memory) {
   free(memory);
 }
 
-df_context *scarce_context(void) {
-  return df_context_new(&(df_allocator){sizeof(df_allocator), allocate, release, NULL});
-}
+const df_allocator scarce_allocator = {sizeof scarce_allocator, allocate, release, NULL};
+
+df_context *scarce_context(void) { return df_context_new(&scarce_allocator); }
