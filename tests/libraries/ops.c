@@ -2,6 +2,7 @@
 #include "runtime/rig.h"
 
 #include "fusion/plan.h"
+#include "support/draw.h"
 #include "support/trial.h"
 
 #include <stdio.h>
@@ -89,10 +90,7 @@ TEST_EACH(depthwise_convolutions_have_a_kernel_of_their_own, DF_COUNT(depthwise)
   ck_assert_int_eq(emulator_calls("cudnnCreate"), 0);
 }
 
-static int between(uint64_t *state, int least, int most) {
-  *state = *state * 6364136223846793005U + 1442695040888963407U;
-  return least + (int)((*state >> 33) % (uint64_t)(most - least + 1));
-}
+static int between(uint64_t *state, int least, int most) { return least + below(state, most - least + 1); }
 
 /* It must reach only the windows that hold it. */
 static void plant_nan(cli_tensors inputs) { memset(inputs.items->data + 4, 0xff, 4); }

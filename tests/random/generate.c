@@ -93,14 +93,6 @@ static uint32_t any_axes(generator *maker) {
   return one_in(maker->state, 2) ? 1U << any_axis(maker) : 1 + (uint32_t)below(maker->state, (1 << rank) - 1);
 }
 
-static void shuffle(uint64_t *state, int count, int *order) {
-  for (int i = 0; i < count; i++) {
-    int j = below(state, i + 1);
-    order[i] = j == i ? i : order[j];
-    order[j] = i;
-  }
-}
-
 /* Strides under which no two elements overlap, unless they are an input's. */
 static void choose_strides(generator *maker, int rank, const df_dim *shape, statement *line) {
   static const char *const paddings[] = {"0", "0", "0", "1", "8", "P"};

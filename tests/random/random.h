@@ -3,6 +3,7 @@
 #pragma once
 
 #include "graph/build.h"
+#include "support/draw.h"
 
 #include <dimfuse/code.h>
 #include <dimfuse/formats.h>
@@ -14,15 +15,6 @@ enum { MOST_STATEMENTS = 48, STATEMENT_BYTES = 400, SYMBOL_COUNT = 5, TRIALS_PER
 /* Four sizes, and one that pads rows or is a stride. */
 #define SYMBOLS "ABCDP"
 
-static inline uint64_t draw(uint64_t *state) {
-  uint64_t bits = *state += 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
-
-static inline int below(uint64_t *state, int limit) { return (int)(draw(state) % (uint64_t)limit); }
-static inline bool one_in(uint64_t *state, int odds) { return below(state, odds) == 0; }
 #define ONE_OF(state, array) ((array)[below(state, DF_COUNT(array))])
 
 /* Statement i defines the value `vi`. */

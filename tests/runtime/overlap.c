@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include "runtime/call.h"
+#include "support/draw.h"
 
 enum { MEMORY_BYTES = 4096 };
 
@@ -10,12 +11,7 @@ typedef struct view {
   int64_t shape[3], strides[3];
 } view;
 
-static int below(uint32_t *state, int limit) {
-  *state = *state * 1664525 + 1013904223;
-  return (int)(*state >> 16) % limit;
-}
-
-static void draw(uint32_t *state, view *v, char *memory) {
+static void draw_view(uint64_t *state, view *v, char *memory) {
   df_dtype dtype = (df_dtype[]){DF_U8, DF_F16, DF_F32}[below(state, 3)];
   v->tensor = (df_tensor){memory + MEMORY_BYTES / 2 + below(state, 40) * df_dtype_size(dtype),
                           0,
@@ -43,13 +39,13 @@ static int mark(const df_tensor *tensor, int axis, char *at, int bit) {
 }
 
 TEST(random_views_overlap_exactly_where_they_share_a_byte) {
-  uint32_t state = 1;
+  uint64_t state = 1;
   int shared = 0, wrong = 0;
   for (int i = 0; i < 20000; i++) {
     char memory[MEMORY_BYTES] = {0};
     view a, b;
-    draw(&state, &a, memory);
-    draw(&state, &b, memory);
+    draw_view(&state, &a, memory);
+    draw_view(&state, &b, memory);
     bool with_itself = mark(&a.tensor, 0, a.tensor.data, 1), between = mark(&b.tensor, 0, b.tensor.data, 2) & 1;
     wrong += df_overlap_with_itself(&a.tensor) != (with_itself ? DF_OVERLAPS : DF_APART);
     wrong += df_overlap_between(&a.tensor, &b.tensor) != (between ? DF_OVERLAPS : DF_APART);

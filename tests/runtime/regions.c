@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include "runtime/call.h"
+#include "support/draw.h"
 
 #include <malloc.h>
 #include <stdio.h>
@@ -47,10 +48,9 @@ TEST(the_commands_are_those_of_a_new_call_that_shares_nothing) {
   for (int step = 0; step < used.plan->step_count; step++) twins += used.executable->steps[step].twin != step;
   ck_assert_int_ge(twins, 10);
   part_twins(&apart);
-  uint32_t state = 1;
+  uint64_t state = 1;
   for (int i = 0; i < 150; i++) {
-    state = state * 1664525 + 1013904223;
-    int64_t rows = 40 + (state >> 8) % 16, columns = (state >> 16) % (i % 2 ? 200 : 20);
+    int64_t rows = 40 + below(&state, 16), columns = below(&state, i % 2 ? 200 : 20);
     rig fresh = rig_share(&apart);
     ck_assert_msg(hash_commands(&used, choose_at(&used, rows, columns)) ==
                       hash_commands(&fresh, choose_at(&fresh, rows, columns)),

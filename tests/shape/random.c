@@ -1,5 +1,6 @@
 /* See random.h. */
 #include "shape/random.h"
+#include "support/draw.h"
 
 #include <stdlib.h>
 
@@ -10,12 +11,7 @@ static int setting(const char *name, int otherwise) {
 
 int cases_to_draw(int usual) { return usual * setting("DIMFUSE_TEST_SCALE", 1); }
 
-int forest_draw(forest *trees, int count) {
-  uint64_t mixed = trees->state += 0x9e3779b97f4a7c15U;
-  mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9U;
-  mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111ebU;
-  return (int)((mixed ^ mixed >> 31) % (uint64_t)count);
-}
+int forest_draw(forest *trees, int count) { return below(&trees->state, count); }
 
 void forest_plant(forest *trees, int case_number) {
   trees->state = (uint64_t)setting("DIMFUSE_TEST_SEED", 0) << 32 | (uint64_t)case_number;
