@@ -9,7 +9,8 @@
 
 enum { MOST_FUNCTIONS = 128, NAME_BYTES = 64 };
 
-int emulator_live, emulator_kernels, emulator_tensor_core_runs, emulator_rounded_sum_runs;
+int emulator_live, emulator_kernels, emulator_early_starts;
+int emulator_last_asked_rows, emulator_tensor_core_runs, emulator_rounded_sum_runs;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 

@@ -8,8 +8,8 @@ enum { WARP_LANES = 32, MOST_THREADS = 1024, MOST_CLUSTER_BLOCKS = 264 /* in a c
 
 typedef enum thread_state { READY, AT_SHUFFLE, AT_BARRIER, AT_CLUSTER_BARRIER, AT_MAILBOX, EXITED } thread_state;
 
-/* An mbarrier. A round is complete when its arrivals have come, and the bytes that were expected. A cluster's has one.
- */
+/* An mbarrier. A round is complete when its arrivals have come, and the bytes that were expected. One that a cluster
+ * sends to waits for a single arrival. */
 typedef struct mailbox {
   int32_t bytes_owed;
   uint16_t open_mark;

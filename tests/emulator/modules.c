@@ -8,8 +8,6 @@
 
 enum { MOST_ARGUMENT_BYTES = 4096, PLAIN_SHARED_BYTES = 48 << 10, PORTABLE_CLUSTER_BLOCKS = 8 };
 
-int emulator_early_starts, emulator_last_asked_rows;
-
 struct CUfunc_st {
   df_cu_function next;
   df_cu_context context;

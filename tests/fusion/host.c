@@ -116,8 +116,8 @@ TEST(each_allocation_may_fail) {
   const char *text =
       "input x: f32[B, H]; input w: f32[H, H]; input m: f32[B, M]; input g: f32[B, C, 2]\n"
       "p = softmax(x + sin(f32(iota(H)))); h = x + p; s = sum(h, axes=[1], keep=true); d = f16(sum(x, axes=[0]))\n"
-      "y = h + (h / s)[:, ::-1] @ w; z = s * m; o: f32[N] = opaque(\"Op\", cumsum(z, axis=1)); c = "
-      "exp(constant(f32[2], [1, 2]))\n"
+      "y = h + (h / s)[:, ::-1] @ w; z = s * m; o: f32[N] = opaque(\"Op\", cumsum(z, axis=1))\n"
+      "c = exp(constant(f32[2], [1, 2]))\n"
       "output y, o, d, x, c";
   for (int allowed = 0;; allowed++) {
     df_context *context = scarce_context();

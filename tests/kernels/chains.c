@@ -174,8 +174,9 @@ static const char shared_heads[] =
     "input q: f16[B, S, 6 * 16], k: f16[B, 2, T, 16], v: f16[B, 2, T, 16]\n"
     "keys = reshape(broadcast(reshape(k, [B, 2, 1, T, 16]), [B, 2, 3, T, 16]), [B, 6, T, 16])\n"
     "values = reshape(broadcast(reshape(v, [B, 2, 1, T, 16]), [B, 2, 3, T, 16]), [B, 6, T, 16])\n"
-    "s = matmul(transpose(reshape(q, [B, S, 6, 16]), [0, 2, 1, 3]) * 0.5, transpose(keys, [0, 1, 3, 2]) / "
-    "2)\n" POSITIONS "p = softmax(where(j <= i, f32(s) + f32(reshape(iota(6), [6, 1, 1]) * (j - i)) * 0.001, -inf))\n"
+    "queries = transpose(reshape(q, [B, S, 6, 16]), [0, 2, 1, 3]) * 0.5\n"
+    "s = matmul(queries, transpose(keys, [0, 1, 3, 2]) / 2)\n" POSITIONS
+    "p = softmax(where(j <= i, f32(s) + f32(reshape(iota(6), [6, 1, 1]) * (j - i)) * 0.001, -inf))\n"
     "output y = reshape(transpose(matmul(f16(p), values), [0, 2, 1, 3]), [B, S, 6 * 16])";
 
 TEST(heads_are_split_repeated_and_joined_with_no_copy) {

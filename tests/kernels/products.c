@@ -104,11 +104,9 @@ TEST_EACH(one_exchange_goes_to_the_first_block_of_a_cluster, 4) {
   FORCE("cluster", texts[_i], "T=1", .gpu = "small");
 }
 
-/* Work on constants is folded, so these are constants to a product. */
-#define FIXED(count, shape) "f16(reshape(sin(f32(iota(" count ") * 7919 % 1009)) / 8, " shape "))"
-
-/* Six kernels, so that they start early. On this GPU 420 KB of weights take too many registers, and 110 KB a pace. The
- * widths leave the last block, and the last slot, partly empty. */
+/* Work on constants is folded, so these weights are constants to a product. There are six kernels, so that they start
+ * early. On this GPU 420 KB of weights take too many registers, and 110 KB a pace. The widths leave the last block, and
+ * the last slot, partly empty. */
 TEST_EACH(constant_weights_arrive_at_a_pace_in_registers_or_shared_memory, 4) {
   char text[1024];
   const char *turn = _i % 2 ? "transpose" : "";
@@ -126,10 +124,10 @@ TEST_EACH(constant_weights_arrive_at_a_pace_in_registers_or_shared_memory, 4) {
 
 /* Six kernels start early, and the emulator refuses any access before the wait but a load of a constant. */
 TEST(biases_and_tables_are_loaded_while_earlier_kernels_run) {
-  const char *text = "input x: f16[T, 32]; w = " FIXED("1024", "[32, 32]") "; b = " FIXED(
-      "32", "[32]") "\n"
-                    "p = x @ w + b; q = (p + p[:, ::-1] * b) @ w + b; r = (q + q[:, ::-1] * b) @ w + b\n"
-                    "output y = (r + r[:, ::-1] * b) @ w";
+  const char *text = "input x: f16[T, 32]; n = f16(sin(f32(iota(1024) * 7919 % 1009)) / 8)\n"
+                     "w = reshape(n, [32, 32]); b = f16(sin(f32(iota(32) * 7919 % 1009)) / 8)\n"
+                     "p = x @ w + b; q = (p + p[:, ::-1] * b) @ w + b; r = (q + q[:, ::-1] * b) @ w + b\n"
+                     "output y = (r + r[:, ::-1] * b) @ w";
   ck_assert_int_eq(EXPECT("few rows: map", text, "T=1").launches, 8);
 }
 

@@ -20,8 +20,8 @@ static const char *const truths[] = {
     "want = constant(i8[3], [8, 2, 9])",
     "got = scatter_sum(constant(f16[2, 2], [1, 2, 3, 4]), constant(i64[2, 2], [1, 1, 0, -2]), "
     "constant(f16[2, 2], [10, 20, 30, 40]), axis=1); want = constant(f16[2, 2], [1, 32, 73, 4])",
-    "got = argsort(constant(f32[6], [0, nan, -0.0, inf, -1, 0]), descending=true); want = constant(i64[6], [1, 3, 0, "
-    "2, 5, 4])",
+    "got = argsort(constant(f32[6], [0, nan, -0.0, inf, -1, 0]), descending=true)\n"
+    "want = constant(i64[6], [1, 3, 0, 2, 5, 4])",
     "got = nonzero(constant(f32[2, 3], [0, nan, 0, 5, -0.0, 1])); want = constant(i64[2, 3], [0, 1, 1, 1, 0, 2])",
 };
 
@@ -30,10 +30,14 @@ static void assert_true(cli_tensors inputs, cli_tensors outputs) {
   ck_assert(outputs.items->data[0]);
 }
 
+static const char *truth(int number) {
+  static char text[512];
+  snprintf(text, sizeof text, "%s\noutput same = all(got == want)", truths[number]);
+  return text;
+}
+
 TEST_EACH(ops_mean_what_the_manual_says, DF_COUNT(truths)) {
-  char text[512];
-  snprintf(text, sizeof text, "%s\noutput same = all(got == want)", truths[_i]);
-  TRIAL(text, "", .gpu = "small75", .inspect = assert_true);
+  TRIAL(truth(_i), "", .gpu = "small75", .inspect = assert_true);
 }
 
 static const struct {
@@ -155,7 +159,7 @@ TEST(channels_stay_last_from_one_convolution_to_the_next) {
   rig gpu = rig_build(build_residual_blocks, emulator_ordinal("small75"), NULL),
       cpu = rig_build(build_residual_blocks, DF_CPU, NULL);
   ck_assert_int_eq(rig_count_commands(&gpu, "B=2,H=5", DF_COMMAND_KERNEL), 1 + 4);
-  ck_assert(digests_agree(rig_digest(&gpu, "B=2,H=5", NULL), rig_digest(&cpu, "B=2,H=5", NULL)));
+  assert_same_as(&gpu, &cpu, "B=2,H=5");
   int between = 0; /* maps whose buffers all have the layout of a convolution's result */
   for (const df_step *step = gpu.plan->steps + gpu.plan->setup_count; step < gpu.plan->steps + gpu.plan->step_count;
        step++)
@@ -166,9 +170,7 @@ TEST(channels_stay_last_from_one_convolution_to_the_next) {
   rig_digest(&gpu, "B=2,H=5", NULL);
   ck_assert_int_eq(emulator_calls("cudnnBackendFinalize"), descriptors + 4); /* only the addresses are new */
   ck_assert_int_lt(descriptors, 4 + 2 * 9);                                  /* and equal layers share a plan */
-  rig_close(&gpu);
-  rig_close(&cpu);
-  ck_assert_int_eq(emulator_live_objects(), 0);
+  close_both(&gpu, &cpu);
 }
 
 static const char *const sort_types[] = {"f32", "f16", "bf16", "f64", "i8", "u64", "bool"};
@@ -197,8 +199,8 @@ TEST_EACH(updates_are_combined_in_their_order, DF_COUNT(puts_of_rows)) {
 }
 
 TEST(a_scatter_of_repeated_indices_moves_whole_rows) {
-  const char *text = "input x: f32[R, 8], i: i64[N], u: f32[N, 8]; output y = scatter_sum(x, broadcast(i[:, None], [N, "
-                     "8]), u, axis=0)";
+  const char *text = "input x: f32[R, 8], i: i64[N], u: f32[N, 8]\n"
+                     "output y = scatter_sum(x, broadcast(i[:, None], [N, 8]), u, axis=0)";
   ck_assert_int_eq(TRIAL(text, "R=9,N=30", .gpu = "small75", .integer_limit = 9, .exact = true).launches, 3);
 }
 
@@ -234,10 +236,8 @@ TEST_EACH(an_update_out_of_range_is_reported, 2) {
 }
 
 TEST_EACH(library_ops_print_as_text_that_reads_back, DF_COUNT(truths)) {
-  char text[512];
-  snprintf(text, sizeof text, "%s\noutput same = all(got == want)", truths[_i]);
   df_context *context = df_context_new(NULL);
-  df_graph *graph = df_graph_parse(context, text, NULL);
+  df_graph *graph = df_graph_parse(context, truth(_i), NULL);
   char *printed = df_graph_text(graph);
   ck_assert_msg(printed, "%s", df_context_message(context));
   TRIAL(printed, "", .gpu = "small75", .inspect = assert_true);

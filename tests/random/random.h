@@ -39,8 +39,8 @@ typedef struct trial {
   bool whole;      /* reals are small integers, so sums are exact and ties are common */
   bool specials;   /* some reals are NaN or infinite */
   bool misaligned; /* some tensors start off a 16-byte boundary */
-  const char
-      *wanted; /* unless NULL, it runs only if a candidate's line matches this pattern, and takes one that does */
+  /* Unless NULL, it runs only if a candidate's line matches this pattern, and takes one that does. */
+  const char *wanted;
 } trial;
 
 /* ---- program.c */

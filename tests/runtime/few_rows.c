@@ -6,12 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void assert_right(const rig *gpu, const rig *cpu, const char *dims) {
-  ck_assert_msg(digests_agree(rig_digest(gpu, dims, NULL), rig_digest(cpu, dims, NULL)), "at %s: %s", dims,
-                df_context_message(gpu->context));
-  ASSERT_CLEAR(gpu);
-}
-
 static const char two_layers[] = "input x: f32[T, 8], a: f32[8, 12], b: f32[12, 8]\n"
                                  "h = x - max(x, axes=[1], keep=true); output y = x + max(h @ a, 0) @ b";
 
@@ -19,12 +13,11 @@ TEST(rows_choose_the_plan_and_one_call_takes_both) {
   rig gpu = rig_open(two_layers, 0, NULL), cpu = rig_open(two_layers, DF_CPU, NULL);
   ck_assert(digests_agree(rig_execute(&gpu, "T=1"), rig_execute(&cpu, "T=1")));
   static const char *const sizes[] = {"T=1", "T=9", "T=0", "T=2", "T=9", "T=1"};
-  for (int i = 0; i < DF_COUNT(sizes); i++) assert_right(&gpu, &cpu, sizes[i]);
+  for (int i = 0; i < DF_COUNT(sizes); i++) assert_same_as(&gpu, &cpu, sizes[i]);
   ck_assert(rig_count_commands(&gpu, "T=1", DF_COMMAND_MATMUL) == 0 &&
             rig_count_commands(&gpu, "T=1", DF_COMMAND_KERNEL) == 2);
   ck_assert_int_eq(rig_count_commands(&gpu, "T=9", DF_COMMAND_MATMUL), 2);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 TEST(an_empty_norm_leaves_a_product_zero) {
@@ -57,8 +50,7 @@ static const char *consent(void *user, const df_merge *merge) {
 }
 
 TEST(nothing_is_merged_that_a_policy_was_not_asked_about) {
-  rig r = {.context = df_context_new(NULL)};
-  r.graph = df_graph_parse(r.context, two_layers, NULL);
+  rig r = rig_parse(two_layers);
   r.plan = df_plan_new(r.graph, &(df_plan_options){sizeof(df_plan_options), consent, NULL});
   rig_complete(&r, OFFLINE, NULL);
   ck_assert_int_eq(rig_count_commands(&r, "T=1", DF_COMMAND_MATMUL), 2);
@@ -82,7 +74,7 @@ TEST(commands_name_the_steps_of_the_hosts_plan) {
 TEST_EACH(both_plans_share_the_constants, 2) {
   rig gpu = rig_build(build_layer, 0, NULL), cpu = rig_build(build_layer, DF_CPU, NULL);
   int64_t bytes = df_call_constants(gpu.call, NULL);
-  assert_right(&gpu, &cpu, _i ? "B=1,S=2" : "B=2,S=5");
+  assert_same_as(&gpu, &cpu, _i ? "B=1,S=2" : "B=2,S=5");
   tensors t;
   tensors_make(&gpu, _i ? "B=2,S=5" : "B=1,S=2", 0, &t);
   int copies = emulator_calls("cuMemcpyHtoDAsync_v2");
@@ -91,8 +83,7 @@ TEST_EACH(both_plans_share_the_constants, 2) {
   ck_assert(digests_agree(tensors_digest(&gpu, &t, NULL), rig_digest(&cpu, _i ? "B=2,S=5" : "B=1,S=2", NULL)));
   ck_assert_int_eq(df_call_constants(gpu.call, NULL), bytes);
   tensors_free(&gpu, &t);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 /* One folded value is a single number, one lies transposed, and one is an output. */
@@ -100,10 +91,9 @@ TEST(folded_values_of_every_form_are_borrowed) {
   const char *text = "input x: f32[T, 9]; c = f32(reshape(iota(81) * 7 % 5, [9, 9])); w = abs(transpose(c @ c) - 30)\n"
                      "output y = (x * max(c)) @ w + sum(c, axes=[0]), w";
   rig gpu = rig_open(text, 0, NULL), cpu = rig_open(text, DF_CPU, NULL);
-  assert_right(&gpu, &cpu, "T=2");
+  assert_same_as(&gpu, &cpu, "T=2");
   ck_assert_int_eq(rig_count_commands(&gpu, "T=2", DF_COMMAND_MATMUL), 0);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 TEST(a_product_whose_rows_depend_on_data_stays_with_cublas) {
@@ -118,8 +108,7 @@ TEST(a_product_whose_rows_depend_on_data_stays_with_cublas) {
     ASSERT_CLEAR(&gpu);
     ck_assert_int_eq(emulator_calls("cublasGemmStridedBatchedEx_64") - before, rows == 1 ? 1 : 2);
   }
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 TEST(a_prepared_range_covers_both_plans) {
@@ -127,11 +116,10 @@ TEST(a_prepared_range_covers_both_plans) {
   rig gpu = rig_open(two_layers, 0, NULL), cpu = rig_open(two_layers, DF_CPU, NULL);
   df_call_prepare_range(gpu.call, 1, &(df_size_range){"T", 1, 10}, NULL, NULL);
   int compiles = emulator_calls("nvrtcCreateProgram");
-  assert_right(&gpu, &cpu, "T=1");
-  assert_right(&gpu, &cpu, "T=10");
+  assert_same_as(&gpu, &cpu, "T=1");
+  assert_same_as(&gpu, &cpu, "T=10");
   ck_assert_int_eq(emulator_calls("nvrtcCreateProgram"), compiles);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 /* cuBLAS has read all of x when the sum is stored. A fused product has not. */

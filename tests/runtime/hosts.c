@@ -10,13 +10,6 @@ static df_status leaky(void *user, const double *operands, double *result) {
 
 static const df_elementwise_op leaky_op = {sizeof leaky_op, "leaky", 2, "a > 0 ? a : a * b // a slope", leaky, NULL};
 
-/* A rig with a graph, and no plan yet. */
-static rig begin(const char *text) {
-  rig r = {.context = df_context_new(NULL)};
-  r.graph = df_graph_parse(r.context, text, NULL);
-  return r;
-}
-
 static df_value apply(const rig *r, df_elementwise_op op, const char *a, const char *b) {
   return df_host_elementwise(r->graph, &op, (df_value[]){df_graph_find(r->graph, a), df_graph_find(r->graph, b)});
 }
@@ -27,7 +20,7 @@ TEST_EACH(an_elementwise_op_fuses_and_computes_what_its_primitives_do, 4) {
   int ordinal = _i == 3 ? DF_CPU : 0;
   char text[200];
   snprintf(text, sizeof text, "%s; y = sum(where(x > 0, x, x * s), axes=[1]); output y", inputs);
-  rig plain = rig_open(text, DF_CPU, NULL), r = begin(inputs);
+  rig plain = rig_open(text, DF_CPU, NULL), r = rig_parse(inputs);
   df_value own = apply(&r, leaky_op, "x", "s");
   ck_assert_ptr_eq(own, apply(&r, leaky_op, "x", "s"));
   df_output(r.graph, "y", df_reduce(r.graph, DF_SUM, own, 1, (int[]){1}, false), NULL);
@@ -35,12 +28,11 @@ TEST_EACH(an_elementwise_op_fuses_and_computes_what_its_primitives_do, 4) {
   ASSERT_CLEAR(&r);
   ck_assert_int_eq(df_plan_step_count(r.plan), 1);
   ck_assert_double_eq(rig_digest(&r, "B=3,N=40", NULL), rig_digest(&plain, "B=3,N=40", NULL));
-  rig_close(&r);
-  rig_close(&plain);
+  close_both(&r, &plain);
 }
 
 TEST(ops_of_one_name_stay_apart_and_constants_may_be_their_operands) {
-  rig r = begin("input x: f32[N]; k = f32(-2); h = f32(3)"),
+  rig r = rig_parse("input x: f32[N]; k = f32(-2); h = f32(3)"),
       plain = rig_open("input x: f32[N]; output y = x - 8", 0, NULL);
   df_elementwise_op other = leaky_op;
   other.cuda = "a";
@@ -48,12 +40,11 @@ TEST(ops_of_one_name_stay_apart_and_constants_may_be_their_operands) {
   df_output(r.graph, "y", df_add(r.graph, df_graph_find(r.graph, "x"), both), NULL);
   rig_complete(&r, 0, NULL);
   ck_assert_double_eq(rig_digest(&r, "N=8", NULL), rig_digest(&plain, "N=8", NULL));
-  rig_close(&r);
-  rig_close(&plain);
+  close_both(&r, &plain);
 }
 
 TEST(each_failure_names_the_op) {
-  rig r = begin("input x: f32[N], i: i32[N]");
+  rig r = rig_parse("input x: f32[N], i: i32[N]");
   df_elementwise_op op = leaky_op;
   ck_assert_ptr_null(apply(&r, op, "x", "i"));
   ASSERT_FAILED(&r, DF_ERROR_SHAPE, "leaky");
@@ -117,7 +108,7 @@ TEST_EACH(ops_with_one_layout_need_no_copies_between_them, 4) {
   snprintf(input, sizeof input, "input x: f32[N, C, H, W]%s", strides);
   snprintf(text, sizeof text, "%s; c = reshape(f32(iota(C)), [C, 1, 1]); y = abs(x + c) + c; output y%s", input,
            strides);
-  rig plain = rig_open(text, DF_CPU, NULL), r = begin(input);
+  rig plain = rig_open(text, DF_CPU, NULL), r = rig_parse(input);
   df_value first = laid_out(r.graph, df_graph_find(r.graph, "x"), channels_last);
   df_value y = laid_out(r.graph, df_elementwise(r.graph, "abs", 1, &first), channels_last);
   df_output(r.graph, "y", y, df_graph_input(r.graph, 0)->strides);
@@ -128,12 +119,11 @@ TEST_EACH(ops_with_one_layout_need_no_copies_between_them, 4) {
   ck_assert_ptr_eq(df_plan_step_work(r.plan, ends_match ? 1 : 2)->bytes,
                    df_dim_parse(df_graph_scope(r.graph), "8*N*C*H*W"));
   ck_assert_double_eq(rig_digest(&r, "N=2,C=3,H=4,W=5", NULL), rig_digest(&plain, "N=2,C=3,H=4,W=5", NULL));
-  rig_close(&r);
-  rig_close(&plain);
+  close_both(&r, &plain);
 }
 
 TEST(a_layout_must_list_each_axis_once) {
-  rig r = begin("input x: f32[N, C, H, W]");
+  rig r = rig_parse("input x: f32[N, C, H, W]");
   ck_assert_ptr_null(laid_out(r.graph, df_graph_find(r.graph, "x"), (const int *const[]){(const int[]){0, 1, 1, 3}}));
   ASSERT_FAILED(&r, DF_ERROR_ARGUMENT, "each axis once");
   rig_close(&r);

@@ -138,10 +138,9 @@ TEST(a_host_that_asks_for_convolutions_gets_them_as_onnx_has_them) {
       df_context_new(NULL), convolving,
       &(df_load_options){.size = sizeof(df_load_options), .host_ops = (const char *[]){"Conv"}, .host_op_count = 1}, 0,
       &(df_executable_options){.size = sizeof(df_executable_options), .run_opaque = convolve, .user = &r});
-  ck_assert(digests_agree(rig_digest(&r, "A=3", NULL), rig_digest(&cpu, "A=3", NULL)));
+  assert_same_as(&r, &cpu, "A=3");
   ck_assert(emulator_calls("cudnnCreate") == 0 && df_context_status(r.context) == DF_OK);
-  rig_close(&r);
-  rig_close(&cpu);
+  close_both(&r, &cpu);
 }
 
 /* A folder that has cuDNN's first library, and none of its parts. */
@@ -158,8 +157,7 @@ TEST(so_does_one_that_has_a_callback_and_no_cudnn) {
   ASSERT_FAILED(&r, DF_ERROR_DEVICE, "convolutions need cuDNN 9");
   rig_complete(&r, 0,
                &(df_executable_options){.size = sizeof(df_executable_options), .run_opaque = convolve, .user = &r});
-  ck_assert(digests_agree(rig_digest(&r, "A=3", NULL), rig_digest(&cpu, "A=3", NULL)));
-  ASSERT_CLEAR(&r);
+  assert_same_as(&r, &cpu, "A=3");
   rig_close(&r);
   rig_close(&cpu);
   snprintf(command, sizeof command, "rm -r %s", folder);

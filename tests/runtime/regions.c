@@ -104,8 +104,7 @@ TEST_EACH(a_symbol_that_is_only_in_offsets_slides_one_kernel, DF_COUNT(sliding))
     ck_assert_msg(rig_digest(&r, sizes[i], NULL) == rig_digest(&cpu, sizes[i], NULL), "%s", sizes[i]);
   ASSERT_CLEAR(&r);
   if (sliding[_i].slides) ck_assert(!r.executable->steps[0].variants->older);
-  rig_close(&r);
-  rig_close(&cpu);
+  close_both(&r, &cpu);
 }
 
 /* The emulator's algorithm for 32 rows does not suit 23. */
@@ -124,9 +123,7 @@ TEST(a_product_with_a_bias_takes_the_algorithm_of_a_round_count_of_rows) {
   ck_assert_int_eq(df_call_prepare_range(r.call, 1, &(df_size_range){"M", 40, 59}, NULL, NULL), DF_OK);
   ck_assert(emulator_calls("cublasLtMatmulAlgoGetHeuristic") == choices + 20 &&
             emulator_calls("cublasLtMatmul") == products + 20);
-  rig_close(&r);
-  rig_close(&cpu);
-  ck_assert_int_eq(emulator_live_objects(), 0);
+  close_both(&r, &cpu);
 }
 
 static size_t live_bytes, most_bytes;

@@ -71,15 +71,12 @@ TEST(the_plan_for_few_rows_is_made_while_its_graph_grows) {
 }
 
 TEST(an_earlier_plan_is_lowered_under_its_own_facts) {
-  rig reference = rig_open(two_widths, DF_CPU, NULL), late = {df_context_new(NULL), .device = NULL};
-  late.graph = df_graph_parse(late.context, two_widths, NULL);
+  rig reference = rig_open(two_widths, DF_CPU, NULL), late = rig_parse(two_widths);
   late.plan = df_plan_new(late.graph, NULL);
   df_graph_assume(late.graph, df_condition_parse(df_graph_scope(late.graph), "M == K and B == 1"));
   rig_complete(&late, emulator_ordinal("small75"), NULL);
-  ck_assert(digests_agree(rig_digest(&late, "B=2,K=3,M=5", NULL), rig_digest(&reference, "B=2,K=3,M=5", NULL)));
-  ASSERT_CLEAR(&late);
-  rig_close(&late);
-  rig_close(&reference);
+  assert_same_as(&late, &reference, "B=2,K=3,M=5");
+  close_both(&late, &reference);
 }
 
 TEST(another_function_of_the_program_needs_only_its_own_sizes) {

@@ -128,6 +128,5 @@ TEST_EACH(a_cache_at_its_own_address_is_not_copied, 3) {
   on_cpu.inputs[0].data = past_on_cpu;
   tensors_free(&r, &t);
   tensors_free(&cpu, &on_cpu);
-  rig_close(&r);
-  rig_close(&cpu);
+  close_both(&r, &cpu);
 }

@@ -15,9 +15,13 @@ void rig_complete(rig *r, int ordinal, const df_executable_options *options) {
   if (!r->call) r->call = df_call_new(r->context, r->executable);
 }
 
+rig rig_parse(const char *text) {
+  df_context *context = df_context_new(NULL);
+  return (rig){context, .graph = df_graph_parse(context, text, NULL)};
+}
+
 rig rig_open(const char *text, int ordinal, const df_executable_options *options) {
-  rig r = {.context = df_context_new(NULL)};
-  r.graph = df_graph_parse(r.context, text, NULL);
+  rig r = rig_parse(text);
   rig_complete(&r, ordinal, options);
   ASSERT_CLEAR(&r);
   return r;
@@ -204,6 +208,19 @@ double rig_execute(const rig *r, const char *dims) {
 }
 
 bool digests_agree(double a, double b) { return fabs(a - b) <= 1e-3 + 1e-7 * fabs(b); }
+
+void assert_same_as(const rig *gpu, const rig *cpu, const char *dims) {
+  double got = rig_digest(gpu, dims, NULL), expected = rig_digest(cpu, dims, NULL);
+  ASSERT_CLEAR(gpu);
+  ASSERT_CLEAR(cpu);
+  ck_assert_msg(digests_agree(got, expected), "at %s: %.10g, not %.10g", dims, got, expected);
+}
+
+void close_both(rig *gpu, rig *cpu) {
+  rig_close(gpu);
+  rig_close(cpu);
+  ck_assert_int_eq(emulator_live_objects(), 0);
+}
 
 int rig_count_commands(const rig *r, const char *dims, df_command_kind kind) {
   rig_bind_symbols(r, dims);

@@ -22,6 +22,9 @@ typedef struct rig {
 /* For tests of cuBLAS's products, which are small enough to be fused. */
 static const df_executable_options by_cublas = {.size = sizeof by_cublas, .most_fused_rows = -1};
 
+/* A rig with a graph, and no plan yet. */
+rig rig_parse(const char *text);
+
 /* Fills in whatever is NULL after `graph`. A failure stays in the context. */
 void rig_complete(rig *r, int ordinal, const df_executable_options *options);
 
@@ -71,6 +74,12 @@ double rig_execute(const rig *r, const char *dims);
 
 /* Whether two digests agree as far as rounding lets them. */
 bool digests_agree(double a, double b);
+
+/* Runs both, and asserts that neither fails and that their digests agree. */
+void assert_same_as(const rig *gpu, const rig *cpu, const char *dims);
+
+/* Asserts that this leaves nothing on any GPU. */
+void close_both(rig *gpu, rig *cpu);
 
 /* The chosen commands of one kind, set-up apart. */
 int rig_count_commands(const rig *r, const char *dims, df_command_kind kind);

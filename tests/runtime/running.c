@@ -6,19 +6,6 @@
 
 #include <stdio.h>
 
-static void assert_same_as(const rig *gpu, const rig *cpu, const char *dims) {
-  double got = rig_digest(gpu, dims, NULL), expected = rig_digest(cpu, dims, NULL);
-  ASSERT_CLEAR(gpu);
-  ASSERT_CLEAR(cpu);
-  ck_assert_msg(digests_agree(got, expected), "at %s: %.10g, not %.10g", dims, got, expected);
-}
-
-static void close_both(rig *gpu, rig *cpu) {
-  rig_close(gpu);
-  rig_close(cpu);
-  ck_assert_int_eq(emulator_live_objects(), 0);
-}
-
 TEST_EACH(a_layer_agrees_with_the_cpu, 2) {
   rig gpu = rig_build(build_layer, emulator_ordinal(_i ? "small75" : "h100"), NULL);
   rig cpu = rig_build(build_layer, DF_CPU, NULL);
@@ -116,8 +103,7 @@ TEST_EACH(a_group_stores_over_a_temporary_that_it_has_spent, DF_COUNT(succession
   ck_assert(rig_digest(&gpu, "N=37", NULL) == rig_digest(&cpu, "N=37", NULL));
   rig_bind_symbols(&gpu, "N=4096");
   ck_assert_uint_eq(df_call_workspace_bytes(gpu.call) >> 26, successions[_i].temporaries); /* of 64 MiB each */
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 TEST(temporaries_share_the_workspace) {

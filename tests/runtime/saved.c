@@ -13,12 +13,6 @@ static const char centred[] = "input x: i32[M, N]; y = x - max(x, axes=[1], keep
 
 static int compiles(void) { return emulator_calls("nvrtcCreateProgram"); }
 
-static void assert_right(const rig *gpu, const rig *cpu, const char *dims) {
-  ck_assert_msg(digests_agree(rig_digest(gpu, dims, NULL), rig_digest(cpu, dims, NULL)), "at %s: %s", dims,
-                df_context_message(gpu->context));
-  ASSERT_CLEAR(gpu);
-}
-
 /* ---- Ranges */
 
 static void note_total(void *user, int done, int total) {
@@ -36,11 +30,10 @@ TEST(nothing_compiles_within_a_prepared_range) {
   for (int columns = 20; columns <= 70; columns++) {
     char dims[32];
     snprintf(dims, sizeof dims, "N=%d,M=3", columns);
-    assert_right(&gpu, &cpu, dims);
+    assert_same_as(&gpu, &cpu, dims);
   }
   ck_assert_int_eq(compiles(), total);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 TEST(a_range_too_wide_to_try_in_full_is_sampled) {
@@ -49,11 +42,10 @@ TEST(a_range_too_wide_to_try_in_full_is_sampled) {
   rig gpu = rig_open(text, 0, NULL), cpu = rig_open(text, DF_CPU, NULL);
   df_call_prepare_range(gpu.call, 2, (df_size_range[]){{"M", 1, 1000}, {"N", 1, 5000}}, NULL, NULL);
   int total = compiles();
-  assert_right(&gpu, &cpu, "M=7,N=1236");
-  assert_right(&gpu, &cpu, "M=1,N=4");
+  assert_same_as(&gpu, &cpu, "M=7,N=1236");
+  assert_same_as(&gpu, &cpu, "M=1,N=4");
   ck_assert(total > 0 && compiles() == total);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 TEST(a_range_that_gives_no_sizes_is_refused) {
@@ -123,7 +115,7 @@ TEST_EACH(a_saved_model_runs_at_any_size_and_alignment_with_no_compiler, DF_COUN
   rig cpu = rig_open(subjects[_i], DF_CPU, NULL), gpu = rig_saved(&cpu, 0, NULL);
   int before = emulator_calls("nvrtcVersion");
   for (int i = 0; i < DF_COUNT(sizes); i++) {
-    assert_right(&gpu, &cpu, sizes[i]);
+    assert_same_as(&gpu, &cpu, sizes[i]);
     tensors skewed;
     tensors_make(&gpu, sizes[i], 8, &skewed);
     tensors_run(&gpu, &skewed, NULL);
@@ -132,17 +124,15 @@ TEST_EACH(a_saved_model_runs_at_any_size_and_alignment_with_no_compiler, DF_COUN
   }
   ASSERT_CLEAR(&gpu);
   ck_assert_int_eq(emulator_calls("nvrtcVersion"), before);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 TEST(a_graph_that_was_built_is_saved_with_its_weights) {
   rig cpu = rig_build(build_layer, DF_CPU, NULL), gpu = rig_saved(&cpu, 0, NULL);
   int before = compiles();
-  assert_right(&gpu, &cpu, "B=2,S=5");
+  assert_same_as(&gpu, &cpu, "B=2,S=5");
   ck_assert_int_eq(compiles(), before);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 /* Saved for many rows alone, it leaves few to cuBLAS. */
@@ -152,11 +142,10 @@ TEST_EACH(a_saved_product_needs_no_compiler_for_few_rows, 2) {
   rig gpu = rig_saved(&cpu, 0, &options);
   int before = compiles();
   static const char *const sizes[] = {"T=1", "T=3", "T=7"};
-  for (int i = 0; i < DF_COUNT(sizes); i++) assert_right(&gpu, &cpu, sizes[i]);
+  for (int i = 0; i < DF_COUNT(sizes); i++) assert_same_as(&gpu, &cpu, sizes[i]);
   ck_assert_int_eq(compiles(), before);
   ck_assert_int_eq(rig_count_commands(&gpu, "T=1", DF_COMMAND_MATMUL), _i);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 TEST(a_saved_model_takes_the_best_kernel_that_it_has) {
@@ -168,8 +157,7 @@ TEST(a_saved_model_takes_the_best_kernel_that_it_has) {
   ck_assert_str_ne(variant_at(&plain, "M=4,N=2048"), named);
   ck_assert_str_eq(variant_at(&gpu, "M=4,N=2048"), named);
   ck_assert_ptr_nonnull(strstr(variant_at(&gpu, "M=4,N=5001"), "width=1 index=64"));
-  rig_close(&gpu);
-  rig_close(&plain);
+  close_both(&gpu, &plain);
 }
 
 TEST(on_another_gpu_a_saved_model_is_compiled_again) {
@@ -178,7 +166,7 @@ TEST(on_another_gpu_a_saved_model_is_compiled_again) {
   for (int is_saved = 0; is_saved < 2; is_saved++) {
     rig gpu = rig_saved(&cpu, emulator_ordinal(is_saved ? "sm75" : "h100"), &options);
     int before = compiles();
-    assert_right(&gpu, &cpu, "M=32,N=32");
+    assert_same_as(&gpu, &cpu, "M=32,N=32");
     ck_assert_int_eq(compiles() - before, !is_saved);
     rig_close(&gpu);
   }

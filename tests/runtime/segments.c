@@ -101,11 +101,8 @@ TEST_EACH(a_callback_reports_a_size, 2) {
 }
 
 TEST(a_refusal_counts_the_ops_that_stop_a_graph) {
-  rig r = {.context = df_context_new(NULL)};
-  r.graph = df_graph_parse(r.context,
-                           "input x: f32[N]; a: f32[N] = opaque(\"A\", x); b: f32[N] = opaque(\"B\", a); c: f32[N] = "
-                           "opaque(\"A\", b); output c",
-                           NULL);
+  rig r = rig_parse("input x: f32[N]; a: f32[N] = opaque(\"A\", x); b: f32[N] = opaque(\"B\", a)\n"
+                    "c: f32[N] = opaque(\"A\", b); output c");
   rig_complete(&r, 0, NULL);
   ASSERT_FAILED(&r, DF_ERROR_UNSUPPORTED,
                 "only a host can run. In all, 3 ops stop the graph: 2 A, 1 B. Give a callback");

@@ -9,6 +9,8 @@
 
 enum { GLOBAL_MODE };
 
+static const df_executable_options capturing = {.size = sizeof capturing, .allow_capture = true};
+
 /* Six kernels or more, and no product. */
 static const char kernels_alone[] = "input x: f32[B, N]; input s: scalar f32\n"
                                     "a = cumsum(cumsum(cumsum(x, axis=0), axis=1), axis=0)\n"
@@ -24,18 +26,23 @@ static int largest_chosen_cluster(const rig *r) {
   return (int)largest;
 }
 
-/* Has the last step take its best candidate with clusters of four blocks. */
-static void take_clusters(const rig *r, const char *dims) {
+static bool chooses_cluster_of_four(const rig *r) { return largest_chosen_cluster(r) == 4; }
+
+/* Has a step take its best candidate with which a call at these sizes is as wanted. */
+static void take_candidate(const rig *r, int step, const char *dims, bool (*is_wanted)(const rig *trying)) {
   enum { MOST_PLACES = 200 };
-  unsigned *place = &r->executable->steps[df_plan_step_count(r->plan) - 1].place;
-  for (;; ++*place) {
+  for (unsigned *place = &r->executable->steps[step].place;; ++*place) {
     rig trying = rig_share(r);
     rig_bind_symbols(&trying, dims);
-    int blocks = largest_chosen_cluster(&trying);
+    bool found = is_wanted(&trying);
     rig_close(&trying);
-    if (blocks == 4) return;
+    if (found) return;
     ck_assert_uint_lt(*place, MOST_PLACES);
   }
+}
+
+static void take_clusters(const rig *r, const char *dims) {
+  take_candidate(r, df_plan_step_count(r->plan) - 1, dims, chooses_cluster_of_four);
 }
 
 static df_cu_stream begin_capture(const rig *r) {
@@ -77,9 +84,7 @@ TEST(a_prepared_call_can_be_captured) {
   end_capture(&r, stream);
   ck_assert(digests_agree(tensors_digest(&r, &t, NULL), rig_digest(&cpu, "B=2,S=5", NULL)));
   tensors_free(&r, &t);
-  rig_close(&r);
-  rig_close(&cpu);
-  ck_assert_int_eq(emulator_live_objects(), 0);
+  close_both(&r, &cpu);
 }
 
 TEST_EACH(each_replay_has_a_new_seed_unless_one_is_given, 2) {
@@ -155,9 +160,7 @@ TEST_EACH(one_graph_serves_new_sizes_and_addresses, 2) {
   }
   ASSERT_CLEAR(&r);
   ck_assert(emulator_calls("cuGraphInstantiateWithFlags") == 1 && emulator_calls("cuGraphLaunch") == 6);
-  rig_close(&r);
-  rig_close(&plain);
-  ck_assert_int_eq(emulator_live_objects(), 0);
+  close_both(&r, &plain);
 }
 
 TEST(a_prepared_range_has_its_graph_from_the_first_run) {
@@ -170,9 +173,7 @@ TEST(a_prepared_range_has_its_graph_from_the_first_run) {
     ck_assert(digests_agree(digest_at(&r, columns, stream), digest_at(&cpu, columns, NULL)));
   ck_assert(emulator_calls("cuGraphInstantiateWithFlags") == 1 && emulator_calls("cuGraphLaunch") == 3);
   df_stream_free(r.device, stream);
-  rig_close(&r);
-  rig_close(&cpu);
-  ck_assert_int_eq(emulator_live_objects(), 0);
+  close_both(&r, &cpu);
 }
 
 /* The products have the same sizes at each N, and the last one writes an output. */
@@ -203,9 +204,7 @@ TEST_EACH(products_that_stay_as_they_are_join_the_graph_if_capture_is_allowed, 2
   ck_assert(!tensors_run(&r, &sharing, NULL) && emulator_calls("cuStreamBeginCapture_v2") == captures);
   ck_assert_int_eq(emulator_calls("cuGraphLaunch"), _i ? 5 : 0);
   for (int i = 0; i < DF_COUNT(t); i++) tensors_free(&r, &t[i]);
-  rig_close(&r);
-  rig_close(&cpu);
-  ck_assert_int_eq(emulator_live_objects(), 0);
+  close_both(&r, &cpu);
 }
 
 TEST(only_the_nodes_that_differ_are_set) {
@@ -249,9 +248,7 @@ TEST(each_stream_has_a_graph_and_a_capture_gets_plain_launches) {
   tensors_free(&r, &captured);
   tensors_free(&r, &live);
   for (int i = 0; i < 2; i++) df_stream_free(r.device, streams[i]);
-  rig_close(&r);
-  rig_close(&cpu);
-  ck_assert_int_eq(emulator_live_objects(), 0);
+  close_both(&r, &cpu);
 }
 
 TEST_EACH(a_call_survives_the_loss_of_its_sequence, 4) {
@@ -285,8 +282,7 @@ TEST(a_replayed_kernel_keeps_its_clusters) {
 }
 
 TEST(a_call_survives_the_loss_of_its_own_capture) {
-  rig r =
-      rig_build(build_layer, 0, &(df_executable_options){.size = sizeof(df_executable_options), .allow_capture = true});
+  rig r = rig_build(build_layer, 0, &capturing);
   emulator_fail("cuStreamEndCapture", 1);
   run_thrice(&r, "B=2,S=5");
   ck_assert(emulator_failed() && emulator_calls("cublasGemmStridedBatchedEx_64") == 4 * 3);
@@ -294,8 +290,7 @@ TEST(a_call_survives_the_loss_of_its_own_capture) {
 }
 
 TEST(dropping_a_size_leaves_the_hosts_capture_whole) {
-  rig r =
-      rig_build(build_layer, 0, &(df_executable_options){.size = sizeof(df_executable_options), .allow_capture = true});
+  rig r = rig_build(build_layer, 0, &capturing);
   tensors t;
   tensors_make(&r, "B=2,S=9", 0, &t);
   tensors_run(&r, &t, NULL);
@@ -318,8 +313,7 @@ TEST(dropping_a_size_leaves_the_hosts_capture_whole) {
 }
 
 TEST(freeing_an_executable_leaves_the_hosts_capture_whole) {
-  rig r =
-      rig_build(build_layer, 0, &(df_executable_options){.size = sizeof(df_executable_options), .allow_capture = true});
+  rig r = rig_build(build_layer, 0, &capturing);
   run_thrice(&r, "B=2,S=5");
   df_cu_stream stream = begin_capture(&r);
   df_call_free(r.call);
@@ -359,9 +353,7 @@ TEST_EACH(a_green_context_gets_clusters_that_it_allows, 4) {
   ASSERT_CLEAR(&gpu);
   if (_i < 2) ck_assert_int_eq(emulator_calls("cuLaunchKernelEx"), clustered);
   ck_assert(!(stream ? cuStreamDestroy_v2(stream) : cuCtxPopCurrent_v2(NULL)));
-  rig_close(&gpu);
-  rig_close(&cpu);
-  ck_assert_int_eq(emulator_live_objects(), 0);
+  close_both(&gpu, &cpu);
 }
 
 TEST(nvrtc_12_0_gets_no_kernel_with_clusters) {
@@ -369,11 +361,10 @@ TEST(nvrtc_12_0_gets_no_kernel_with_clusters) {
   setenv("DIMFUSE_CACHE", "", 1);
   rig gpu = rig_open(row_sums, emulator_ordinal("few"), NULL), cpu = rig_open(row_sums, DF_CPU, NULL);
   take_clusters(&gpu, "B=1,N=6000");
-  ck_assert(digests_agree(rig_digest(&gpu, "B=1,N=6000", NULL), rig_digest(&cpu, "B=1,N=6000", NULL)));
+  assert_same_as(&gpu, &cpu, "B=1,N=6000");
   ck_assert(emulator_calls("cuLaunchKernelEx") == 0 && emulator_calls("nvrtcCompileProgram") == 1);
   ck_assert_int_gt(largest_chosen_cluster(&gpu), 1);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 static const char *const long_softmax = "input x: f32[B, N]; y = softmax(x); output z = y * sum(y[:, :9])";
@@ -384,25 +375,13 @@ static bool chooses_cooperative(const rig *r) {
   return any;
 }
 
-/* Has the first step take its best candidate with a cooperative launch. The executable has `native_commands`. */
-static void take_cooperative(const rig *r, const char *dims) {
-  for (unsigned *place = &r->executable->steps[0].place;; ++*place) {
-    rig trying = rig_share(r);
-    rig_bind_symbols(&trying, dims);
-    bool found = chooses_cooperative(&trying);
-    rig_close(&trying);
-    if (found) return;
-    ck_assert_uint_lt(*place, 200);
-  }
-}
-
 /* The emulator refuses such a launch in a green context, and a grid's barrier in any other launch. */
 TEST(a_cooperative_launch_is_only_for_our_own_runs_on_a_whole_gpu) {
   int ordinal = emulator_ordinal("few");
   df_executable_options options = {.size = sizeof options, .native_commands = true};
   rig gpu = rig_open(long_softmax, ordinal, &options), cpu = rig_open(long_softmax, DF_CPU, NULL);
   const char *dims = "B=1,N=70000";
-  take_cooperative(&gpu, dims);
+  take_candidate(&gpu, 0, dims, chooses_cooperative);
   double expected = rig_digest(&cpu, dims, NULL);
   ck_assert(digests_agree(rig_digest(&gpu, dims, NULL), expected) && chooses_cooperative(&gpu));
   run_thrice(&gpu, dims);
@@ -417,8 +396,7 @@ TEST(a_cooperative_launch_is_only_for_our_own_runs_on_a_whole_gpu) {
   ck_assert(!cuCtxPushCurrent_v2(emulator_green_context(ordinal, 4)));
   ck_assert(digests_agree(rig_digest(&gpu, dims, NULL), expected) && !cuCtxPopCurrent_v2(NULL));
   ASSERT_CLEAR(&gpu);
-  rig_close(&gpu);
-  rig_close(&cpu);
+  close_both(&gpu, &cpu);
 }
 
 /* Two plain products are alike, and so are two with a bias. */
