@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 
 ROOT = Path(__file__).parents[2]
 COMMAND = Path(os.environ.get("DIMFUSE_BUILD", ROOT / "build"), "dimfuse")
@@ -49,6 +50,14 @@ def saved(folder, proto):
     return path
 
 
+def session(proto):
+    """ONNX Runtime on one thread, silent, and with no rewriting of the graph."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options)
+
+
 def outputs_of(path, inputs, device="cpu", *options):
     given, written = path.parent / "in.npz", path.parent / "out.npz"
     np.savez(given, **inputs)
@@ -59,6 +68,10 @@ def outputs_of(path, inputs, device="cpu", *options):
 
 def shapes(path, *options):
     return json.loads(dimfuse("shapes", path, "--json", *options))
+
+
+def steps(path):
+    return json.loads(dimfuse("fuse", path, "--json"))["steps"]
 
 
 def evaluate(expression, sizes):

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx.reference import ReferenceEvaluator
-from onnx_models import evaluate, model, outputs_of, saved, shapes
+from onnx_models import evaluate, model, outputs_of, saved, session, shapes
 
 SIZES = [{"A": 2, "B": 5, "C": 4}, {"A": 1, "B": 1, "C": 1}, {"A": 3, "B": 2, "C": 7}]
 LARGE = [{"A": 2, "B": 9, "C": 12}, {"A": 1, "B": 16, "C": 7}, {"A": 1, "B": 11, "C": 10}]
@@ -53,12 +52,7 @@ def random_inputs(proto, sizes, generator):
 
 def oracle_for(case):
     proto = model(case.inputs, case.same_as or case.body, case.opset)
-    if case.by_reference:
-        return ReferenceEvaluator(proto)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    return ReferenceEvaluator(proto) if case.by_reference else session(proto)
 
 
 def runs(case, path, default_sizes):

@@ -6,14 +6,15 @@ reach an op where a last bit could change everything.
 """
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from onnx_models import session
 
 words = str.split
 
@@ -33,10 +34,6 @@ JUMPING = words(
     "Floor Ceil Round Sign Mod Cast CastLike Equal Less LessOrEqual Greater GreaterOrEqual ArgMax ArgMin "
     "ThresholdedRelu QuantizeLinear"
 )
-
-OPTIONS = onnxruntime.SessionOptions()
-OPTIONS.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-OPTIONS.intra_op_num_threads, OPTIONS.log_severity_level = 1, 4
 
 
 class Undefined(Exception):
@@ -128,8 +125,8 @@ class Graph(random.Random):
         try:
             evaluator = ReferenceEvaluator(model)
             theirs = [[] if crops else evaluator.run(None, feed) for feed in feeds]  # it cannot crop
-            session = onnxruntime.InferenceSession(model.SerializeToString(), OPTIONS)
-            results = [session.run(None, feed) for feed in feeds]
+            runtime = session(model)
+            results = [runtime.run(None, feed) for feed in feeds]
         except Exception as error:
             raise Undefined from error
         for ours, others in zip(results, theirs, strict=False):
@@ -147,10 +144,8 @@ class Graph(random.Random):
         exact = op in ("Shape", "Size") or all(each.exact for each in [*values, *captured] if each)
         if op in STEEP + JUMPING and not exact:
             raise Undefined
-        if (
-            op == "Range" and values[0].dtype.kind == "u"
-        ):  # no such op, and the evaluator would count up to a wrapped bound
-            raise Undefined
+        if op == "Range" and values[0].dtype.kind == "u":
+            raise Undefined  # no such op, and the evaluator would count up to a wrapped bound
         names = [f"v{len(self.values) + i}" for i in range(count)]
         node = helper.make_node(op, [each.name if each else "" for each in values], names, **attributes)
         results = list(zip(*self.evaluate(node, captured), strict=False))
@@ -168,6 +163,9 @@ class Graph(random.Random):
 
     def op(self, op: str, *operands: Any, **attributes: Any) -> Value:
         return self.several(1, op, *operands, **attributes)[0]
+
+    def one_of(self, *ways: Callable[[], Value]) -> list[Value]:
+        return [self.choice(ways)()]
 
     def maybe(self, **attributes: Any) -> dict[str, Any]:
         return {name: self.choice(choices) for name, choices in attributes.items() if self.random() < 0.6}

@@ -32,40 +32,24 @@ def elementwise(g: Graph, x: Value) -> list[Value]:
         ops = "Add Add Sub Mul Mul Div Mod Pow Min Max Sum Mean Equal Less LessOrEqual Greater GreaterOrEqual"
         op = g.choice((ops + " BitwiseAnd BitwiseOr BitwiseXor" * (x.dtype.kind != "f")).split())
         if op == "Pow":
-            return [
-                g.op(
-                    op,
-                    x,
-                    g.constant(
-                        g.choice([0, 1, 2, 3, 0.5, -1, -2] if x.dtype.kind == "f" else [0, 1, 2, 3]),
-                        g.choice([x.dtype, "int64", "float32"]),
-                    ),
-                )
-            ]
+            exponent = g.choice([0, 1, 2, 3, 0.5, -1, -2] if x.dtype.kind == "f" else [0, 1, 2, 3])
+            return [g.op(op, x, g.constant(exponent, g.choice([x.dtype, "int64", "float32"])))]
         return [g.binary(op, *g.sample([x, partner(g, x)], 2))]
     op = g.choice(
         [*words("Abs Neg Relu Sign BitwiseNot Identity Floor Ceil Round ThresholdedRelu"), *SMOOTH[:13], *STEEP[:6]]
     )
-    alpha = (
-        g.maybe(alpha=[0.5, 2.0])
-        if op in ("Elu", "Selu", "Celu", "HardSigmoid", "LeakyRelu", "ThresholdedRelu")
-        else {}
-    )
-    return [g.op(op, x, **alpha)]
+    has_alpha = op in ("Elu", "Selu", "Celu", "HardSigmoid", "LeakyRelu", "ThresholdedRelu")
+    return [g.op(op, x, **(g.maybe(alpha=[0.5, 2.0]) if has_alpha else {}))]
 
 
 def selection(g: Graph, x: Value) -> list[Value]:
     bounds = [g.choice([None, g.constant(g.draw([], x.dtype), x.dtype)]) for _ in range(2)]
-    return [
-        g.choice(
-            [
-                lambda: g.op("Where", partner(g, x, "bool"), *g.sample([x, partner(g, x)], 2)),
-                lambda: g.op("Clip", x, *bounds),
-                lambda: g.cast(x, g.choice(TYPES)),
-                lambda: g.op("Trilu", x, g.scalar(g.amount(x, [-2, -1, 0, 1, 3])), **g.maybe(upper=[0, 1])),
-            ]
-        )()
-    ]
+    return g.one_of(
+        lambda: g.op("Where", partner(g, x, "bool"), *g.sample([x, partner(g, x)], 2)),
+        lambda: g.op("Clip", x, *bounds),
+        lambda: g.cast(x, g.choice(TYPES)),
+        lambda: g.op("Trilu", x, g.scalar(g.amount(x, [-2, -1, 0, 1, 3])), **g.maybe(upper=[0, 1])),
+    )
 
 
 def reduction(g: Graph, x: Value) -> list[Value]:
@@ -82,28 +66,22 @@ def along_axis(g: Graph, x: Value) -> list[Value]:
     axis, flag = g.axis(x), [0, 1]
     weight = lambda *dims: g.filled(g.sizes([g.dim(x, each) for each in dims]), g.real(x).dtype)  # noqa: E731
     last = range(axis % x.rank, x.rank)
-    return [
-        g.choice(
-            [
-                lambda: g.op(
-                    g.choice(["ArgMax", "ArgMin"]), x, axis=axis, **g.maybe(keepdims=flag, select_last_index=flag)
-                ),
-                lambda: g.op("CumSum", x, axis, **g.maybe(exclusive=flag, reverse=flag)),
-                lambda: g.op(g.choice(["Softmax", "LogSoftmax"]), g.real(x), **g.maybe(axis=[axis])),
-                lambda: g.op(
-                    "LayerNormalization",
-                    g.real(x),
-                    weight(*last),
-                    g.choice([None, weight(*last)]),
-                    axis=axis,
-                    epsilon=0.1,
-                ),
-                lambda: g.op("InstanceNormalization", g.real(x), weight(1), weight(1), epsilon=0.1),
-                lambda: g.op("BatchNormalization", g.real(x), *[weight(1) for _ in range(4)], epsilon=0.1),
-                lambda: g.op("LpNormalization", g.real(x), axis=axis, p=g.choice([1, 2])),
-            ]
-        )()
-    ]
+    return g.one_of(
+        lambda: g.op(g.choice(["ArgMax", "ArgMin"]), x, axis=axis, **g.maybe(keepdims=flag, select_last_index=flag)),
+        lambda: g.op("CumSum", x, axis, **g.maybe(exclusive=flag, reverse=flag)),
+        lambda: g.op(g.choice(["Softmax", "LogSoftmax"]), g.real(x), **g.maybe(axis=[axis])),
+        lambda: g.op(
+            "LayerNormalization",
+            g.real(x),
+            weight(*last),
+            g.choice([None, weight(*last)]),
+            axis=axis,
+            epsilon=0.1,
+        ),
+        lambda: g.op("InstanceNormalization", g.real(x), weight(1), weight(1), epsilon=0.1),
+        lambda: g.op("BatchNormalization", g.real(x), *[weight(1) for _ in range(4)], epsilon=0.1),
+        lambda: g.op("LpNormalization", g.real(x), axis=axis, p=g.choice([1, 2])),
+    )
 
 
 def sliced(g: Graph, x: Value) -> list[Value]:
@@ -118,10 +96,8 @@ def sliced(g: Graph, x: Value) -> list[Value]:
 
 def padded(g: Graph, x: Value) -> list[Value]:
     axes = g.axes(x.rank) if g.opset >= 18 and g.random() < 0.5 else None
-    count, mode = (
-        len(axes) if axes else x.rank,
-        g.choice(["constant"] * 3 + ["edge", "reflect"] + ["wrap"] * (g.opset >= 19)),
-    )
+    count = len(axes) if axes else x.rank
+    mode = g.choice(["constant"] * 3 + ["edge", "reflect"] + ["wrap"] * (g.opset >= 19))
     pads = g.sizes([g.amount(x, [0, 1, 2, 3, -1]) if g.random() < 0.5 else 0 for _ in range(2 * count)])
     for amounts, array in zip(pads.arrays, x.arrays, strict=False):
         sides, room = amounts.reshape(2, -1), np.array(array.shape, int)[axes or slice(None)]
@@ -156,37 +132,27 @@ def gathered(g: Graph, x: Value) -> list[Value]:
     within = lambda value: g.binary("Mod", g.cast(value, "int64"), length)  # noqa: E731
 
     def counted():
-        return g.op(
-            "Range",
-            *g.choice(
-                [
-                    (0, length, 2),
-                    (1, length, 1),
-                    (g.op("Sub", length, 1), -1, -1),
-                    (g.op("Neg", length), 0, 1),
-                    (-1, g.op("Neg", length), -2),
-                    (g.scalar(g.size(x)), g.scalar(g.size(x)), g.choice([1, -1])),
-                ]
-            ),
-        )
+        ranges = [
+            (0, length, 2),
+            (1, length, 1),
+            (g.op("Sub", length, 1), -1, -1),
+            (g.op("Neg", length), 0, 1),
+            (-1, g.op("Neg", length), -2),
+            (g.scalar(g.size(x)), g.scalar(g.size(x)), g.choice([1, -1])),
+        ]
+        return g.op("Range", *g.choice(ranges))
 
-    return [
-        g.choice(
-            [
-                lambda: g.op(
-                    "Gather", x, g.choice([0, -1, 1, [0], [1, 0], [-1, 0], [0, 0], [[0, -1]], [0, 1, 2], []]), axis=axis
-                ),
-                lambda: g.op("Gather", x, g.cast(within(source), g.choice(["int32", "int64"])), axis=axis),
-                lambda: g.op("Gather", x, counted(), axis=axis),
-                lambda: g.op("Gather", x, g.op("Add", counted(), g.choice([1, -1, [[0], [-1]]])), axis=axis),
-                lambda: g.op("GatherElements", x, within(g.choice([x, sliced(g, x)[0]])), axis=axis),
-                lambda: g.op("GatherND", x, g.choice([[[0], [-1]], [[0, -1], [-1, 0]], [0]])),
-                lambda: g.op(
-                    "OneHot", within(source), length, g.constant([2, 5], x.dtype), axis=g.axes(source.rank + 1, 1)[0]
-                ),
-            ]
-        )()
-    ]
+    return g.one_of(
+        lambda: g.op(
+            "Gather", x, g.choice([0, -1, 1, [0], [1, 0], [-1, 0], [0, 0], [[0, -1]], [0, 1, 2], []]), axis=axis
+        ),
+        lambda: g.op("Gather", x, g.cast(within(source), g.choice(["int32", "int64"])), axis=axis),
+        lambda: g.op("Gather", x, counted(), axis=axis),
+        lambda: g.op("Gather", x, g.op("Add", counted(), g.choice([1, -1, [[0], [-1]]])), axis=axis),
+        lambda: g.op("GatherElements", x, within(g.choice([x, sliced(g, x)[0]])), axis=axis),
+        lambda: g.op("GatherND", x, g.choice([[[0], [-1]], [[0, -1], [-1, 0]], [0]])),
+        lambda: g.op("OneHot", within(source), length, g.constant([2, 5], x.dtype), axis=g.axes(source.rank + 1, 1)[0]),
+    )
 
 
 def reshaped(g: Graph, x: Value) -> list[Value]:
@@ -211,22 +177,18 @@ def reshaped(g: Graph, x: Value) -> list[Value]:
 
 def viewed(g: Graph, x: Value) -> list[Value]:
     small = lambda: g.op("Min", g.op("Abs", g.size(x)), [4])  # noqa: E731
-    return [
-        g.choice(
-            [
-                lambda: g.op("Transpose", x, **g.maybe(perm=[g.sample(range(x.rank), x.rank) or None])),
-                lambda: g.op("Transpose", x, perm=g.sample(range(x.rank), x.rank) or None),
-                lambda: g.op("Unsqueeze", x, g.axes(x.rank + 2, 2) if g.random() < 0.3 else g.axes(x.rank + 1, 1)),
-                lambda: g.op("Squeeze", x, g.axes(x.rank, 1)),
-                lambda: g.op("Flatten", x, axis=g.randint(-x.rank, x.rank)),
-                lambda: g.op("Expand", x, g.op("Shape", g.choice(g.pool))),
-                lambda: g.op("Expand", x, g.sizes([small(), *[g.choice([1, 1, small()]) for _ in range(x.rank)]])),
-                lambda: g.op("Tile", x, g.sizes([g.choice([1, 1, 2, 3, small()]) for _ in range(x.rank)])),
-                lambda: g.op("DepthToSpace", x, blocksize=2, mode=g.choice(["DCR", "CRD"])),
-                lambda: g.op("SpaceToDepth", x, blocksize=2),
-            ]
-        )()
-    ]
+    return g.one_of(
+        lambda: g.op("Transpose", x, **g.maybe(perm=[g.sample(range(x.rank), x.rank) or None])),
+        lambda: g.op("Transpose", x, perm=g.sample(range(x.rank), x.rank) or None),
+        lambda: g.op("Unsqueeze", x, g.axes(x.rank + 2, 2) if g.random() < 0.3 else g.axes(x.rank + 1, 1)),
+        lambda: g.op("Squeeze", x, g.axes(x.rank, 1)),
+        lambda: g.op("Flatten", x, axis=g.randint(-x.rank, x.rank)),
+        lambda: g.op("Expand", x, g.op("Shape", g.choice(g.pool))),
+        lambda: g.op("Expand", x, g.sizes([small(), *[g.choice([1, 1, small()]) for _ in range(x.rank)]])),
+        lambda: g.op("Tile", x, g.sizes([g.choice([1, 1, 2, 3, small()]) for _ in range(x.rank)])),
+        lambda: g.op("DepthToSpace", x, blocksize=2, mode=g.choice(["DCR", "CRD"])),
+        lambda: g.op("SpaceToDepth", x, blocksize=2),
+    )
 
 
 def product(g: Graph, x: Value) -> list[Value]:
@@ -235,40 +197,32 @@ def product(g: Graph, x: Value) -> list[Value]:
     inner, outer = g.dim(x, -1), g.op("Min", g.op("Abs", g.size(x)), [9])
     other = g.filled(g.sizes(g.choice([[inner], [inner, outer], [inner, outer], [2, 1, inner, outer]])), x.dtype)
     swapped = lambda: g.op("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])  # noqa: E731
-    return [
-        g.choice(
-            [
-                lambda: g.op("MatMul", x, other),
-                lambda: g.op("MatMul", *g.sample([x, swapped()], 2)),
-                lambda: g.op(
-                    "Gemm",
-                    swapped(),
-                    other,
-                    g.filled(outer, x.dtype),
-                    transA=1,
-                    **g.maybe(alpha=[0.5], beta=[2.0, 0.0]),
-                ),
-            ]
-        )()
-    ]
+    return g.one_of(
+        lambda: g.op("MatMul", x, other),
+        lambda: g.op("MatMul", *g.sample([x, swapped()], 2)),
+        lambda: g.op(
+            "Gemm",
+            swapped(),
+            other,
+            g.filled(outer, x.dtype),
+            transA=1,
+            **g.maybe(alpha=[0.5], beta=[2.0, 0.0]),
+        ),
+    )
 
 
 def made(g: Graph, x: Value) -> list[Value]:
-    return [
-        g.choice(
-            [
-                lambda: g.size(x, 3),
-                lambda: g.op(g.choice(["Shape", "Size"]), x),
-                lambda: g.op(
-                    "Range",
-                    *[g.cast(g.scalar(each), x.dtype) for each in (g.size(x), g.size(x), g.choice([1, 2, -1, -3]))],
-                ),
-                lambda: g.op("ConstantOfShape", g.op("Shape", x), value=numpy_helper.from_array(g.draw([1], x.dtype))),
-                lambda: g.op("EyeLike", x, **g.maybe(k=[-1, 1, 2])),
-                lambda: g.constant(g.draw(g.choices([1, 2, 3, 4], k=g.randint(0, 3)), x.dtype), x.dtype),
-            ]
-        )()
-    ]
+    return g.one_of(
+        lambda: g.size(x, 3),
+        lambda: g.op(g.choice(["Shape", "Size"]), x),
+        lambda: g.op(
+            "Range",
+            *[g.cast(g.scalar(each), x.dtype) for each in (g.size(x), g.size(x), g.choice([1, 2, -1, -3]))],
+        ),
+        lambda: g.op("ConstantOfShape", g.op("Shape", x), value=numpy_helper.from_array(g.draw([1], x.dtype))),
+        lambda: g.op("EyeLike", x, **g.maybe(k=[-1, 1, 2])),
+        lambda: g.constant(g.draw(g.choices([1, 2, 3, 4], k=g.randint(0, 3)), x.dtype), x.dtype),
+    )
 
 
 def contracted(g: Graph, x: Value) -> list[Value]:

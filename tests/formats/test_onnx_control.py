@@ -26,13 +26,13 @@ COMPOSED = [
     Case(X, f"y, y1 = {looped('f = Cast<to=1>(i) w = Add(v, f) o = Mul(w, x)', collected='float[?,?,?]')}(4, , x);"
             f"t = Cast<to=9>(1); y2 = {looped('w = Concat<axis=1>(v, x)')}(2, t, x)"),
     Case(X, "n = Neg(x); r = Relu(x); s = SequenceConstruct(x, n); t = SequenceInsert(s, r, 1);"
-         "u = SequenceErase(t, 0);"
+            "u = SequenceErase(t, 0);"
             "y = SequenceAt(u, -1); y1 = SequenceLength(t); y2 = ConcatFromSequence<axis=1>(t); e = SequenceEmpty();"
             "f = SequenceInsert(e, x); g = SequenceErase(t); y3 = ConcatFromSequence<axis=-1, new_axis=1>(g);"
             "y4 = SequenceAt(f, 0); m = SequenceMap<body = b (float[?,?,?] i, float[?,?,?] j) => (float[?,?,?] o)"
             "{ o = Mul(i, j) }>(t, x); y5 = ConcatFromSequence<axis=0>(m)"),
     Case("float[A,B,7] x", "s = SplitToSequence<axis=2>(x, 3); y = SequenceAt(s, 2);"
-         "t = SplitToSequence<axis=-1>(x, [2, 5]);"
+                           "t = SplitToSequence<axis=-1>(x, [2, 5]);"
                            "y1 = SequenceAt(t, 1); u = SplitToSequence<axis=1, keepdims=0>(x); y2 = SequenceAt(u, -1);"
                            "y3 = ConcatFromSequence<axis=0, new_axis=1>(u); v = SplitToSequence<axis=1>(x, 2);"
                            "y4 = SequenceAt(v, 0); y5 = SequenceLength(v); y6 = ConcatFromSequence<axis=1>(v)"),
@@ -44,10 +44,10 @@ OPAQUE = [
     Case(X + ", bool c", f"y = {branched('a = Neg(x)', 'b = Concat<axis=1>(x, x)')}(c)"),
     Case(X, f"s = Shape<end=1>(x); c = Greater(s, [1]); y = {branched('a = Tile(x, [1, 2, 3])', 'b = Neg(x)')}(c);"
             f"y1 = {branched('a = Neg(x)', 'k = Squeeze(x, [0]) b = Unsqueeze(k, [0])')}(c)"),
-    Case(X, f"n = Size(x); y, y1 = "
-         f"{looped('w = Tanh(v) o = ReduceSum<keepdims=0>(v, [1])', collected='float[?,?]')}(n, , x)"),
-    Case(X, f"t = Cast<to=9>(1); y, y1 = "
-         f"{looped('d = Less(i, 2) w = Concat<axis=2>(v, v) o = Neg(i)', collected='int64')}(9, t, x)"),
+    Case(X, "n = Size(x);"
+            f"y, y1 = {looped('w = Tanh(v) o = ReduceSum<keepdims=0>(v, [1])', collected='float[?,?]')}(n, , x)"),
+    Case(X, "t = Cast<to=9>(1);"
+            f"y, y1 = {looped('d = Less(i, 2) w = Concat<axis=2>(v, v) o = Neg(i)', collected='int64')}(9, t, x)"),
     Case("float[C,A,B] x, float[A,B] s", f"y, y1 = Scan<num_scan_inputs=1, scan_output_axes=[1], {ADD_UP}>(s, x)"),
     Case("float[2,C,A,B] x, float[2,A,B] s", f"y, y1 = Scan<num_scan_inputs=1, {ADD_UP}>(, s, x)", 8),
     Case(X, GROWS + f"l = {looped('r = Gather(x, i) w = SequenceInsert(v, r)', 'seq(float[?,?])')}(m, , e);"
@@ -113,7 +113,7 @@ def test_an_input_may_be_a_sequence_or_an_optional(tmp_path):
         (f"y = {looped('w = Neg(ghost)')}(3, , x)", "'ghost' is undefined"),
         (f"y, y1 = Scan<num_scan_inputs=1, scan_input_axes=[3], {ADD_UP}>(x, x)", "axis 3 is out of range"),
         (f"r = ReduceSum(x); d = IsNaN(r); y = {branched('a = MatMul(x, 1.)', 'b = MatMul(x, 1.)')}(d)",
-        "neither of its branches"),
+         "neither of its branches"),
         ("s = SequenceConstruct(x); y = SequenceAt(s, 1)", "past the sequence"),
         ("s = SequenceEmpty(); y = SequenceErase(s)", "the sequence is empty"),
     ],

@@ -1,11 +1,9 @@
 """Sizes and structure that data decides, against ONNX Runtime."""
 
-import json
-
 import numpy as np
 import onnxruntime
 import pytest
-from onnx_models import ROOT, dimfuse, model, outputs_of, saved, shapes
+from onnx_models import ROOT, dimfuse, model, outputs_of, saved, shapes, steps
 
 X = np.float32([[1, 0, -2, 4], [0, 0, 3, -1], [5, 6, 0, 7]])
 BRANCHES = "<then_branch = a () => (float[] p) {{ p = {} }}, else_branch = b () => (float[] q) {{ q = {} }}>"
@@ -38,8 +36,7 @@ CASES = {
 def test_a_run_follows_the_data(name, tmp_path):
     inputs, body, decides_structure, feeds = CASES[name]
     path = saved(tmp_path, model(f"float[A,B] x, {inputs}", body, 21))
-    steps = json.loads(dimfuse("fuse", path, "--json"))["steps"]
-    assert any(step["kind"] == "opaque" for step in steps) == decides_structure
+    assert any(step["kind"] == "opaque" for step in steps(path)) == decides_structure
     session = onnxruntime.InferenceSession(path)
     types = {each.name: each.type[7:-1].replace("float", "float32") for each in session.get_inputs()}
     for feed in feeds:

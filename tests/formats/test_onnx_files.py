@@ -11,7 +11,7 @@ import onnx
 import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
-from onnx_models import COMMAND, ROOT, dimfuse, model, outputs_of, saved, shapes
+from onnx_models import COMMAND, ROOT, dimfuse, model, outputs_of, saved, shapes, steps
 
 X = "float[B,S] x"
 
@@ -37,7 +37,7 @@ def output_of(path, **inputs):
 
 
 def opaque_steps(path):
-    return [step["op"] for step in json.loads(dimfuse("fuse", path, "--json"))["steps"] if step["kind"] == "opaque"]
+    return [step["op"] for step in steps(path) if step["kind"] == "opaque"]
 
 
 def declared(*sizes):
@@ -63,11 +63,8 @@ def test_a_formula_that_no_input_explains_is_only_a_name(tmp_path, name):
 def test_a_formula_that_the_ops_contradict_is_only_a_name(tmp_path):
     body = "c = Concat<axis=0>(cache, x); y = Mul(c, mask)"
     path = saved(tmp_path, model('float[seq] x, float[past] cache, float["past + 1"] mask', body))
-    assert output_of(path, x=np.float32([1, 2]), cache=np.float32([3]), mask=np.float32([1, 0, 2])).tolist() == [
-        3,
-        0,
-        4,
-    ]
+    y = output_of(path, x=np.float32([1, 2]), cache=np.float32([3]), mask=np.float32([1, 0, 2]))
+    assert y.tolist() == [3, 0, 4]
     assert dimfuse("prove", "dim(mask, 0) == past + 1", "--graph", path, status=1).startswith("sometimes")
     path = saved(tmp_path, model('float[seq] x, float[past] cache, float["past + seq"] mask', body))
     assert shapes(path)["values"]["y"]["shape"] == ["seq + past"]
@@ -75,8 +72,8 @@ def test_a_formula_that_the_ops_contradict_is_only_a_name(tmp_path):
 
 PRESUMING = {
     "an odd size": ('float["2*n"] x', "y = Neg(x)", [[5]], [5]),
-    "a short mask": ('float[a] x, float[b] w, float["a + b"] m', "c = Concat<axis=0>(x, w); y = Mul(c, m)", [[2],
-         [3], [1]], [5]),
+    "a short mask": ('float[a] x, float[b] w, float["a + b"] m', "c = Concat<axis=0>(x, w); y = Mul(c, m)",
+         [[2], [3], [1]], [5]),
     "a 0 that copies": ("float[A,B] x, float[N] w", "s = Shape(w); t = Concat<axis=0>(s, [-1]); y = Reshape(x, t)",
          [[2, 6], [0]], [2, 6]),
     "a -1": ("float[A,B] x, float[N] w", "s = Shape(w); n = Sub(s, [3]); y = Reshape(x, n)", [[2, 6], [2]], [12]),
@@ -188,8 +185,8 @@ def test_an_if_is_inlined_once_sizes_decide_it(infer):
 
 def test_what_a_subgraph_captures_is_computed_before_it(tmp_path):
     body = "y = If<then_branch = a () => (r) { r = Neg(h) }, else_branch = b () => (h) {}>(c); h = Exp(x)"
-    steps = json.loads(dimfuse("fuse", saved(tmp_path, model(X + ", bool c", body)), "--json"))["steps"]
-    assert [step["nodes"] for step in steps] == [["h"], ["y"]]
+    planned = steps(saved(tmp_path, model(X + ", bool c", body)))
+    assert [step["nodes"] for step in planned] == [["h"], ["y"]]
 
 
 def function(name, signature, body):
@@ -214,9 +211,8 @@ def test_a_branch_that_is_a_functions_attribute_sees_the_names_of_the_caller(tmp
 
 def test_a_function_may_import_an_older_opset(tmp_path):
     old = '<domain: "local", opset_import: ["": 6]> F (a) => (b) { b = Neg(a) }'
-    assert output_of(saved(tmp_path, model("float[N] x", "y = local.F(x)", 12, old)), x=np.float32([2])).tolist() == [
-        -2
-    ]
+    path = saved(tmp_path, model("float[N] x", "y = local.F(x)", 12, old))
+    assert output_of(path, x=np.float32([2])).tolist() == [-2]
 
 
 def test_functions_may_not_recurse_take_extra_inputs_or_expand_without_end(refusal):
@@ -249,7 +245,7 @@ def test_fusion_resumes_after_a_convolution_of_something_unknown(tmp_path):
     path = saved(tmp_path, model(X + ", float[8,4,3] w", "a = local.Mystery(x); b = Conv(a, w); y = Relu(b)"))
     assert shapes(path)["values"]["y"] == {"dtype": "f32", "shape": ["Conv", 8, "Conv_2"]}
     assert opaque_steps(path) == ["Mystery", "Conv"]
-    assert "unknown rank" in json.loads(dimfuse("fuse", path, "--json"))["steps"][1]["reason"]
+    assert "unknown rank" in steps(path)[1]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -302,7 +298,7 @@ def test_a_size_that_depends_on_data_is_a_new_symbol(tmp_path, body, known):
 )
 def test_an_op_that_is_left_opaque_says_why(tmp_path, body, reason):
     path = saved(tmp_path, model(X + ", int64 k, float[] any, string[2] text", body, 13))
-    assert json.loads(dimfuse("fuse", path, "--json"))["steps"][-1]["reason"] == reason
+    assert steps(path)[-1]["reason"] == reason
     assert f"({reason}) -> y" in dimfuse("fuse", path)
     if not re.search("decide|may or may not", reason):  # those run, by a plan for each outcome
         assert f"only a host can run ({reason})" in dimfuse("run", path, "--device", "cpu", status=2)

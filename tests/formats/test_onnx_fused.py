@@ -1,9 +1,7 @@
 """The ops that ONNX Runtime's optimisers and builders write."""
 
-import json
-
 import pytest
-from onnx_models import dimfuse, model, saved, shapes
+from onnx_models import model, saved, shapes, steps
 from op_cases import LARGE, Case, X, each, expect_right_numbers, name_of
 
 ROWS = "float[A,B,C] x, float[A,B,C] s, float[C] g, float[C] b"
@@ -66,18 +64,16 @@ COMPOSED = [
          'y2 = ms.FusedConv<activation="Sigmoid">(x, w, b)'),
     Case(PICTURES + ", float[4,2,2,4] w", "y = ms.NhwcConv(x, w, b); y1 = ms.NhwcMaxPool<kernel_shape=[2, 3]>(x)",
          sizes=LARGE, same_as="t = Transpose<perm=[0, 3, 1, 2]>(x); v = Transpose<perm=[0, 3, 1, 2]>(w);"
-         "c = Conv(t, v, b);"
-                              "y = Transpose<perm=[0, 2, 3, 1]>(c); m = MaxPool<kernel_shape=[2, 3]>(t);"
-                              "y1 = Transpose<perm=[0, 2, 3, 1]>(m)"),
+                              "c = Conv(t, v, b); y = Transpose<perm=[0, 2, 3, 1]>(c);"
+                              "m = MaxPool<kernel_shape=[2, 3]>(t); y1 = Transpose<perm=[0, 2, 3, 1]>(m)"),
     Case("float[A,B,16] x, float[A,2,B,8] h, int64[A,B] i, float[9,4] c, float[9,2] s",
          "j = Abs(i); y = ms.RotaryEmbedding(x, j, c, c); y1 = ms.RotaryEmbedding<interleaved=1>(h, [2], c, c);"
          "y2 = ms.RotaryEmbedding<num_heads=2, rotary_embedding_dim=4>(x, j, s, s)"),
     Case(PROJECTED + ", int32[A,B] m, int32[A] n, int32[A,B,B] full, float[1,2,B,B] bias",
          "y = ms.Attention<num_heads=2>(x, w, b); s = Sign(m); p = Abs(s); y1 = ms.Attention<num_heads=2>(x, w, b, p);"
-         "z = Mul(n, n); one = Cast<to=6>(1); e = Max(z, one); y2 = ms.Attention<num_heads=2, scale=0.2>(x, w, b, e, "
-         ", bias);"
-         "t = Sub(z, z); both = Concat<axis=0>(e, t); y3 = ms.Attention<num_heads=2, qkv_hidden_sizes=[10, 10, 4]>(x, "
-         "w, b, both);"
+         "z = Mul(n, n); one = Cast<to=6>(1); e = Max(z, one);"
+         "y2 = ms.Attention<num_heads=2, scale=0.2>(x, w, b, e, , bias); t = Sub(z, z); both = Concat<axis=0>(e, t);"
+         "y3 = ms.Attention<num_heads=2, qkv_hidden_sizes=[10, 10, 4]>(x, w, b, both);"
          "y4 = ms.Attention<num_heads=2, mask_filter_value=-3.>(x, w, b, full)"),
     Case(PROJECTED + ", float[2,A,2,C,4] past", "y, y1 = ms.Attention<num_heads=2, unidirectional=1>(x, w, b, , past)"),
     Case("uint8[A,B,6] x, uint8[6,24] w, float[24] b, uint8 u, uint8 v",
@@ -92,8 +88,8 @@ COMPOSED = [
          "y = ms.MultiHeadAttention<num_heads=2>(all); y1 = ms.MultiHeadAttention<num_heads=2>(q, kv)",
          same_as="".join(f"g{i} = Gather<axis=3>({whole}, {i % 3}); p{i} = Reshape(g{i}, [0, 0, 8]);"
                          for i, whole in enumerate(["all"] * 3 + ["kv"] * 2)) +
-                 "y = ms.MultiHeadAttention<num_heads=2>(p0, p1, p2); y1 = ms.MultiHeadAttention<num_heads=2>(q, p3, "
-                 "p4)"),
+                 "y = ms.MultiHeadAttention<num_heads=2>(p0, p1, p2);"
+                 "y1 = ms.MultiHeadAttention<num_heads=2>(q, p3, p4)"),
     Case(GROUPS + ", float[2] sink", lengths("Add(n, m)") + f"y, y1, y2 = {grouped('')};"
          f"y3, y4, a3 = {grouped(', do_rotary=1, softcap=2., local_window_size=2', ', t, t')};"
          f"y5, a4, a5 = {grouped(', smooth_softmax=1, do_rotary=1, rotary_interleaved=1', ', t, t')};"
@@ -123,8 +119,8 @@ TOKENS, CACHES = "float[A,B,8] x", "float[A,B,8] x, float[A,2,C,4] p"
 SHAPES = [
     (TOKENS, each("ms.BiasSoftmax ms.LongformerAttention ms.MoE ms.QMoE ms.MRotaryEmbedding ms.QOrderedAttention "
                   "ms.QOrderedGelu ms.QOrderedLayerNormalization", "(x)"), ["A B 8"] * 8),
-    (TOKENS + ", int8[8,3] w", "y = ms.MatMulBnb4<N=5, K=8>(x, w); y1 = ms.QOrderedMatMul(x, 1., w)", ["A B 5",
-         "A B 3"]),
+    (TOKENS + ", int8[8,3] w", "y = ms.MatMulBnb4<N=5, K=8>(x, w); y1 = ms.QOrderedMatMul(x, 1., w)",
+     ["A B 5", "A B 3"]),
     (TOKENS + ", uint8[5,4] w", each("ms.MatMulBlockQuantizedFp4Weight ms.MatMulBlockQuantizedFp8Weight", "(x, w)"),
      ["A B 5"] * 2),
     ("float[B,8] x, float[A,8,3] s", "y, y1, y2 = ms.VarlenCausalConvWithState<state_update_capacity=2>(x, s, , , s)",
@@ -148,7 +144,7 @@ SHAPES = [
     (TOKENS, "y, y1, y2, y3 = ms.RemovePadding(x); y4 = ms.RestorePadding(y, y1)",
      ["RemovePadding 8", "A B", "A+1", "1", "A B 8"]),
     ("int32[A,B] i", "y = ms.GreedySearch(i, [9]); y1 = ms.Sampling(i, [9]);"
-         "y2, y3 = ms.BeamSearch(i, [9], , [4], [2]);"
+                     "y2, y3 = ms.BeamSearch(i, [9], , [4], [2]);"
                      "y4 = ms.WhisperBeamSearch(i, [9], , [4], [1])", ["A 9", "A 9", "A 2 9", "A 2", "A 1 9"]),
 ]  # fmt: skip
 
@@ -190,4 +186,4 @@ def test_an_op_of_the_host_has_its_shape(tmp_path, inputs, body, wanted):
 def test_a_form_that_does_not_run_keeps_its_shape_and_says_why(tmp_path, body, reason, shape):
     path = saved(tmp_path, model(CACHES + ", float[8,24] w", body))
     assert shapes(path)["values"]["y"]["shape"] == shape
-    assert reason in json.loads(dimfuse("fuse", path, "--json"))["steps"][-1]["reason"]
+    assert reason in steps(path)[-1]["reason"]

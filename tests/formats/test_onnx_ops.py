@@ -146,14 +146,12 @@ COMPOSED = [
     Case(X, "y = Hardmax(x); y1 = Clip<min=0.>(x); y2 = Pad<pads=[0, 1, 0, 0, 0, 2], value=3.>(x);"
             "y3 = Slice<starts=[1], ends=[9], axes=[2]>(x); y4, y5 = TopK<k=1>(x)", 9),
     Case("float[A,2,3] x, float[2,3] s", "v = Abs(s); y = BatchNormalization<spatial=0>(x, s, s, s, v)", 7),
-    Case("float[A,3] x, int64[1,3] i, float[1,3] u, float[2] v", "y = Scatter<axis=1>(x, i, u);"
-         "y1 = OneHot(i, [3], v)", 9,
+    Case("float[A,3] x, int64[1,3] i, float[1,3] u, float[2] v",
+         "y = Scatter<axis=1>(x, i, u); y1 = OneHot(i, [3], v)", 9,
          same_as="y = Scatter<axis=1>(x, i, u); e = Unsqueeze<axes=[2]>(i); f = Cast<to=6>(e);"
-         "g = Cast<to=6>([0, 1, 2]);"
-                 "h = Equal(f, g); n = Cast<to=7>(h); y1 = Gather(v, n)"),
+                 "g = Cast<to=6>([0, 1, 2]); h = Equal(f, g); n = Cast<to=7>(h); y1 = Gather(v, n)"),
     Case(IMAGE, "y = MeanVarianceNormalization<epsilon=0.5>(x); y1 = HammingWindow(9);"
-         "y2 = HammingWindow<alpha=0.7>(4)",
-         29, by_reference=True),
+                "y2 = HammingWindow<alpha=0.7>(4)", 29, by_reference=True),
     Case(X, "y = CenterCropPad(x, [2, 4, 5]); y1 = CenterCropPad<axes=[-1]>(x, [2])", 18),
     Case("float[A,4,B] x, int64[A] i", "n = Abs(i); y = ReverseSequence<batch_axis=0, time_axis=1>(x, n)"),
     Case(X + ", float[C,B] m, float[B,B,C] d",

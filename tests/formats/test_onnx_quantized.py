@@ -27,7 +27,7 @@ COMPOSED = [
     Case(X, "".join(f"q{t} = QuantizeLinear<output_dtype={t}>(x, 0.2); y{t} = DequantizeLinear(q{t}, 0.2);"
                     for t in (21, 22, 25, 26)), by_reference=True),
     Case(X, "".join(f"z{t} = Cast<to={t}>(0.); q{t} = QuantizeLinear(x, {scale}, z{t});"
-         f"y{t} = DequantizeLinear(q{t}, 2.);"
+                    f"y{t} = DequantizeLinear(q{t}, 2.);"
                     for t, scale in [(17, 0.004), (18, 90.), (19, "0.00003"), (20, 7.), (23, 0.3)]), by_reference=True),
     Case(X, "y, y1, y2 = DynamicQuantizeLinear(x); z = Mul(x, 0.); y3, y4, y5 = DynamicQuantizeLinear(z)"),
     Case("uint8[A,B,C] p, uint8[C,3] w, uint8 u, uint8[3] z", "y = MatMulInteger(p, w, u, z);"
@@ -38,12 +38,12 @@ COMPOSED = [
          "y = QLinearMatMul(p, 0.013, u, w, 0.017, v, 0.91, u); y1 = ms.QGemm<alpha=0.7>(p, 0.013, u, w, 0.017, v);"
          "y2 = ms.QGemm<transA=1, transB=1>(w, 0.013, u, p, 0.017, v, , 0.91, u)", 21),
     Case("float[A,B,C] x, uint8[A,B,C] p, uint8[C,6] w, uint8 u, uint8[6] z, float[6] b",
-         f"y = ms.DynamicQuantizeMatMul(x, w, {SCALES}, z, b); y1 = ms.MatMulIntegerToFloat(p, w, 0.02, {SCALES}, u, "
-         f"z, b)"),
+         f"y = ms.DynamicQuantizeMatMul(x, w, {SCALES}, z, b);"
+         f"y1 = ms.MatMulIntegerToFloat(p, w, 0.02, {SCALES}, u, z, b)"),
     Case(PICTURE, f"y = QLinearConv<group=2, pads=[1, 0, 2, 1]>(p, 0.013, u, w, {SCALES}, v, 0.091, u, b);"
                   "t = Transpose<perm=[0, 2, 3, 1]>(p);"
                   f"y1 = ms.QLinearConv<group=2, channels_last=1>(t, 0.013, u, w, {SCALES}, v, 0.091, u)",
-                  sizes=LARGE),
+         sizes=LARGE),
     Case(CODES, each("ms.QLinearAdd ms.QLinearMul", "(p, 0.0131, u, q, 0.0173, v, 0.0297, u)") +
          "; y3 = ms.QLinearConcat<axis=1>(0.0297, u, p, 0.0131, u, p, 0.0173, v); c = Less(p, q);"
          "y4 = ms.QLinearWhere(c, p, 0.0131, u, q, 0.0173, v, 0.0297, u)"),
@@ -62,8 +62,8 @@ COMPOSED = [
          f"g = {constant('int32[48] {' + ', '.join(str(i % 3) for i in range(48)) + '}')};"
          "y3 = ms.MatMulNBits<K=40, N=5, block_size=16>(x, w, s, , g)"),
     Case("uint8[3,24] w, int64[A,B] i, float[3,3] s, uint8[3,2] z",
-         "y = ms.GatherBlockQuantized<block_size=16>(w, i, s); y1 = ms.GatherBlockQuantized<block_size=16>(w, i, s, "
-         "z)"),
+         "y = ms.GatherBlockQuantized<block_size=16>(w, i, s);"
+         "y1 = ms.GatherBlockQuantized<block_size=16>(w, i, s, z)"),
     Case("int64[A,B] i, float[3,1] s",
          f"w = {constant(NIBBLES)}; y = ms.GatherBlockQuantized<block_size=16>(w, i, s); y1 = Cast<to=1>(w)"),
     # On a CPU without VNNI, ONNX Runtime's sums of unsigned by signed bytes saturate.

@@ -3,14 +3,12 @@
 $WINDOW_SEEDS sets how many of each there are.
 """
 
-import json
 import os
 import random
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx_models import dimfuse, model, saved
+from onnx_models import dimfuse, model, outputs_of, saved, session, steps
 
 SEEDS = range(int(os.environ.get("WINDOW_SEEDS", 25)))
 MAPPINGS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -35,9 +33,8 @@ def pool(draw):
     else:
         attributes["pads"] = [draw.randrange(size) for size in kernel * 2]
         attributes |= {"dilations": [draw.randint(1, 2) for _ in kernel], "ceil_mode": draw.randint(0, 1)}
-    attributes[{"MaxPool": "storage_order", "AveragePool": "count_include_pad", "LpPool": "p"}[op]] = draw.randint(
-        0, 1
-    ) + (op == "LpPool") * draw.randint(1, 2)
+    own = {"MaxPool": "storage_order", "AveragePool": "count_include_pad", "LpPool": "p"}[op]
+    attributes[own] = draw.randint(0, 1) + (op == "LpPool") * draw.randint(1, 2)
     return image(rank), node(op, "x", "y, y1" if op == "MaxPool" else "y", **attributes)
 
 
@@ -74,8 +71,7 @@ def grid_sample(draw):
 
 @pytest.mark.parametrize("make", [pool, resize, grid_sample])
 def test_random_attributes(make, tmp_path):
-    options, failures = onnxruntime.SessionOptions(), []
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    failures = []
     for seed in SEEDS:
         draw, generator = random.Random(seed), np.random.default_rng(seed)
         inputs, body = make(draw)
@@ -87,10 +83,7 @@ def test_random_attributes(make, tmp_path):
             shape = [sizes.get(dim.dim_param, dim.dim_value) for dim in each.type.tensor_type.shape.dim]
             numbers = generator.normal(size=shape).astype(np.float32)
             feeds[each.name] = numbers.round(1) if each.name == "x" else numbers  # so that maxima tie
-        np.savez(tmp_path / "in.npz", **feeds)
-        dimfuse("run", path, "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz", "--device", "cpu")
-        wanted = onnxruntime.InferenceSession(path, options).run(None, feeds)
-        for ours, theirs in zip(np.load(tmp_path / "out.npz").values(), wanted, strict=True):
+        for ours, theirs in zip(outputs_of(path, feeds).values(), session(proto).run(None, feeds), strict=True):
             if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-4, atol=1e-4):
                 failures.append(f"seed {seed}: {body} at {feeds['x'].shape}")
     assert not failures, "\n".join(failures)
@@ -111,7 +104,7 @@ def test_random_attributes(make, tmp_path):
 def test_they_fuse_with_what_is_around_them(body, tmp_path):
     """A small table of positions or weights may have a step of its own."""
     proto = model(image(2), body)
-    *tables, work = json.loads(dimfuse("fuse", saved(tmp_path, proto), "--json"))["steps"]
+    *tables, work = steps(saved(tmp_path, proto))
     assert len(work["nodes"]) == len(proto.graph.node)
     assert all(each["nodes"] == ["r"] for each in tables)
     dimfuse("run", tmp_path / "model.onnx", "--dims", "N=2,C=3,H=9,W=14", "--check")
