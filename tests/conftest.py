@@ -1,8 +1,10 @@
-"""What the tests of the command and of the release share."""
+"""What the tests of the command, the package and the release share."""
 
 import os
+import pty
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -32,3 +34,20 @@ def command(build, tmp_path, monkeypatch):
         return done.stderr
 
     return run
+
+
+@pytest.fixture
+def terminal():
+    """A descriptor to write to, and a function that gives all that was written."""
+    ours, theirs = pty.openpty()
+
+    def shown():
+        os.write(theirs, b"END")  # a terminal passes on what was written in its own time, but in order
+        text = b""
+        while not text.endswith(b"END"):
+            text += os.read(ours, 1000)
+        return text.removesuffix(b"END")
+
+    yield SimpleNamespace(descriptor=theirs, shown=shown)
+    os.close(ours)
+    os.close(theirs)

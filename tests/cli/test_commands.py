@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import re
 import shutil
 import subprocess
@@ -124,14 +123,10 @@ def test_scalars_come_from_files_or_from_dims(command):
     assert "y: f32[7]" in command("run", "graph.df", "--dims", "n=7", "--check")
 
 
-def test_progress_shows_on_a_terminal_and_is_wiped(command):
-    ours, theirs = pty.openpty()
-    command("run", graph(SOFTMAX), stderr=theirs, DIMFUSE_CACHE="cache")
-    os.write(theirs, b"END")  # a terminal passes on what was written in its own time, but in order
-    shown = b""
-    while not shown.endswith(b"END"):
-        shown += os.read(ours, 1000)
-    assert b"compiling kernels: 0 of 1" in shown and shown.endswith(b"\r\033[KEND")
+def test_progress_shows_on_a_terminal_and_is_wiped(command, terminal):
+    command("run", graph(SOFTMAX), stderr=terminal.descriptor, DIMFUSE_CACHE="cache")
+    shown = terminal.shown()
+    assert b"compiling kernels: 0 of 1" in shown and shown.endswith(b"\r\033[K")
 
 
 def test_an_output_keeps_its_link_and_its_mode(command):

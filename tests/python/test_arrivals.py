@@ -4,28 +4,18 @@ import dimfuse
 import dimfuse.torch
 import pytest
 import torch
-from dimfuse.torch._backend import compilers
-from torch._functorch.aot_autograd import aot_function
+from compiling import compiled, traced
 from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.testing import assert_close
 
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    dimfuse.torch.backend.reset()
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("fresh")
 
 
-def compiled(function, dynamic=True):
-    return torch.compile(function, backend="dimfuse", dynamic=dynamic, fullgraph=True, options={"cpu": "reference"})
-
-
-def agree(function, use, **options):
+def agree(function, use, dynamic=True):
     """`use` gets the same from the function whether or not it is compiled, and some of it was ours."""
     results = []
-    for each in (compiled(function, **options), function):
+    for each in (compiled(function, dynamic=dynamic, fullgraph=True), function):
         torch.manual_seed(0)
         results.append(use(each))
     assert_close(*results, check_stride=True)
@@ -64,7 +54,7 @@ def test_a_fake_kernel_whose_strides_would_lose_data_is_an_error():
 
     noise.register_fake(lambda x: x.new_empty(3).expand(2, 3))
     with pytest.raises(dimfuse.ShapeError, match="fake kernel"):
-        compiled(lambda x: noise(x) * 2)(torch.ones(1))
+        compiled(lambda x: noise(x) * 2, dynamic=True, fullgraph=True)(torch.ones(1))
 
 
 @pytest.mark.parametrize("dynamic", [True, False])
@@ -86,7 +76,7 @@ def test_lazy_tensors_as_inputs_and_gradients():
 
 
 def test_inputs_are_checked_again_after_calls_that_were_as_traced():
-    ours = aot_function(lambda x, y: x * 2 + y, **compilers(cpu_device="cpu", record=False))
+    ours = traced(lambda x, y: x * 2 + y)
     x, y = torch.randn(2, 3, 3)
     for given in (x, x, torch._neg_view(x), x.t(), torch._efficientzerotensor(3, 3), y, x):
         assert_close(ours(given, y), given * 2 + y)
@@ -175,7 +165,7 @@ def test_clamp_passes_over_a_lone_bound_that_is_nan():
         return x.clamp(min=nan), x.clamp(max=nan), x.clamp(nan, 1), x.clamp_min(nan), x.clamp(min=x * nan)
 
     x = torch.randn(3)
-    assert_close(compiled(function)(x), function(x), equal_nan=True)
+    assert_close(compiled(function, dynamic=True, fullgraph=True)(x), function(x), equal_nan=True)
     assert not dimfuse.torch.report().left
 
 

@@ -5,16 +5,12 @@ import re
 import dimfuse.torch
 import pytest
 import torch
+from compiling import compiled
 from dimfuse.torch._decompositions import products
 from torch.nn.functional import embedding, scaled_dot_product_attention
 from torch.testing import assert_close
 
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    dimfuse.torch.backend.reset()
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("fresh")
 
 
 def causal(q, k, v):
@@ -50,9 +46,9 @@ def operands(queries, keys):
 
 @pytest.mark.parametrize("function", [causal, scaled_first, biased, by_einsum, biased_by_a_table])
 def test_it_is_one_chain_for_all_lengths(function):
-    compiled = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": "emulator"})
+    ours = compiled(function, "emulator", dynamic=True)
     for inputs in (operands(70, 90), operands(5, 33)):
-        assert_close(compiled(*inputs).float(), function(*(t.float() for t in inputs)), rtol=0.01, atol=0.005)
+        assert_close(ours(*inputs).float(), function(*(t.float() for t in inputs)), rtol=0.01, atol=0.005)
     (graph,) = dimfuse.torch.report().graphs
     (region,) = graph.fused
     assert not graph.left
@@ -67,9 +63,7 @@ def test_scores_that_are_saved_or_returned_leave_the_products_to_pytorch():
 
     for function, learns in ((causal, True), (returning, False)):
         inputs = [t.float().requires_grad_(learns) for t in operands(5, 7)]
-        assert_close(
-            torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(*inputs), function(*inputs)
-        )
+        assert_close(compiled(function)(*inputs), function(*inputs))
     assert [each.op for each in dimfuse.torch.report().left] == ["bmm"] * 4
 
 
@@ -88,10 +82,10 @@ def with_heads_inside(q, k, v, _seen):
 
 @pytest.mark.parametrize("function", [padded, with_heads_inside])
 def test_fused_attention_is_taken_where_it_needs_no_gradient(function):
-    compiled = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": "emulator"})
+    ours = compiled(function, "emulator", dynamic=True)
     for length in (70, 9):
         inputs, seen = operands(length, length), (torch.arange(length) >= torch.arange(4)[:, None]).long()
-        result = compiled(*inputs, seen)
+        result = ours(*inputs, seen)
         assert_close(result.float(), function(*(t.float() for t in inputs), seen), rtol=0.01, atol=0.005)
         assert result.stride() == function(*inputs, seen).stride()
     (graph,) = dimfuse.torch.report().graphs
@@ -105,7 +99,7 @@ def test_fused_attention_stays_pytorchs_in_training_and_in_single_precision():
 
     for dtype, learns in ((torch.float16, True), (torch.float32, False)):
         q = torch.randn(2, 3, 5, 8, dtype=dtype, requires_grad=learns)
-        assert_close(torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(q), function(q))
+        assert_close(compiled(function)(q), function(q))
     assert [each.reason for each in dimfuse.torch.report().left] == ["fused attention"] * 2
 
 
@@ -117,7 +111,7 @@ def test_a_bias_with_its_heads_last_is_made_dense_along_the_keys(learns):
         return scaled_dot_product_attention(q, q, q, bias + q[:, :1, None, :, 0])
 
     inputs = [torch.randn(shape).half().requires_grad_(learns) for shape in ((2, 3, 9, 8), (9, 3))]
-    results = [torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(*inputs), function(*inputs)]
+    results = [compiled(function)(*inputs), function(*inputs)]
     assert_close(*results, rtol=0.01, atol=0.005, check_stride=True)
     assert any({"embedding", "clone"} <= set(region.ops) for region in dimfuse.torch.report().fused)
     if learns:
@@ -143,7 +137,7 @@ def test_pytorchs_attention_is_told_of_a_mask_that_hides_later_keys(sees, is_cau
         return scaled_dot_product_attention(q, q, q, sees(torch.arange(q.shape[2])) & seen[:, None, None, :])
 
     q, seen = torch.randn(3, 2, 7, 8, requires_grad=True), torch.arange(7) >= torch.arange(3)[:, None]
-    results = [torch.compile(function, backend="dimfuse", options={"cpu": "reference"})(q, seen), function(q, seen)]
+    results = [compiled(function)(q, seen), function(q, seen)]
     assert_close(*[(y, torch.autograd.grad(y, q, q)) for y in results])
     for graph in dimfuse.torch.report().graphs:
         (call,) = re.findall(r"attention_for_cpu\w*\(.*", graph.source)
@@ -163,7 +157,7 @@ def test_attention_whose_scores_are_saved_gets_aligned_products(monkeypatch, len
         return [each.float() for each in (y, *torch.autograd.grad(y, tensors, tensors[0].detach()))]
 
     monkeypatch.setattr(products, "LEAST_BATCHED_WORK", 1)
-    ours = torch.compile(function, backend="dimfuse", options={"cpu": "emulator"})
+    ours = compiled(function, "emulator")
     for length in lengths:
         inputs = (torch.randn(3, 2, length, 16) / 2).half()
         assert_close(step(ours, torch.float16), step(function, torch.float64), rtol=0.01, atol=0.003)

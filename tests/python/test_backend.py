@@ -8,12 +8,12 @@ import more_workloads
 import pytest
 import torch
 import workloads
+from compiling import traced
 from dimfuse.torch._backend import compilers
 from dimfuse.torch._run.arrivals import conform
 from dimfuse.torch._versions import check_pytorch
 from ops import torch_ops
 from torch._dynamo.utils import counters
-from torch._functorch.aot_autograd import aot_function
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
@@ -23,12 +23,7 @@ TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 SMALL = {"A": 5, "B": 3, "C": 64, "D": 12, "H": 6, "M": 7, "N": 40, "P": 9, "S": 11, "T": 13, "V": 37, "W": 10}
 
 
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    dimfuse.torch.backend.reset()
-    counters.clear()
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("fresh")
 
 
 def compiled(function, cpu="reference", **more):
@@ -276,7 +271,7 @@ def test_a_saved_tensor_may_come_back_with_other_strides():
 
 
 def test_an_input_may_come_with_other_strides_where_dynamo_does_not_guard_it():
-    ours = aot_function(lambda x: x.sin(), **compilers(cpu_device="cpu", record=False))
+    ours = traced(lambda x: x.sin())
     ours(torch.randn(3, 4))
     x = torch.randn(4, 3).t()
     torch.testing.assert_close(ours(x), x.sin())

@@ -5,13 +5,14 @@ import random
 import dimfuse.torch
 import pytest
 import torch
+from compiling import Calls, compiled, traced, whole_numbers
 from dimfuse.torch._lowerings.site import LOWERINGS
 from dimfuse.torch._partition import first_layers
-from test_memory import Calls, fresh, traced, whole_numbers  # noqa: F401
 from torch.nn import functional
 from torch.testing import assert_close
 
 aten = torch.ops.aten
+pytestmark = pytest.mark.usefixtures("fresh")
 
 
 def step(function, x, *weights):
@@ -37,7 +38,7 @@ def test_a_first_layer_gets_its_taps_as_channels(monkeypatch, size, stride, padd
 
     monkeypatch.setattr(first_layers, "LEAST_WORK", 1)
     weights = in_order(order, 5, 3, *size).requires_grad_(), whole_numbers(5)
-    ours = torch.compile(function, backend="dimfuse", options={"cpu": "emulator"})
+    ours = compiled(function, "emulator")
     for shape in ((2, 3, 17, 22), (4, 3, 12, 15)):
         x = in_order(order, *shape)
         torch._dynamo.mark_dynamic(x, [0, 2, 3])
@@ -68,7 +69,7 @@ def test_a_bias_and_its_gradient_fuse_with_their_neighbours(convolve):
 @pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
 def test_norms_that_are_traced_by_example_serve_other_sizes(order):
     model = torch.nn.Sequential(torch.nn.BatchNorm2d(4), torch.nn.ReLU(), torch.nn.GroupNorm(2, 4))
-    ours = torch.compile(model, backend="dimfuse", options={"cpu": "reference"})
+    ours = compiled(model)
     for shape in ((2, 4, 4, 4), (3, 4, 7, 5)):
         x = torch.randn(shape).to(memory_format=order).requires_grad_()
         torch._dynamo.mark_dynamic(x, [0, 2, 3])
@@ -83,7 +84,7 @@ def test_a_wide_depthwise_convolution_and_its_inputs_gradient_are_ours():
         return functional.conv2d(x, weight, bias, padding=(2, 1), groups=8)
 
     weights = whole_numbers(8, 1, 5, 7), whole_numbers(8)
-    ours = torch.compile(function, backend="dimfuse", options={"cpu": "emulator"})
+    ours = compiled(function, "emulator")
     for shape in ((2, 8, 9, 11), (3, 8, 4, 6)):
         x = in_order(torch.channels_last, *shape).requires_grad_()
         torch._dynamo.mark_dynamic(x, [0, 2, 3])

@@ -154,10 +154,9 @@ def test_a_call_on_an_unknown_library_waits_and_so_hears_of_a_bad_index():
 
 
 @pytest.mark.parametrize(("device", "place"), [("cpu", (CPU, 0)), ("cuda", (CUDA, 0))])
-def test_random_ops_without_a_seed_differ_at_each_call(tmp_path, cupy, device, place):
-    parser = pytest.importorskip("onnx.parser")
-    header = '<ir_version: 9, opset_import: ["": 18]> g (float[N] x) => (float[N] y)'
-    graph = dimfuse.load(parser.parse_model(header + "{ y = RandomUniformLike(x) }"))
+def test_random_ops_without_a_seed_differ_at_each_call(onnx_model, tmp_path, cupy, device, place):
+    header = "g (float[N] x) => (float[N] y)"
+    graph = dimfuse.load(onnx_model(header + "{ y = RandomUniformLike(x) }"))
     graph.save(tmp_path / "m.dfx", arch=90)
     x, out, drawn = CuPyTensor(np.zeros(64, "f"), place), CuPyTensor(np.zeros(64, "f"), place), set()
     for each in (graph, dimfuse.load(tmp_path / "m.dfx"), dimfuse.parse(str(graph))):
@@ -169,7 +168,7 @@ def test_random_ops_without_a_seed_differ_at_each_call(tmp_path, cupy, device, p
     body = """{ r = RandomUniform<shape=[1], low=-1.>() zero = Constant<value_float=0.>() c = Less(r, zero)
         y = If(c) <then_branch = t () => (a) { a = Neg(r) },
                    else_branch = e () => (b) { b = Concat<axis=0>(r, r) }> }"""
-    run = dimfuse.load(parser.parse_model(header.replace("[N] y", "[M] y") + body)).plan().compile(device)
+    run = dimfuse.load(onnx_model(header.replace("[N] y", "[M] y") + body)).plan().compile(device)
     results = [run(x).array if device == "cuda" else run(x.array) for _ in range(40)]
     assert all((each >= 0).all() for each in results) and {len(each) for each in results} == {1, 2}
 
@@ -276,10 +275,9 @@ def test_a_given_output_must_have_the_size_that_the_data_decide():
     assert y.tolist() == [2, 6, 0, 0]
 
 
-def test_many_tensors_of_pytorch_are_each_checked_and_each_output_is_its_own():
-    torch = pytest.importorskip("torch")
+def test_many_tensors_of_pytorch_are_each_checked_and_each_output_is_its_own(torch):
     text = "input a: f32[N]; input k: scalar f32; input b: f32[N]; output x = a * k, y = b * k, z = sum(a), w = a > b"
-    run = dimfuse.parse(text).plan().compile("cpu")
+    run = compiled(text)
     a, b = torch.tensor([1.0, 2.0]), torch.tensor([3.0, -4.0])
     x, y, z, w = run(a, 2, b._neg_view())
     assert (x.tolist(), y.tolist(), z.item(), w.tolist()) == ([2, 4], [-6, 8], 3, [True, False])
@@ -291,7 +289,7 @@ def test_many_tensors_of_pytorch_are_each_checked_and_each_output_is_its_own():
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_an_output_may_be_an_input(device):
     wrap = Tensor if device == "cuda" else lambda array: array
-    run = dimfuse.parse("input a: f32[N, N]; input b: f32[N, N]; output y = a + transpose(b)").plan().compile(device)
+    run = compiled("input a: f32[N, N]; input b: f32[N, N]; output y = a + transpose(b)", device)
     assert run.may_reuse("y", "a") and run.may_reuse("y", "b") == (device == "cpu")
     a = SWAP.copy()
     run(wrap(a), wrap(SWAP), out=wrap(a))

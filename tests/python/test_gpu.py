@@ -12,16 +12,12 @@ from dimfuse.torch._backend import compilers
 from torch._dynamo.utils import counters
 from torch._functorch.aot_autograd import aot_function
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU"),
+    pytest.mark.usefixtures("fresh"),
+]
 
 SMALL = {"hidden_size": 128, "intermediate_size": 192, "num_hidden_layers": 1, "num_attention_heads": 4}
-
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    counters.clear()
-    torch.manual_seed(0)
 
 
 def assert_near(ours, theirs, tolerance):

@@ -6,49 +6,24 @@ import re
 import dimfuse.torch
 import pytest
 import torch
-from dimfuse.torch._backend import compilers
+from compiling import Calls, compiled, saving_to, traced, whole_numbers
 from dimfuse.torch._decompositions import products
 from dimfuse.torch._lowerings.site import BODIES, LOWERINGS, Lowering
 from dimfuse.torch._partition import releases, unaligned
 from dimfuse.torch._run import reuse
 from dimfuse.torch._sizes import Refused
-from torch._functorch.aot_autograd import aot_function
 from torch.nn import functional
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
 
 aten = torch.ops.aten
 
 
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    dimfuse.torch.backend.reset()
-    torch.manual_seed(0)
-
-
-def traced(function, dynamic=False):
-    return aot_function(function, dynamic=dynamic, **compilers(cpu_device="cpu", record=False))
+pytestmark = pytest.mark.usefixtures("fresh")
 
 
 def step(function, inputs):
     y = function(*inputs)
     return y, torch.autograd.grad(y, inputs, torch.arange(y.numel()).cos().view(y.shape).to(y))
-
-
-class Calls(TorchDispatchMode):
-    """The tensors that PyTorch's ops are given."""
-
-    def __init__(self, *ops):
-        super().__init__()
-        self.ops, self.seen = ops, []
-
-    def __torch_dispatch__(self, op, types, arguments=(), named=None):
-        if op.overloadpacket in self.ops:
-            self.seen += [
-                each for each in (*arguments, *(named or {}).values()) if torch.is_tensor(each) and each.ndim > 1
-            ]
-        return op(*arguments, **(named or {}))
 
 
 def convolutions(x, first, second):
@@ -64,7 +39,7 @@ def images(side):
 
 
 def test_convolutions_get_their_channels_last_and_the_caller_gets_eagers_strides():
-    ours = torch.compile(convolutions, backend="dimfuse", options={"cpu": "reference"})
+    ours = compiled(convolutions)
     for inputs in (images(9), images(11)):
         torch._dynamo.mark_dynamic(inputs[0], 2)
         results = step(ours, inputs), step(convolutions, inputs)
@@ -100,12 +75,6 @@ def small_products(monkeypatch):
     monkeypatch.setattr(products, "MOST_HEAD_WIDTH", 0)
 
 
-def whole_numbers(*shape, turned=False):
-    """Small enough that each sum is exact."""
-    x = torch.randint(-2, 3, shape).half()
-    return (x.mT.contiguous().mT if turned else x).requires_grad_()
-
-
 @pytest.mark.usefixtures("small_products")
 def test_products_get_aligned_operands_forward_and_backward():
     def function(a, b, bias, column, left, right):
@@ -133,10 +102,10 @@ def test_a_loss_over_a_padded_vocabulary_adds_no_guard_and_keeps_its_logits_in_h
     def function(x, targets):
         return functional.cross_entropy(layer(x).float(), targets)
 
-    ours, saved = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": "reference"}), []
+    ours, saved = compiled(function, dynamic=True), []
     for rows in (21, 16, 3):
         x, targets = torch.randn(rows, 8).half(), torch.randint(101, (rows,))
-        with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+        with saving_to(saved):
             loss = ours(x, targets)
         results = [(each, torch.autograd.grad(each, layer.parameters())) for each in (loss, function(x, targets))]
         assert_close(*results, rtol=2e-3, atol=1e-3)
@@ -153,7 +122,7 @@ def test_a_norm_a_relu_and_a_pool_keep_little_but_their_input():
         return functional.max_pool2d(functional.group_norm(x.float(), 2).relu(), 2)
 
     x, saved = torch.randn(2, 4, 16, 16).half().requires_grad_(), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+    with saving_to(saved):
         traced(function)(x)
     large = {each.dtype: each.numel() for each in saved if each.numel() > 4}
     assert large == {torch.float16: 2048, torch.bool: 2048, torch.uint8: 512}
@@ -181,7 +150,7 @@ def test_a_result_takes_the_memory_of_an_operand_that_is_read_no_more():
         return (third + third.t()).sin() @ second, x.cos()
 
     inputs = torch.randn(40, 40), torch.randn(40, 40) / 6
-    ours = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": "emulator"})
+    ours = compiled(function, "emulator", dynamic=True)
     assert_close(ours(*inputs), function(*inputs), rtol=1e-4, atol=1e-4)
     (graph,) = dimfuse.torch.report().graphs
     assert dict(re.findall(r"t_(tanh|relu|sin|cos) = (\w+)", graph.source)) == {
@@ -212,7 +181,7 @@ def test_a_gradient_takes_a_saved_tensors_memory_unless_that_is_still_wanted(mon
         assert (address in addresses) != keep
 
     kept = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each) or each, lambda each: each):
+    with saving_to(kept):
         y = ours(*inputs)
     before = [each.clone() for each in kept]
     assert_close(gradients(y)[0], expected)
@@ -225,7 +194,7 @@ def test_odd_rows_for_the_caller_are_written_by_aligned_products(monkeypatch, le
     monkeypatch.setattr(unaligned, "LEAST_ROWS", 2)
     monkeypatch.setattr(unaligned, "LEAST_SIDE", 5)
     weights = [whole_numbers(length, 8), *([whole_numbers(length)] if bias else [])]
-    ours = torch.compile(functional.linear, backend="dimfuse", options={"cpu": "reference"})
+    ours = compiled(functional.linear)
     for rows in (21, 7, 3):
         inputs = [whole_numbers(rows, 8), *weights]
         torch._dynamo.mark_dynamic(inputs[0], 0)
@@ -249,7 +218,7 @@ def test_gelus_tanh_form_between_products_needs_no_kernel(gelu):
         return functional.linear(gelu(functional.linear(x, first, bias)), second, bias[:8])
 
     weights = [(torch.randn(shape) / 4).half() for shape in ((32, 16), 32, (8, 32))]
-    ours = torch.compile(function, backend="dimfuse", options={"cpu": "emulator"})
+    ours = compiled(function, "emulator")
     for rows in (20, 2):
         x = torch.randn(2, rows, 16).half()
         torch._dynamo.mark_dynamic(x, 1)
@@ -266,7 +235,7 @@ def test_products_of_one_matrix_by_small_weights_are_joined_unless_pytorch_reads
         return first.view(len(x), -1, 8).sum(1) * second[:, 0], returned
 
     weights = [[whole_numbers(rows, *more).detach() for rows in (16, 8, 24)] for more in ([8], [])]
-    ours = torch.compile(function, backend="dimfuse", options={"cpu": "reference"})
+    ours = compiled(function)
     for rows in (5, 2):
         x = whole_numbers(rows, 3, 8).detach()
         torch._dynamo.mark_dynamic(x, 0)

@@ -304,10 +304,8 @@ def test_other_objects_are_their_own_copies_or_refuse():
             action(each)
 
 
-def test_a_model_loads_from_memory_with_an_input_in_place_of_its_default():
-    parser = pytest.importorskip("onnx.parser")
-    model = parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
-        g (float[N] x, float by) => (float[N] y) <float by = {2}> { y = Div(x, by) }""")
+def test_a_model_loads_from_memory_with_an_input_in_place_of_its_default(onnx_model):
+    model = onnx_model("g (float[N] x, float by) => (float[N] y) <float by = {2}> { y = Div(x, by) }")
     x = np.float32([4, 8])
     assert dimfuse.load(model.SerializeToString()).plan().compile("cpu")(x).tolist() == [2, 4]
     assert dimfuse.load(model, inputs=["by"]).plan().compile("cpu")(x, np.array(4, "f4")).tolist() == [1, 2]
@@ -318,10 +316,8 @@ def test_a_model_loads_from_memory_with_an_input_in_place_of_its_default():
 
 
 @pytest.mark.parametrize("flag, expected", [(True, [5, 10]), (np.array(False), [3, 6])])
-def test_a_pinned_input_decides_a_branch_also_in_a_copy(flag, expected):
-    parser = pytest.importorskip("onnx.parser")
-    model = parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
-        g (float[2] x, bool adds, float[2] by) => (float[2] y) {
+def test_a_pinned_input_decides_a_branch_also_in_a_copy(onnx_model, flag, expected):
+    model = onnx_model("""g (float[2] x, bool adds, float[2] by) => (float[2] y) {
             y = If(adds) <then_branch = a () => (float[2] sum) { sum = Add(x, by) },
                           else_branch = b () => (float[2] rest) { rest = Sub(x, by) }> }""")
     graph = dimfuse.load(model, pins={"adds": flag, "by": [1, 2]})
@@ -330,22 +326,16 @@ def test_a_pinned_input_decides_a_branch_also_in_a_copy(flag, expected):
         assert each.plan().compile("cpu")(np.float32([4, 8])).tolist() == expected
 
 
-def test_an_annotation_proves_nothing_but_a_later_assumption_does():
-    parser = pytest.importorskip("onnx.parser")
-    graph = dimfuse.load(
-        parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "own": 1]>
-            g (float[N] x) => (float[N] y) { y = own.Mystery(x) }""")
-    )
+def test_an_annotation_proves_nothing_but_a_later_assumption_does(onnx_model):
+    graph = dimfuse.load(onnx_model("g (float[N] x) => (float[N] y) { y = own.Mystery(x) }"))
     graph.assume("N >= 3")
     for each in (graph, copy.deepcopy(graph), pickle.loads(pickle.dumps(copy.copy(graph.clone())))):
         assert each.prove("N >= 2") and not each.prove("dim(y, 0) == N")
 
 
-def test_dims_of_values_prove_nothing_by_an_annotation():
-    parser = pytest.importorskip("onnx.parser")
+def test_dims_of_values_prove_nothing_by_an_annotation(onnx_model):
     graph = dimfuse.load(
-        parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "own": 1]>
-            g (float[N, 4] x) => (float[N, 4] y, float[N, 4] z) { y = own.Mystery(x) z = Neg(y) }""")
+        onnx_model("g (float[N, 4] x) => (float[N, 4] y, float[N, 4] z) { y = own.Mystery(x) z = Neg(y) }")
     )
     (n, four), (rows, columns) = graph.inputs["x"].shape, graph.outputs["y"].shape
     assert (str(rows), int(columns)) == ("N", 4)
@@ -359,9 +349,9 @@ def test_dims_of_values_prove_nothing_by_an_annotation():
     assert n >= 2 and four == 4 and graph.outputs["z"].shape == (rows, columns)
 
 
-def test_a_copy_of_a_model_runs_each_outcome_and_keeps_what_was_added(tmp_path):
+def test_a_copy_of_a_model_runs_each_outcome_and_keeps_what_was_added(onnx_model, tmp_path):
     onnx = pytest.importorskip("onnx")
-    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]> g (float[N] x, bool c) => (float[N] y) {
+    model = onnx_model("""g (float[N] x, bool c) => (float[N] y) {
         z = If(c) <then_branch = t () => (float[N] a) { a = Neg(x) }, else_branch = e () => (float[N] b) { b = Abs(x) }>
         y = Mul(z, w) }""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([3]), "w"))
@@ -374,10 +364,8 @@ def test_a_copy_of_a_model_runs_each_outcome_and_keeps_what_was_added(tmp_path):
     assert copy.deepcopy(dimfuse.load(DATA / "softmax.df")).plan().steps[0].kind == "reduce"
 
 
-def test_a_call_takes_sizes_that_break_only_a_dims_name():
-    parser = pytest.importorskip("onnx.parser")
-    model = parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
-        g (float["2*n"] x, float[k] w) => (float[?] y) { y = Add(x, w) }""")
+def test_a_call_takes_sizes_that_break_only_a_dims_name(onnx_model):
+    model = onnx_model('g (float["2*n"] x, float[k] w) => (float[?] y) { y = Add(x, w) }')
     add = dimfuse.load(model).plan().compile("cpu")
     for size in (4, 3, 5, 4):
         assert add(np.ones(size, "f4"), np.ones(1, "f4")).tolist() == [2] * size

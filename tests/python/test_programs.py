@@ -4,6 +4,7 @@ import random
 
 import dimfuse.torch
 import torch
+from compiling import compiled
 from torch.nn import functional
 
 
@@ -126,7 +127,7 @@ def test_random_programs_do_as_in_eager_pytorch(request):
         torch.compiler.reset()
         dimfuse.torch.backend.reset()
         function, dynamic = program(seed), seed % 8 < 2
-        ours = torch.compile(function, backend="dimfuse", dynamic=dynamic, fullgraph=True, options={"cpu": "reference"})
+        ours = compiled(function, dynamic=dynamic, fullgraph=True)
         try:
             for size in (5, 6) if dynamic else (4,):
                 torch.testing.assert_close(

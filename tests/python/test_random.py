@@ -6,17 +6,13 @@ import math
 import dimfuse.torch
 import pytest
 import torch
+from compiling import saving_to
 from dimfuse.torch._lowerings.random import random_bits
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    dimfuse.torch.backend.reset()
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("fresh")
 
 
 def compiled(function, dynamic=False, cpu="reference"):
@@ -97,7 +93,7 @@ def test_the_backward_pass_makes_the_same_masks_again_from_their_seeds(checkpoin
     saved = []
     for size in (5, 6):
         x = torch.ones(3, 4, size, 7, requires_grad=True)
-        with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+        with saving_to(saved):
             y = run(x)
         assert 0.2 < (y == 0).float().mean() < 0.9
         assert_close(torch.autograd.grad(y, x, torch.ones_like(y), retain_graph=True)[0], y)

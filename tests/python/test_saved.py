@@ -1,8 +1,6 @@
 """Preparing ranges, and saving and loading models, on the emulator."""
 
 import copy
-import os
-import pty
 import subprocess
 import sys
 
@@ -14,12 +12,11 @@ SQUARE = "input x: i32[B, H]; y = x * x; output y"
 
 
 @pytest.fixture
-def model(tmp_path):
+def model(onnx_model, tmp_path):
     """Its weights are in a file each. `by` and `plus` have defaults."""
     onnx = pytest.importorskip("onnx")
-    proto = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18]>
-        g (float[N, 80] x, float by, float plus) => (float[N, 80] y) <float by = {2}, float plus = {1}> {
-            a = Mul(x, w) b = Sub(a, v) c = Div(b, by) y = Add(c, plus) }""")
+    proto = onnx_model("""g (float[N, 80] x, float by, float plus) => (float[N, 80] y)
+        <float by = {2}, float plus = {1}> { a = Mul(x, w) b = Sub(a, v) c = Div(b, by) y = Add(c, plus) }""")
     for name, scale in (("w", 2), ("v", 4)):
         proto.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(80, dtype="f") * scale, name))
     (tmp_path / "source").mkdir()
@@ -57,10 +54,9 @@ def test_a_save_that_fails_leaves_the_file_as_it_was(tmp_path):
         dimfuse.load(path)
 
 
-def test_a_model_whose_data_decides_its_plan_is_refused(tmp_path):
-    parser = pytest.importorskip("onnx.parser")
+def test_a_model_whose_data_decides_its_plan_is_refused(onnx_model, tmp_path):
     graph = dimfuse.load(
-        parser.parse_model("""<ir_version: 9, opset_import: ["": 18]> g (float[N] x, bool c) => (float[N] y) {
+        onnx_model("""g (float[N] x, bool c) => (float[N] y) {
         y = If(c) <then_branch = t () => (float[N] a) { a = Neg(x) },
                    else_branch = e () => (float[N] b) { b = Abs(x) }> }""")
     )
@@ -70,12 +66,9 @@ def test_a_model_whose_data_decides_its_plan_is_refused(tmp_path):
         graph.plan().compile("cuda").prepare_range(N=4)
 
 
-def test_preparing_counts_its_kernels_on_a_terminal():
+def test_preparing_counts_its_kernels_on_a_terminal(terminal):
     program = f"import dimfuse; dimfuse.parse({SQUARE!r}).plan().compile().prepare_range(B=1, H=range(4, 6))"
-    ours, theirs = pty.openpty()
-    subprocess.run([sys.executable, "-c", program], stderr=theirs, check=True)
-    assert b"compiling kernels: 0 of 2" in os.read(ours, 4096)
-    os.close(ours)
-    os.close(theirs)
+    subprocess.run([sys.executable, "-c", program], stderr=terminal.descriptor, check=True)
+    assert b"compiling kernels: 0 of 2" in terminal.shown()
     with pytest.raises(dimfuse.ShapeError, match="B needs a value"):
         dimfuse.parse(SQUARE).plan().compile("cuda").prepare_range(H=4)

@@ -3,20 +3,16 @@
 import dimfuse.torch
 import pytest
 import torch
+from compiling import compiled
 from torch.nn import functional
 from torch.testing import assert_close
 
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    dimfuse.torch.backend.reset()
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("fresh")
 
 
 def left_by(function, x, *indices, cpu="reference"):
     """Compares the results and the gradients."""
-    ours = torch.compile(function, backend="dimfuse", dynamic=True, options={"cpu": cpu})
+    ours = compiled(function, cpu, dynamic=True)
     results = [run(x.requires_grad_(), *indices) for run in (ours, function)]
     weights = torch.randn_like(results[1])
     assert_close(*((y, torch.autograd.grad(y, x, weights)) for y in results), rtol=1e-4, atol=1e-4)

@@ -8,28 +8,18 @@ import sys
 import dimfuse.torch
 import pytest
 import torch
-from dimfuse.torch._backend import compilers
-from torch._functorch.aot_autograd import aot_function
+from compiling import compiled, traced
 from torch.testing import assert_close
 from torch.testing._internal import common_methods_invocations as samples
 from torch.utils import _pytree as pytree
 
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    dimfuse.torch.backend.reset()
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("fresh")
 
 
-def compiled(function, dynamic=False, cpu="reference"):
-    return torch.compile(function, backend="dimfuse", dynamic=dynamic, options={"cpu": cpu})
-
-
-def agree(function, *inputs, calls=2, **options):
+def agree(function, *inputs, calls=2, dynamic=False, **options):
     """The results, and the inputs afterwards. Returns the ops that were left."""
     seen = []
-    for run in (compiled(function, **options), function):
+    for run in (compiled(function, dynamic=dynamic, **options), function):
         own = copy.deepcopy(inputs)
         seen.append(([copy.deepcopy(run(*own)) for _ in range(calls)], own))
     assert_close(*seen)
@@ -88,7 +78,7 @@ def test_inputs_that_share_memory_unknown_to_pytorch_are_updated_as_in_eager():
         return b * 2
 
     results = []
-    for run in (compiled(function), function):
+    for run in (compiled(function, dynamic=False), function):
         memory = torch.arange(6.0).numpy()
         results.append((run(torch.from_numpy(memory[:4]), torch.from_numpy(memory[2:])), memory))
     assert_close(*results)
@@ -99,7 +89,7 @@ def test_adamw_reads_and_writes_each_tensor_once(monkeypatch):
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_get_capturable_supported_devices", lambda **_: ["cpu"])
     weights = [torch.randn(8, 4, requires_grad=True) for _ in range(12)]
     theirs = copy.deepcopy(weights)
-    for own, wrap in ((weights, lambda step: compiled(step, cpu="emulator")), (theirs, lambda step: step)):
+    for own, wrap in ((weights, lambda step: compiled(step, "emulator", dynamic=False)), (theirs, lambda step: step)):
         optimizer = torch.optim.AdamW(own, foreach=True, capturable=True)
         for step in (optimizer.step, wrap(optimizer.step)):
             for weight in own:
@@ -144,7 +134,7 @@ def test_two_inputs_change_places():
 
 
 def test_an_update_reaches_an_input_that_comes_with_other_strides():
-    ours = aot_function(lambda x: x.mul_(2).sum(), **compilers(cpu_device="cpu", record=False))
+    ours = traced(lambda x: x.mul_(2).sum())
     for x in (torch.ones(3, 4), torch.ones(4, 3).t()):
         assert (ours(x).item(), x.unique().tolist()) == (24, [2])
 
@@ -152,7 +142,7 @@ def test_an_update_reaches_an_input_that_comes_with_other_strides():
 def test_an_update_is_a_change_to_autograd():
     x, weight = torch.ones(3), torch.ones(3, requires_grad=True)
     y = (x * weight).sum()
-    compiled(lambda x: x.add_(1))(x)
+    compiled(lambda x: x.add_(1), dynamic=False)(x)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.backward()
 
@@ -164,7 +154,7 @@ def test_the_backward_pass_sees_what_an_input_held_before_its_update():
         return y
 
     x, scale = torch.ones(3, 4, requires_grad=True), torch.full([4], 5.0)
-    compiled(function)(x, scale).sum().backward()
+    compiled(function, dynamic=False)(x, scale).sum().backward()
     assert (x.grad.unique().tolist(), scale.unique().tolist()) == ([10], [6])
 
 
@@ -229,7 +219,7 @@ def test_random_programs_of_updates(request):
 
         inputs = [torch.randn(4, 4).t() if draw.random() < 0.3 else torch.randn(4, 4) for _ in range(count)]
         ours, theirs = copy.deepcopy(inputs), inputs
-        run = aot_function(function, **compilers(cpu_device="cpu", record=False))
+        run = traced(function)
         assert_close((run(*ours), ours), (function(*theirs), theirs), rtol=1e-4, atol=1e-4, msg=f"seed {seed}")
 
 
@@ -264,7 +254,7 @@ def test_pytorchs_samples_of_the_foreach_ops(request):
                 return [each + 1 for each in tensors]
 
             dimfuse.torch.backend.reset()
-            ours = aot_function(function, **compilers(cpu_device="cpu", record=False))
+            ours = traced(function)
             results = [run(copy.deepcopy(sample.input), sample.args) for run in (ours, function)]
             assert_close(*results, equal_nan=True, rtol=1e-4, atol=1e-4, msg=f"{op.name} {sample.summary()}")
             assert not dimfuse.torch.report().left, (op.name, dimfuse.torch.report())
@@ -292,7 +282,7 @@ def test_clipping_and_an_optimizers_step_are_fused(make):
             step()
         return weights, [each.grad for each in weights], optimizer.state_dict()["state"]
 
-    assert_close(train(compiled), train(lambda function: function))
+    assert_close(train(lambda function: compiled(function, dynamic=False)), train(lambda function: function))
     report = dimfuse.torch.report()
     assert {each.reason for each in report.left} <= {"a scalar on the host"}, report
     assert len({region.plan for region in report.fused}) < 16, report

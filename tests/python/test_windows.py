@@ -5,14 +5,10 @@ import itertools
 import dimfuse.torch
 import pytest
 import torch
+from compiling import compiled
 from torch.nn import functional
 
-
-@pytest.fixture(autouse=True)
-def fresh():
-    torch.compiler.reset()
-    dimfuse.torch.backend.reset()
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("fresh")
 
 
 def agree(function, inputs, dynamic, cpu="reference"):
@@ -107,7 +103,7 @@ def test_a_written_out_norm_walks_a_channels_last_image_in_one_order(monkeypatch
     texts, plan = [], dimfuse.Graph.plan
     monkeypatch.setattr(dimfuse.Graph, "plan", lambda graph: texts.append(str(graph)) or plan(graph))
     x = torch.randn(2, 6, 7, 8).to(memory_format=torch.channels_last)
-    torch.testing.assert_close(torch.compile(norm, backend="dimfuse", options={"cpu": "reference"})(x), norm(x))
+    torch.testing.assert_close(compiled(norm)(x), norm(x))
     assert len(texts) == 1
     assert "transpose" not in texts[0]
 
@@ -117,5 +113,5 @@ def test_a_max_pool_finds_the_first_of_equals_and_the_last_nan(order):
     x = torch.tensor([-torch.inf, -torch.inf, -torch.inf, 1, torch.nan])[torch.randint(5, (2, 3, 6, 5))]
     x[0, 0] = -torch.inf
     pool = torch.nn.MaxPool2d(3, 2, 1, return_indices=True)
-    ours = torch.compile(pool, backend="dimfuse", options={"cpu": "reference"})
+    ours = compiled(pool)
     torch.testing.assert_close(ours(x.contiguous(memory_format=order)), pool(x), equal_nan=True)
