@@ -1,7 +1,6 @@
 """The ops in the tables are those that the manual lists, those that are tested, and all that ONNX has."""
 
 import re
-import sys
 
 import onnx
 import test_onnx_control
@@ -48,24 +47,3 @@ def test_the_manual_lists_the_ops_that_there_are_and_each_is_tested():
 def test_every_standard_op_is_known():
     schemas = onnx.defs.get_all_schemas_with_history()
     assert {each.name for each in schemas if not each.domain and each.since_version <= 29} <= in_tables("ops_*.c")
-
-
-SEEDS = {
-    "attention": "GroupQueryAttention",
-    "blocks": "MatMulNBits",
-    "einsum": "Einsum",
-    "loop": "Loop",
-    "quantized": "QLinearMatMul",
-    "scan": "Scan",
-    "sequence": "SplitToSequence",
-}
-
-if __name__ == "__main__":  # writes the fuzzer's seeds: all of the models into a folder, or else the few that are kept
-    protos = [case.model() for case in COMPOSED + OPAQUE]
-    if sys.argv[1:]:
-        for number, proto in enumerate(protos):
-            onnx.save(proto, f"{sys.argv[1]}/{number}.onnx")
-        sys.exit()
-    for name, op in SEEDS.items():
-        users = (proto.SerializeToString() for proto in protos if any(n.op_type == op for n in proto.graph.node))
-        (ROOT / "tests/fuzz/cases/onnx" / f"seed_{name}").write_bytes(min(users, key=len))

@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from onnx_models import ROOT, dimfuse, model, outputs_of, saved, shapes, steps
+from onnx_models import dimfuse, model, outputs_of, saved, shapes, steps
 
 X = np.float32([[1, 0, -2, 4], [0, 0, 3, -1], [5, 6, 0, 7]])
 BRANCHES = "<then_branch = a () => (float[] p) {{ p = {} }}, else_branch = b () => (float[] q) {{ q = {} }}>"
@@ -61,18 +61,3 @@ def test_a_pin_works_in_text_too(tmp_path):
     path = tmp_path / "graph.df"
     path.write_text("input x: f32[N], k: scalar f32, n: dim; output y = x[:n] * k")
     assert shapes(path, "--set", "k=0.5", "--set", "n=2", "--assume", "N >= 2")["inputs"] == ["x"]
-
-
-if __name__ == "__main__":  # writes the models of tests/runtime/outcomes.c, which are also seeds of the fuzzer
-    choice = "If" + BRANCHES.format("Neg(x)", "Mul(m, x)")
-    seeds = {
-        "outcomes": model(
-            "float[A,3] x",
-            f"m = ReduceMax<keepdims=0>(x); s = Shape<end=1>(x); c = Equal(s, [1]); y = {choice}(c);"
-            "a = Mod(s, [2]); y1 = ReduceSum<keepdims=0>(x, a)",
-            21,
-        ),
-        "convolution": model("float[1,2,A] x", "w = Reshape([1., 1.], [2, 1, 1]); y = Conv<group=2>(x, w)", 21),
-    }
-    for name, proto in seeds.items():
-        (ROOT / "tests/fuzz/cases/onnx" / f"seed_{name}").write_bytes(proto.SerializeToString())

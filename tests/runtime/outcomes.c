@@ -1,5 +1,5 @@
 /* Models that are read again: for each outcome of a question, and for a host that runs convolutions. Their files are
- * written by tests/formats/test_onnx_data.py. */
+ * written by tests/formats/write_seeds.py. */
 #include "rig.h"
 
 #include "runtime/call.h"
