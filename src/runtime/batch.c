@@ -30,16 +30,20 @@ static bool is_address(const df_operand *operand) {
   return operand->region != DF_REGION_NONE && operand->region != DF_REGION_SCALAR;
 }
 
+static bool is_one_group(const df_call *call) {
+  const df_plan *plan = call->executable->plan;
+  int last = plan->step_count - 1;
+  return call->executable == call->general && call->executable->steps && last == plan->setup_count &&
+         call->executable->steps[last].family && !plan->steps[last].chain;
+}
+
 /* A saved model may have no compiler to make the batched kernel. */
 static bool can_share_launches(const df_call *call, const df_task_list *list) {
-  const df_executable *executable = call->executable;
   const df_task *task = list->tasks.items;
-  if (list->tasks.count != 1 || !task->variant || list->largest_cluster > 1 || list->may_fault) return false;
-  if (executable != call->general || df_executable_kernels(executable)) return false;
-  if (call->bound->workspace.bytes || list->spare_bytes || executable->plan->steps[task->command.step].chain)
-    return false;
+  if (!is_one_group(call) || df_executable_kernels(call->executable) || call->bound->workspace.bytes) return false;
+  if (list->tasks.count != 1 || list->largest_cluster > 1 || list->may_fault || list->spare_bytes) return false;
   return task->variant->launch_count == 1 && task->command.operand_count <= MOST_ARGUMENTS &&
-         executable->signature.port_count <= DF_BATCH_ADDRESSES;
+         call->executable->signature.port_count <= DF_BATCH_ADDRESSES;
 }
 
 /* ---- Launching */
@@ -124,6 +128,8 @@ static void add_run(batch *b) {
     df_call_on_stream(b->call, true, b->stream);
 }
 
+/* The scalars of neighbouring runs are often neighbours in one vector. A group moves no vector of a scalar, so it can
+ * take them all for aligned. */
 static df_status take_row(df_call *call, void *const *addresses) {
   const df_signature *signature = &call->executable->signature;
   for (int port = 0; port < signature->port_count; port++) {
@@ -131,6 +137,7 @@ static df_status take_row(df_call *call, void *const *addresses) {
     tensor.data = addresses[port];
     if (!signature->ports[port].by_value && df_call_take_tensor(call, call->bound, port, &tensor))
       return call->env->status;
+    if (!tensor.rank && is_one_group(call)) call->alignments[port] = 0;
   }
   return df_call_check_overlap(call);
 }

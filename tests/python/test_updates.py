@@ -1,6 +1,7 @@
 """Functions that change their inputs: in place, through a cache, and by the _foreach ops of an optimizer."""
 
 import copy
+import ctypes
 import random
 import re
 import sys
@@ -84,23 +85,27 @@ def test_inputs_that_share_memory_unknown_to_pytorch_are_updated_as_in_eager():
     assert_close(*results)
 
 
+def kernels_run():
+    return ctypes.CDLL("libcuda.so.1").emulator_kernels_run()
+
+
 def test_adamw_reads_and_writes_each_tensor_once(monkeypatch):
     """Its counts of steps are tensors beside the weights, as when it is compiled for a GPU."""
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_get_capturable_supported_devices", lambda **_: ["cpu"])
     weights = [torch.randn(8, 4, requires_grad=True) for _ in range(12)]
-    theirs = copy.deepcopy(weights)
+    theirs, before = copy.deepcopy(weights), kernels_run()
     for own, wrap in ((weights, lambda step: compiled(step, "emulator", dynamic=False)), (theirs, lambda step: step)):
         optimizer = torch.optim.AdamW(own, foreach=True, capturable=True)
         for step in (optimizer.step, wrap(optimizer.step)):
             for weight in own:
                 weight.grad = weight.detach().cos()
             step()
+    assert kernels_run() - before == 3  # the counts' arithmetic, the weights, and the counts' updates
     assert_close(weights, theirs)
     (graph,) = dimfuse.torch.report().graphs
     assert "empty((8, 4" not in graph.source
     plans = [region.plan for region in graph.fused if "addcdiv" in region.ops]
     assert len(plans) == 12 and len(plans[0].steps) == 1 and all(plan is plans[0] for plan in plans)
-    assert graph.source.count("_launch(") == 3  # the counts' arithmetic, the weights, and the counts' updates
     assert sum(region.ops.count("pow") for region in graph.fused) == 2  # for all the counts at once
 
 
@@ -119,8 +124,9 @@ def test_equal_updates_are_one_batch_in_whatever_order_they_come():
         for i, tensor in enumerate(tensors):
             tensor.sin_() if i % 2 else tensor.mul_(3)
 
-    agree(function, [torch.randn(5) for _ in range(20)], cpu="emulator")
-    assert dimfuse.torch.report().graphs[0].source.count("_launch(") == 2
+    before = kernels_run()
+    agree(function, [torch.randn(5) for _ in range(20)], calls=1, cpu="emulator")
+    assert kernels_run() - before == 2
 
 
 def test_two_inputs_change_places():

@@ -14,6 +14,8 @@ static int some_misaligned(int run, int port) { return apart(run, port) + (run /
 static int sharing_an_input(int run, int port) { return apart(port == 1 ? 0 : run, port); }
 static int reading_the_last_result(int run, int port) { return run && !port ? apart(run - 1, 3) : apart(run, port); }
 static int writing_the_last_input(int run, int port) { return run && port == 3 ? apart(run - 1, 1) : apart(run, port); }
+static int side_by_side(int run, int port) { return port * STRIDE + run; }
+static int with_scalars_side_by_side(int run, int port) { return port == 1 ? STRIDE + run : apart(run, port); }
 static int writing_one_output(int run, int port) { return apart(port == 3 ? 0 : run, port) + 4 * (port == 3) * run; }
 
 #define INPUTS "input a: f32[M, N]; input b: f32[M, N]; input rate: scalar f32; "
@@ -34,6 +36,9 @@ static const struct {
     {STEP, reading_the_last_result, 4, 4},
     {STEP, writing_the_last_input, 4, 4},
     {STEP, writing_one_output, 4, 4},
+    {"input a: f32[M, N]; input b: f32[]; input rate: scalar f32; output y = a * b + rate", with_scalars_side_by_side,
+     9, 1},
+    {"input a: f32[]; input b: f32[]; input rate: scalar f32; output y = a * b + rate", side_by_side, 9, 1},
     {INPUTS "output y = softmax(a) * rate + b", in_place, 5, 1},
     {INPUTS "output y = sum(a * b, axis=0) * rate", apart, 5, 1},
     {INPUTS "output y = softmax(a) * rate + softmax(b, axis=0)", apart, 3, 6},
@@ -46,7 +51,7 @@ static float *results(const rig *r, int index, bool as_batch) {
   float *pool = df_device_allocate(r->context, r->device, POOL_FLOATS * sizeof *pool);
   df_device_write(r->context, r->device, pool, numbers, POOL_FLOATS * sizeof *pool, NULL);
   tensors t;
-  tensors_make(r, "M=4,N=12", 0, &t);
+  tensors_make(r, strstr(cases[index].text, "[M, N]") ? "M=4,N=12" : "", 0, &t);
   df_call_bind(r->call, t.input_count, t.inputs);
   for (int run = 0; run < cases[index].runs; run++) {
     for (int port = 0; port < 4; port++) addresses[run][port] = port == 2 ? NULL : pool + cases[index].place(run, port);
