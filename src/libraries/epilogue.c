@@ -9,7 +9,6 @@
 enum { A, B, BIAS, C, TENSOR_COUNT };
 enum { TAKE_SUMS = 1, TAKE_BIAS = 2, APPLY_GELU = 4, MEND_OVERFLOW = 8 }; /* df_finish_product's work: see finish.cuh */
 enum {
-  ALIGNMENT = 16,         /* bytes: all that a call knows of an address, and what the fast algorithms need */
   PACK = 4,               /* elements that a thread of df_finish_product takes at once */
   MOST_SIDE = 65535 * 32, /* past which the cuBLASLt of CUDA 12.0 overflows its grid */
   MOST_BATCH = 65535,
@@ -18,10 +17,13 @@ enum {
   MOST_ROUNDED_ROWS = 2048, /* past which a product outlasts the choosing of its algorithm */
 };
 
-static bool is_aligned(const df_job *job, int tensor) { return !((uintptr_t)job->tensors[tensor].data % ALIGNMENT); }
+/* That is all that a call knows of an address, and what the fast algorithms need. */
+static bool is_aligned(const df_job *job, int tensor) {
+  return !((uintptr_t)job->tensors[tensor].data % DF_VECTOR_SIZE);
+}
 
 static bool suits_cublaslt(const df_job *job, const df_product *p) {
-  int64_t vector = ALIGNMENT / (int64_t)df_dtype_size(p->dtype);
+  int64_t vector = DF_VECTOR_SIZE / (int64_t)df_dtype_size(p->dtype);
   bool suits = p->n % vector == 0 && p->batch <= MOST_BATCH && df_max64(p->m, df_max64(p->n, p->k)) <= MOST_SIDE;
   for (int i = 0; i < 3; i++)
     suits &= p->leading[i] % vector == 0 && p->leading[i] <= INT32_MAX && p->batch_strides[i] % vector == 0;
@@ -154,7 +156,7 @@ static void describe_operation(df_session *session, plan *self, const df_product
   SET(MatmulDesc, on, DF_CUBLASLT_MATMUL_DESC_TRANSB, int32_t, p->transposed[0] ? DF_CUBLAS_OP_T : DF_CUBLAS_OP_N);
   SET(MatmulDesc, on, DF_CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t,
       p->epilogue == DF_EPILOGUE_BIAS ? DF_CUBLASLT_EPILOGUE_BIAS : DF_CUBLASLT_EPILOGUE_GELU_BIAS);
-  SET(MatmulDesc, on, DF_CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t, ALIGNMENT);
+  SET(MatmulDesc, on, DF_CUBLASLT_MATMUL_DESC_BIAS_POINTER, uintptr_t, DF_VECTOR_SIZE);
   SET(MatmulDesc, on, DF_CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE, int64_t, p->bias_stride);
 }
 
@@ -167,7 +169,7 @@ static bool ask(df_session *session, plan *self, df_lt_layout *layouts[3], size_
       DF_CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   for (int name = DF_CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES; name <= DF_CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES;
        name++)
-    SET(MatmulPreference, wishes, name, uint32_t, ALIGNMENT);
+    SET(MatmulPreference, wishes, name, uint32_t, DF_VECTOR_SIZE);
   int count = 0;
   (void)CALL(cublasLtMatmulAlgoGetHeuristic, session->handles[DF_CUBLAS]->handle, self->operation, layouts[1],
              layouts[0], layouts[2], layouts[2], wishes, 1, &self->choice, &count);

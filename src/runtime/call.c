@@ -182,7 +182,7 @@ df_status df_call_take_tensor(df_call *call, const df_sizes *sizes, int i, const
   if (df_binder_check_tensor(&call->binder, port, sizes->entries, tensor, &sizes->tensors[i])) return call->env->status;
   uint64_t address = df_tensor_is_empty(&sizes->tensors[i]) ? 0 : (uintptr_t)tensor->data;
   call->values[i] = port->by_value ? 0 : address;
-  call->alignments[i] = (uint8_t)(call->values[i] % DF_VECTOR_BYTES);
+  call->alignments[i] = (uint8_t)(call->values[i] % DF_VECTOR_SIZE);
   if (call->has_inputs && df_grows_in_place(call->executable, i, call->values)) call->alignments[i] |= DF_IN_PLACE;
   if (port->by_value) memcpy(&call->values[i], tensor->data, df_dtype_size(tensor->dtype));
   return DF_OK;

@@ -10,10 +10,9 @@ enum {
   DF_RECENT_ALIGNMENTS = 4, /* for each size */
   DF_RECENT_ADDRESSES = 8,  /* for each alignment */
   DF_RECENT_SEQUENCES = 8,
-  DF_FEWEST_GRAPH_TASKS = 6,     /* below this a graph launches no faster than its parts */
-  DF_SIGHTINGS_TO_BUILD = 3,     /* a graph costs several runs' host time */
-  DF_VECTOR_BYTES = 16,          /* addresses matter to the choice of kernels modulo this */
-  DF_IN_PLACE = DF_VECTOR_BYTES, /* is added to the alignment of an output that grows where its input lies */
+  DF_FEWEST_GRAPH_TASKS = 6,    /* below this a graph launches no faster than its parts */
+  DF_SIGHTINGS_TO_BUILD = 3,    /* a graph costs several runs' host time */
+  DF_IN_PLACE = DF_VECTOR_SIZE, /* is added to the alignment of an output that grows where its input lies */
 };
 
 /* A set of addresses that has been seen, and the captured graph that replays the tasks on it once it has recurred. */
@@ -113,7 +112,7 @@ struct df_call {
   bool has_inputs;
   uint64_t *values;                      /* by port, a tensor's address or a host scalar's bits; then the others */
   uint64_t *regions[DF_REGION_SEED + 1]; /* each region's part of those */
-  uint8_t *alignments;                   /* by port: its address modulo DF_VECTOR_BYTES, and perhaps DF_IN_PLACE */
+  uint8_t *alignments;                   /* by port: its address modulo DF_VECTOR_SIZE, and perhaps DF_IN_PLACE */
 
   int *by_address;  /* the ports and the workspace, as the last run sorted them */
   uint64_t *starts; /* of their spans */

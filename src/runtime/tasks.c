@@ -18,7 +18,7 @@ typedef struct lister {
   const df_executable *executable;
   df_sizes *sizes;
   df_task_list *list;
-  const uintptr_t *addresses; /* by buffer, modulo DF_VECTOR_BYTES */
+  const uintptr_t *addresses; /* by buffer, modulo DF_VECTOR_SIZE */
   int cluster_limit;
   df_chooser *chooser;
   listed *steps;
@@ -145,7 +145,7 @@ static void add_library_tasks(const lister *l, int index) {
   for (int i = 0; i < count; i++) {
     operands[i] = access_address(l, &step->accesses[i]);
     job.tensors[i].data =
-        (void *)((l->addresses[step->accesses[i].buffer] + (uintptr_t)operands[i].offset) % DF_VECTOR_BYTES);
+        (void *)((l->addresses[step->accesses[i].buffer] + (uintptr_t)operands[i].offset) % DF_VECTOR_SIZE);
   }
   job.command = task_for(l, DF_COMMAND_OPAQUE, index).command;
   job.command.operand_count = count;
@@ -283,12 +283,12 @@ static df_task_list *fill(df_call *call, df_task_list *list, int cluster_limit, 
               &call->chooser, steps,      .is_aligned = true};
   l.alignments = call->alignments;
   for (int port = 0; port < executable->signature.port_count; port++)
-    l.is_aligned &= !(call->alignments[port] % DF_VECTOR_BYTES);
+    l.is_aligned &= !(call->alignments[port] % DF_VECTOR_SIZE);
   for (int b = 0; addresses && !l.is_aligned && b < plan->buffer_count; b++) {
     const df_home *home = &executable->homes[b];
     if (home->region == DF_REGION_INPUT) addresses[b] = call->alignments[home->index];
     if (home->region == DF_REGION_OUTPUT)
-      addresses[b] = call->alignments[executable->signature.input_count + home->index] % DF_VECTOR_BYTES;
+      addresses[b] = call->alignments[executable->signature.input_count + home->index] % DF_VECTOR_SIZE;
   }
   list->cluster_limit = DF_WHOLE_GRID;
   list->largest_cluster = 1;

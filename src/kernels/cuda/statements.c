@@ -383,7 +383,7 @@ static void write_element_store(df_source_writer *w, df_code code, bool per_elem
 
 /* ---- Targets. Each has a part ahead of the loop over the elements, one inside it, and one after it. */
 
-static bool is_scaled_sum(const df_instruction *it) { return it->kind == DF_CODE_REDUCE && it->pairs; }
+static bool is_scaled_sum(const df_instruction *it) { return it->kind == DF_CODE_REDUCE && it->scaled; }
 
 static bool is_value(const df_instruction *it) { return !df_is_effect(it) && it->kind != DF_CODE_REDUCE; }
 
