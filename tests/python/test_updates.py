@@ -129,6 +129,19 @@ def test_equal_updates_are_one_batch_in_whatever_order_they_come():
     assert kernels_run() - before == 2
 
 
+def test_stacked_counters_reach_our_kernels_and_pytorchs():
+    def function(counts, weights):
+        rates = [(count.add_(1) * 0.5).sin() for count in counts]
+        return [
+            torch.dot(weight * rate, weight) + torch.special.i0(rate)
+            for weight, rate in zip(weights, rates, strict=True)
+        ]
+
+    counts = [torch.tensor(float(i)) for i in range(9)]
+    assert set(agree(function, counts, [torch.randn(4) for _ in counts], cpu="emulator")) == {"dot", "i0"}
+    assert sum(region.ops.count("sin") for region in dimfuse.torch.report().fused) == 1
+
+
 def test_two_inputs_change_places():
     def function(a, b):
         kept = a.clone()

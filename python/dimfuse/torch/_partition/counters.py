@@ -15,7 +15,7 @@ from torch.fx.node import map_arg
 from .._lowerings.site import LOWERINGS
 from .._sizes import Layout
 from .editing import insert
-from .nodes import BY_PYTORCH
+from .nodes import UNSTACKED
 from .simplify import hashable
 from .updates import has_effect, may_alias, updates_of
 
@@ -68,11 +68,11 @@ def _stack(graph: Graph, group: list[list[Node]]) -> None:
     for index, vector in reversed(list(enumerate(vectors.values()))[1:]):
         if any(work[index].users for work in group):
             parts = insert(start, aten.unbind.int, vector)
-            parts.meta[BY_PYTORCH] = True  # so that regions take scalars, and equal ones share a plan
+            parts.meta[UNSTACKED] = True
             for place, work in enumerate(group):
                 with graph.inserting_before(start):
                     part = graph.call_function(operator.getitem, (parts, place))
-                part.meta["val"] = parts.meta["val"][place]
+                part.meta |= {"val": parts.meta["val"][place], UNSTACKED: True}
                 work[index].replace_all_uses_with(part)
         for work in group:
             graph.erase_node(work[index])

@@ -24,7 +24,9 @@ _ASSIGNMENTS = (
     aten.copy.default,
     aten.copy_.default,
 )
-BY_PYTORCH = "dimfuse_by_pytorch"  # marks a view of our own making that PyTorch is to take
+# Marks the unbinding of stacked counters, and its scalars. They count as PyTorch's, so that regions take scalars and
+# equal ones share a plan. A region is given only a scalar's address, since a tensor for each would cost the host more.
+UNSTACKED = "dimfuse_unstacked"
 _MOST_RANK = 14  # lowerings add up to two axes
 
 _KEPT_BY_PYTORCH = {
@@ -84,7 +86,7 @@ class Nodes:
                 self.roles[node] = Role.SIZE
             elif node.target is operator.getitem and self.roles[node.args[0]] is not Role.PYTORCH:
                 self.roles[node] = self.roles[node.args[0]]
-            elif not isinstance(node.target, torch._ops.OperatorBase) or BY_PYTORCH in node.meta:
+            elif not isinstance(node.target, torch._ops.OperatorBase) or UNSTACKED in node.meta:
                 self.roles[node] = Role.PYTORCH
             elif node in updates and node.args[1] in self.in_place:
                 self.roles[node] = Role.DONE

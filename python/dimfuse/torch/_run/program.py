@@ -18,7 +18,7 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from .._lowerings.site import BODIES
 from .._partition.layouts import CONVOLUTIONS, is_moved
-from .._partition.nodes import BY_PYTORCH, Nodes, Role
+from .._partition.nodes import UNSTACKED, Nodes, Role
 from .._partition.schedule import Region, Schedule
 from .._partition.updates import IN_PLACE, has_effect
 from .._sizes import Expr, Layout
@@ -82,7 +82,7 @@ class Program:
                 self._launch([step, *others], compiled[step])
             elif step.op == "output":
                 self._return(step)
-            elif step.op != "placeholder":
+            elif step.op != "placeholder" and UNSTACKED not in step.meta:
                 self._run(step)
         if self._fixed:
             self._lines.insert(start, self._conforming(self._fixed))
@@ -142,7 +142,12 @@ class Program:
             return self._node(node.args[1])
         if self._nodes.roles[node] is Role.SIZE:
             return self._size(node.meta["val"].node.expr)
+        if UNSTACKED in node.meta and node not in self._names:
+            return self._assign(node, f"{self._stack_of(node)}[{node.args[1]}]")
         return self._names.get(node) or self._assign(node, self._view(node))
+
+    def _stack_of(self, scalar: Node) -> str:
+        return self._conformed(scalar.args[0].args[0])
 
     def _view(self, node: Node) -> str:
         root = self._nodes.root(node)
@@ -161,7 +166,7 @@ class Program:
             layout = self._nodes.layout(node)
             if node.op == "placeholder" and not layout.symbols and not self._nodes.barriers:
                 self._fixed.append(node)
-            elif layout.shape or node.target is not operator.getitem or BY_PYTORCH not in node.args[0].meta:
+            else:
                 self._assign(node, f"conform({name}, {self._layout(layout)})")
         return name
 
@@ -244,6 +249,8 @@ class Program:
     def _input(self, node: Node) -> str:
         if not self._nodes.layouts[node]:
             return self._node(node)
+        if UNSTACKED in node.meta:
+            return f"{self._stack_of(node)}.data_ptr() + {node.args[1] * self._nodes.layout(node).dtype.itemsize}"
         return f"{self._node(node)}.item()" if node in self._nodes.on_host else f"{self._conformed(node)}.data_ptr()"
 
     def _return(self, output: Node) -> None:
