@@ -1,6 +1,6 @@
 """BERT-base in float16 through the ONNX Runtime plug-in with I/O binding, beside dimfuse's own executable.
 
-    python bench/provider.py [--folder FOLDER] [--export-only]
+    python bench/provider.py [--folder FOLDER]
 
 Both read one file, with random weights, and tensors that are on the GPU already. Times are wall-clock medians of calls
 that alternate between the two, each with a wait for the GPU. It fails if the results differ, or if the plug-in takes
@@ -17,33 +17,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from bert import export
 
 SIZES = [(8, 128), (32, 384)]
 WARM_UP_CALLS, TIMED_CALLS = 8, 61
 MOST_RATIO = 1.1
 TOLERANCE = 0.01  # of the root mean square difference, as a share of the result's
 NVIDIA = 0x10DE
-
-
-def export(path: Path) -> None:
-    """On the CPU."""
-    import transformers
-
-    class Exported(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.model = transformers.BertModel(transformers.BertConfig(attn_implementation="eager")).half()
-
-        def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> Any:
-            return self.model(input_ids=ids, attention_mask=mask).to_tuple()
-
-    torch.manual_seed(0)
-    ids, mask = torch.randint(1000, (2, 8)), torch.ones((2, 8), dtype=torch.int64)
-    mask[0, -1] = 0  # or the trace could leave the mask out
-    axes = {name: {0: "batch", 1: "length"} for name in ("ids", "mask")}
-    names: dict[str, Any] = {"input_names": list(axes), "output_names": ["hidden", "pooled"]}
-    with torch.no_grad():
-        torch.onnx.export(Exported().eval(), (ids, mask), path, dynamic_axes=axes, dynamo=False, **names)
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -99,15 +79,14 @@ def measure(path: Path) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--folder", type=Path, help="keep the export here, and use one that is there")
-    parser.add_argument("--export-only", action="store_true", help="stop before anything needs a GPU")
+    parser.add_argument("--folder", type=Path, help="keep the export here, or use the one that bert.py left")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         path = (options.folder or Path(temporary)) / "bert.onnx"
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
-            export(path)
-        if not options.export_only and not measure(path):
+            export(path.parent)
+        if not measure(path):
             raise SystemExit(f"a result differs, or a ratio is over {MOST_RATIO}")
 
 
