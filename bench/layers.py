@@ -2,8 +2,8 @@
 
     python bench/layers.py
 
-Times are microseconds of kernel time, as in compare.py. dimfuse has the batch and the image's size symbolic. Each result
-is held against PyTorch's.
+Times are microseconds of kernel time, as in compare.py. dimfuse has the batch and the image's size symbolic. Each
+result is held against PyTorch's.
 """
 
 import sys
