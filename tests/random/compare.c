@@ -174,12 +174,45 @@ static void run_in_place(session *run, void *workspace, size_t workspace_bytes) 
   }
 }
 
+/* A copy of a tensor as it was before the run. A scalar's is aligned otherwise. */
+static char *copy_of(session *run, int index, int row, char **allocation) {
+  const buffer *memory = &run->buffers[index];
+  size_t shift = memory->array.rank ? 0 : (size_t)row * df_dtype_size(memory->array.dtype);
+  char *bytes = index < run->input_count ? memory->host
+                                         : memset(DF_NEW(&run->arena, char, memory->bytes), UNTOUCHED, memory->bytes);
+  if (!memory->device) return NULL;
+  *allocation = df_device_allocate(run->context, run->device, memory->bytes + shift);
+  df_device_write(run->context, run->device, *allocation + shift, bytes, memory->bytes, NULL);
+  return *allocation + shift + memory->start;
+}
+
+/* Runs again as a batch, on copies of the tensors, which must change no bit of a result. */
+static void run_as_batch(session *run, void *workspace, size_t workspace_bytes) {
+  enum { ROWS = 2 };
+  int count = run->input_count + run->output_count;
+  char *allocations[ROWS * 2 * MOST_STATEMENTS] = {0};
+  void *addresses[ROWS * 2 * MOST_STATEMENTS];
+  for (int i = 0; i < ROWS * count; i++) addresses[i] = copy_of(run, i % count, i / count, &allocations[i]);
+  count_word(run->totals, "batch");
+  df_call_run_batch(run->call, ROWS, addresses, workspace, workspace_bytes, NULL);
+  for (int i = 0; i < ROWS * count && !df_failed(run->env); i++) {
+    const buffer *memory = &run->buffers[i % count];
+    if (i % count < run->input_count || !memory->device) continue;
+    char *again = DF_NEW(&run->arena, char, memory->bytes);
+    df_device_read(run->context, run->device, again, (char *)addresses[i] - memory->start, memory->bytes, NULL);
+    if (memcmp(again, memory->host, memory->bytes) != 0)
+      FAIL(run, "%s differs in a batch", df_graph_output(run->graph, i % count - run->input_count)->name);
+  }
+  for (int i = 0; i < ROWS * count; i++) df_device_release(run->device, allocations[i]);
+}
+
 /* Whether a bad index was reported. */
 static bool run_on_device(session *run, df_text *variants) {
   const df_tensor *outputs = run->tensors + run->input_count;
   set_sizes(run->call, run->setting->sizes);
   if (df_call_bind(run->call, run->input_count, run->tensors) != DF_OK) return false;
-  for (int i = 0, count = df_call_choose(run->call, run->output_count, outputs); i < count; i++) {
+  int command_count = df_call_choose(run->call, run->output_count, outputs);
+  for (int i = 0; i < command_count; i++) {
     const df_command *command = df_call_command(run->call, i);
     const char *variant = command->kind == DF_COMMAND_KERNEL ? command->variant
                           : command->product                 ? "matmul"
@@ -198,6 +231,7 @@ static bool run_on_device(session *run, df_text *variants) {
        output++, outputs++)
     if (!df_failed(run->env))
       df_device_read(run->context, run->device, output->host, output->device, output->bytes, NULL);
+  if (!bad_index && !df_failed(run->env) && command_count <= 1) run_as_batch(run, workspace, bytes);
   if (!bad_index && !df_failed(run->env)) run_in_place(run, workspace, bytes);
   df_device_release(run->device, workspace);
   return bad_index;
