@@ -207,6 +207,9 @@ static const char *const overflowing[] = {
     "input x: f16[M, 12], w: f16[12, 7], b: f16[7]; output y = x @ w + b",
     "input x: f16[12, M], w: f16[8, 12], b: f16[8]; output y = transpose(x) @ transpose(w) + b",
     "input x: f16[2, M, 12] strides [16 * M + 8, 16, 1], w: f16[12, 8], b: f16[8]; output y = x @ w + b",
+    "input x: f16[M, 12], w: f16[12, 8], b: f16[8]; output y = gelu(x @ w + b, approximate=true)",
+    "input x: f16[M, 12] strides [13, 1], w: f16[12, 8] strides [9, 1], b: f16[8]; output y = x @ w + b",
+    "input x: f16[2, 12, M], w: f16[12, 8], b: f16[8]; output y = transpose(x, [0, 2, 1]) @ w + b",
 };
 
 /* The products lie on both sides of 65,504, the largest f16, and the bias is -30,000. */
@@ -237,6 +240,50 @@ TEST_EACH(a_bias_brings_a_hosts_product_back_from_overflow, DF_COUNT(overflowing
     overflows += expected + 30000 > 65600;
   }
   ck_assert(overflows > 0 && overflows < count);
+  tensors_free(&r, &t);
+  rig_close(&r);
+}
+
+/* Sibling i has weights of about 240 + 20 i and a bias of about -30,000, and x is about 20. */
+static int sibling_columns;
+static void build_overflowing_siblings(df_graph *graph) {
+  enum { TERMS = 12, MOST = TERMS * 8 };
+  df_scope *scope = df_graph_scope(graph);
+  df_dim shape[] = {df_dim_constant(scope, 2), df_dim_symbol(scope, "M"), df_dim_constant(scope, TERMS)};
+  df_value x = df_input(graph, "x", DF_F16, 3, shape, NULL);
+  for (int i = 0; i < 3; i++) {
+    uint16_t weights[MOST], bias[MOST];
+    for (int j = 0; j < MOST; j++) {
+      df_number_store(DF_F16, &weights[j], (df_number){.real = 240 + 20 * i + 4 * (j % 23)});
+      df_number_store(DF_F16, &bias[j], (df_number){.real = -30000 - 1024 * i - 64 * j});
+    }
+    df_value product = df_matmul(graph, x, df_constant(graph, DF_F16, 2, (int64_t[]){TERMS, sibling_columns}, weights));
+    df_value sum = df_add(graph, product, df_constant(graph, DF_F16, 1, (int64_t[]){sibling_columns}, bias));
+    df_output(graph, (const char *[]){"q", "k", "v"}[i], df_mul(graph, sum, df_real(graph, DF_F16, 0.5)), NULL);
+  }
+}
+
+TEST_EACH(each_sibling_is_brought_back_from_overflow_by_its_own_weights, 2) {
+  enum { ROWS = 2 * 20, TERMS = 12 };
+  sibling_columns = 7 + _i;
+  rig r = rig_build(build_overflowing_siblings, 0, &by_cublas);
+  ck_assert_int_eq(rig_count_commands(&r, "M=20", DF_COMMAND_MATMUL), 1);
+  tensors t;
+  tensors_make(&r, "M=20", 0, &t);
+  uint16_t numbers[ROWS * TERMS];
+  for (int j = 0; j < ROWS * TERMS; j++) df_number_store(DF_F16, &numbers[j], (df_number){.real = 16 + j % 11});
+  df_device_write(r.context, r.device, t.inputs[0].data, numbers, sizeof numbers, NULL);
+  tensors_run(&r, &t, NULL);
+  launch_as_a_host(&r);
+  for (int i = 0; i < 3; i++) {
+    df_device_read(r.context, r.device, numbers, t.outputs[i].data, 2 * ROWS * (size_t)sibling_columns, NULL);
+    for (int j = 0; j < ROWS * sibling_columns; j++) {
+      int row = j / sibling_columns, column = j % sibling_columns, sum = -30000 - 1024 * i - 64 * column;
+      for (int k = 0; k < TERMS; k++)
+        sum += (16 + (row * TERMS + k) % 11) * (240 + 20 * i + 4 * ((k * sibling_columns + column) % 23));
+      ck_assert_double_eq_tol(df_number_load(DF_F16, &numbers[j]).real, 0.5 * sum, 17);
+    }
+  }
   tensors_free(&r, &t);
   rig_close(&r);
 }
