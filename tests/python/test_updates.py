@@ -142,6 +142,44 @@ def test_stacked_counters_reach_our_kernels_and_pytorchs():
     assert sum(region.ops.count("sin") for region in dimfuse.torch.report().fused) == 1
 
 
+def parts_of_one_buffer(size):
+    return [part.detach() for part in torch.randn(24 * size).split(size)]
+
+
+def apart():
+    return [torch.randn(4, 4) for _ in range(24)]
+
+
+def some_turned():
+    return [each.t() if i % 2 else each for i, each in enumerate(apart())]
+
+
+@pytest.mark.parametrize(
+    ("change", "make", "kernels"),
+    [
+        (lambda x, y, i: x.add_(y), lambda: (parts_of_one_buffer(8), parts_of_one_buffer(8)), 1),
+        (lambda x, y, i: x.copy_(y), lambda: (parts_of_one_buffer(7), parts_of_one_buffer(7)), 4),
+        (lambda x, y, i: x.add_(y), lambda: (apart(), some_turned()), 2),
+        (lambda x, y, i: x.add_(y * (2 + i % 2)), lambda: (apart(), apart()), 2),
+        (lambda x, y, i: x.add_(y * (2 + i)), lambda: (apart(), apart()), 3),
+        (lambda x, y, i: x.copy_(torch.cat([x[1:], y[:1]])), lambda: (apart(), apart()), 5),
+    ],
+    ids=["one buffer", "odd offsets", "two layouts", "two rates", "a rate each", "through other memory"],
+)
+def test_updates_that_differ_do_not_take_a_launch_each(change, make, kernels):
+    def function(targets, others):
+        for i, (x, y) in enumerate(zip(targets, others, strict=True)):
+            change(x, y, i)
+
+    seen, before = [], kernels_run()
+    for run in (compiled(function, "emulator", dynamic=False), function):
+        torch.manual_seed(0)
+        seen.append(make())
+        run(*seen[-1])
+    assert_close(*seen)
+    assert kernels_run() - before == kernels
+
+
 def test_two_inputs_change_places():
     def function(a, b):
         kept = a.clone()
@@ -287,7 +325,13 @@ def test_pytorchs_samples_of_the_foreach_ops(request):
     ],
     ids=["AdamW", "SGD"],
 )
-def test_clipping_and_an_optimizers_step_are_fused(make):
+def test_clipping_and_an_optimizers_step_are_fused(make, monkeypatch):
+    def as_one_group(lists):
+        return {(lists[0][0].device, lists[0][0].dtype): (lists, [])}
+
+    if torch.__version__ < "2.11":  # whose Dynamo cannot trace PyTorch's own grouping
+        monkeypatch.setattr(torch.nn.utils.clip_grad, "_group_tensors_by_device_and_dtype", as_one_group)
+
     def train(compile_):
         torch.manual_seed(0)
         weights = [torch.randn(shape, requires_grad=True) for shape in [(5,)] * 8 + [(4, 3)] * 2]
@@ -304,4 +348,5 @@ def test_clipping_and_an_optimizers_step_are_fused(make):
     assert_close(train(lambda function: compiled(function, dynamic=False)), train(lambda function: function))
     report = dimfuse.torch.report()
     assert {each.reason for each in report.left} <= {"a scalar on the host"}, report
+    assert any("linalg_vector_norm" in region.ops for region in report.fused), report
     assert len({region.plan for region in report.fused}) < 16, report

@@ -106,6 +106,10 @@ class Nodes:
         (layout,) = self.layouts[node]
         return layout
 
+    def is_number(self, node: Node) -> bool:
+        """Whether a kernel takes it by value."""
+        return node in self.on_host or not self.layouts[node]
+
     def root(self, node: Node) -> Node:
         """The node whose memory a view shares."""
         while self.roles[node] is Role.VIEW:

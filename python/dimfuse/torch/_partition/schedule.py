@@ -92,7 +92,8 @@ class Schedule:
             scalars = [update for update in ours if self._is_scalar(update)]
             tensors = [update for update in ours if not self._is_scalar(update)]
             self._compute(self._sources(scalars) + self._scalars_read_by(tensors), now)
-            groups = independent_groups(tensors, nodes, self._touched) + [[update] for update in scalars]
+            groups = independent_groups(tensors, nodes, self._touched, self._staged)
+            groups += [[update] for update in scalars]
         for group in groups:
             self._write(group, now)
         self.steps += theirs

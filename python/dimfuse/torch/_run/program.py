@@ -209,8 +209,7 @@ class Program:
         def kind(step: Node | Region) -> Any:
             if not isinstance(step, Region) or not all(map(has_effect, step.outputs)):
                 return step
-            numbers = [node for node in step.inputs if node in self._nodes.on_host or not self._nodes.layouts[node]]
-            return compiled[step].executable, numbers
+            return compiled[step].executable, list(filter(self._nodes.is_number, step.inputs))
 
         return (list(batch) for _, batch in itertools.groupby(schedule.steps, kind))
 

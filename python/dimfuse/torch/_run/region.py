@@ -53,15 +53,15 @@ class Compiled:
 
 
 def signature(region: Region, nodes: Nodes) -> tuple[Any, ...]:
-    """All that a lowering depends on."""
+    """All that a lowering depends on. An offset matters only to a result that is allocated."""
     number = {node: i for i, node in enumerate([*region.inputs, *region.nodes])}
-    inputs = [
-        (*(replace(each, offset=0) for each in nodes.layouts[node]), node in nodes.on_host, type(node.meta["val"]))
-        for node in region.inputs
-    ]
-    work = [
-        (node.target, hashable((node.args, node.kwargs), number.get), *nodes.layouts[node]) for node in region.nodes
-    ]
+    allocated = {node for node in region.outputs if not has_effect(node)}
+
+    def layouts(node: Node) -> Iterable[Layout]:
+        return (each if node in allocated else replace(each, offset=0) for each in nodes.layouts[node])
+
+    inputs = [(*layouts(node), node in nodes.on_host, type(node.meta["val"])) for node in region.inputs]
+    work = [(node.target, hashable((node.args, node.kwargs), number.get), *layouts(node)) for node in region.nodes]
     return *inputs, *work, *(number[node] for node in region.outputs)
 
 
