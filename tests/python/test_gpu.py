@@ -204,3 +204,23 @@ def test_attention_gives_the_same_bits_on_each_run(queries, keys):
     first = compiled(*inputs)
     assert_near([first], [attend(*(each.float() for each in inputs))], 0.01)
     assert all(torch.equal(compiled(*inputs), first) for _ in range(20))
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_clipping_and_a_batch_of_updates(mode):
+    def train(compile_):
+        torch.manual_seed(0)
+        weights = [torch.randn(shape, device="cuda", requires_grad=True) for shape in [(33,), (70, 64)] * 6]
+        optimizer = torch.optim.AdamW(weights, lr=0.1, foreach=True, capturable=True)
+        clip = compile_(lambda: torch.nn.utils.clip_grad_norm_(weights, 2.0, foreach=True))
+        for step in [optimizer.step, *[compile_(optimizer.step)] * 5]:
+            for weight in weights:
+                weight.grad = torch.randn_like(weight)
+            clip()
+            step()
+        return weights, [each.grad for each in weights]
+
+    ours = train(lambda function: torch.compile(function, backend="dimfuse", mode=mode))
+    torch.testing.assert_close(ours, train(lambda function: function))
+    fused = {op for region in dimfuse.torch.report().fused for op in region.ops}
+    assert "addcdiv" in fused and (torch.__version__ < "2.11" or "linalg_vector_norm" in fused)
