@@ -85,6 +85,20 @@ def test_inputs_that_share_memory_unknown_to_pytorch_are_updated_as_in_eager():
     assert_close(*results)
 
 
+def test_inputs_that_come_to_overlap_at_a_later_call_are_updated_as_in_eager():
+    def function(a, b):
+        a.add_(b.flip(0))
+        return b * 2
+
+    results = []
+    for run in (compiled(function), function):
+        memory = torch.arange(12.0).numpy()
+        starts = (8, 8, 2, 2, 8)
+        sums = [run(torch.from_numpy(memory[:4]), torch.from_numpy(memory[at : at + 4])) for at in starts]
+        results.append((sums, memory))
+    assert_close(*results)
+
+
 def kernels_run():
     return ctypes.CDLL("libcuda.so.1").emulator_kernels_run()
 

@@ -50,14 +50,19 @@ def _traits(node: Node, nodes: Nodes) -> tuple[Any, ...]:
     return *layouts, node.target, hashable((node.args, node.kwargs), lambda each: nodes.is_number(each) and each)
 
 
+def _bytes(group: list[Node], nodes: Nodes) -> int:
+    """That it writes, at the traced sizes."""
+    layouts = map(nodes.layout, group)
+    return sum(math.prod(map(nodes.sizes.example, each.shape)) * each.dtype.itemsize for each in layouts)
+
+
 def _packed(groups: list[list[Node]], nodes: Nodes) -> Iterator[list[Node]]:
     """Groups of equal shapes that cannot run as a batch share regions instead."""
     alike: dict[Any, list[list[Node]]] = {}
     for group in groups:
         alike.setdefault(tuple((each.shape, each.dtype) for each in map(nodes.layout, group)), []).append(group)
     for kinds, equal in alike.items():
-        size = sum(math.prod(map(nodes.sizes.example, shape)) * dtype.itemsize for shape, dtype in kinds)
-        count = max(1, min(MOST_UPDATES // len(kinds), _MOST_BYTES // max(size, 1)))
+        count = max(1, min(MOST_UPDATES // len(kinds), _MOST_BYTES // max(_bytes(equal[0], nodes), 1)))
         for start in range(0, len(equal), count):
             yield [update for group in equal[start : start + count] for update in group]
 
@@ -76,4 +81,5 @@ def independent_groups(
     for groups in alike.values():
         is_batch = len(groups) > 1 and not any(update in staged for update in groups[0])
         (batched if is_batch else others).extend(groups)
-    return [*batched, *_packed(others, nodes)]
+    # The largest go first, so that the GPU has work while the host queues the others.
+    return sorted([*batched, *_packed(others, nodes)], key=lambda group: -_bytes(group, nodes))

@@ -111,6 +111,36 @@ def _overlaps(inputs: Sequence[Any], mutated: Container[int]) -> list[tuple[int,
     return sorted(found)
 
 
+class _Overlaps:
+    """Remembers the last plain tensors that were apart. An optimizer brings the same thousand at each step."""
+
+    def __init__(self, mutated: Container[int]) -> None:
+        self._mutated = mutated
+        self._layouts: Any = None  # checks that tensors are laid out as at the first call
+        self._last: list[int] = []  # the addresses at which such tensors were last apart
+
+    def __call__(self, inputs: Sequence[Any]) -> list[tuple[int, ...]]:
+        if self._layouts is None and all(map(_is_plain, inputs)):
+            self._layouts = guards.TensorGuards(*inputs, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        if self._layouts is None or not self._layouts.check(*inputs):
+            return _overlaps(inputs, self._mutated)
+        addresses = list(map(torch.Tensor.data_ptr, inputs))
+        if addresses == self._last:
+            return []
+        found = _overlaps(inputs, self._mutated)
+        if not found:
+            self._last = addresses
+        return found
+
+
+def _is_plain(item: Any) -> bool:
+    return (
+        type(item) in (torch.Tensor, torch.nn.Parameter)
+        and item.layout is torch.strided
+        and torch._C._has_storage(item)
+    )
+
+
 def _storages(item: Any) -> set[int]:
     return {tensor.untyped_storage()._cdata for tensor in _plain_tensors(item) if tensor.layout is torch.strided}
 
@@ -135,9 +165,10 @@ def guard_forward(compiled: Callable[..., Any], module: GraphModule, examples: S
     traced = _overlaps(examples, mutated) if mutated else None
     if any(_storages(examples[i]).isdisjoint(_storages(examples[j])) for i, j, *_ in traced or ()):
         traced = []
+    overlaps = _Overlaps(mutated)
 
     def run(*inputs: Any) -> Any:
-        if _have_tangents(inputs) or (mutated and _overlaps(inputs, mutated) != traced):
+        if _have_tangents(inputs) or (mutated and overlaps(inputs) != traced):
             return module(*inputs)
         return compiled(*inputs)
 
