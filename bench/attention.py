@@ -1,6 +1,6 @@
 """Time attention written out as products and a softmax, as ONNX files and research code have it, beside fused kernels.
 
-    python attention.py [--others] [--json out.json] [--only causal,decode] [--contenders sdpa,dimfuse]
+    python attention.py [--others] [--json out.json] [--only causal,decode] [--contenders sdpa,dimfuse] [--f32]
 
 `dimfuse` and `inductor` compile the written formula, dimfuse with every size symbolic and Inductor for the very shape.
 `sdpa` is PyTorch's fused attention, with whichever back end is fastest here, given a dense mask where the case needs
@@ -126,10 +126,10 @@ CONTENDERS: dict[str, Function] = {
 }
 
 
-def measure(case: Case, contenders: list[str]) -> dict[str, Any]:
+def measure(case: Case, contenders: list[str], dtype: torch.dtype) -> dict[str, Any]:
     batch, heads, key_heads, queries, keys, width = case.sizes
     shapes = [(batch, heads, queries, width)] + [(batch, key_heads, keys, width)] * 2
-    sets = [[torch.randn(shape, device="cuda", dtype=torch.bfloat16) for shape in shapes] for _ in range(8)]
+    sets = [[torch.randn(shape, device="cuda", dtype=dtype) for shape in shapes] for _ in range(8)]
     reference = written(case)(*[t.float() for t in sets[0]])
     row: dict[str, Any] = {}
     for name in contenders:
@@ -148,13 +148,14 @@ def main() -> None:
     parser.add_argument("--others", action="store_true")
     parser.add_argument("--only")
     parser.add_argument("--contenders", default=",".join(CONTENDERS))
+    parser.add_argument("--f32", action="store_true", help="in place of bfloat16, and with no TF32")
     parser.add_argument("--json")
     args = parser.parse_args()
     contenders, rows = args.contenders.split(","), {}
     cases = OTHERS if args.others else CASES
     print(f"{'':12}", *(f"{name:>10}" for name in contenders))
     for label in args.only.split(",") if args.only else cases:
-        row = rows[label] = measure(cases[label], contenders)
+        row = rows[label] = measure(cases[label], contenders, torch.float32 if args.f32 else torch.bfloat16)
         cells = [f"{row[n]['us']:.1f}{'' if row[n]['right'] else '!'}" if n in row else "" for n in contenders]
         print(f"{label:12}", *(f"{cell:>10}" for cell in cells), flush=True)
         if args.json:

@@ -243,6 +243,7 @@ static void offer_warps(ranker *r, df_chain_tiling t) {
   int keys = t.tensor_cores && t.width * df_dtype_size(t.staged) <= 256 && t.value_width <= 128 ? 64 : 32;
   offer_with_pieces(r, by_warps(r, t, 1, keys, 1, 2), 2);
   if (t.value_width <= 128) offer(r, by_warps(r, t, 2, t.value_width <= 64 ? keys : 32, 1, 2));
+  if (!t.tensor_cores && t.value_width <= 128) offer(r, by_warps(r, t, 2, 16, 1, 2)); /* two blocks fit at any width */
   if (!t.tensor_cores || t.value_width > 128) offer(r, by_warps(r, t, 1, 16, 1, 2));
   offer_few_rows(r, t);
 }
