@@ -1,4 +1,4 @@
-project('dimfuse', 'c', version: '0.1.0', meson_version: '>= 0.63',
+project('dimfuse', 'c', version: '0.2.0', meson_version: '>= 0.63',
         default_options: ['c_std=c11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized'])
 
 cc = meson.get_compiler('c')

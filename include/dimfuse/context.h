@@ -96,7 +96,7 @@ DF_API void df_context_clear(df_context *context);
 /* Frees a string or bytes that a function of this context returned as the caller's. */
 DF_API void df_string_free(df_context *context, char *string);
 
-/* The library's version, such as "0.1.0", in static storage. */
+/* The library's version, such as "0.2.0", in static storage. */
 DF_API const char *df_version(void);
 
 #ifdef __cplusplus
