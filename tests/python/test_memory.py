@@ -142,6 +142,17 @@ def test_gradients_are_finished_before_they_hold_much(monkeypatch):
     assert re.search(r"launch.*_mm\(.*launch.*_mm\(.*launch", backward.source, re.DOTALL)
 
 
+def test_a_weights_gradient_is_widened_only_once_its_layers_gradient_is_freed(monkeypatch):
+    def function(x, first, second):
+        return ((x @ first.half()).sin() @ second.half()).cos()
+
+    monkeypatch.setattr(releases, "MOST_HELD_BYTES", 1)
+    inputs = [whole_numbers(3, 8), *(torch.randn(8, 8, requires_grad=True) for _ in range(2))]
+    assert_close(step(traced(function), inputs), step(function, inputs))
+    source = dimfuse.torch.report().graphs[1].source
+    assert re.findall(r"_mm(?=\()|_to_copy(?=\w* = empty)", source) == ["_mm", "_mm", "_to_copy"] * 2
+
+
 def test_a_result_takes_the_memory_of_an_operand_that_is_read_no_more():
     def function(x, weight):
         first = x @ weight

@@ -5,7 +5,6 @@ a plan and run as one batch.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -52,8 +51,7 @@ def _traits(node: Node, nodes: Nodes) -> tuple[Any, ...]:
 
 def _bytes(group: list[Node], nodes: Nodes) -> int:
     """That it writes, at the traced sizes."""
-    layouts = map(nodes.layout, group)
-    return sum(math.prod(map(nodes.sizes.example, each.shape)) * each.dtype.itemsize for each in layouts)
+    return sum(map(nodes.example_bytes, group))
 
 
 def _packed(groups: list[list[Node]], nodes: Nodes) -> Iterator[list[Node]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 import operator
 from typing import Any
 
@@ -105,6 +106,11 @@ class Nodes:
     def layout(self, node: Node) -> Layout:
         (layout,) = self.layouts[node]
         return layout
+
+    def example_bytes(self, node: Node) -> int:
+        """Of its tensors, at the traced sizes. One whose size depends on data counts as empty."""
+        known = [layout for layout in self.layouts[node] if self.sizes.knows(layout.symbols)]
+        return sum(math.prod(map(self.sizes.example, layout.shape)) * layout.dtype.itemsize for layout in known)
 
     def is_number(self, node: Node) -> bool:
         """Whether a kernel takes it by value."""

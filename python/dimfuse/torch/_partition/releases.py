@@ -5,8 +5,6 @@ Nothing but the caller waits for those, so the schedule would put them off. They
 
 from __future__ import annotations
 
-import math
-
 from torch.fx import Node
 
 from .nodes import Nodes, Role
@@ -31,15 +29,26 @@ def _readers(tensor: Node, nodes: Nodes) -> list[Node]:
     return [each for user in users for each in (_readers(user, nodes) if nodes.roles[user] is Role.VIEW else [user])]
 
 
+def _siblings(op: Node, nodes: Nodes) -> list[Node]:
+    """PyTorch's ops that read what this one does, as a layer's two products read its gradient."""
+    tensors = [nodes.root(each) for each in op.all_input_nodes if nodes.roles[each] is not Role.SIZE]
+    readers = [reader for tensor in tensors for reader in _readers(tensor, nodes)]
+    return [each for each in readers if nodes.roles[each] is Role.PYTORCH and each.op != "output"]
+
+
 def releases(output: Node, nodes: Nodes) -> dict[Node, list[Node]]:
-    """Batches of results, by the op of PyTorch's after which nothing else needs what they are made from."""
+    """Batches of results, by the op of PyTorch's after which nothing else needs what they are made from.
+
+    A result that is larger than its source also waits until the operands of that source can be freed.
+    """
     held = []
     for result in dict.fromkeys(map(nodes.root, output.all_input_nodes)):
         if len(chain := _chain(result, nodes)) > 1:
-            others = [chain[-1], *(each for each in _readers(chain[-1], nodes) if each not in chain)]
-            layout = nodes.layout(chain[-1])
-            if all(nodes.roles[each] is Role.PYTORCH for each in others) and nodes.sizes.knows(layout.symbols):
-                size = math.prod(map(nodes.sizes.example, layout.shape)) * layout.dtype.itemsize
+            source = chain[-1]
+            others = [source, *(each for each in _readers(source, nodes) if each not in chain)]
+            if all(nodes.roles[each] is Role.PYTORCH for each in others):
+                size = nodes.example_bytes(source)
+                others += _siblings(source, nodes) if nodes.example_bytes(result) > size else []
                 held.append((max(others, key=nodes.position.__getitem__), result, size))
     found: dict[Node, list[Node]] = {}
     batch, total = [], 0

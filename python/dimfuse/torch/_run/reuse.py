@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -32,10 +31,8 @@ def is_spent(saved: Any) -> bool:
 
 def _is_owned(node: Node, nodes: Nodes, saved_too: bool) -> bool:
     if node.op == "placeholder":
-        if not saved_too or node.name.startswith(("primals", "tangents")):
-            return False
-        layout = nodes.layout(node)
-        return math.prod(map(nodes.sizes.example, layout.shape)) * layout.dtype.itemsize >= LEAST_SAVED_BYTES
+        is_saved = not node.name.startswith(("primals", "tangents"))
+        return saved_too and is_saved and nodes.example_bytes(node) >= LEAST_SAVED_BYTES
     maker = node.args[0] if node.target is operator.getitem else node
     return nodes.roles[node] is not Role.PYTORCH or maker.target in _FRESH
 
