@@ -95,6 +95,7 @@ template <int LEFT> DEV void await_batches() { emulator->await_batches(LEFT); }
 DEV void grid_barrier() { emulator->grid_barrier(); }
 DEV u32 any_word() { return 0xfff5a5a5; } // a NaN, as a float and as the high one of two halves
 DEV u32 in_register(u32 word) { return word; }
+DEV void start_loads_now() {}
 DEV void prefetch_if(u32, const void *) {}
 DEV void let_next_kernel_start() {}
 DEV void await_earlier_kernels() { emulator->await_earlier_kernels(); }

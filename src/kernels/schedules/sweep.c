@@ -116,6 +116,7 @@ static void write(df_source_writer *w) {
     w->scope.has[code] |= DF_HAS_ALL;
   }
   df_line(w, "prefetch(next_row(team));");
+  df_line(w, "start_loads_now();");
   df_write_row_start(w);
   df_write_passes(w, NULL);
   df_close(w, &outer, "");

@@ -59,6 +59,9 @@ template <int BYTES, int USE = PLAIN> DEV void load_if(u32 on, const void *from,
   }
 }
 
+// ptxas may put off a load whose value is not needed yet, but not past a barrier. All of a warp must call this.
+DEV void start_loads_now() { __syncwarp(); }
+
 DEV void prefetch_if(u32 on, const void *from) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p prefetch.global.L2 [%1]; }" ::"r"(on), "l"(from));
 }
