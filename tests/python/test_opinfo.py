@@ -33,7 +33,7 @@ mse_loss nll_loss relu rms_norm silu softplus threshold
 adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d avg_pool3d binary_cross_entropy
 binary_cross_entropy_with_logits celu glu hardshrink huber_loss interpolate kl_div l1_loss logsigmoid max_pool1d
 max_pool2d max_pool3d pad pixel_shuffle pixel_unshuffle prelu selu smooth_l1_loss soft_margin_loss softshrink
-softsign tanhshrink pairwise_distance conv1d conv2d conv_transpose2d
+softsign tanhshrink pairwise_distance conv1d conv2d conv_transpose2d unfold
 cosine_embedding_loss hinge_embedding_loss margin_ranking_loss multilabel_soft_margin_loss poisson_nll_loss
 triplet_margin_loss
 """

@@ -59,6 +59,7 @@ LAYOUT = [
     lambda a, b: a.tril(),
     lambda a, b: functional.pad(a[None, 1:, :-2], (1, 1, 0, 1), "reflect")[0],
     lambda a, b: functional.avg_pool2d(a[None], 3, 1, 1, count_include_pad=False)[0],
+    lambda a, b: functional.fold(functional.unfold(a[None], 3, padding=1) / 4, a.shape, 3, padding=1)[0],
     lambda a, b: a.diagonal() * b,
     lambda a, b: a[torch.arange(len(a)) // 2],
     lambda a, b: a.gather(1, (torch.arange(len(a)) // 2).expand_as(a)),

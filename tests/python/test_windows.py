@@ -74,6 +74,26 @@ def test_a_pool_over_a_whole_channels_last_image_is_fused_and_has_eagers_strides
     assert torch.compile(pool, backend="dimfuse")(inputs[0]).stride() == pool(inputs[0]).stride()
 
 
+FOLDS = [  # size, dilation, padding, stride
+    (3, 1, 1, 1),
+    (4, 1, 0, 4),
+    ((2, 5), 1, (3, 0), (3, 2)),
+    ((3, 2), (3, 2), (0, 4), (1, 4)),
+    ((4, 3), (2, 3), (1, 2), (3, 5)),
+]
+
+
+@pytest.mark.parametrize("cpu", ["reference", "emulator"])
+def test_an_image_is_unfolded_and_folded_at_any_size(cpu):
+    def function(x):
+        unfolded = [functional.unfold(x, *each) for each in FOLDS]
+        pairs = zip(unfolded, FOLDS, strict=True)
+        return unfolded + [functional.fold(y.sin(), x.shape[-2:], *each) for y, each in pairs]
+
+    report = agree(function, [torch.randn(2, 6, 13, 17), torch.randn(3, 6, 15, 22)], dynamic=True, cpu=cpu)
+    assert (len(report.graphs), report.left) == (2, [])
+
+
 CHANNELS_LAST = {
     "batch norm": lambda x: (
         functional.batch_norm(x, None, None, x[0, :, 0, 0], x[1, :, 0, 0], training=True).relu() + x
@@ -85,6 +105,7 @@ CHANNELS_LAST = {
     "max pool": lambda x: functional.max_pool2d(x, (3, 2), (2, 3), (1, 0), ceil_mode=True),
     "max pool of one stride": lambda x: functional.max_pool2d(x.round(), 3, 1, 1),
     "wide max pool": lambda x: functional.max_pool2d(x, 4, 1, 2),
+    "folds": lambda x: functional.fold(functional.unfold(x * 2, 3, stride=2).sin(), (7, 8), 3, stride=2) + x,
     "average pool": lambda x: functional.avg_pool2d(x, 3, 2, 1).addcmul(x[0, 0, 0, 0], x[0, :, :1, :1]),
 }
 

@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     casts,
     depthwise,
     elementwise,
+    folds,
     interpolation,
     layout,
     losses,

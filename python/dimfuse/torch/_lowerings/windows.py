@@ -1,4 +1,4 @@
-"""Lowerings of pools, `unfold`, and the paddings that repeat an edge, with their gradients.
+"""Lowerings of pools, and of the paddings that repeat an edge, with their gradients.
 
 No gradient scatters: each element of the input gathers from the few results that it went into.
 """
@@ -14,7 +14,7 @@ import torch
 
 from ... import Dim, Value
 from .._sizes import Refused
-from .site import Kind, Site, at_least_vector, lowers, trailed, wide
+from .site import Site, lowers, trailed, wide
 
 _NOWHERE = 2**62  # the position of padding
 MOST_TAPS = 9  # of a window that is written out, and so is a map which fuses with its users
@@ -43,6 +43,9 @@ class Window:
         """The most places that hold one element."""
         return -(-self.span // self.stride)
 
+    def places(self, length: Dim) -> Dim:
+        return (length + self.padding + self.after - self.span) // self.stride + 1
+
 
 def read_windows(rank: int, size: Any, stride: Any, padding: Any, dilation: Any, overhangs: bool) -> list[Window]:
     """One number stands for all the axes, and no stride for the size."""
@@ -51,7 +54,7 @@ def read_windows(rank: int, size: Any, stride: Any, padding: Any, dilation: Any,
     return [Window(size, stride, padding, dilation, overhangs) for size, stride, padding, dilation in by_axis]
 
 
-def _slide(at: Site, x: Value, windows: Sequence[Window], fill: float) -> Value:
+def slide(at: Site, x: Value, windows: Sequence[Window], fill: float) -> Value:
     """Each of the last axes becomes its places and its window."""
     turns = at.has_channels_last and x.rank == len(at.shape) == len(windows) + 2
     x = at.inward(x) if turns else x
@@ -64,7 +67,7 @@ def _slide(at: Site, x: Value, windows: Sequence[Window], fill: float) -> Value:
 
 
 def inner_axes(windows: Sequence[Window]) -> list[int]:
-    """Those that `_slide` or `holders` has added."""
+    """Those that `slide` or `holders` has added."""
     return [-1 - 2 * i for i in range(len(windows))]
 
 
@@ -82,7 +85,7 @@ def _taps(at: Site, held: Value, windows: Sequence[Window]) -> list[Value]:
     return taps
 
 
-def _holders_along(y: Value, axis: int, window: Window, length: Dim, fill: float) -> Value:
+def holders_along(y: Value, axis: int, window: Window, length: Dim, fill: float) -> Value:
     """The axis of places becomes the input's axis, and the `depth` places that may hold each of its elements."""
     before, after = y.shape[:axis], y.shape[axis + 1 :]
     groups = (length + window.padding).ceildiv(window.stride)  # of elements that have the same places
@@ -94,7 +97,7 @@ def _holders_along(y: Value, axis: int, window: Window, length: Dim, fill: float
 
 def holders(y: Value, windows: Sequence[Window], lengths: Sequence[Dim], fill: float) -> Value:
     for axis, (window, length) in enumerate(zip(windows, lengths, strict=True), -len(windows)):
-        y = _holders_along(y, y.rank + axis, window, length, fill)
+        y = holders_along(y, y.rank + axis, window, length, fill)
     return y
 
 
@@ -135,10 +138,10 @@ def max_pool(
     """The index is that of the first maximum, or of the last NaN."""
     least = -math.inf if "f" in x.dtype else torch.iinfo(at.results[0].dtype).min
     windows = read_windows(rank, size, stride, padding, dilation, ceil)
-    held, axes = _slide(at, x, windows, least), inner_axes(windows)
+    held, axes = slide(at, x, windows, least), inner_axes(windows)
     if rank == 2 and all(window.dilation == 1 for window in windows) and (taps := _taps(at, held, windows)):
         return _max_of_taps(at, taps, windows, x.shape[-1])
-    positions = _slide(at, at.numbered(x.shape[-rank:]), windows, _NOWHERE)
+    positions = slide(at, at.numbered(x.shape[-rank:]), windows, _NOWHERE)
     ranks = (held != held).where(~positions, (held == held.max(axes, keep=True)).where(positions, _NOWHERE))
     best = ranks.min(axes)
     return [held.max(axes), (best < 0).where(~best, best)]
@@ -183,7 +186,7 @@ def average_pool(
     if "f" not in x.dtype:
         raise Refused("a pool of integers")
     windows = read_windows(rank, size, stride, padding, 1, ceil)
-    total = _slide(at, wide(x), windows, 0).sum(inner_axes(windows))
+    total = slide(at, wide(x), windows, 0).sum(inner_axes(windows))
     return total / (divisor or _divisor(at, windows, x.shape[-rank:], total, with_padding))
 
 
@@ -251,37 +254,6 @@ for _rank in (2, 3):
     lowers(f"avg_pool{_rank}d_backward")(functools.partial(average_pool_backward, _rank))
     lowers(f"_adaptive_avg_pool{_rank}d")(functools.partial(adaptive_pool, _rank))
     lowers(f"_adaptive_avg_pool{_rank}d_backward")(functools.partial(adaptive_pool_backward, _rank))
-
-
-# unfold, which puts the window's elements last
-
-
-def _unfolding(size: Any, step: Any) -> Window:
-    if not isinstance(size, int) or not isinstance(step, int) or not size:
-        raise Refused("a window is empty, or symbolic")
-    return Window(size, step)
-
-
-@lowers("unfold", Kind.VIEW)
-def unfold(at: Site, x: Value, axis: int, size: Any, step: Any) -> Value:
-    x, window = at_least_vector(x), _unfolding(size, step)
-    inner = axis % x.rank + 1
-    order = [*range(inner), *range(inner + 1, x.rank + 1), inner]
-    return x.window(axis, window.size, window.stride).transpose(order).reshape(at.shape)
-
-
-@lowers("unfold_backward")
-def unfold_backward(at: Site, dy: Value, _shape: Any, axis: int, size: Any, step: Any) -> Value:
-    """With the places and their elements last, each holder is read at the element's offset within it."""
-    if not at.shape:
-        return dy.reshape([])
-    window, axis = _unfolding(size, step), axis % len(at.shape)
-    length, others = at.shape[axis], [each for each in range(len(at.shape)) if each != axis]
-    held = _holders_along(wide(dy).transpose([*others, axis, dy.rank - 1]), len(others), window, length, 0)
-    offsets = offsets_within(at, window, length)
-    indices = trailed(offsets.minimum(window.size - 1), 1).broadcast([*held.shape[:-1], 1])
-    total = (offsets < window.size).where(held.gather(indices, -1).reshape(held.shape[:-1]), 0).sum(-1)
-    return total.transpose([*range(axis), len(others), *range(axis, len(others))])
 
 
 # Paddings
