@@ -53,6 +53,18 @@ def test_a_transformer_at_three_sizes_from_one_compile(name, dtype, tolerance, m
     assert reasons - {"a scalar on the host"} == {"a matrix product", "fused attention"}, report
 
 
+def test_dropout_that_is_left_to_pytorch_gives_eagers_gradients():
+    hf = pytest.importorskip("transformers")
+    model = hf.BertForMaskedLM(hf.BertConfig(**SMALL, vocab_size=500)).cuda().train()
+    ours = torch.compile(model, backend="dimfuse", dynamic=True, options={"fallback_random": True})
+    for shape in [(8, 64), (5, 77)]:
+        ids, gradients = torch.randint(500, shape, device="cuda"), []
+        for each in (ours, model):
+            torch.manual_seed(1)
+            gradients.append(torch.autograd.grad(each(ids, labels=ids).loss, list(model.parameters())))
+        assert_near(*gradients, 1e-4)
+
+
 def test_replays_follow_their_inputs_and_leave_earlier_results_alone():
     def function(x, weight, scale):
         y = (x * scale).softmax(-1) @ weight
